@@ -1,0 +1,1 @@
+"""Configuration, trees and the table of element-wise operations. Nothing here knows arrays."""

@@ -1,0 +1,84 @@
+"""Trees: values nested in lists, tuples and dicts."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+IsLeaf = Callable[[Any], bool] | None
+
+
+def rebuild(like: list[Any] | tuple[Any, ...], children: Iterable[Any]) -> Any:
+    """A list, tuple or named tuple of the same type as `like`."""
+    return type(like)(*children) if hasattr(like, "_fields") else type(like)(children)
+
+
+def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+    """Apply `fn` to each leaf of `tree` and the matching parts of `rest`, keeping the structure.
+
+    The trees in `rest` may hold more than `tree` does. `is_leaf` marks containers as leaves.
+    """
+    if is_leaf is None or not is_leaf(tree):
+        if isinstance(tree, dict):
+            return {
+                key: tree_map(fn, child, *[r[key] for r in rest], is_leaf=is_leaf)
+                for key, child in tree.items()
+            }
+        if isinstance(tree, (list, tuple)):
+            children = [
+                tree_map(fn, child, *[r[i] for r in rest], is_leaf=is_leaf)
+                for i, child in enumerate(tree)
+            ]
+            return rebuild(tree, children)
+    return fn(tree, *rest)
+
+
+def tree_flatten(
+    tree: Any,
+    prefix: str = "",
+    is_leaf: IsLeaf = None,
+    destination: list[tuple[str, Any]] | dict[str, Any] | None = None,
+) -> Any:
+    """The leaves as `(dotted.path, leaf)` pairs, added to `destination` (a new list by default).
+
+    `prefix` starts each path; its first character stands for the separator and is dropped.
+    """
+    found = [] if destination is None else destination
+    if not isinstance(found, (list, dict)):
+        raise ValueError(
+            f"[tree_flatten] destination is a {type(found).__name__}, no list or dict."
+        )
+    if isinstance(tree, (dict, list, tuple)) and not (is_leaf and is_leaf(tree)):
+        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            tree_flatten(child, f"{prefix}.{key}", is_leaf, found)
+    elif isinstance(found, dict):
+        found[prefix[1:]] = tree
+    else:
+        found.append((prefix[1:], tree))
+    return found
+
+
+def tree_unflatten(tree: list[tuple[str, Any]] | dict[str, Any]) -> Any:
+    """The tree whose flat form is `tree`. Keys that are all numbers become list positions."""
+    pairs = list(tree.items() if isinstance(tree, dict) else tree)
+    if len(pairs) == 1 and pairs[0][0] == "":
+        return pairs[0][1]
+    groups: dict[str, list[tuple[str, Any]]] = {}
+    for path, leaf in pairs:
+        head, _, tail = path.partition(".")
+        groups.setdefault(head, []).append((tail, leaf))
+    children = {head: tree_unflatten(group) for head, group in groups.items()}
+    if children and all(head.isdecimal() and str(int(head)) == head for head in children):
+        return [children.get(str(i), {}) for i in range(max(map(int, children)) + 1)]
+    return children
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The leaves of `tree`, in the order in which `tree_map` visits them."""
+    found: list[Any] = []
+    tree_map(found.append, tree)
+    return found
+
+
+def with_leaves(tree: Any, values: Iterable[Any]) -> Any:
+    """The structure of `tree`, holding `values` as its leaves."""
+    source = iter(values)
+    return tree_map(lambda _: next(source), tree)

@@ -1,0 +1,1 @@
+"""The graph: dtypes, devices, layouts, storage, primitives and nodes."""

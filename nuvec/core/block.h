@@ -1,0 +1,16 @@
+// A piece of memory on one device, as commands see it.
+#pragma once
+#include <stdint.h>
+
+namespace nuvec {
+
+struct Block {
+  char* address;
+  int64_t size;
+  uint64_t written;    // ticket of the last command that writes it
+  uint64_t used;       // once released: no command with a later ticket touches it
+  uint64_t idle_since; // once released: the allocator's clock at that moment
+  const char* poison;  // why its contents are invalid, or null
+};
+
+}  // namespace nuvec

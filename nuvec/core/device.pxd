@@ -1,0 +1,15 @@
+cdef class Device:
+    cdef readonly object type
+    cdef readonly int index
+    cdef bint is_gpu
+    cdef object backend
+
+
+cdef class Stream:
+    cdef readonly Device device
+    cdef readonly int index
+
+
+cdef object backend_of(Device device)
+cdef Stream current_stream()
+cpdef Stream to_stream(object place)

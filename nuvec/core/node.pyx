@@ -1,0 +1,155 @@
+"""Nodes of the lazy graph, and the tokens of running transforms.
+
+Edges point only from a node to its inputs, so there are no cycles, and nodes stay out of the garbage
+collector.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from libc.string cimport memcpy
+from libcpp.vector cimport vector
+
+from nuvec.core.layout cimport checked_size, to_tuple
+
+import os
+
+cdef extern from "Python.h":
+    ctypedef struct PyFrameObject
+    ctypedef struct PyCodeObject
+    PyFrameObject* PyEval_GetFrame()
+    int PyFrame_GetLasti(PyFrameObject* frame)
+    int PyCode_Addr2Line(PyCodeObject* code, int instruction)
+
+# From this many elements on, a node remembers where it was built, in case memory runs out.
+cdef int64_t LARGE = 1 << 22
+cdef str PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+cdef uint64_t next_serial = 1
+cdef vector[PyObject*] dying
+cdef bint draining = False
+
+
+@cython.final
+@cython.no_gc
+cdef class Trace:
+    """The token of one run of a transform, alive inside its `with` block."""
+
+    def __enter__(self):
+        self.alive, self.serial = True, reserve_serials(1)
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        self.alive = False
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(256)
+cdef class Node:
+    """One value: either an operation on other nodes, or storage with a layout."""
+
+    def __dealloc__(self):
+        self.detach()
+        if self.storage is not None:
+            self.storage.nodes -= 1
+        if self.shape != self.few_dims:
+            PyMem_Free(self.shape)
+
+    @property
+    def dims(self):
+        return to_tuple(self.shape, self.ndim)
+
+    @property
+    def operands(self):
+        return [self.input(i) for i in range(self.arity)]
+
+    cdef int connect(self, PyObject** inputs, int arity) except -1:
+        """Give a node without inputs these."""
+        cdef Node source
+        cdef int i
+        self.inputs = self.few_inputs
+        if arity > 3:
+            self.inputs = <PyObject**>PyMem_Malloc(arity * sizeof(PyObject*))
+            if self.inputs == NULL:
+                raise MemoryError()
+        for i in range(arity):
+            source = <Node>inputs[i]
+            Py_XINCREF(inputs[i])
+            self.inputs[i] = inputs[i]
+            source.consumers += 1
+            if source.traced() and (self.trace is None or source.trace.serial < self.trace.serial):
+                self.trace = source.trace
+        self.arity = arity
+        return 0
+
+    cdef void detach(self) noexcept:
+        """Let go of the inputs. A chain of any length is freed by one loop, without recursion."""
+        global draining
+        cdef PyObject* last
+        cdef int i
+        for i in range(self.arity):
+            (<Node>self.inputs[i]).consumers -= 1
+            dying.push_back(self.inputs[i])
+        if self.arity > 3:
+            PyMem_Free(self.inputs)
+        self.arity = 0
+        self.primitive = None
+        if not draining:
+            draining = True
+            while not dying.empty():
+                last = dying.back()
+                dying.pop_back()
+                Py_XDECREF(last)
+            draining = False
+
+    cdef void show(self, Storage storage, int64_t offset) noexcept:
+        storage.nodes += 1
+        self.storage, self.offset, self.evaluated = storage, offset, True
+
+    cdef str origin(self):
+        """A sentence that says where the user built this node, if that is known."""
+        if self.site is None:
+            return ""
+        code, instruction = self.site
+        line = PyCode_Addr2Line(<PyCodeObject*>code, instruction)
+        return f" The array was built at {code.co_filename}:{line}."
+
+
+cdef uint64_t reserve_serials(uint64_t count) noexcept:
+    """The first of `count` unused serial numbers."""
+    global next_serial
+    next_serial += count
+    return next_serial - count
+
+
+cdef object user_site():
+    cdef PyFrameObject* top = PyEval_GetFrame()
+    frame = None if top == NULL else <object>top
+    while frame is not None and (<str>frame.f_code.co_filename).startswith(PACKAGE):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code, PyFrame_GetLasti(<PyFrameObject*>frame))
+
+
+cdef Node new_leaf(Dtype dtype, const int64_t* shape, int ndim):
+    cdef Node node = Node.__new__(Node)
+    node.size = checked_size(shape, ndim, dtype.size)
+    node.shape = node.few_dims
+    if ndim > 4:
+        node.shape = <int64_t*>PyMem_Malloc(2 * ndim * sizeof(int64_t))
+        if node.shape == NULL:
+            raise MemoryError()
+    memcpy(node.shape, shape, ndim * sizeof(int64_t))
+    node.strides = node.shape + ndim
+    node.ndim, node.dtype, node.serial = ndim, dtype, reserve_serials(1)
+    return node
+
+
+cdef Node new_node(Primitive primitive, Dtype dtype, const int64_t* shape, int ndim,
+                   PyObject** inputs, int arity, Stream stream):
+    cdef Node node = new_leaf(dtype, shape, ndim)
+    node.primitive, node.stream = primitive, stream
+    node.connect(inputs, arity)
+    if node.size >= LARGE or arity == 0:
+        node.site = user_site()
+    return node

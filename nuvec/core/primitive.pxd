@@ -1,0 +1,34 @@
+cpdef enum Kind:
+    ELEMENTWISE  # a row of the table; inputs broadcast to the node's shape
+    REDUCTION  # params: (operation, axes)
+    KERNEL  # a back end lowers it by name, to a new row-major array
+    UPDATE  # like KERNEL, but the output starts as input 0, which the kernel does not see
+    ASSIGN  # input 0 with input 1 written to the window (starts, steps)
+    CONCATENATE  # params: (axis,)
+    # Views, which share their input's storage where its layout allows.
+    IDENTITY
+    RESHAPE
+    CONTIGUOUS
+    TRANSPOSE  # params: the axes
+    BROADCAST
+    SLICE  # params: (starts, steps)
+    REINTERPRET
+    # An operation with several outputs is a producer and one projection per output.
+    COMPILED  # params: (recording,); becomes a BUNDLE when it is evaluated
+    BUNDLE  # its inputs are its outputs
+    PROJECTION  # params: (position,)
+    PLACEHOLDER  # an argument of a function that `compile` is tracing
+
+
+cdef class Primitive:
+    cdef readonly str name
+    cdef readonly Kind kind
+    cdef readonly tuple params
+    cdef int code  # element-wise: the row in the table
+    cdef object table_row
+    cdef int promotion
+    cdef unsigned int accepts  # element-wise: one bit per dtype code
+
+
+cdef enum Promotion:
+    SAME, FLOAT, TEST, LOGICAL, GIVEN

@@ -1,0 +1,19 @@
+from libcpp.vector cimport vector
+
+from nuvec.core.node cimport Node
+
+
+cdef class Recording:
+    cdef int arguments
+    cdef list constants
+    cdef list steps  # nodes without inputs, which lend their primitive, dtype, shape and stream
+    cdef vector[int] edges  # per step: its arity, then its inputs' positions
+    cdef vector[int] results
+    cdef readonly bint captures_tracer
+
+    cdef list replay(self, list arguments, unsigned long long first_serial)
+    cdef list call(self, list arguments)
+
+
+cdef int expand(Node producer) except -1
+cdef list since(list roots, unsigned long long first_serial)

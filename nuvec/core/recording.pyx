@@ -1,0 +1,130 @@
+"""A traced function, kept so that its nodes can be built again over other arguments.
+
+Positions number the values of a recording: its arguments, then its constants, then its steps.
+"""
+
+cimport cython
+from cpython.ref cimport PyObject
+
+from nuvec.core.device cimport current_stream
+from nuvec.core.dtype cimport BOOL, dtype_of
+from nuvec.core.node cimport Trace, new_leaf, new_node, reserve_serials
+from nuvec.core.primitive cimport BUNDLE, COMPILED, PROJECTION, Primitive
+
+from operator import attrgetter
+
+cdef Primitive BUNDLED = Primitive("Compiled", BUNDLE)
+
+
+cdef list since(list roots, unsigned long long first_serial):
+    """The traced nodes under `roots` that were built from `first_serial` on, oldest first."""
+    cdef set seen = set()
+    cdef list stack = list(roots)
+    cdef Node node
+    cdef int i
+    while stack:
+        node = stack.pop()
+        if node.serial >= first_serial and node.traced() and node not in seen:
+            seen.add(node)
+            for i in range(node.arity):
+                stack.append(node.input(i))
+    return sorted(seen, key=attrgetter("serial"))
+
+
+@cython.final
+cdef class Recording:
+    """The operations between `placeholders` and `outputs`, recorded while `trace` is alive."""
+
+    def __cinit__(self, Trace trace not None, list placeholders not None, list outputs not None):
+        cdef dict position = {node: i for i, node in enumerate(placeholders)}
+        cdef list body = []
+        cdef Node node, source, step
+        # What does not depend on an argument is a constant, computed once if it is still lazy.
+        cdef set varying = set(placeholders)
+        for node in since(outputs, trace.serial):
+            if any([source in varying for source in node.operands]):
+                varying.add(node)
+                body.append(node)
+        self.arguments, self.constants, self.steps = len(placeholders), [], []
+        for source in outputs + [source for node in body for source in node.operands]:
+            if source not in varying and source not in position:
+                position[source] = len(position)
+                source.handles += 1
+                self.constants.append(source)
+                self.captures_tracer |= source.traced()
+        for node in body:
+            position[node] = len(position)
+            step = new_leaf(node.dtype, node.shape, node.ndim)
+            step.primitive, step.stream, step.site = node.primitive, node.stream, node.site
+            self.steps.append(step)
+            self.edges.push_back(node.arity)
+            for source in node.operands:
+                self.edges.push_back(position[source])
+        for node in outputs:
+            self.results.push_back(position[node])
+
+    def __dealloc__(self):
+        for node in self.constants or ():
+            (<Node>node).handles -= 1
+
+    cdef list replay(self, list arguments, unsigned long long first_serial):
+        cdef list values = arguments + self.constants
+        cdef vector[PyObject*] inputs
+        cdef Node step, node
+        cdef size_t at = 0
+        cdef int i, arity
+        for step in self.steps:
+            arity = self.edges[at]
+            inputs.clear()
+            for i in range(arity):
+                inputs.push_back(<PyObject*>values[self.edges[at + 1 + i]])
+            at += 1 + arity
+            node = new_leaf(step.dtype, step.shape, step.ndim)
+            node.primitive, node.stream, node.site = step.primitive, step.stream, step.site
+            node.connect(inputs.data(), arity)
+            node.serial = first_serial
+            first_serial += 1
+            values.append(node)
+        return [values[i] for i in self.results]
+
+    cdef list call(self, list arguments):
+        """The outputs for `arguments`: projections of one producer, which `expand` opens later."""
+        cdef int first_step = self.arguments + len(self.constants)
+        cdef unsigned long long first_serial = reserve_serials(len(self.steps))
+        cdef vector[PyObject*] inputs
+        cdef Node node, producer, step
+        cdef bint traced = self.captures_tracer
+        cdef int i, at
+        for node in arguments:
+            inputs.push_back(<PyObject*>node)
+            traced |= node.traced()
+        # Under a transform the body joins the graph at once, so no rule ever meets a producer.
+        if traced:
+            return self.replay(arguments, first_serial)
+        producer = new_node(Primitive("Compiled", COMPILED, (self, first_serial)), dtype_of(BOOL),
+                            NULL, 0, inputs.data(), inputs.size(), current_stream())
+        cdef PyObject* only = <PyObject*>producer
+        cdef list outputs = []
+        for i in range(<int>self.results.size()):
+            at = self.results[i]
+            if at < self.arguments:
+                outputs.append(arguments[at])
+            elif at < first_step:
+                outputs.append(self.constants[at - self.arguments])
+            else:
+                step = self.steps[at - first_step]
+                outputs.append(new_node(Primitive("Compiled", PROJECTION, (i,)), step.dtype,
+                                        step.shape, step.ndim, &only, 1, step.stream))
+        return outputs
+
+
+cdef int expand(Node producer) except -1:
+    """Replace a compiled call's arguments by its body, so that it fuses like any other graph."""
+    recording, first_serial = producer.primitive.params
+    cdef list outputs = (<Recording>recording).replay(producer.operands, first_serial)
+    cdef vector[PyObject*] inputs
+    for node in outputs:
+        inputs.push_back(<PyObject*>node)
+    producer.detach()
+    producer.primitive = BUNDLED
+    return producer.connect(inputs.data(), inputs.size())

@@ -1,0 +1,43 @@
+"""The CPU as a back end."""
+
+import ctypes
+import os
+
+from nuvec.cpu import library, system
+from nuvec.cpu.planner import CpuPlanner
+from nuvec.runtime.backend import Backend
+
+
+class CpuBackend(Backend):
+    def __init__(self) -> None:
+        self._status = (ctypes.c_int * 16)()
+        address = ctypes.addressof(self._status)
+        super().__init__(True, address, address, 1 << 10)
+        self.memory_size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        self.cache_limit = self.memory_size // 4
+
+    def __repr__(self) -> str:
+        return "The CPU"
+
+    def info(self) -> dict[str, str | int]:
+        return {
+            "device_name": os.uname().machine,
+            "vector_level": library.LEVEL,
+            "threads": library.THREADS,
+            "total_memory": self.memory_size,
+        }
+
+    def planner(self, slots: int) -> CpuPlanner:
+        return CpuPlanner(slots)
+
+    def obtain(self, nbytes: int) -> int:
+        return system.obtain(nbytes)
+
+    def give_back(self, address: int, nbytes: int) -> None:
+        system.give_back(address, nbytes)
+
+
+def open(index: int) -> CpuBackend:
+    if index != 0:
+        raise RuntimeError(f"[Device] The CPU is device 0; there is no CPU {index}.")
+    return CpuBackend()

@@ -1,0 +1,112 @@
+// Gathers, scatters, ranges and random bits.
+#include "common.h"
+
+namespace nuvec {
+namespace {
+
+constexpr long kGrain = 32768;
+
+// Buffers: table, indices, output, status. T is any type of the elements' size.
+template <typename T, typename Index>
+const char* gather(const Command* command) {
+  const auto& p = command->as<IndexParams>();
+  const Index* indices = command->buffer<Index>(1);
+  parallel_for(p.count, kGrain / p.width, [&](long first, long last) {
+    for (long i = first; i < last; i++) {
+      Row row = row_of(indices[i], p);
+      if (!row.valid) __atomic_store_n(command->buffer<int>(3), 1, __ATOMIC_RELAXED);
+      const T* from = command->buffer<T>(0) + locate(p.rows, row.number);
+      T* to = command->buffer<T>(2) + i * p.width;
+      if (p.width > 4 && p.columns.rank == 1 && p.columns.strides[0] == 1) {
+        memcpy(to, from, p.width * sizeof(T));
+      } else {
+        for (long j = 0; j < p.width; j++) to[j] = from[locate(p.columns, j)];
+      }
+    }
+  });
+  return nullptr;
+}
+
+// Buffers: updates, indices, table, status. Threads share out the columns, and each applies the
+// updates in order, so the result does not depend on their number.
+template <typename Op, typename T>
+const char* scatter(const Command* command) {
+  const auto& p = command->as<IndexParams>();
+  const long* indices = command->buffer<long>(1);
+  parallel_for(p.width, std::max(256l, kGrain / p.count), [&](long first, long last) {
+    for (long i = 0; i < p.count; i++) {
+      Row row = row_of(indices[i], p);
+      if (!row.valid) {
+        __atomic_store_n(command->buffer<int>(3) + 1, 1, __ATOMIC_RELAXED);
+        continue;
+      }
+      const T* from = command->buffer<T>(0) + locate(p.rows, i);
+      T* to = command->buffer<T>(2) + row.number * p.width;
+      auto update = [&](long j, T value) { to[j] = narrow<T>(Op::apply(widen(to[j]), widen(value))); };
+      if (p.columns.rank == 1 && p.columns.strides[0] == 1) {
+#pragma omp simd
+        for (long j = first; j < last; j++) update(j, from[j]);
+      } else {
+        for (long j = first; j < last; j++) update(j, from[locate(p.columns, j)]);
+      }
+    }
+  });
+  return nullptr;
+}
+
+template <typename T>
+const char* range(const Command* command) {
+  const auto p = command->as<RangeParams<T>>();
+  T* out = command->buffer<T>(0);
+  parallel_for(p.count, 4 * kGrain, [&](long first, long last) {
+#pragma omp simd
+    for (long i = first; i < last; i++) out[i] = range_element(p, i);
+  });
+  return nullptr;
+}
+
+// Buffers: key, output.
+const char* random_bits(const Command* command) {
+  const auto& p = command->as<RandomParams>();
+  const Words key = {command->buffer<uint>(0)[0], command->buffer<uint>(0)[p.key_step]};
+  uint* out = command->buffer<uint>(1);
+  const long pairs = p.count / 2, half = p.count - pairs;
+  parallel_for(pairs, kGrain / 4, [=](long first, long last) {
+#pragma GCC ivdep
+    for (long i = first; i < last; i++) {
+      Words words = threefry(key, Words{uint(i), uint(i + half)});
+      out[i] = words.first;
+      out[i + half] = words.second;
+    }
+  });
+  if (half > pairs) out[pairs] = threefry(key, Words{uint(pairs), 0}).first;
+  return nullptr;
+}
+
+NUVEC_ON_LOAD() {
+  publish("random_bits", random_bits);
+  for_indices([](auto type, std::string name) {
+    typedef typename decltype(type)::type Index;
+    publish("gather.1." + name, gather<uchar, Index>);
+    publish("gather.2." + name, gather<ushort, Index>);
+    publish("gather.4." + name, gather<uint, Index>);
+    publish("gather.8." + name, gather<ulong, Index>);
+  });
+  auto scatters = [](auto type, std::string name) {
+    typedef typename decltype(type)::type T;
+    publish("scatter.set." + name, scatter<Latest, T>);
+    publish("scatter.add." + name, scatter<Sum, T>);
+    publish("scatter.multiply." + name, scatter<Product, T>);
+    publish("scatter.maximum." + name, scatter<Largest, T>);
+    publish("scatter.minimum." + name, scatter<Smallest, T>);
+  };
+  for_values(scatters);
+  for_halves(scatters);
+  publish("range.int32", range<int>);
+  publish("range.int64", range<long>);
+  publish("range.float32", range<float>);
+  publish("range.float64", range<double>);
+}
+
+}  // namespace
+}  // namespace nuvec

@@ -1,0 +1,51 @@
+// Runs a fused group over tiles that stay in the first-level cache; each instruction is a loop.
+// `nuvec/cpu/assembler.py` writes the code.
+#pragma once
+#include "common.h"
+
+namespace nuvec {
+
+typedef void (*Loop)(void* out, const void* a, const void* b, const void* c, int n);
+
+constexpr int kTile = 512;  // elements
+constexpr int kMaxRegisters = 512;
+
+// Code is this header, then the literals, the accesses (loads first), the instructions and the axes.
+struct CodeHeader {
+  long size, registers, literals, loads, stores;
+  long instructions, prologue;  // the first `prologue` instructions read only literals
+};
+struct Literal { ulong value; int target, item; };
+struct Access { int binding, target, item, rank; long first_axis; };
+struct Instruction { Loop loop; short out, a, b, c; };
+struct Axis { long length, stride; };  // stride in bytes
+
+// One thread's registers. A register is a tile of its own, or points straight into an array.
+class Interpreter {
+ public:
+  // No call of `run` may exceed `longest` elements. `extra` bytes are set aside for the caller.
+  Interpreter(const Command* command, const char* code, long longest, long extra = 0);
+
+  // Computes the `n` elements from row-major position `start`, and stores the outputs.
+  void run(long start, int n, long upcoming);
+
+  const void* value(long target) const { return at_[target]; }
+  void* extra() const { return extra_; }
+
+ private:
+  char* home(int target) const;
+  char* direct(const Access& access, long start, int n) const;
+  template <bool kStore>
+  void move(const Access& access, long start, int n) const;
+
+  const Command* command_;
+  const CodeHeader* header_;
+  const Access* accesses_;
+  const Instruction* instructions_;
+  const Axis* axes_;
+  char* memory_;
+  void* extra_;
+  char* at_[kMaxRegisters];
+};
+
+}  // namespace nuvec

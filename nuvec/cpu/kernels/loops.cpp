@@ -1,0 +1,62 @@
+// One loop per element-wise operation and dtype: the instructions of the tile interpreter.
+#include "interpreter.h"
+
+namespace nuvec {
+namespace {
+
+// Compilers vectorize bytes, but not bool.
+template <typename T>
+using Memory = std::conditional_t<std::is_same_v<T, bool>, uchar, T>;
+
+// `out` may be an operand, but only at the same position, so the lanes are independent.
+template <typename R, typename A, typename T, typename Function>
+inline void scalar_loop(void* out, const void* a, const void* b, const void* c, int n, Function function) {
+#pragma omp simd
+  for (int i = 0; i < n; i++) {
+    static_cast<Memory<R>*>(out)[i] = function(A(static_cast<const Memory<A>*>(a)[i]), T(static_cast<const Memory<T>*>(b)[i]), T(static_cast<const Memory<T>*>(c)[i]));
+  }
+}
+
+template <typename Function>
+inline void vector_loop(void* out, const void* a, const void* b, int n, Function function) {
+  const float *x = static_cast<const float*>(a), *y = static_cast<const float*>(b);
+  // The tail runs through the vector routine too: libm would round differently.
+  for (int i = 0; i < n; i += kLanes) {
+    store(static_cast<float*>(out) + i, function(load(x + i, n - i), load(y + i, n - i)), n - i);
+  }
+}
+
+// An operand that an operation lacks repeats its first, and is never used.
+#define SCALAR_LOOP(name, Result, First, Operand, expression)                                    \
+  {name, [](void* out, const void* x, const void* y, const void* z, int n) {                      \
+     typedef Result R;                                                                            \
+     typedef Operand T;                                                                           \
+     typedef Wrapping<T>::type U;                                                                 \
+     scalar_loop<R, First, T>(out, x, y, z, n, [](First a, T b, T c) -> R { return expression; }); \
+   }},
+#define VECTOR_LOOP(name, expression)                                           \
+  {name, [](void* out, const void* x, const void* y, const void*, int n) {       \
+     typedef Floats T;                                                           \
+     vector_loop(out, x, y, n, [](T a, T b) -> T { return expression; });        \
+   }},
+
+const struct { const char* name; Loop loop; } kLoops[] = {
+#include "loops.inc"  // written by setup.py from the table of operations
+};
+
+template <typename To, typename From>
+void change_precision(void* out, const void* in, const void*, const void*, int n) {
+  convert_floats(static_cast<To*>(out), static_cast<const From*>(in), n);
+}
+
+NUVEC_ON_LOAD() {
+  for (const auto& row : kLoops) publish(row.name, row.loop);
+  for_halves([](auto type, std::string name) {
+    typedef typename decltype(type)::type T;
+    publish("widen." + name, change_precision<float, T>);
+    publish("narrow." + name, change_precision<T, float>);
+  });
+}
+
+}  // namespace
+}  // namespace nuvec

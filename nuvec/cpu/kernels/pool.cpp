@@ -1,0 +1,116 @@
+#include "pool.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <new>
+#include <thread>
+
+#include "spin.h"
+
+namespace nuvec {
+namespace {
+
+// Threads claim tasks one at a time, and the caller waits only for tasks that were claimed. So a
+// helper that is asleep, or has lost its core, delays nothing that it has not started.
+struct Pool {
+  alignas(64) std::atomic<long> unclaimed{0};
+  alignas(64) std::atomic<long> unfinished{0};
+  // A thread reads these only after a claim, when they cannot change.
+  alignas(64) long count = 0;
+  void (*task)(void*, long) = nullptr;
+  void* context = nullptr;
+  std::atomic<int> sleepers{0};
+  std::atomic<bool> exhausted{false};
+  std::mutex mutex;
+  std::condition_variable arrival;
+
+  void help() {
+    long left = unclaimed.load();
+    while (left > 0) {
+      if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
+      try {
+        task(context, count - left);
+      } catch (const std::bad_alloc&) {
+        exhausted = true;
+      }
+      unfinished.fetch_sub(1);
+      left = unclaimed.load();
+    }
+  }
+
+  void serve() {
+    auto offered = [&] { return unclaimed.load() > 0; };
+    for (;;) {
+      if (!spin_until(offered, 200)) {
+        std::unique_lock<std::mutex> lock(mutex);
+        sleepers++;
+        arrival.wait(lock, offered);
+        sleepers--;
+      }
+      help();
+    }
+  }
+};
+
+int threads = 1;
+Pool* pool = nullptr;  // never freed: its threads outlive everything
+
+Pool& started_pool() {
+  if (!pool) {
+    // The child of a fork has none of the threads, and starts its own.
+    static int registered = pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
+    (void)registered;
+    pool = new Pool();
+    try {
+      for (int i = 1; i < threads; i++) std::thread([served = pool] { served->serve(); }).detach();
+    } catch (const std::system_error&) {
+      // With fewer threads than asked for, the same tasks still get done.
+    }
+  }
+  return *pool;
+}
+
+}  // namespace
+
+int thread_count() { return threads; }
+
+void run_tasks(long count, void (*task)(void*, long), void* context) {
+  Pool& p = started_pool();
+  p.count = count;
+  p.task = task;
+  p.context = context;
+  p.unfinished = count;
+  p.unclaimed = count;
+  if (p.sleepers.load()) {
+    std::lock_guard<std::mutex> guard(p.mutex);
+    p.arrival.notify_all();
+  }
+  p.help();
+  while (!spin_until([&] { return p.unfinished.load() == 0; }, 50)) std::this_thread::yield();
+  if (p.exhausted.exchange(false)) throw std::bad_alloc();
+}
+
+void* thread_memory(size_t bytes) {
+  struct Memory {
+    void* start = nullptr;
+    size_t size = 0;
+    ~Memory() { free(start); }
+  };
+  static thread_local Memory memory;
+  if (bytes > memory.size) {
+    void* larger;
+    if (posix_memalign(&larger, 64, bytes)) throw std::bad_alloc();
+    free(memory.start);
+    memory.start = larger;
+    memory.size = bytes;
+  }
+  return memory.start;
+}
+
+}  // namespace nuvec
+
+extern "C" __attribute__((visibility("default"))) void nuvec_set_threads(int count) { nuvec::threads = count; }

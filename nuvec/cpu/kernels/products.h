@@ -1,0 +1,86 @@
+// Register-blocked products of a few float rows with a matrix that may be in half precision.
+#pragma once
+#include "common.h"
+
+namespace nuvec {
+
+// Calls `block(std::integral_constant<rows>, first row)` over `count` rows, at most 4 at a time.
+template <typename Block>
+inline void by_row_blocks(long count, Block block) {
+  long row = 0;
+  for (; row + 4 <= count; row += 4) block(std::integral_constant<int, 4>(), row);
+  if (count - row == 3) block(std::integral_constant<int, 3>(), row);
+  if (count - row == 2) block(std::integral_constant<int, 2>(), row);
+  if (count - row == 1) block(std::integral_constant<int, 1>(), row);
+}
+
+template <int kRows, int kColumns, typename T>
+inline void dot_block(float* out, long out_step, const float* x, long x_step, const T* w, long w_step, long depth) {
+  Floats sums[kRows][kColumns];
+  for (auto& row : sums) std::fill_n(row, kColumns, Floats(0.0f));
+  auto step = [&](long k, long valid) {
+    for (int j = 0; j < kColumns; j++) {
+      Floats weights = load(w + j * w_step + k, valid);
+      for (int i = 0; i < kRows; i++) sums[i][j] = multiply_add(load(x + i * x_step + k, valid), weights, sums[i][j]);
+    }
+  };
+  long k = 0;
+  for (; k + kLanes <= depth; k += kLanes) {
+    // The rows of the next block: each is too short for the processor to find by itself.
+    for (int j = 0; j < kColumns; j++) __builtin_prefetch(w + (j + 2 * kColumns) * w_step + k);
+    step(k, kLanes);
+  }
+  if (k < depth) step(k, depth - k);
+  for (int i = 0; i < kRows; i++) {
+    for (int j = 0; j < kColumns; j++) out[i * out_step + j] = sum_lanes(sums[i][j]);
+  }
+}
+
+// out[rows, columns] = x[rows, depth] @ w[columns, depth].T
+template <typename T>
+void dot_rows(float* out, long out_step, const float* x, long x_step, long rows, const T* w, long w_step, long columns, long depth) {
+  by_row_blocks(rows, [&](auto block, long row) {
+    constexpr int kRows = block, kColumns = kLanes == 16 || kRows <= 2 ? 4 : 2;
+    long j = 0;
+    for (; j + kColumns <= columns; j += kColumns) {
+      dot_block<kRows, kColumns>(out + row * out_step + j, out_step, x + row * x_step, x_step, w + j * w_step, w_step, depth);
+    }
+    for (; j < columns; j++) {
+      dot_block<kRows, 1>(out + row * out_step + j, out_step, x + row * x_step, x_step, w + j * w_step, w_step, depth);
+    }
+  });
+}
+
+template <int kRows, int kVectors, typename T>
+inline void add_block(float* out, long out_step, const float* x, long x_step, const T* w, long w_step, long depth, long valid) {
+  Floats sums[kRows][kVectors];
+  for (int i = 0; i < kRows; i++) {
+    for (int j = 0; j < kVectors; j++) sums[i][j] = load(out + i * out_step + j * kLanes, valid);
+  }
+  for (long k = 0; k < depth; k++) {
+    for (int j = 0; j < kVectors; j++) {
+      Floats weights = load(w + k * w_step + j * kLanes, valid);
+      for (int i = 0; i < kRows; i++) sums[i][j] = multiply_add(x[i * x_step + k], weights, sums[i][j]);
+    }
+  }
+  for (int i = 0; i < kRows; i++) {
+    for (int j = 0; j < kVectors; j++) store(out + i * out_step + j * kLanes, sums[i][j], valid);
+  }
+}
+
+// out[rows, columns] += x[rows, depth] @ w[depth, columns]
+template <typename T>
+void add_rows(float* out, long out_step, const float* x, long x_step, long rows, const T* w, long w_step, long columns, long depth) {
+  by_row_blocks(rows, [&](auto block, long row) {
+    constexpr int kRows = block, kVectors = kLanes == 16 || kRows <= 2 ? 4 : 2;
+    long j = 0;
+    for (; j + kVectors * kLanes <= columns; j += kVectors * kLanes) {
+      add_block<kRows, kVectors>(out + row * out_step + j, out_step, x + row * x_step, x_step, w + j, w_step, depth, kLanes);
+    }
+    for (; j < columns; j += kLanes) {
+      add_block<kRows, 1>(out + row * out_step + j, out_step, x + row * x_step, x_step, w + j, w_step, depth, columns - j);
+    }
+  });
+}
+
+}  // namespace nuvec

@@ -1,0 +1,1 @@
+"""The array type and the calls that build nodes."""

@@ -1,0 +1,163 @@
+"""The graph, for the layers written in Python. Their arrays never show a node."""
+
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
+
+from nuvec.core cimport layout
+from nuvec.core.device cimport current_stream, to_stream
+from nuvec.core.dtype cimport Dtype
+from nuvec.core.layout cimport MAX_DIMS
+from nuvec.core.node cimport Node, Trace, new_node
+from nuvec.core.primitive cimport Kind, Primitive
+from nuvec.core.recording cimport Recording, since
+from nuvec.frontend cimport build, exchange
+from nuvec.frontend.array cimport array, operand, to_node, wrap
+from nuvec.schedule.evaluate cimport evaluate as evaluate_nodes
+
+cdef int MAX_DEPTH = 500
+cdef Primitive ARGUMENT = Primitive("Argument", Kind.IDENTITY)
+cdef Primitive PLACEHOLDER = Primitive("Placeholder", Kind.PLACEHOLDER)
+
+
+cdef list nodes_of(object arrays):
+    return [(<array?>item).node for item in arrays]
+
+
+def as_array(value, str operation):
+    """`value` if it is an array; a number or NumPy array converted; anything else raises."""
+    if isinstance(value, array):
+        return value
+    try:
+        operand(value, None, operation)
+    except ValueError as error:
+        raise TypeError(*error.args) from None
+    return wrap(to_node(value, None))
+
+
+def apply(Primitive primitive not None, inputs, dims, Dtype dtype not None, stream=None):
+    """The array that `primitive` makes of `inputs`, which the caller has checked."""
+    cdef int64_t shape[MAX_DIMS]
+    cdef int ndim = layout.from_sequence(dims, shape, primitive.name.lower())
+    cdef list nodes = nodes_of(inputs)
+    cdef vector[PyObject*] pointers
+    for node in nodes:
+        pointers.push_back(<PyObject*>node)
+    return wrap(new_node(primitive, dtype, shape, ndim, pointers.data(), pointers.size(),
+                         to_stream(stream)))
+
+
+def literal(value, Dtype dtype not None):
+    """A 0-d array whose value reaches kernels as a parameter."""
+    return wrap(build.literal(value, dtype))
+
+
+def unary(Primitive primitive not None, a, stream=None):
+    if not isinstance(a, array):
+        a = as_array(a, primitive.table_row.function)
+    return wrap(build.unary(primitive, (<array>a).node, to_stream(stream)))
+
+
+def binary(Primitive primitive not None, a, b, stream=None):
+    cdef str name = primitive.table_row.function
+    return wrap(build.binary(primitive, operand(a, b, name), operand(b, a, name), to_stream(stream)))
+
+
+def select(array condition not None, x, y, stream=None):
+    return wrap(build.select(condition.node, operand(x, y, "where"), operand(y, x, "where"),
+                             to_stream(stream)))
+
+
+def broadcast(array a not None, dims, str operation, stream=None):
+    cdef int64_t shape[MAX_DIMS]
+    cdef int ndim = layout.from_sequence(dims, shape, operation)
+    return wrap(build.broadcast(a.node, shape, ndim, operation, to_stream(stream)))
+
+
+def over_memory(owner not None, size_t address, Dtype dtype not None, dims):
+    """A row-major array over host memory that stays valid and unchanged while `owner` lives."""
+    return wrap(exchange.over_memory(owner, address, dtype, dims))
+
+
+def assign(array target not None, array source not None):
+    """Make `target` show the value of `source`."""
+    target.point_at(source.node)
+
+
+cdef int collect(object tree, list nodes, int depth) except -1:
+    if isinstance(tree, array):
+        nodes.append((<array>tree).node)
+    elif isinstance(tree, (list, tuple, dict)):
+        if depth > MAX_DEPTH:
+            raise ValueError("[eval] The arguments are nested too deeply, or contain themselves.")
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            collect(child, nodes, depth + 1)
+    return 0
+
+
+def evaluate(tree, bint synchronous):
+    """Evaluate every array in `tree`."""
+    cdef list nodes = []
+    collect(tree, nodes, 0)
+    evaluate_nodes(nodes, synchronous)
+
+
+def node_of(array a not None):
+    return a.node
+
+
+def array_of(Node node not None):
+    return wrap(node)
+
+
+def is_traced(array a not None):
+    return a.node.traced()
+
+
+def tracer(Trace trace not None, array a not None):
+    """`a` under a new node, by which the transform that owns `trace` knows its argument."""
+    cdef Node node = build.derive(ARGUMENT, a.node, a.node.dtype, a.node.shape, a.node.ndim,
+                                  current_stream())
+    if node.trace is None:
+        node.trace = trace
+    return wrap(node)
+
+
+def placeholder(Trace trace not None, array like not None):
+    """An array with the shape and dtype of `like`, and no value."""
+    cdef Node node = new_node(PLACEHOLDER, like.node.dtype, like.node.shape, like.node.ndim, NULL, 0,
+                              current_stream())
+    node.trace = trace
+    return wrap(node)
+
+
+def traced_nodes(Trace trace not None, outputs):
+    """The nodes under `outputs` that may depend on the arguments of `trace`, oldest first."""
+    return since(nodes_of(outputs), trace.serial)
+
+
+def record(Trace trace not None, placeholders, outputs):
+    return Recording(trace, nodes_of(placeholders), nodes_of(outputs))
+
+
+def replay(Recording recording not None, arguments):
+    return [wrap(node) for node in recording.call(nodes_of(arguments))]
+
+
+cpdef int describe(tree, list arrays, list words, int depth=0) except -1:
+    """Append the arrays of `tree` to `arrays`, and all else that a trace depends on to `words`."""
+    cdef Node node
+    if isinstance(tree, array):
+        node = (<array>tree).node
+        arrays.append(tree)
+        words += (node.dtype, node.dims)
+    elif isinstance(tree, (list, tuple, dict)):
+        if depth > MAX_DEPTH:
+            raise ValueError("[compile] The arguments are nested too deeply, or contain themselves.")
+        words += (type(tree), tuple(tree) if isinstance(tree, dict) else len(tree))
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            describe(child, arrays, words, depth + 1)
+    else:
+        # By its text, a NaN equals itself and -0.0 differs from 0.0.
+        words += (type(tree), repr(tree) if isinstance(tree, (float, complex)) else tree)
+    return 0

@@ -1,0 +1,175 @@
+"""Values in and out: Python numbers and lists, NumPy, and the buffer protocol."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyBUF_WRITE
+from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_CONTIGUOUS
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t
+
+from nuvec.core cimport layout
+from nuvec.core.device cimport current_stream, to_stream
+from nuvec.core.dtype cimport Code, decode, dtype_of
+from nuvec.core.layout cimport MAX_DIMS
+from nuvec.core.node cimport new_leaf
+from nuvec.core.primitive cimport Primitive
+from nuvec.core.storage cimport Buffer, Storage
+from nuvec.frontend.build cimport cast, derive, literal, scalar_dtype
+from nuvec.runtime.backend cimport host_backend
+from nuvec.schedule.evaluate cimport evaluate
+
+import numpy as np
+
+from nuvec.core.dtype import BY_NAME
+from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
+
+cdef Primitive COPY = ELEMENTWISE_PRIMITIVES["Copy"]
+# By dtype code. The buffer protocol has no format for bfloat16.
+cdef list FORMATS = [b"?", b"B", b"H", b"I", b"Q", b"b", b"h", b"i", b"q", b"e", None, b"f", b"d",
+                     b"Zf"]
+cdef dict NUMPY_DTYPES = {d: np.dtype(name) for name, d in BY_NAME.items() if name != "bfloat16"}
+# By NumPy's character code. Double precision is kept only where it is asked for.
+cdef dict FROM_NUMPY = {
+    **{c: BY_NAME[np.dtype(c).name] for c in "?BHILQbhilqef"},
+    **dict.fromkeys("dg", BY_NAME["float32"]), **dict.fromkeys("FDG", BY_NAME["complex64"])}
+
+
+cdef Node row_major_leaf(Dtype dtype, object dims):
+    cdef int64_t shape[MAX_DIMS]
+    cdef int ndim = layout.from_sequence(dims, shape, "array")
+    cdef Node node = new_leaf(dtype, shape, ndim)
+    cdef Storage storage = Storage.__new__(Storage)
+    layout.row_major(node.shape, ndim, node.strides)
+    storage.nbytes = node.size * dtype.size
+    node.show(storage, 0)
+    return node
+
+
+cdef Node over_memory(object owner, size_t address, Dtype dtype, object shape):
+    cdef Node node = row_major_leaf(dtype, shape)
+    node.storage.host = host_backend().wrap(address, node.storage.nbytes, owner)
+    return node
+
+
+cdef Node copied(object values, Dtype dtype, object numpy_dtype):
+    cdef Node node = row_major_leaf(dtype, values.shape)
+    node.storage.host = host_backend().allocate(node.storage.nbytes, True)
+    memory = PyMemoryView_FromMemory(node.storage.host.block.address, node.storage.nbytes,
+                                     PyBUF_WRITE)
+    np.copyto(np.ndarray(values.shape, numpy_dtype, memory), values, "unsafe")
+    return node
+
+
+cdef Node from_data(object data, Dtype dtype):
+    """A copy of a number, nested lists of numbers, or whatever NumPy can read."""
+    cdef Dtype natural
+    if type(data) in (float, int, bool, complex):
+        natural = scalar_dtype(data, dtype)
+        if dtype is None or (natural is dtype and (dtype.code >= Code.FLOAT16 or 0 <= data < 128)):
+            return literal(data, natural)
+    try:
+        values = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"[array] The lists must have one length per level: {error}") from None
+    natural = FROM_NUMPY.get(values.dtype.char)
+    if natural is None:
+        if values.dtype.name != "bfloat16":
+            raise ValueError(f"[array] Cannot make an array from a {type(data).__name__} of "
+                             f"{values.dtype.name}: it takes numbers of at most 64 bits.")
+        node = copied(values.view(np.uint16), dtype_of(Code.BFLOAT16), np.uint16)
+        return node if dtype is None else cast(node, dtype, current_stream())
+    if dtype is None:
+        dtype = natural
+        if natural.code == Code.INT64 and isinstance(data, (list, tuple)):
+            if -2 ** 31 <= values.min() and values.max() < 2 ** 31:
+                dtype = dtype_of(Code.INT32)
+    if dtype.code == Code.BFLOAT16:
+        return cast(from_data(values, dtype_of(Code.FLOAT32)), dtype, current_stream())
+    if natural.code == Code.COMPLEX64 and dtype.code not in (Code.BOOL, Code.COMPLEX64):
+        values = values.real
+    return copied(values, dtype, NUMPY_DTYPES[dtype])
+
+
+cdef Node worth_reading(Node node):
+    """`node` evaluated or, if it is a small part of a GPU buffer, a copy of that part."""
+    evaluate([node], True)
+    cdef Storage storage = node.storage
+    if (storage is not None and storage.host is None
+            and storage.nbytes > 2 * node.size * node.dtype.size + 65536):
+        node = derive(COPY, node, node.dtype, node.shape, node.ndim,
+                      to_stream(storage.remote.memory.device))
+        evaluate([node], True)
+    return node
+
+
+cdef object to_python(Node node, bint nested):
+    """The values as nested lists or, without `nested`, the first element."""
+    if node.literal and not (nested and node.ndim):
+        return decode(&node.value, node.dtype)
+    node = worth_reading(node)
+    cdef char* first = host_backend().readable(node)
+    cdef Export _pin = Export(node)
+    return nest(node, first, 0 if nested else node.ndim)
+
+
+cdef object nest(Node node, char* at, int axis):
+    cdef int64_t i
+    if axis == node.ndim:
+        return decode(at, node.dtype)
+    return [nest(node, at + i * node.strides[axis] * node.dtype.size, axis + 1)
+            for i in range(node.shape[axis])]
+
+
+@cython.final
+@cython.no_gc
+cdef class Export:
+    """While it lives, a node's host bytes stay where they are and are not donated."""
+
+    cdef Storage storage
+    cdef Buffer buffer
+    cdef Py_ssize_t shape[MAX_DIMS]
+    cdef Py_ssize_t strides[MAX_DIMS]
+
+    def __cinit__(self, Node node not None):
+        self.storage, self.buffer = node.storage, node.storage.host
+        self.storage.exports += 1
+
+    def __dealloc__(self):
+        if self.storage is not None:
+            self.storage.exports -= 1
+
+
+cdef int export(Node node, Py_buffer* view, int flags) except -1:
+    """Fill all of `view` but `obj`. Its `internal` is a reference for the caller to release."""
+    cdef int axis
+    if FORMATS[<int>node.dtype.code] is None:
+        raise TypeError("[array] NumPy and the buffer protocol have no bfloat16: convert with "
+                        ".astype(nuvec.float32) first.")
+    if flags & PyBUF_WRITABLE:
+        raise BufferError("[array] An array's memory is read-only: copy it to write.")
+    node = worth_reading(node)
+    if flags & PyBUF_F_CONTIGUOUS == PyBUF_F_CONTIGUOUS and node.ndim > 1:
+        raise BufferError("[array] An array is not exported in column-major order.")
+    if (flags & PyBUF_STRIDES != PyBUF_STRIDES or flags & ~PyBUF_STRIDES & (
+            PyBUF_C_CONTIGUOUS | PyBUF_F_CONTIGUOUS | PyBUF_ANY_CONTIGUOUS)):
+        if not layout.is_row_major(node.shape, node.strides, node.ndim):
+            raise BufferError("[array] The array is not contiguous: use nuvec.contiguous first.")
+    view.buf = host_backend().readable(node)
+    cdef Export pin = Export(node)
+    for axis in range(node.ndim):
+        pin.shape[axis], pin.strides[axis] = node.shape[axis], node.strides[axis] * node.dtype.size
+    view.len, view.itemsize, view.ndim = node.size * node.dtype.size, node.dtype.size, node.ndim
+    view.readonly = 1
+    view.format = NULL
+    view.shape = view.strides = view.suboffsets = <Py_ssize_t*>NULL
+    if flags & PyBUF_FORMAT:
+        view.format = <bytes>FORMATS[<int>node.dtype.code]
+    if flags & PyBUF_ND:
+        view.shape = pin.shape
+    else:
+        view.ndim = 1
+    if flags & PyBUF_STRIDES == PyBUF_STRIDES:
+        view.strides = pin.strides
+    Py_INCREF(pin)
+    view.internal = <void*>pin
+    return 0

@@ -1,0 +1,1 @@
+"""What both back ends share: commands, their queue, memory and plans."""

@@ -1,0 +1,133 @@
+"""A cache of blocks, reused in the order of a device's queue.
+
+A block returns to the cache as soon as its last reader is queued: whoever gets it next is queued
+later. Only the host, and the system that takes memory back, must wait for the commands to finish.
+"""
+
+from libc.stdlib cimport calloc, free
+
+cdef extern from *:
+    int leading_zeros "__builtin_clzll"(unsigned long long)
+
+# A block that no evaluation has wanted for this many evaluations goes back to the system.
+cdef uint64_t PATIENCE = 256
+
+
+cdef inline int size_class(int64_t nbytes, int64_t* rounded) noexcept:
+    """Eight classes per power of two from 512 bytes on, and steps of 64 bytes below."""
+    cdef uint64_t last = max(nbytes, 1) - 1
+    cdef int shift = 60 - leading_zeros(last | 512)
+    rounded[0] = ((last >> shift) + 1) << shift
+    return 8 * (shift - 6) + (last >> shift)
+
+
+cdef class Allocator(Memory):
+    """Subclasses say where memory comes from: `obtain`, `give_back` and `synchronize`."""
+
+    def __cinit__(self):
+        self.queue = new Queue()
+        self.cache.resize(8 * 64)
+        self.borrowed = []
+
+    def obtain(self, nbytes):
+        """The address of new memory, or 0 if there is none."""
+        raise NotImplementedError
+
+    def give_back(self, address, nbytes):
+        raise NotImplementedError
+
+    def synchronize(self):
+        raise NotImplementedError
+
+    cpdef uint64_t finished(self):
+        """The ticket up to which the device is known to be done."""
+        return self.queue.completed()
+
+    cdef Buffer allocate(self, int64_t nbytes, bint for_host):
+        """A buffer for the next command to write or, with `for_host`, for the caller to fill."""
+        cdef int64_t size
+        cdef deque[BlockPointer]* blocks = &self.cache[size_class(nbytes, &size)]
+        cdef Buffer buffer = Buffer.__new__(Buffer)
+        cdef Block* block = NULL
+        if not blocks.empty():
+            if not for_host:
+                block = blocks.back()
+                blocks.pop_back()
+            elif blocks.front().used <= self.queue.completed():
+                block = blocks.front()
+                blocks.pop_front()
+                block.poison = NULL
+        if block == NULL:
+            block = self.obtain_block(size)
+        else:
+            self.cached -= size
+        block.written = 0
+        self.active += size
+        self.peak = max(self.peak, self.active)
+        buffer.block, buffer.memory = block, self
+        return buffer
+
+    cdef Block* obtain_block(self, int64_t size) except NULL:
+        cdef size_t address = self.obtain(size)
+        if not address:
+            self.clear_cache()
+            address = self.obtain(size)
+        cdef Block* block = <Block*>calloc(1, sizeof(Block)) if address else NULL
+        if block == NULL:
+            raise MemoryError(f"[eval] {self!r} cannot allocate {size:,} bytes beside the "
+                              f"{self.active:,} in use.")
+        block.address, block.size = <char*>address, size
+        return block
+
+    cdef Buffer wrap(self, size_t address, int64_t nbytes, object owner):
+        """A buffer over memory that stays valid while `owner` lives. It is never written."""
+        cdef Buffer buffer = Buffer.__new__(Buffer)
+        cdef Block* block = <Block*>calloc(1, sizeof(Block))
+        if block == NULL:
+            raise MemoryError()
+        block.address, block.size = <char*>address, nbytes
+        buffer.block, buffer.memory, buffer.owner = block, self, owner
+        return buffer
+
+    cdef void release(self, Block* block, object owner) noexcept:
+        cdef int64_t size
+        block.used, block.idle_since = self.queue.submitted, self.clock
+        if owner is None:
+            self.active -= block.size
+            self.cached += block.size
+            self.cache[size_class(block.size, &size)].push_back(block)
+        elif block.used <= self.queue.completed():
+            free(block)
+        else:
+            self.borrowed.append((block.used, <size_t>block, owner))
+
+    cdef int tick(self) except -1:
+        """Housekeeping, once per evaluation."""
+        self.clock += 1
+        while self.borrowed and self.borrowed[0][0] <= self.queue.completed():
+            free(<void*><size_t>self.borrowed.pop(0)[1])
+        if self.cached > self.cache_limit or self.clock % (PATIENCE // 4) == 0:
+            self.trim(self.cache_limit, max(self.clock, PATIENCE) - PATIENCE)
+        return 0
+
+    cdef int trim(self, int64_t limit, uint64_t idle_before) except -1:
+        """Give back the blocks idle since before that time, and large ones down to `limit`."""
+        cdef uint64_t finished = self.finished()
+        cdef Block* block
+        cdef int i
+        for i in range(self.cache.size() - 1, -1, -1):
+            while not self.cache[i].empty():
+                block = self.cache[i].front()
+                if block.used > finished or (
+                        self.cached <= limit and block.idle_since >= idle_before):
+                    break
+                self.cache[i].pop_front()
+                self.cached -= block.size
+                self.give_back(<size_t>block.address, block.size)
+                free(block)
+        return 0
+
+    def clear_cache(self):
+        """Wait for the device, and give every cached block back."""
+        self.synchronize()
+        self.trim(0, 0)

@@ -1,0 +1,254 @@
+"""The interface of a back end, and what all of them do alike: queue plans, move bytes, wait."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.string cimport memcpy
+
+from nuvec.core.device cimport Device, backend_of
+from nuvec.core.storage cimport Block
+from nuvec.runtime.command cimport Binding, Run
+from nuvec.runtime.plan cimport Step, Use
+
+import collections
+import warnings
+
+from nuvec.core.device import cpu
+
+# Work is handed to the worker from about this many bytes of traffic on; less runs inline.
+cdef int64_t HAND_OVER = 1 << 20
+# Bounds on the commands and evaluations in flight, and so on the host memory that they pin.
+cdef uint64_t MAX_IN_FLIGHT = 1 << 14
+cdef int MAX_BATCHES = 16
+cdef int PLANS_PER_GENERATION = 1024
+# What each of a back end's status words reports.
+cdef tuple OUT_OF_RANGE = (
+    "[gather] An index was out of range; the nearest valid one was read instead.",
+    "[scatter] An index was out of range; its update was dropped.",
+)
+
+cdef Device HOST = Device(cpu)
+
+
+cdef Backend host_backend():
+    return <Backend>backend_of(HOST)
+
+
+cdef class Backend(Allocator):
+    """One device. A subclass supplies memory and `planner`; a GPU also `upload` and `download`.
+
+    The status words are given by their address on the device and on the host.
+    """
+
+    def __init__(self, bint is_host, size_t status, size_t status_on_host, int64_t launch_cost):
+        self.host = self if is_host else host_backend()
+        self.status = self.wrap(status, 4 * len(OUT_OF_RANGE), True)
+        self.status_words = <int*>status_on_host
+        self.launch_cost = launch_cost
+        self.plans, self.older_plans = {}, {}
+        self.held, self.batches = collections.deque(), collections.deque()
+
+    def planner(self, slots):
+        """A new `Planner` for a task with that many inputs and outputs."""
+        raise NotImplementedError
+
+    def download(self, target, source, nbytes):
+        """Copy finished device memory to the host, now."""
+        raise NotImplementedError
+
+    def end_batch(self):
+        """Called after the last command of an evaluation."""
+
+    cdef Plan known_plan(self, object signature):
+        plan = self.plans.get(signature)
+        if plan is None:
+            plan = self.older_plans.pop(signature, None)
+            if plan is not None:
+                self.remember(signature, plan)
+        return <Plan>plan
+
+    cdef int remember(self, object signature, Plan plan) except -1:
+        if len(self.plans) >= PLANS_PER_GENERATION:
+            self.held.append((self.queue.submitted, self.older_plans))
+            self.plans, self.older_plans = {}, self.plans
+        self.plans[signature] = plan
+        return 0
+
+    cdef Storage new_storage(self, int64_t nbytes):
+        cdef Storage storage = Storage.__new__(Storage)
+        storage.nbytes = nbytes
+        if self.host is self:
+            storage.host = self.allocate(nbytes, False)
+        else:
+            storage.remote = self.allocate(nbytes, False)
+        return storage
+
+    cdef Buffer resident(self, Node node):
+        """The buffer with an evaluated node's bytes on this device, moved here if need be."""
+        cdef Storage storage = node.storage
+        cdef Buffer source, target
+        cdef Command* command
+        if storage is not None and storage.remote is not None and storage.remote.memory is self:
+            return storage.remote
+        if storage is None or storage.host is None:
+            self.host.readable(node)
+            storage = node.storage
+        if self.host is self:
+            return storage.host
+        source = storage.host
+        self.host.wait_for(source)
+        target = self.allocate(storage.nbytes, False)
+        if storage.nbytes:
+            command = self.command(self.upload, 2, sizeof(int64_t))
+            command.bindings[0] = Binding(source.block, 0)
+            command.bindings[1] = Binding(target.block, 0)
+            command.reads, command.writes = 1, 2
+            memcpy(command.params, &storage.nbytes, sizeof(int64_t))
+            target.block.written = command.ticket
+            self.held.append((command.ticket, source))
+            self.pending_cost += storage.nbytes
+        storage.remote = target
+        if storage.nbytes >= HAND_OVER and not storage.exports:
+            storage.host = None
+        return target
+
+    cdef char* readable(self, Node node) except NULL:
+        """On the host back end: the address of an evaluated node's first element, once final."""
+        cdef Storage storage = node.storage
+        cdef Buffer buffer, remote
+        if storage is None:
+            storage = Storage.__new__(Storage)
+            storage.host, storage.nbytes = self.allocate(8, True), 8
+            memcpy(storage.host.block.address, &node.value, 8)
+            node.show(storage, 0)
+        while True:
+            if storage.host is None:
+                remote = storage.remote
+                (<Backend>remote.memory).wait_for(remote)
+                buffer = self.allocate(storage.nbytes, True)
+                remote.memory.download(
+                    <size_t>buffer.block.address, <size_t>remote.block.address, storage.nbytes)
+                if storage.host is None:
+                    storage.host = buffer
+            buffer = storage.host
+            self.wait_for(buffer)
+            # Another thread may have moved the bytes to a GPU during the wait.
+            if storage.host is buffer:
+                return buffer.block.address + node.offset
+
+    cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL:
+        cdef Command* command = self.queue.append(count, param_bytes)
+        command.run, command.kernel = <Run>kernel.run, <void*>kernel.handle
+        self.pending_cost += self.launch_cost
+        return command
+
+    def enqueue(self, Kernel kernel not None):
+        """Queue a command without arguments, and return its ticket."""
+        return self.command(kernel, 0, 0).ticket
+
+    cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1:
+        """Queue a plan over `nodes`, which all have storage or are literals."""
+        cdef list buffers = [None] * len(nodes)
+        cdef Step step
+        cdef Use use
+        cdef Command* command
+        cdef Block* block
+        cdef size_t i
+        cdef int named = len(nodes)
+        # Everything that can fail or wait comes before the first command.
+        for step in plan.steps:
+            for use in step.buffers:
+                if 0 <= use.slot < named and buffers[use.slot] is None:
+                    buffers[use.slot] = self.resident(<Node>nodes[use.slot])
+        for i in range(plan.scratch.size()):
+            buffers.append(self.allocate(plan.scratch[i], False))
+        for step in plan.steps:
+            command = self.command(step.kernel, step.buffers.size(), len(step.params))
+            memcpy(command.params, <char*>step.params, len(step.params))
+            for use in step.literals:
+                memcpy(command.params + use.offset, &(<Node>nodes[use.slot]).value, 8)
+            command.groups, command.threads = step.groups, step.threads
+            command.reads, command.writes = step.reads, step.writes
+            for i in range(step.buffers.size()):
+                use = step.buffers[i]
+                block = self.status.block if use.slot < 0 else (<Buffer>buffers[use.slot]).block
+                if 0 <= use.slot < named:
+                    use.offset += (<Node>nodes[use.slot]).offset
+                command.bindings[i] = Binding(block, use.offset)
+                if step.writes >> i & 1:
+                    block.written = command.ticket
+        if plan.provisional:
+            self.held.append((self.queue.submitted, plan))
+        self.launches += len(plan.steps)
+        self.pending_cost += cost
+        return 0
+
+    cdef int hand_over_if_busy(self) except -1:
+        """Let the worker start, where enough has gathered to be worth waking it."""
+        if self.pending_cost >= HAND_OVER:
+            self.pending_cost = 0
+            self.queue.flush()
+            if self.queue.submitted - self.queue.completed() > MAX_IN_FLIGHT:
+                self.wait_issued(self.queue.submitted - MAX_IN_FLIGHT // 2)
+        return 0
+
+    cdef int finish(self, bint synchronous) except -1:
+        """End an evaluation. A caller that would only wait for the worker does the rest itself."""
+        cdef Command* rest
+        if self.host is not self:
+            self.end_batch()
+        if self.queue.idle() and (synchronous or self.pending_cost < HAND_OVER):
+            rest = self.queue.take()
+            with nogil:
+                self.queue.execute(rest)
+        else:
+            self.pending_cost = HAND_OVER
+            self.hand_over_if_busy()
+        self.pending_cost = 0
+        self.batches.append(self.queue.submitted)
+        if len(self.batches) > MAX_BATCHES:
+            self.wait(self.batches.popleft())
+        self.let_go()
+        return self.tick()
+
+    cdef int let_go(self) except -1:
+        while self.held and self.held[0][0] <= self.queue.completed():
+            self.held.popleft()
+        return 0
+
+    cpdef int wait_issued(self, uint64_t ticket) except -1:
+        """Wait until the queue has run that command. On a GPU, running one only launches it."""
+        cdef bint done = self.queue.completed() >= ticket
+        while not done:
+            self.queue.flush()
+            with nogil:
+                done = self.queue.wait(ticket, 50)
+            PyErr_CheckSignals()
+        return 0
+
+    cpdef int wait(self, uint64_t ticket) except -1:
+        """Wait until the device has finished that command."""
+        return self.wait_issued(ticket)
+
+    cdef int wait_for(self, Buffer buffer) except -1:
+        """Wait until a buffer of this device is final, and raise if its command failed."""
+        cdef int i
+        self.wait(buffer.block.written)
+        if buffer.block.written and buffer.block.poison != NULL:
+            raise RuntimeError(buffer.block.poison.decode(errors="replace"))
+        for i in range(len(OUT_OF_RANGE)):
+            if self.status_words[i]:
+                self.status_words[i] = 0
+                warnings.warn(OUT_OF_RANGE[i], RuntimeWarning)
+        return 0
+
+    def synchronize(self):
+        """Wait for everything queued so far."""
+        self.wait(self.queue.submitted)
+        self.let_go()
+
+    def drain(self):
+        """Wait until the worker is idle."""
+        self.wait_issued(self.queue.submitted)
+
+    def after_fork(self):
+        """Replace the worker, which the child of a fork has lost."""
+        self.queue = self.queue.successor()

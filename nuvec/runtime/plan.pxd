@@ -1,0 +1,28 @@
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libcpp.vector cimport vector
+
+cdef struct Use:
+    int slot
+    int64_t offset  # bytes into the buffer or, for a literal, into the parameters
+
+
+cdef class Kernel:
+    cdef readonly str name
+    cdef size_t run, handle
+    cdef object owner
+
+
+cdef class Step:
+    cdef readonly Kernel kernel
+    cdef bytes params
+    cdef vector[Use] buffers
+    cdef vector[Use] literals
+    cdef uint64_t reads, writes
+    cdef uint32_t groups[3]
+    cdef uint32_t threads[3]
+
+
+cdef class Plan:
+    cdef readonly list steps
+    cdef vector[int64_t] scratch
+    cdef bint provisional

@@ -1,0 +1,112 @@
+"""The part of planning that does not depend on the device."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from nuvec.core.dtype import Dtype, float32
+from nuvec.runtime.plan import Plan, Step
+from nuvec.runtime.task import Dims, Operand, Program, Reduction, collapse, row_major
+
+
+def memory_order(strides: Sequence[int]) -> list[int]:
+    """The axes from the largest stride to the smallest."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def accumulator(dtype: Dtype) -> Dtype:
+    """The dtype in which values of `dtype` are combined."""
+    return float32 if dtype.kind == "f" and dtype.size == 2 else dtype
+
+
+class Planner:
+    """Collects the steps of one plan. A back end supplies `map`, `reduce` and `lowerings`."""
+
+    # By primitive: a function of the planner, the inputs, the output and the primitive's params.
+    lowerings: ClassVar[Mapping[str, Callable[..., None]]]
+
+    def __init__(self, slots: int) -> None:
+        self.steps: list[Step] = []
+        self.provisional = False
+        self._slots = slots
+        self._scratch: list[int] = []
+
+    def map(self, program: Program, access: str = "w") -> None:
+        """Add the steps that run `program`, walking its axes in the order given."""
+        raise NotImplementedError
+
+    def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
+        """Add the steps that run `program` and reduce it into the row-major `out`."""
+        raise NotImplementedError
+
+    def plan_program(self, program: Program, window: bool) -> Plan:
+        """`window` says that the output is part of a buffer whose other contents stay."""
+        self.map(
+            program.permuted(memory_order(program.outputs[0][1].strides)), "rw" if window else "w"
+        )
+        return self._plan()
+
+    def plan_reduction(
+        self, program: Program, value: int, strides: Dims, op: str, axes: Dims, out: Operand
+    ) -> Plan:
+        """Reduce `value` over `axes`.
+
+        The order of combination follows from `strides` alone: the layout that the value has, or
+        would have if it were stored. So fusion does not change it.
+        """
+        shape = program.shape
+        # A broadcast axis goes outermost: walking it gains nothing from the cache.
+        order = memory_order([s or 1 << 62 for s in strides])
+        reduced = [a for a in order if a in axes]
+        innermost = max((order.index(a) for a in reduced if shape[a] > 1), default=len(order))
+        inner = [a for a in order[innermost:] if a not in axes]
+        outer = [a for a in order[:innermost] if a not in axes]
+        sizes = (math.prod(shape[a] for a in part) for part in (outer, reduced, inner))
+        # The results come in the order of the walk, which may not be that of the output.
+        kept = sorted(outer + inner)
+        kept_shape = tuple(shape[a] for a in kept)
+        target = out._replace(shape=kept_shape, strides=row_major(kept_shape))
+        target = target.permuted(kept.index(a) for a in outer + inner)
+        walked = target if target.is_row_major else self.scratch(out.dtype, target.shape)
+        self.reduce(program.permuted(outer + reduced + inner), Reduction(op, value, *sizes), walked)
+        if walked is not target:
+            self.copy(walked, target)
+        return self._plan()
+
+    def plan_primitive(
+        self, name: str, params: tuple[Any, ...], inputs: list[Operand], out: Operand
+    ) -> Plan:
+        self.lowerings[name](self, inputs, out, *params)
+        return self._plan()
+
+    def _plan(self) -> Plan:
+        return Plan(self.steps, self._scratch, self.provisional)
+
+    def scratch(self, dtype: Dtype, shape: Dims) -> Operand:
+        """A row-major array that lives as long as the plan runs."""
+        self._scratch.append(math.prod(shape) * dtype.size)
+        return Operand(self._slots + len(self._scratch) - 1, dtype, shape, row_major(shape))
+
+    def copy(self, source: Operand, target: Operand) -> Operand:
+        op = "Copy" if source.dtype is target.dtype else "AsType"
+        program, value = Program(source.shape, (source,)).then(op, target.dtype, 0)
+        self.map(program._replace(outputs=((value, target),)))
+        return target
+
+    def contiguous(self, x: Operand, dtype: Dtype | None = None) -> Operand:
+        """`x`, or a copy of it, in row-major order and in `dtype`."""
+        if x.is_row_major and dtype in (None, x.dtype):
+            return x._replace(strides=row_major(x.shape))
+        return self.copy(x, self.scratch(dtype or x.dtype, x.shape))
+
+    def with_contiguous_rows(self, x: Operand) -> Operand:
+        """`x`, or a copy of it, whose last axis has stride 1."""
+        return x if x.strides[-1] == 1 or x.shape[-1] == 1 else self.contiguous(x)
+
+    def as_rows(self, x: Operand) -> Operand:
+        """`x`, or a copy of it, as a matrix with its last axis contiguous."""
+        shape, (strides,) = collapse(x.shape[:-1], x.strides[:-1])
+        if len(shape) > 1 or (x.strides[-1] != 1 and x.shape[-1] != 1):
+            return self.as_rows(self.contiguous(x))
+        step = strides[0] if shape[0] > 1 else x.shape[-1]
+        return x._replace(shape=(shape[0], x.shape[-1]), strides=(step, 1))

@@ -1,0 +1,154 @@
+// A device's commands, in order, and the thread that runs them.
+//
+// Tickets number the commands from 1. `append`, `flush` and `take` need the GIL; the rest does not.
+#pragma once
+#include <stdlib.h>
+#include <string.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <new>
+#include <thread>
+
+#include "command.h"
+#include "spin.h"
+
+namespace nuvec {
+
+class Queue {
+ public:
+  uint64_t submitted = 0;
+
+  uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
+
+  // Whether the worker has nothing to do, so that the caller may run what is pending itself.
+  bool idle() const { return completed() == handed_over_; }
+
+  // A new last command, which the caller fills in before it lets go of the GIL.
+  Command* append(int count, int param_bytes) {
+    void* memory = malloc(sizeof(Command) + count * sizeof(Binding) + param_bytes);
+    if (!memory) throw std::bad_alloc();
+    Command* command = new (memory) Command();
+    command->count = count;
+    command->param_bytes = param_bytes;
+    command->bindings = reinterpret_cast<Binding*>(command + 1);
+    command->params = reinterpret_cast<char*>(command->bindings + count);
+    command->ticket = ++submitted;
+    pending_.add(command, command);
+    return command;
+  }
+
+  // Hands the pending commands to the worker.
+  void flush() {
+    if (!pending_.first) return;
+    if (!started_) std::thread([this] { work(); }).detach();
+    started_ = true;
+    std::lock_guard<std::mutex> guard(mutex_);
+    shared_.add(pending_.first, pending_.last);
+    pending_ = List();
+    handed_over_ = submitted;
+    offered_.store(true, std::memory_order_release);
+    arrival_.notify_one();
+  }
+
+  // Takes the pending commands, for the caller to `execute`. Only when idle.
+  Command* take() {
+    Command* first = pending_.first;
+    pending_ = List();
+    handed_over_ = submitted;
+    return first;
+  }
+
+  void execute(Command* command) {
+    // A list that was flushed while its predecessor runs on a calling thread waits its turn.
+    if (command) {
+      while (!wait(command->ticket - 1, 1000)) {}
+    }
+    while (command) {
+      run(command);
+      Command* next = command->next;
+      completed_.store(command->ticket);
+      if (command->ticket >= wanted_.load()) wake();
+      free(command);
+      command = next;
+    }
+  }
+
+  // Returns whether `ticket` completed within the time.
+  bool wait(uint64_t ticket, int milliseconds) {
+    auto done = [&] { return completed_.load() >= ticket; };
+    if (spin_until(done, 20)) return true;
+    auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
+    std::unique_lock<std::mutex> lock(mutex_);
+    for (;;) {
+      if (ticket < wanted_.load()) wanted_.store(ticket);
+      if (done()) return true;
+      if (progress_.wait_until(lock, deadline) == std::cv_status::timeout) return done();
+    }
+  }
+
+  // A queue for the child of a fork, which has lost the worker. Only when all is complete.
+  Queue* successor() const {
+    Queue* fresh = new Queue();
+    fresh->submitted = fresh->handed_over_ = submitted;
+    fresh->completed_ = submitted;
+    return fresh;
+  }
+
+ private:
+  struct List {
+    Command* first = nullptr;
+    Command* last = nullptr;
+    void add(Command* from, Command* to) {
+      (first ? last->next : first) = from;
+      last = to;
+    }
+  };
+
+  // A failure passes from a command's inputs to its outputs, and touches nothing else.
+  static void run(const Command* command) {
+    const char* poison = nullptr;
+    for (int i = 0; i < command->count && !poison; i++) {
+      if (command->reads >> i & 1) poison = command->bindings[i].block->poison;
+    }
+    if (!poison) {
+      // The text is never freed: any number of blocks may come to point at it.
+      if (const char* failure = command->run(command)) poison = strdup(failure);
+    }
+    for (int i = 0; i < command->count; i++) {
+      if (command->writes >> i & 1) command->bindings[i].block->poison = poison;
+    }
+  }
+
+  void wake() {
+    std::lock_guard<std::mutex> guard(mutex_);
+    wanted_.store(UINT64_MAX);
+    progress_.notify_all();
+  }
+
+  void work() {
+    for (;;) {
+      spin_until([&] { return offered_.load(std::memory_order_acquire); }, 100);
+      std::unique_lock<std::mutex> lock(mutex_);
+      arrival_.wait(lock, [&] { return shared_.first != nullptr; });
+      Command* first = shared_.first;
+      shared_ = List();
+      offered_.store(false, std::memory_order_relaxed);
+      lock.unlock();
+      execute(first);
+    }
+  }
+
+  List pending_, shared_;
+  uint64_t handed_over_ = 0;
+  bool started_ = false;
+  std::atomic<bool> offered_{false};
+  std::atomic<uint64_t> completed_{0};
+  std::atomic<uint64_t> wanted_{UINT64_MAX};  // the earliest ticket that a sleeper waits for
+  std::mutex mutex_;
+  std::condition_variable arrival_, progress_;
+};
+
+}  // namespace nuvec

@@ -1,0 +1,115 @@
+"""What the scheduler asks a back end to plan."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nuvec.core.dtype import Dtype
+
+Dims = tuple[int, ...]
+
+
+def row_major(shape: Sequence[int]) -> Dims:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def collapse(shape: Sequence[int], *layouts: Sequence[int]) -> tuple[Dims, list[Dims]]:
+    """The fewest axes (at least one) that walk each of `layouts` in the same order."""
+    lengths: list[int] = []
+    merged: list[list[int]] = [[] for _ in layouts]
+    for axis, length in enumerate(shape):
+        if length == 1:
+            continue
+        if lengths and all(m[-1] == s[axis] * length for m, s in zip(merged, layouts, strict=True)):
+            length *= lengths.pop()
+            for strides in merged:
+                strides.pop()
+        lengths.append(length)
+        for strides, layout in zip(merged, layouts, strict=True):
+            strides.append(layout[axis])
+    return tuple(lengths) or (1,), [tuple(strides) or (1,) for strides in merged]
+
+
+class Operand(NamedTuple):
+    """A strided array in one of a plan's slots."""
+
+    slot: int
+    dtype: Dtype
+    shape: Dims
+    strides: Dims  # in elements
+    aligned: bool = True  # whether the first element is at a multiple of 16 bytes
+    literal: bool = False  # whether it is one value, which a step may take as a parameter
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_row_major(self) -> bool:
+        return collapse(self.shape, self.strides)[1] == [(1,)]
+
+    @property
+    def extent(self) -> int:
+        """The largest distance in elements between two of its positions."""
+        return sum(abs(s) * (n - 1) for n, s in zip(self.shape, self.strides, strict=True))
+
+    def permuted(self, axes: Iterable[int]) -> "Operand":
+        order = list(axes)
+        return self._replace(
+            shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order)
+        )
+
+    def broadcast(self, shape: Dims) -> "Operand":
+        kept = tuple(s if n != 1 else 0 for n, s in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=shape, strides=(0,) * (len(shape) - len(kept)) + kept)
+
+    def bind(self, access: str) -> tuple[int, int, str]:
+        """Its entry in a step's list of buffers."""
+        return self.slot, 0, access
+
+
+class Instruction(NamedTuple):
+    op: str
+    dtype: Dtype
+    args: Dims  # values: a program's inputs are numbered first, then its instructions
+
+
+class Program(NamedTuple):
+    """Element-wise operations over one shape, which every operand has."""
+
+    shape: Dims
+    inputs: tuple[Operand, ...]
+    instructions: tuple[Instruction, ...] = ()
+    outputs: tuple[tuple[int, Operand], ...] = ()  # a value, and where it is stored
+
+    @property
+    def dtypes(self) -> list[Dtype]:
+        """The dtype of each value."""
+        return [x.dtype for x in self.inputs] + [i.dtype for i in self.instructions]
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [*self.inputs, *(out for _, out in self.outputs)]
+
+    def permuted(self, axes: Sequence[int]) -> "Program":
+        return Program(
+            tuple(self.shape[a] for a in axes),
+            tuple(x.permuted(axes) for x in self.inputs),
+            self.instructions,
+            tuple((value, out.permuted(axes)) for value, out in self.outputs),
+        )
+
+    def then(self, op: str, dtype: Dtype, value: int) -> tuple["Program", int]:
+        """The program with one more instruction, on `value`, and the number of its result."""
+        step = Instruction(op, dtype, (value,))
+        return self._replace(instructions=(*self.instructions, step)), len(self.dtypes)
+
+
+class Reduction(NamedTuple):
+    """A reduction of one value of a program, seen as an [outer, length, inner] array."""
+
+    op: str  # sum, prod, max, min, argmax or argmin
+    value: int
+    outer: int
+    length: int
+    inner: int

@@ -1,0 +1,1 @@
+"""From a lazy graph to commands: order, lay out, fuse, donate, submit."""

@@ -1,0 +1,1 @@
+cdef int evaluate(list roots, bint synchronous) except -1

@@ -1,0 +1,131 @@
+"""Evaluation, from start to end."""
+
+from cpython.exc cimport PyErr_CheckSignals
+
+from nuvec.core.node cimport Node
+from nuvec.core.primitive cimport Kind
+from nuvec.core.storage cimport Buffer
+from nuvec.runtime.backend cimport Backend
+from nuvec.schedule.emit cimport backend_for, emit_node, emit_view
+from nuvec.schedule.fuse cimport Fuser
+from nuvec.schedule.order cimport lay_out, order
+
+import atexit
+import importlib
+import os
+import threading
+
+from nuvec.core import device
+
+# One thread schedules at a time. Waiting for the results happens outside this lock.
+cdef object scheduling = threading.RLock()
+cdef bint busy = False
+
+device.openers[device.cpu] = lambda index: importlib.import_module("nuvec.cpu.backend").open(index)
+device.openers[device.gpu] = lambda index: importlib.import_module("nuvec.gpu.backend").open(index)
+
+
+cdef int evaluate(list roots, bint synchronous) except -1:
+    cdef Node node
+    cdef Buffer buffer
+    for node in roots:
+        if not node.evaluated:
+            with scheduling:
+                schedule(roots, synchronous)
+            break
+    if synchronous:
+        for node in roots:
+            if node.storage is not None:
+                buffer = node.storage.host if node.storage.host is not None else node.storage.remote
+                (<Backend>buffer.memory).wait_for(buffer)
+    return 0
+
+
+cdef int schedule(list roots, bint synchronous) except -1:
+    global busy
+    cdef list backends = []
+    cdef Backend backend
+    cdef Node node
+    if busy:
+        raise RuntimeError("[eval] A signal handler or finalizer cannot evaluate arrays while its "
+                           "thread is in the middle of another evaluation.")
+    busy = True
+    for node in roots:
+        node.handles += 1
+    try:
+        submit(order(roots), backends)
+    finally:
+        busy = False
+        for node in roots:
+            node.handles -= 1
+        for backend in backends:
+            backend.finish(synchronous)
+    return 0
+
+
+cdef int submit(list tape, list backends) except -1:
+    cdef Fuser fuser = Fuser()
+    cdef Backend backend = None
+    cdef Node node
+    cdef Py_ssize_t i, count = len(tape)
+    for i in range(count):
+        # The tape lets go of each node, so that its memory is free as soon as it has been read.
+        node, tape[i] = tape[i], None
+        if backend_for(node) is not backend:
+            backend = backend_for(node)
+            if backend not in backends:
+                backends.append(backend)
+        step(fuser, node)
+        if i + 4 < count:
+            backend.hand_over_if_busy()
+        if i % 1024 == 1023:
+            PyErr_CheckSignals()
+    return 0
+
+
+cdef int step(Fuser fuser, Node node) except -1:
+    cdef Kind kind = node.primitive.kind
+    cdef Node source
+    cdef int i
+    if kind == Kind.ELEMENTWISE and node.size:
+        lay_out(node)
+        return fuser.add(node)
+    if kind == Kind.REDUCTION and node.size:
+        lay_out(node)
+        return fuser.reduce(node)
+    for i in range(node.arity):
+        fuser.require(node.input(i))
+    if kind == Kind.BUNDLE:
+        node.evaluated = True
+    elif kind == Kind.PROJECTION:
+        source = node.input(0).input(node.primitive.params[0])
+        for i in range(node.ndim):
+            node.strides[i] = source.strides[i]
+        emit_view(node, source)
+    elif lay_out(node):
+        emit_view(node, node.input(0))
+    elif node.arity or not node.waiting:
+        emit_node(node)
+    return 0
+
+
+def _drain():
+    for backend in device.open_backends():
+        backend.drain()
+
+
+def _before_fork():
+    scheduling.acquire()
+    _drain()
+
+
+def _after_fork_in_child():
+    global scheduling
+    scheduling = threading.RLock()
+    for backend in device.open_backends():
+        backend.after_fork()
+
+
+atexit.register(_drain)
+os.register_at_fork(before=_before_fork, after_in_parent=lambda: scheduling.release(),
+                    after_in_child=_after_fork_in_child)

@@ -1,0 +1,5 @@
+from nuvec.core.node cimport Node
+
+cdef list order(list roots)
+cdef bint lay_out(Node node) except -1
+cdef int window(Node whole, Node part, tuple starts, tuple steps) except -1

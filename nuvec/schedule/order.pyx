@@ -1,0 +1,125 @@
+"""The order of evaluation, and the layout of each node.
+
+Nodes run in the order in which they were built, which frees memory as the same program would if it
+ran eagerly. A layout is a function of the inputs' layouts, whether or not the node is ever stored.
+"""
+
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+from libcpp.algorithm cimport sort
+from libcpp.pair cimport pair
+from libcpp.vector cimport vector
+
+from nuvec.core cimport layout
+from nuvec.core.primitive cimport Kind
+from nuvec.core.recording cimport expand
+
+ctypedef PyObject* NodePointer
+
+cdef uint64_t walks = 0
+
+
+cdef list order(list roots):
+    """The unevaluated nodes that `roots` need, each after its inputs."""
+    global walks
+    cdef vector[pair[uint64_t, NodePointer]] found
+    cdef Node node, source
+    cdef size_t done = 0
+    cdef int i
+    walks += 1
+    for node in roots:
+        visit(node, found)
+    while done < found.size():
+        node = <Node>found[done].second
+        done += 1
+        if node.primitive.kind == Kind.COMPILED:
+            expand(node)
+        elif node.primitive.kind == Kind.PLACEHOLDER:
+            raise ValueError(
+                "[eval] This array depends on an argument of a function that compile traced, so it "
+                "has no value. Return it from the function, or list it in `outputs`.")
+        for i in range(node.arity):
+            source = node.input(i)
+            visit(source, found)
+            source.waiting += 1
+    sort(found.begin(), found.end())
+    return [<Node>found[done].second for done in range(found.size())]
+
+
+cdef inline void visit(Node node, vector[pair[uint64_t, NodePointer]]& found) noexcept:
+    if node.visited != walks:
+        node.visited, node.group, node.waiting, node.fused_uses = walks, -1, 0, 0
+        if not node.evaluated:
+            found.push_back(pair[uint64_t, NodePointer](node.serial, <PyObject*>node))
+
+
+cdef bint lay_out(Node node) except -1:
+    """Set the strides of a node whose inputs have theirs. Returns whether it is a view.
+
+    A view's `offset` is set to its distance from its input's.
+    """
+    cdef Kind kind = node.primitive.kind
+    node.offset = 0
+    if kind == Kind.ELEMENTWISE and node.ndim > 1 and follow_inputs(node):
+        return False
+    if Kind.IDENTITY <= kind <= Kind.REINTERPRET and node.size and as_view(node, node.input(0)):
+        return True
+    layout.row_major(node.shape, node.ndim, node.strides)
+    return False
+
+
+cdef bint follow_inputs(Node node) noexcept:
+    """Adopt the layout of the full-size inputs, if they share a dense one."""
+    cdef Node source
+    cdef int64_t* shared = NULL
+    cdef int i
+    for i in range(node.arity):
+        source = node.input(i)
+        if source.size == node.size and source.ndim == node.ndim:
+            if shared == NULL:
+                shared = source.strides
+            elif not layout.same_strides(node.shape, shared, source.strides, node.ndim):
+                return False
+    if shared == NULL or not layout.is_dense(node.shape, shared, node.ndim):
+        return False
+    for i in range(node.ndim):
+        node.strides[i] = shared[i]
+    return True
+
+
+cdef bint as_view(Node node, Node source) except -1:
+    cdef Kind kind = node.primitive.kind
+    cdef tuple params = node.primitive.params
+    cdef int axis, lead = node.ndim - source.ndim
+    if kind == Kind.RESHAPE:
+        return layout.reshaped_strides(
+            source.shape, source.strides, source.ndim, node.shape, node.strides, node.ndim)
+    if kind == Kind.SLICE:
+        window(source, node, params[0], params[1])
+    elif kind == Kind.TRANSPOSE:
+        for axis in range(node.ndim):
+            node.strides[axis] = source.strides[<int>params[axis]]
+    elif node.dtype.size != source.dtype.size:
+        # Wider items must be aligned, which only an evaluated input can show. To keep the layout
+        # independent of what is evaluated when, the result is row-major whether copied or not.
+        layout.row_major(node.shape, node.ndim, node.strides)
+        return (layout.is_row_major(source.shape, source.strides, source.ndim)
+                and not source.literal and source.offset % node.dtype.size == 0)
+    elif kind == Kind.CONTIGUOUS and not layout.is_row_major(
+            source.shape, source.strides, source.ndim):
+        return False
+    else:
+        for axis in range(node.ndim):
+            node.strides[axis] = (
+                source.strides[axis - lead] if axis >= lead and source.shape[axis - lead] != 1 else 0)
+    return True
+
+
+cdef int window(Node whole, Node part, tuple starts, tuple steps) except -1:
+    """Lay `part` out as a slice of `whole`."""
+    cdef int axis
+    part.offset = 0
+    for axis in range(whole.ndim):
+        part.strides[axis] = whole.strides[axis] * <int64_t>steps[axis]
+        part.offset += whole.strides[axis] * <int64_t>starts[axis] * whole.dtype.size
+    return 0

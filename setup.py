@@ -1,0 +1,139 @@
+"""Builds the Cython modules, and the CPU kernels once per vector level."""
+
+import os
+import platform
+import runpy
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
+
+GENERATED = Path("build/generated")
+INCLUDES = ["nuvec/core", "nuvec/runtime", "shaders", str(GENERATED)]
+JOBS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+# Fusion keeps every bit only while the compiler contracts nothing and reorders nothing.
+FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-pthread"]
+KERNEL_FLAGS = [
+    *("-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden"),
+    *("-Wno-unused-local-typedefs", "-Wno-psabi", "-Wno-bool-compare", "-Wno-int-in-bool-context"),
+    *(
+        "-Wno-unknown-warning-option",
+        "-Wno-unknown-pragmas",
+        "-Wno-pass-failed",
+        "-Wno-uninitialized",
+    ),
+]
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
+LEVELS = {
+    "x86_64": {"avx512": AVX512, "avx2": AVX2},
+    "aarch64": {"neon": ["-DNUVEC_NEON"]},
+    "arm64": {"neon": ["-DNUVEC_NEON"]},
+}
+
+
+def loop_rows() -> Iterator[str]:
+    """The rows of `loops.inc`. Half-precision dtypes use float32's loops."""
+    table = runpy.run_path("nuvec/base/elementwise.py")
+    types = {n: t for n, t in table["VALUE_TYPES"].items() if n not in ("float16", "bfloat16")}
+    for op in table["OPS"].values():
+        for name, ctype in types.items():
+            text, label = op.expression(name[0]), f"{op.name}.{name}"
+            if op.name == "AsType":
+                for target, result in types.items():
+                    yield f'SCALAR_LOOP("{label}.{target}", {result}, {ctype}, {ctype}, ({text}))'
+            elif text is None or (op.promotion == "given" and name[0] != "u") or op.name == "Full":
+                continue  # copies and selections move bits, so they need one loop per size
+            elif op.vector and name == "float32":
+                yield f'VECTOR_LOOP("{label}", ({text}))'
+            else:
+                result = "bool" if op.promotion == "test" else ctype
+                first = "bool" if op.name == "Select" else ctype
+                yield f'SCALAR_LOOP("{label}", {result}, {first}, {ctype}, ({text}))'
+
+
+def generate(name: str, text: str) -> None:
+    path = GENERATED / name
+    if not path.exists() or path.read_text() != text:
+        GENERATED.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+
+def files(*patterns: str) -> list[str]:
+    return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
+
+
+def kernel_libraries() -> list[Extension]:
+    """Plain shared libraries, which `nuvec/cpu/library.py` opens."""
+    generate("loops.inc", "\n".join(loop_rows()) + "\n")
+    shared = [
+        f"shaders/{name}"
+        for name in ("prelude_cpp.h", "scalar.metal", "special.metal", "params.metal")
+    ]
+    headers = files("nuvec/cpu/kernels/*.h", "nuvec/core/*.h", "nuvec/runtime/*.h")
+    libraries = []
+    for level, flags in {**LEVELS.get(platform.machine(), {}), "baseline": []}.items():
+        # Each level compiles through files of its own, so that the objects do not collide.
+        sources = [Path(source) for source in files("nuvec/cpu/kernels/*.cpp")]
+        for source in sources:
+            generate(f"{level}_{source.name}", f'#include "{source.name}"\n')
+        libraries.append(
+            Extension(
+                f"nuvec.cpu._kernels_{level}",
+                [str(GENERATED / f"{level}_{source.name}") for source in sources],
+                include_dirs=["nuvec/cpu/kernels", *INCLUDES],
+                depends=[*map(str, sources), *headers, *shared, "nuvec/base/elementwise.py"],
+                extra_compile_args=FLAGS + KERNEL_FLAGS + flags,
+                extra_link_args=["-pthread"],
+            )
+        )
+    return libraries
+
+
+def cython_modules() -> list[Extension]:
+    modules = [
+        Extension(
+            source.removesuffix(".pyx").replace(os.sep, "."),
+            [source],
+            language="c++",
+            include_dirs=INCLUDES,
+            depends=files("nuvec/core/*.h", "nuvec/runtime/*.h"),
+            extra_compile_args=[*FLAGS, "-O2"],
+            extra_link_args=["-pthread"],
+        )
+        for source in files("nuvec/**/*.pyx")
+    ]
+    directives = {"language_level": 3, "cdivision": True, "auto_pickle": False}
+    compiled: list[Extension] = cythonize(
+        modules, build_dir="build/cython", compiler_directives=directives
+    )
+    return compiled
+
+
+class BuildInParallel(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or JOBS
+
+
+class BuildWithShaders(build_py):
+    """Puts the shaders inside the package, since a GPU compiles them at run time."""
+
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            shutil.copytree(
+                "shaders", Path(self.build_lib, "nuvec/gpu/shaders"), dirs_exist_ok=True
+            )
+
+
+if __name__ == "__main__":
+    setup(
+        ext_modules=kernel_libraries() + cython_modules(),
+        cmdclass={"build_ext": BuildInParallel, "build_py": BuildWithShaders},
+    )

@@ -1,0 +1,79 @@
+// The parameter blocks that both back ends' kernels take; `nuvec/runtime/shapes.py` packs them.
+// Every field has 8 bytes, and strides count elements.
+
+struct Real { float value; int padding; };
+
+// Maps a row-major position to an offset.
+struct Walk { long rank, shape[8], strides[8]; };
+
+template <typename I>
+inline I locate(constant Walk& walk, I position) {
+  I offset = 0;
+  for (int axis = int(walk.rank) - 1; axis > 0; axis--) {
+    I length = I(walk.shape[axis]);
+    offset += position % length * I(walk.strides[axis]);
+    position /= length;
+  }
+  return offset + position * I(walk.strides[0]);
+}
+
+struct ProductParams {
+  long batch, m, n, k;
+  long a_transposed, b_transposed, a_step, b_step;
+  Walk a_batch, b_batch;
+};
+
+// `count` indices name rows of a table [limit, width].
+struct IndexParams {
+  long count, limit, width;
+  long folded;  // the indices were checked per axis already; one out of range had `limit` added
+  Walk rows, columns;
+};
+
+// The row that an index names, clamped into the table. Negative indices count from the end.
+struct Row { long number; bool valid; };
+
+template <typename T>
+inline Row row_of(T index, constant IndexParams& p) {
+  long row = index < T(0) ? long(index) + p.limit : long(index) < 0 ? p.limit : long(index);
+  if (row < 0) return Row{0, false};
+  if (row < p.limit) return Row{row, true};
+  return Row{p.folded ? row - p.limit : p.limit - 1, false};
+}
+
+struct NormParams {
+  long rows, width, step;
+  long has_weight, has_bias;
+  Real epsilon;
+};
+
+struct RopeParams {
+  int offset, padding;  // used where `offset_step` is negative
+  long offset_step;     // otherwise the stride of the offsets, one per sequence
+  long rows, rows_per_sequence, length, width, dims;
+  long traditional, has_frequencies;
+  Real log2_base, scale;
+  Walk walk;
+};
+
+struct AttentionParams {
+  long batch, heads, group, queries, keys, width, value_width;
+  long causal, masking, has_sinks;  // masking: 0 none, 1 bool, 2 additive
+  Real scale;
+  long q[3], k[3], v[3], mask[4];  // strides: batch, head, position, and the mask's key
+};
+
+// Element i is start + i * step, in the dtype's own arithmetic for integers.
+template <typename T>
+struct RangeParams {
+  long count;
+  union { T value; long bytes; } start, step;
+};
+
+template <typename T>
+inline T range_element(constant RangeParams<T>& p, long i) {
+  return Sum::apply(T(p.start.value), Product::apply(T(i), T(p.step.value)));
+}
+
+// Word i of the first half and word i of the second come from one block of the cipher.
+struct RandomParams { long count, key_step; };
