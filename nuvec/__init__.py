@@ -1,0 +1,56 @@
+"""Lazy arrays with automatic differentiation and MLX's API: `import nuvec as mx`."""
+
+# ruff: noqa: F401
+from math import e, inf, nan, pi
+
+from numpy import euler_gamma, newaxis
+
+from nuvec import fast, ops, random
+from nuvec.core.device import (
+    Device,
+    DeviceType,
+    Stream,
+    StreamContext,
+    cpu,
+    default_device,
+    default_stream,
+    gpu,
+    is_available,
+    new_stream,
+    set_default_device,
+    set_default_stream,
+    stream,
+)
+from nuvec.core.dtype import (
+    Dtype,
+    bfloat16,
+    bool_,
+    complex64,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from nuvec.frontend.array import array
+from nuvec.io.files import load, save_safetensors
+from nuvec.ops import *  # noqa: F403
+from nuvec.transforms.autodiff import grad, value_and_grad, vjp
+from nuvec.transforms.compile import compile
+
+__version__ = "0.1.0"
+
+complexfloating = ops.DtypeCategory.complexfloating
+floating = ops.DtypeCategory.floating
+generic = ops.DtypeCategory.generic
+inexact = ops.DtypeCategory.inexact
+integer = ops.DtypeCategory.integer
+number = ops.DtypeCategory.number
+signedinteger = ops.DtypeCategory.signedinteger
+unsignedinteger = ops.DtypeCategory.unsignedinteger

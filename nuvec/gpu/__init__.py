@@ -1,0 +1,1 @@
+"""The GPU back end: one planner and one set of kernels over a narrow driver interface."""

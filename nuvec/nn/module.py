@@ -1,0 +1,291 @@
+"""The base class of models."""
+
+import os
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from nuvec.base.trees import tree_flatten, tree_unflatten
+from nuvec.core.dtype import Dtype
+from nuvec.frontend.array import array
+from nuvec.io.files import load, save_safetensors
+
+Filter = Callable[["Module", str, Any], bool]
+
+
+def _is_branch(value: Any) -> bool:
+    return isinstance(value, (dict, list))
+
+
+def _is_module(value: Any) -> bool:
+    return isinstance(value, Module)
+
+
+def _keys(container: dict[Any, Any] | list[Any]) -> Any:
+    return container.keys() if isinstance(container, dict) else range(len(container))
+
+
+def _merge(
+    target: Any,
+    source: Any,
+    is_leaf: Callable[[Any], bool],
+    strict: bool,
+    what: str,
+    path: str = "",
+) -> None:
+    """Put the leaves of `source` in the places of those of `target`."""
+    if not _is_branch(source):
+        if strict:
+            raise ValueError(
+                f"[update] Expected a dict or list at {path or 'the top'!r}, not {type(source).__name__}."
+            )
+        return
+    known = _keys(target)
+    for key in _keys(source):
+        new = source[key]
+        if key not in known:
+            if strict:
+                raise ValueError(f"[update] The module has no {what} {f'{path}{key}'!r}.")
+        elif is_leaf(new) and is_leaf(target[key]):
+            target[key] = new
+        elif _is_branch(target[key]):
+            _merge(target[key], new, is_leaf, strict, what, f"{path}{key}.")
+        elif strict and not (_is_branch(new) and not new):
+            raise ValueError(
+                f"[update] A {type(new).__name__} cannot replace the {type(target[key]).__name__} at {f'{path}{key}'!r}."
+            )
+
+
+class Module(dict[str, Any]):
+    """A model or a part of one.
+
+    Attributes that are arrays, modules, or lists and dicts of them are its entries as a dict. The
+    arrays among them are its parameters, except under names that start with an underscore.
+    """
+
+    __call__: Callable[..., Any]
+
+    def __init__(self) -> None:
+        self._no_grad: set[str] = set()
+        self._training = True
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            # Lets a property's own AttributeError show.
+            return super().__getattribute__(key)
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if isinstance(value, (array, dict, list, tuple)):
+            self.__dict__.pop(key, None)
+            self[key] = value
+        else:
+            super().__setattr__(key, value)
+            self.pop(key, None)
+
+    def __delattr__(self, key: str) -> None:
+        if key in self:
+            del self[key]
+        else:
+            super().__delattr__(key)
+
+    def _extra_repr(self) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        children = tree_flatten(self.children(), is_leaf=_is_module)
+        body = "".join(f"\n({name}): {child!r}" for name, child in children)
+        return f"{type(self).__name__}({self._extra_repr()}{textwrap.indent(body, '  ')}{chr(10) * bool(body)})"
+
+    @property
+    def training(self) -> bool:
+        """Whether the module is in training mode."""
+        return self._training
+
+    @property
+    def state(self) -> Self:
+        """The module itself, as the tree to give to `eval` or `compile`."""
+        return self
+
+    def filter_and_map(
+        self,
+        filter_fn: Filter,
+        map_fn: Callable[[Any], Any] | None = None,
+        is_leaf_fn: Filter | None = None,
+    ) -> dict[str, Any]:
+        """The tree of entries that `filter_fn(module, key, value)` keeps, with `map_fn` on its leaves."""
+
+        def visit(path: str, value: Any) -> Any:
+            if is_leaf_fn(self, path, value) if is_leaf_fn else not _is_branch(value):
+                return map_fn(value) if map_fn else value
+            if isinstance(value, Module):
+                return value.filter_and_map(filter_fn, map_fn, is_leaf_fn)
+            parts = {key: part(f"{path}.{key}", value[key]) for key in _keys(value)}
+            return parts if isinstance(value, dict) else list(parts.values())
+
+        def part(path: str, value: Any) -> Any:
+            return visit(path, value) if filter_fn(self, path, value) else {}
+
+        return {
+            key: visit(key, value) for key, value in self.items() if filter_fn(self, key, value)
+        }
+
+    @staticmethod
+    def valid_child_filter(module: "Module", key: str, value: Any) -> bool:
+        """Whether an entry can hold modules."""
+        return _is_branch(value)
+
+    @staticmethod
+    def valid_parameter_filter(module: "Module", key: str, value: Any) -> bool:
+        """Whether an entry is a parameter or can hold some."""
+        return isinstance(value, (dict, list, array)) and not key.startswith("_")
+
+    @staticmethod
+    def trainable_parameter_filter(module: "Module", key: str, value: Any) -> bool:
+        """Like `valid_parameter_filter`, without what is frozen."""
+        return Module.valid_parameter_filter(module, key, value) and key not in module._no_grad
+
+    def parameters(self) -> dict[str, Any]:
+        """All parameters, as nested dicts and lists."""
+        return self.filter_and_map(self.valid_parameter_filter)
+
+    def trainable_parameters(self) -> dict[str, Any]:
+        """The parameters that are not frozen."""
+        return self.filter_and_map(self.trainable_parameter_filter)
+
+    def children(self) -> dict[str, Any]:
+        """The modules directly inside this one."""
+        return self.filter_and_map(
+            self.valid_child_filter, is_leaf_fn=lambda _, __, value: _is_module(value)
+        )
+
+    def leaf_modules(self) -> dict[str, Any]:
+        """The modules inside this one that hold no others."""
+        return self.filter_and_map(
+            self.valid_child_filter,
+            is_leaf_fn=lambda _, __, value: (
+                _is_module(value) and not tree_flatten(value.children(), is_leaf=_is_module)
+            ),
+        )
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        """This module, under the name "", and all inside it under their dotted paths."""
+        found: list[tuple[str, Module]] = []
+        stack: list[tuple[str, Module]] = [("", self)]
+        while stack:
+            name, module = stack.pop()
+            found.append((name, module))
+            tree_flatten(module.children(), f".{name}" if name else "", _is_module, stack)
+        return found
+
+    def modules(self) -> list["Module"]:
+        """This module and all inside it."""
+        return [module for _, module in self.named_modules()]
+
+    def update(self, parameters: dict[str, Any], strict: bool = True) -> Self:  # type: ignore[override]
+        """Replace the parameters that the tree holds. With `strict`, one that is unknown raises."""
+        _merge(self, parameters, lambda value: isinstance(value, array), strict, "parameter")
+        return self
+
+    def update_modules(self, modules: dict[str, Any], strict: bool = True) -> Self:
+        """Replace the modules that the tree holds. With `strict`, one that is unknown raises."""
+        _merge(self, modules, _is_module, strict, "module")
+        return self
+
+    def apply(self, map_fn: Callable[[array], array], filter_fn: Filter | None = None) -> Self:
+        """Replace each parameter by `map_fn` of it."""
+        return self.update(self.filter_and_map(filter_fn or self.valid_parameter_filter, map_fn))
+
+    def apply_to_modules(self, apply_fn: Callable[[str, "Module"], Any]) -> Self:
+        """Call `apply_fn(path, module)` for this module and all inside it."""
+        for name, module in self.named_modules():
+            apply_fn(name, module)
+        return self
+
+    def set_dtype(
+        self,
+        dtype: Dtype,
+        predicate: Callable[[Dtype], bool] | None = lambda dtype: dtype.kind == "f",
+    ) -> None:
+        """Convert the parameters whose dtype passes `predicate`: by default the floats."""
+        self.apply(lambda a: a.astype(dtype) if predicate is None or predicate(a.dtype) else a)
+
+    def _set_frozen(
+        self, frozen: bool, recurse: bool, keys: str | Sequence[str] | None, strict: bool
+    ) -> Self:
+        named = [keys] if isinstance(keys, str) else keys
+        modules = self.modules() if recurse else [self]
+        for key in named if named and strict else ():
+            if not any(key in module for module in modules):
+                raise KeyError(f"[freeze] No module here has the parameter {key!r}.")
+        for module in modules:
+            own = module.filter_and_map(
+                lambda *entry: not _is_module(entry[2]) and self.valid_parameter_filter(*entry)
+            )
+            chosen = [name for name, _ in tree_flatten(own)] if named is None else named
+            (module._no_grad.update if frozen else module._no_grad.difference_update)(chosen)
+        return self
+
+    def freeze(
+        self, *, recurse: bool = True, keys: str | Sequence[str] | None = None, strict: bool = False
+    ) -> Self:
+        """Exclude parameters from training: all, or those called `keys`."""
+        return self._set_frozen(True, recurse, keys, strict)
+
+    def unfreeze(
+        self, *, recurse: bool = True, keys: str | Sequence[str] | None = None, strict: bool = False
+    ) -> Self:
+        """Undo `freeze`."""
+        return self._set_frozen(False, recurse, keys, strict)
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this module and all inside it in training mode, or out of it."""
+        for module in self.modules():
+            module._training = mode
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`."""
+        return self.train(False)
+
+    def load_weights(
+        self,
+        file_or_weights: str | os.PathLike[str] | Sequence[tuple[str, array]] | Mapping[str, array],
+        strict: bool = True,
+    ) -> Self:
+        """Take parameters from a safetensors file, or from (dotted path, array) pairs.
+
+        With `strict`, names and shapes must match exactly, or nothing is changed.
+        """
+        if isinstance(file_or_weights, (str, os.PathLike)):
+            weights, source = load(file_or_weights), os.fspath(file_or_weights)
+        else:
+            weights, source = dict(file_or_weights), "The list of weights"
+        if strict:
+            _check_weights(weights, tree_flatten(self.parameters(), destination={}), source)
+        return self.update(tree_unflatten(weights), strict=False)
+
+    def save_weights(self, file: str | os.PathLike[str]) -> None:
+        """Save the parameters to a .safetensors file."""
+        if not os.fspath(file).endswith(".safetensors"):
+            raise ValueError(f"[save_weights] The name {file} must end in .safetensors.")
+        save_safetensors(file, tree_flatten(self.parameters(), destination={}))
+
+
+def _check_weights(weights: Mapping[str, Any], expected: Mapping[str, array], source: str) -> None:
+    for problem, names in (
+        ("lacks", expected.keys() - weights.keys()),
+        ("has the unknown", weights.keys() - expected.keys()),
+    ):
+        if names:
+            listed = ", ".join(sorted(names)[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+            raise ValueError(f"[load_weights] {source} {problem} parameters {listed}.")
+    for name, value in weights.items():
+        if not isinstance(value, array) or value.shape != expected[name].shape:
+            found = (
+                f"shape {value.shape}" if isinstance(value, array) else f"a {type(value).__name__}"
+            )
+            raise ValueError(
+                f"[load_weights] {source} has {found} for {name}, which needs shape {expected[name].shape}."
+            )

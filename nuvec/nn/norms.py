@@ -1,0 +1,148 @@
+"""Normalization layers. Channels are the last axis, and statistics have at least 32 bits."""
+
+from nuvec import ops as m
+from nuvec.frontend.array import array
+from nuvec.nn.module import Module
+from nuvec.ops import fast
+from nuvec.ops.common import Axes
+from nuvec.ops.reduce import widened
+
+
+def _standardized(x: array, axes: Axes, eps: float) -> array:
+    wide = widened(x)
+    return ((wide - m.mean(wide, axes, True)) * m.rsqrt(m.var(wide, axes, True) + eps)).astype(
+        x.dtype
+    )
+
+
+class _Norm(Module):
+    """A norm over `dims` channels, with an optional scale and shift."""
+
+    def __init__(self, dims: int, eps: float, weight: bool, bias: bool) -> None:
+        super().__init__()
+        self.dims, self.eps = dims, eps
+        if weight:
+            self.weight = m.ones(dims)
+        if bias:
+            self.bias = m.zeros(dims)
+
+    def _extra_repr(self) -> str:
+        return f"{self.dims}, eps={self.eps}, affine={'weight' in self}"
+
+    def _affine(self, x: array) -> array:
+        return self.weight * x + self.bias if "weight" in self else x
+
+
+class RMSNorm(_Norm):
+    """Divides by the root mean square over the last axis, and scales by `weight`."""
+
+    def __init__(self, dims: int, eps: float = 1e-5) -> None:
+        super().__init__(dims, eps, True, False)
+
+    def _extra_repr(self) -> str:
+        return f"{self.dims}, eps={self.eps}"
+
+    def __call__(self, x: array) -> array:
+        return fast.rms_norm(x, self["weight"], self.eps)
+
+
+class LayerNorm(_Norm):
+    """Standardizes over the last axis."""
+
+    def __init__(
+        self, dims: int, eps: float = 1e-5, affine: bool = True, bias: bool = True
+    ) -> None:
+        super().__init__(dims, eps, affine, affine and bias)
+
+    def __call__(self, x: array) -> array:
+        return fast.layer_norm(x, self.get("weight"), self.get("bias"), self.eps)
+
+
+class InstanceNorm(_Norm):
+    """Standardizes each channel of each example over the axes in between."""
+
+    def __init__(self, dims: int, eps: float = 1e-5, affine: bool = False) -> None:
+        super().__init__(dims, eps, affine, affine)
+
+    def __call__(self, x: array) -> array:
+        if x.ndim < 3:
+            raise ValueError(
+                f"[InstanceNorm] Needs (batch, ..., channels) with 3 axes or more, not {x.shape}."
+            )
+        return self._affine(_standardized(x, range(1, x.ndim - 1), self.eps))
+
+
+class GroupNorm(_Norm):
+    """Standardizes each example within groups of channels.
+
+    A group's channels are neighbours if `pytorch_compatible`, and otherwise `num_groups` apart.
+    """
+
+    def __init__(
+        self,
+        num_groups: int,
+        dims: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        pytorch_compatible: bool = False,
+    ) -> None:
+        if num_groups <= 0 or dims % num_groups:
+            raise ValueError(f"[GroupNorm] {dims} channels do not split into {num_groups} groups.")
+        super().__init__(dims, eps, affine, affine)
+        self.num_groups, self.pytorch_compatible = num_groups, pytorch_compatible
+
+    def _extra_repr(self) -> str:
+        return f"{self.num_groups}, {super()._extra_repr()}, pytorch_compatible={self.pytorch_compatible}"
+
+    def __call__(self, x: array) -> array:
+        size = x.shape[-1] // self.num_groups if self.pytorch_compatible else 1
+        grouped = x.reshape(len(x), -1, self.num_groups, size)
+        return self._affine(_standardized(grouped, (1, 3), self.eps).reshape(x.shape))
+
+
+class BatchNorm(_Norm):
+    """Standardizes each channel over the batch; outside training, by its running statistics."""
+
+    _STATISTICS = ("running_mean", "running_var")
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, affine, affine)
+        self.num_features, self.momentum = num_features, momentum
+        self.track_running_stats = track_running_stats
+        if track_running_stats:
+            self.running_mean, self.running_var = m.zeros(num_features), m.ones(num_features)
+
+    @property
+    def _no_grad(self) -> set[str]:
+        # The running statistics stay frozen, whoever unfreezes the model.
+        self._frozen.update(self._STATISTICS)
+        return self._frozen
+
+    @_no_grad.setter
+    def _no_grad(self, names: set[str]) -> None:
+        self._frozen: set[str] = names
+
+    def _extra_repr(self) -> str:
+        return f"{self.dims}, eps={self.eps}, momentum={self.momentum}, affine={'weight' in self}, track_running_stats={self.track_running_stats}"
+
+    def __call__(self, x: array) -> array:
+        if not 2 <= x.ndim <= 4:
+            raise ValueError(f"[BatchNorm] Needs 2 to 4 axes, but the shape is {x.shape}.")
+        wide, axes, count = widened(x), range(x.ndim - 1), x.size // x.shape[-1]
+        if self.track_running_stats and not self.training:
+            mean, var = self.running_mean, self.running_var
+        else:
+            mean, var = m.mean(wide, axes), m.var(wide, axes)
+        if self.track_running_stats and self.training:
+            unbiased = var * (count / max(count - 1, 1))
+            for name, value in zip(self._STATISTICS, (mean, unbiased), strict=True):
+                step = self.momentum * m.stop_gradient(value).astype(self[name].dtype)
+                self[name] = (1 - self.momentum) * self[name] + step
+        return self._affine(((wide - mean) * m.rsqrt(var + self.eps)).astype(x.dtype))

@@ -1,0 +1,65 @@
+"""What the operations share: the types of their arguments, and checks of axes and shapes."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nuvec.core.device import Device, DeviceType, Stream
+from nuvec.core.device import stream as on
+from nuvec.frontend.array import array
+from nuvec.frontend.calls import as_array
+
+Scalar: TypeAlias = bool | int | float | complex
+ArrayLike: TypeAlias = array | Scalar | np.ndarray | np.generic
+Place: TypeAlias = Stream | Device | DeviceType | None
+Axes: TypeAlias = int | Sequence[int] | None
+Shape: TypeAlias = int | Sequence[int]
+Dims: TypeAlias = tuple[int, ...]
+
+__all__ = ["as_array", "on"]
+
+
+def integers(values: Any, operation: str) -> Dims:
+    """An integer, or a sequence of them, as a tuple."""
+    try:
+        if isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0):
+            return tuple(map(operator.index, values))
+        return (operator.index(values),)
+    except TypeError:
+        raise TypeError(f"[{operation}] Expected integers, not {values!r}.") from None
+
+
+def one_axis(axis: int, ndim: int, operation: str) -> int:
+    """`axis` counted from the front."""
+    if type(axis) is not int:
+        if not hasattr(axis, "__index__"):
+            raise TypeError(f"[{operation}] The axis must be an integer, not {axis!r}.")
+        axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise IndexError(f"[{operation}] Axis {axis} is out of range for {ndim} dimensions.")
+    return axis + ndim if axis < 0 else axis
+
+
+def some_axes(axes: Axes, ndim: int, operation: str) -> Dims:
+    """`axes` counted from the front and sorted. None stands for all."""
+    if axes is None:
+        return tuple(range(ndim))
+    found = sorted([one_axis(axis, ndim, operation) for axis in integers(axes, operation)])
+    if len(found) > 1 and len(set(found)) != len(found):
+        raise ValueError(f"[{operation}] The axes {axes} name one axis twice.")
+    return tuple(found)
+
+
+def joint_shape(shapes: Sequence[Sequence[int]], operation: str) -> Dims:
+    """The shape that all of `shapes` broadcast to."""
+    joint = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(joint) - len(shape)):
+            if joint[axis] == 1:
+                joint[axis] = length
+            elif length not in (1, joint[axis]):
+                listed = " and ".join(str(tuple(s)) for s in shapes)
+                raise ValueError(f"[{operation}] Shapes {listed} cannot be broadcast together.")
+    return tuple(joint)

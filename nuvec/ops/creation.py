@@ -1,0 +1,158 @@
+"""Arrays made from nothing, or from another's shape."""
+
+import math
+from typing import Any
+
+from nuvec.core.dtype import Dtype, bool_, float32, float64, int32, int64
+from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES, Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops.common import ArrayLike, Place, Shape, as_array, integers, joint_shape, on
+from nuvec.ops.math import where
+
+_FULL = ELEMENTWISE_PRIMITIVES["Full"]
+_COPY = ELEMENTWISE_PRIMITIVES["Copy"]
+_ARANGE = Primitive("Arange", Kind.KERNEL)
+
+
+def asarray(a: Any, dtype: Dtype | None = None) -> array:
+    """`a` as an array, in `dtype` if that is given."""
+    return array(a, dtype)
+
+
+def copy(a: array, /, *, stream: Place = None) -> array:
+    """The same values in storage of their own."""
+    return calls.unary(_COPY, a, stream)
+
+
+def full(
+    shape: Shape, vals: ArrayLike, dtype: Dtype | None = None, *, stream: Place = None
+) -> array:
+    """An array of that shape, filled with `vals`, which is broadcast to it."""
+    dims = integers(shape, "full")
+    with on(stream):
+        value = array(vals, dtype)
+        if value.ndim and joint_shape([value.shape, dims], "full") != dims:
+            raise ValueError(f"[full] Shape {value.shape} cannot be broadcast to {dims}.")
+        return calls.apply(_FULL, [value], dims, value.dtype)
+
+
+def zeros(shape: Shape, dtype: Dtype | None = float32, *, stream: Place = None) -> array:
+    """An array of zeros."""
+    return full(shape, 0, dtype or float32, stream=stream)
+
+
+def ones(shape: Shape, dtype: Dtype | None = float32, *, stream: Place = None) -> array:
+    """An array of ones."""
+    return full(shape, 1, dtype or float32, stream=stream)
+
+
+def zeros_like(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """Zeros with the shape and dtype of `a`."""
+    a = as_array(a, "zeros_like")
+    return full(a.shape, 0, a.dtype, stream=stream)
+
+
+def ones_like(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """Ones with the shape and dtype of `a`."""
+    a = as_array(a, "ones_like")
+    return full(a.shape, 1, a.dtype, stream=stream)
+
+
+def arange(
+    start: float = 0,
+    stop: float | None = None,
+    step: float | None = None,
+    dtype: Dtype | None = None,
+    *,
+    stream: Place = None,
+) -> array:
+    """Values from `start` up to but without `stop`. A single bound is the stop."""
+    if isinstance(step, Dtype):
+        step, dtype = None, step
+    given = (*((0, start) if stop is None else (start, stop)), 1 if step is None else step)
+    bounds: list[Any] = [x.item() if hasattr(x, "item") else x for x in given]
+    if not all(isinstance(x, (int, float)) for x in bounds):
+        raise TypeError(f"[arange] Start, stop and step must be real numbers, not {given}.")
+    first, last, stride = bounds
+    if stride == 0 or not (math.isfinite(first) and math.isfinite(last)) or math.isnan(stride):
+        raise ValueError(f"[arange] Cannot count from {first} to {last} in steps of {stride}.")
+    whole = all(isinstance(x, int) for x in bounds)
+    if dtype is None:
+        dtype = float32 if not whole else int32 if max(abs(first), abs(last)) < 2**31 else int64
+    if dtype is bool_:
+        raise ValueError("[arange] Not defined for bool.")
+    if math.isinf(stride):
+        count, stride = int((last - first) * stride > 0), 0
+    else:
+        count = max(0, -((first - last) // stride) if whole else math.ceil((last - first) / stride))
+    if dtype.kind in "ui":
+        working = int64 if dtype.size == 8 else int32
+        half = 1 << (8 * working.size - 1)
+        first, stride = ((int(x) + half) % (2 * half) - half for x in (first, stride))
+    else:
+        working = float64 if dtype is float64 else float32
+    inputs = [calls.literal(first, working), calls.literal(stride, working)]
+    return calls.apply(_ARANGE, inputs, (count,), working, stream).astype(dtype, stream)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: Dtype | None = float32,
+    stream: Place = None,
+) -> array:
+    """`num` evenly spaced values from `start` to `stop`."""
+    if num < 0:
+        raise ValueError(f"[linspace] The number of values, {num}, is negative.")
+    with on(stream):
+        share = arange(num, dtype=float64 if dtype is float64 else float32) / max(num - endpoint, 1)
+        return ((1 - share) * start + share * stop).astype(dtype or float32)
+
+
+def _diagonals(n: int, m: int, operation: str) -> array:
+    """For each place of an n × m matrix, the number of its diagonal."""
+    if n < 0 or m < 0:
+        raise ValueError(f"[{operation}] The shape {(n, m)} has a negative length.")
+    return arange(m) - arange(n)[:, None]
+
+
+def eye(
+    n: int, m: int | None = None, k: int = 0, dtype: Dtype | None = float32, *, stream: Place = None
+) -> array:
+    """An n × m matrix with ones on diagonal `k` and zeros elsewhere."""
+    with on(stream):
+        return (_diagonals(n, n if m is None else m, "eye") == k).astype(dtype or float32)
+
+
+def identity(n: int, dtype: Dtype | None = float32, *, stream: Place = None) -> array:
+    """The n × n identity matrix."""
+    return eye(n, dtype=dtype, stream=stream)
+
+
+def tri(
+    n: int, m: int | None = None, k: int = 0, dtype: Dtype | None = float32, *, stream: Place = None
+) -> array:
+    """An n × m matrix with ones on and below diagonal `k`."""
+    with on(stream):
+        return (_diagonals(n, n if m is None else m, "tri") <= k).astype(dtype or float32)
+
+
+def _triangle(x: array, k: int, side: int, operation: str, stream: Place) -> array:
+    x = as_array(x, operation)
+    if x.ndim < 2:
+        raise ValueError(f"[{operation}] Needs matrices, but the shape is {x.shape}.")
+    with on(stream):
+        return where((_diagonals(x.shape[-2], x.shape[-1], operation) - k) * side >= 0, x, False)
+
+
+def tril(x: array, k: int = 0, *, stream: Place = None) -> array:
+    """`x` with zeros above diagonal `k` of its last two axes."""
+    return _triangle(x, k, -1, "tril", stream)
+
+
+def triu(x: array, k: int = 0, *, stream: Place = None) -> array:
+    """`x` with zeros below diagonal `k` of its last two axes."""
+    return _triangle(x, k, 1, "triu", stream)

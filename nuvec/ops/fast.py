@@ -1,0 +1,227 @@
+"""Parts of a transformer as single kernels.
+
+Each also has a composed form with the primitive's inputs and parameters. It serves float64, and
+derivatives are taken through it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nuvec import ops as m
+from nuvec.core.dtype import Dtype, bool_, float64, int32, promote
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops.common import Dims, Place, as_array, joint_shape, on
+from nuvec.ops.reduce import widened
+
+
+def _composed_norm(
+    centre: bool, inputs: Sequence[array], eps: float, has_weight: bool, has_bias: bool
+) -> array:
+    x = widened(inputs[0])
+    if centre:
+        x = x - m.mean(x, -1, True)
+    x = x * m.rsqrt(m.mean(m.square(x), -1, True) + eps)
+    x = x * inputs[1] if has_weight else x
+    return (x + inputs[-1] if has_bias else x).astype(inputs[0].dtype)
+
+
+def _composed_rope(
+    inputs: Sequence[array], dims: int, traditional: bool, base: float, scale: float
+) -> array:
+    x, half = widened(inputs[0]), dims // 2
+    if len(inputs) > 2:
+        rates = 1 / inputs[2].astype(x.dtype)
+    else:
+        rates = m.exp(m.arange(half, dtype=x.dtype) * (-math.log(base) / half))
+    positions = inputs[1].reshape(-1, *[1] * (x.ndim - 1)) + m.arange(x.shape[-2])[:, None]
+    angles = positions.astype(x.dtype) * scale * rates
+    a, b = (
+        (x[..., 0:dims:2], x[..., 1:dims:2]) if traditional else (x[..., :half], x[..., half:dims])
+    )
+    pair = [a * m.cos(angles) - b * m.sin(angles), a * m.sin(angles) + b * m.cos(angles)]
+    turned = m.flatten(m.stack(pair, -1 if traditional else -2), -2)
+    return m.concatenate([turned, x[..., dims:]], -1).astype(inputs[0].dtype)
+
+
+def _composed_attention(
+    inputs: Sequence[array], scale: float, causal: bool, has_mask: bool, has_sinks: bool
+) -> array:
+    q, k, v = map(widened, inputs[:3])
+    batch, heads, queries, _ = q.shape
+    grouped = (batch, k.shape[1], heads // k.shape[1] * queries)
+    keys, lowest = k.shape[2], m.finfo(q.dtype).min
+    scores = (q * scale).reshape(*grouped, q.shape[3]) @ m.swapaxes(k, 2, 3)
+    scores = scores.reshape(batch, heads, queries, keys)
+    if has_mask:
+        mask = inputs[3]
+        scores = (
+            m.where(mask, scores, lowest)
+            if mask.dtype is bool_
+            else m.maximum(scores + mask, lowest)
+        )
+    if causal:
+        scores = m.where(m.tri(queries, keys, keys - queries, bool_), scores, lowest)
+    if has_sinks:
+        sinks = m.broadcast_to(inputs[-1][:, None, None], (batch, heads, queries, 1))
+        scores = m.concatenate([scores, sinks], -1)
+    out = m.softmax(scores, -1)[..., :keys].reshape(*grouped, keys) @ v
+    return out.reshape(batch, heads, queries, v.shape[3]).astype(inputs[0].dtype)
+
+
+COMPOSED: dict[str, Any] = {
+    "RMSNorm": lambda *arguments: _composed_norm(False, *arguments),
+    "LayerNorm": lambda *arguments: _composed_norm(True, *arguments),
+    "RoPE": _composed_rope,
+    "ScaledDotProductAttention": _composed_attention,
+}
+
+
+def _fused(name: str, inputs: list[array], shape: Dims, params: tuple[Any, ...]) -> array:
+    dtype = inputs[0].dtype
+    if dtype is float64:
+        result: array = COMPOSED[name](inputs, *params)
+        return result
+    return calls.apply(Primitive(name, Kind.KERNEL, params), inputs, shape, dtype)
+
+
+def _float_type(operation: str, *arrays: array) -> Dtype:
+    dtype = arrays[0].dtype
+    for a in arrays[1:]:
+        dtype = promote(dtype, a.dtype)
+    if dtype.kind != "f":
+        raise ValueError(f"[{operation}] Needs real floats, not {dtype.name}.")
+    return dtype
+
+
+def _norm(
+    name: str, operation: str, x: array, weight: array | None, bias: array | None, eps: float
+) -> array:
+    inputs = [as_array(a, operation) for a in (x, weight, bias) if a is not None]
+    shape = inputs[0].shape
+    if not shape:
+        raise ValueError(f"[{operation}] The input needs at least one axis.")
+    for vector in inputs[1:]:
+        if vector.shape != shape[-1:]:
+            raise ValueError(
+                f"[{operation}] A weight or bias of shape {vector.shape} does not fit the last axis of shape {shape}."
+            )
+    dtype = _float_type(operation, *(inputs if weight is not None else inputs[:1]))
+    params = (float(eps), weight is not None, bias is not None)
+    return _fused(name, [a.astype(dtype) for a in inputs], shape, params)
+
+
+def rms_norm(x: array, weight: array | None, eps: float, *, stream: Place = None) -> array:
+    """x / sqrt(mean(x²) + eps) over the last axis, times `weight`."""
+    with on(stream):
+        return _norm("RMSNorm", "rms_norm", x, weight, None, eps)
+
+
+def layer_norm(
+    x: array, weight: array | None, bias: array | None, eps: float, *, stream: Place = None
+) -> array:
+    """(x - mean) / sqrt(variance + eps) over the last axis, times `weight`, plus `bias`."""
+    with on(stream):
+        return _norm("LayerNorm", "layer_norm", x, weight, bias, eps)
+
+
+def rope(
+    a: array,
+    dims: int,
+    *,
+    traditional: bool,
+    base: float | None,
+    scale: float,
+    offset: int | array,
+    freqs: array | None = None,
+    stream: Place = None,
+) -> array:
+    """Rotary position embedding of the first `dims` features of `a`, shaped (batch, ..., length, width).
+
+    Pair i turns by (position + offset) * scale / base^(2i / dims), or over `freqs[i]` instead of that
+    power. The pairs are neighbours if `traditional`, and otherwise dims / 2 apart. An array `offset`
+    may hold one value per sequence.
+    """
+    a = as_array(a, "rope")
+    _float_type("rope", a)
+    if a.ndim < 3 or dims <= 0 or dims % 2 or dims > a.shape[-1]:
+        raise ValueError(
+            f"[rope] Needs at least 3 axes and an even dims within the last; got dims={dims} and shape {a.shape}."
+        )
+    if (base is None) == (freqs is None) or (base is not None and not base > 0):
+        raise ValueError("[rope] Give either a positive base or freqs, and None for the other.")
+    offsets = calls.literal(offset, int32) if type(offset) is int else as_array(offset, "rope")
+    if offsets.dtype.kind not in "ui" or offsets.shape not in ((), (1,), a.shape[:1]):
+        raise ValueError(
+            f"[rope] The offset is {offsets.dtype.name} {offsets.shape}; it must be one integer, or one per sequence of shape {a.shape}."
+        )
+    inputs = [a, offsets.astype(int32, stream)]
+    if freqs is not None:
+        inputs.append(as_array(freqs, "rope"))
+        if freqs.shape != (dims // 2,):
+            raise ValueError(
+                f"[rope] dims={dims} needs freqs of shape {(dims // 2,)}, not {freqs.shape}."
+            )
+    with on(stream):
+        return _fused(
+            "RoPE", inputs, a.shape, (int(dims), bool(traditional), float(base or 1), float(scale))
+        )
+
+
+def scaled_dot_product_attention(
+    q: array,
+    k: array,
+    v: array,
+    *,
+    scale: float,
+    mask: str | array | None = None,
+    sinks: array | None = None,
+    stream: Place = None,
+) -> array:
+    """softmax(q @ k.T * scale + mask) @ v, for arrays shaped (batch, heads, length, width).
+
+    Several query heads may share a key head. `mask` is "causal" (the last query sees every key),
+    booleans that are true where a key is seen, or floats to add. `sinks` gives each head one more
+    score, whose weight is dropped. A query that sees no key averages them all.
+    """
+    name = "scaled_dot_product_attention"
+    q, k, v = as_array(q, name), as_array(k, name), as_array(v, name)
+    q_shape, k_shape, v_shape = q.shape, k.shape, v.shape
+    if not (
+        len(q_shape) == len(k_shape) == len(v_shape) == 4
+        and k_shape[:3] == v_shape[:3]
+        and (q_shape[0], q_shape[3]) == (k_shape[0], k_shape[3])
+        and 0 not in k_shape[1:]
+        and q_shape[1] % k_shape[1] == 0
+    ):
+        raise ValueError(
+            f"[{name}] Queries {q_shape}, keys {k_shape} and values {v_shape} do not fit (batch, heads, length, width), with at least one key and whole groups of query heads."
+        )
+    dtype = _float_type(name, q, k, v)
+    with on(stream):
+        inputs = [q.astype(dtype), k.astype(dtype), v.astype(dtype)]
+        causal = isinstance(mask, str)
+        if isinstance(mask, str):
+            if mask != "causal":
+                raise ValueError(f'[{name}] The only named mask is "causal", not "{mask}".')
+        elif mask is not None:
+            mask, scores = as_array(mask, name), (*q_shape[:3], k_shape[2])
+            if joint_shape([mask.shape, scores], name) != scores:
+                raise ValueError(
+                    f"[{name}] A mask of shape {mask.shape} does not fit the scores, {scores}."
+                )
+            if promote(mask.dtype, dtype) is not dtype:
+                raise ValueError(
+                    f"[{name}] A {mask.dtype.name} mask would widen the {dtype.name} result."
+                )
+            inputs.append(mask if mask.dtype is bool_ else mask.astype(dtype))
+        if sinks is not None:
+            if as_array(sinks, name).shape != q_shape[1:2]:
+                raise ValueError(
+                    f"[{name}] {q_shape[1]} heads need as many sinks, not shape {sinks.shape}."
+                )
+            inputs.append(as_array(sinks, name))
+        params = (float(scale), causal, mask is not None and not causal, sinks is not None)
+        return _fused("ScaledDotProductAttention", inputs, (*q_shape[:3], v_shape[3]), params)

@@ -1,0 +1,248 @@
+"""Indexing by arrays. Every form comes down to gathering or scattering the rows of a table."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nuvec.core.dtype import bool_, int32, int64, uint64
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops import math as m
+from nuvec.ops.common import ArrayLike, Place, as_array, joint_shape, on, one_axis
+from nuvec.ops.creation import arange
+from nuvec.ops.shape import along, broadcast_to, flatten
+
+_COMBINE = {"add": m.add, "multiply": m.multiply, "maximum": m.maximum, "minimum": m.minimum}
+
+
+def gather(table: array, rows: array, folded: bool = False) -> array:
+    """The rows of `table`. `folded` says that `_fold` made their numbers."""
+    if rows.size and not table.shape[0]:
+        raise ValueError("[gather] Cannot take elements from an axis of length 0.")
+    primitive = Primitive("Gather", Kind.KERNEL, (folded,))
+    return calls.apply(primitive, [table, rows], rows.shape + table.shape[1:], table.dtype)
+
+
+def scatter(table: array, rows: array, updates: array, mode: str, folded: bool = False) -> array:
+    """`table` with `updates` set into its rows, or combined with them as `mode` says."""
+    primitive = Primitive("Scatter", Kind.UPDATE, (mode, folded))
+    return calls.apply(primitive, [table, rows, updates], table.shape, table.dtype)
+
+
+def _positions(value: Any, operation: str) -> array:
+    if isinstance(value, (list, tuple, range)):
+        value = array(list(value), None if len(value) else int32)
+    positions = as_array(value, operation)
+    if positions.dtype.kind not in "ui":
+        raise ValueError(f"[{operation}] Indices must be integers, not {positions.dtype.name}.")
+    return positions if positions.itemsize >= 4 else positions.astype(int32)
+
+
+def _fold(indices: Sequence[array], lengths: Sequence[int], trusted: Sequence[int] = ()) -> array:
+    """One row number from an index per axis, each clamped to its axis.
+
+    Where one was out of range the table's length is added, so that the kernel can report it.
+    """
+    joint_shape([index.shape for index in indices], "index")
+    row, valid = array(0, int64), array(True)
+    for axis, (index, length) in enumerate(zip(indices, lengths, strict=True)):
+        position = (m.minimum(index, length) if index.dtype is uint64 else index).astype(int64)
+        if axis not in trusted:
+            valid = valid & (position >= -length) & (position < length)
+            position = m.clip(m.where(position < 0, position + length, position), 0, length - 1)
+        row = row * length + position
+    return m.where(valid, row, row + math.prod(lengths))
+
+
+def _fitted(value: array, shape: tuple[int, ...]) -> array:
+    """`value` broadcast to `shape`, after dropping leading axes of length 1 that it has too many."""
+    extra = value.ndim - len(shape)
+    if extra > 0 and math.prod(value.shape[:extra]) == 1:
+        value = value.reshape(value.shape[extra:])
+    return calls.broadcast(value, shape, "setitem")
+
+
+def _item(item: Any) -> Any:
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if isinstance(item, (array, np.ndarray, list, tuple, range)):
+        return _positions(item, "index")
+    if isinstance(item, (bool, np.bool_)) or not hasattr(item, "__index__"):
+        raise ValueError(f"[index] Cannot index with a {type(item).__name__}.")
+    return operator.index(item)
+
+
+class _Selection:
+    """An index in two steps: a window of slices and integers, then rows of that window."""
+
+    def __init__(self, a: array, given: Sequence[Any], trusted: Sequence[int] = ()) -> None:
+        items = [_item(item) for item in given]
+        self.window = tuple(slice(None) if isinstance(i, array) else i for i in items)
+        self.view = a[self.window]
+        spanned = a.ndim - sum(i is not None and i is not Ellipsis for i in items)
+        self.axes: list[int] = []
+        axis = 0
+        for item in items:
+            if isinstance(item, array):
+                self.axes.append(axis)
+            axis += spanned if item is Ellipsis else type(item) is not int
+        if not self.axes:
+            return
+        indices = [item for item in items if isinstance(item, array)]
+        lengths = [self.view.shape[axis] for axis in self.axes]
+        self.folded = len(indices) > 1
+        self.rows = _fold(indices, lengths, trusted) if self.folded else indices[0]
+        self.order = self.axes + [i for i in range(self.view.ndim) if i not in self.axes]
+        self.moved = self.view.transpose(self.order)
+        self.table = flatten(self.moved, 0, len(lengths) - 1) if self.folded else self.moved
+        # As in NumPy: the indices' axes stay in place if the arrays and integers are neighbours.
+        places = [n for n, item in enumerate(items) if isinstance(item, (array, int))]
+        before = self.axes[0] if places[-1] - places[0] < len(places) else 0
+        count, ndim = self.rows.ndim, self.rows.ndim + self.table.ndim - 1
+        self.placement = [
+            *range(count, count + before),
+            *range(count),
+            *range(count + before, ndim),
+        ]
+
+    def get(self) -> array:
+        if not self.axes:
+            return self.view
+        return gather(self.table, self.rows, self.folded).transpose(self.placement)
+
+    def updated_view(self, value: array, mode: str) -> array:
+        if not self.axes:
+            return (
+                value
+                if mode == "set"
+                else _COMBINE[mode](self.view, _fitted(value, self.view.shape))
+            )
+        gathered = self.rows.shape + self.table.shape[1:]
+        updates = _fitted(value, tuple(gathered[axis] for axis in self.placement))
+        updates = updates.transpose(inverse(self.placement))
+        table = scatter(self.table, self.rows, updates, mode, self.folded)
+        return table.reshape(self.moved.shape).transpose(inverse(self.order))
+
+
+def inverse(permutation: Sequence[int]) -> list[int]:
+    return sorted(range(len(permutation)), key=permutation.__getitem__)
+
+
+def getitem(a: array, items: Sequence[Any]) -> array:
+    return _Selection(a, items).get()
+
+
+def setitem(a: array, items: Sequence[Any], value: array, mode: str = "set") -> array:
+    if len(items) == 1 and getattr(items[0], "dtype", None) in (bool_, np.dtype(bool)):
+        return _masked(a, as_array(items[0], "setitem"), value, mode)
+    selection, result = _Selection(a, items), array(a)
+    result[selection.window] = selection.updated_view(value, mode)
+    return result
+
+
+def _masked(a: array, mask: array, value: array, mode: str) -> array:
+    if mask.shape != a.shape[: mask.ndim]:
+        raise ValueError(f"[setitem] A mask of shape {mask.shape} does not fit shape {a.shape}.")
+    rest = a.shape[mask.ndim :]
+    value = _fitted(value, rest)
+    return m.where(
+        mask.reshape(mask.shape + (1,) * len(rest)),
+        value if mode == "set" else _COMBINE[mode](a, value),
+        a,
+    )
+
+
+class At:
+    """`a.at[index]`: updates that return a new array, and in which repeated indices all count."""
+
+    def __init__(self, a: array, items: tuple[Any, ...] | None = None) -> None:
+        self._array, self._items = array(a), items
+
+    def __getitem__(self, index: Any) -> "At":
+        return At(self._array, index if isinstance(index, tuple) else (index,))
+
+    def _update(self, value: ArrayLike, mode: str) -> array:
+        if self._items is None:
+            raise ValueError("[at] Give an index first, as in a.at[0].add(1).")
+        return setitem(self._array, self._items, array(value, self._array.dtype), mode)
+
+    def set(self, value: ArrayLike) -> array:
+        """The array with those places set to `value`."""
+        return self._update(value, "set")
+
+    def add(self, value: ArrayLike) -> array:
+        """The array with `value` added at those places."""
+        return self._update(value, "add")
+
+    def subtract(self, value: ArrayLike) -> array:
+        """The array with `value` subtracted at those places."""
+        return self._update(0 - array(value, self._array.dtype), "add")
+
+    def multiply(self, value: ArrayLike) -> array:
+        """The array with those places multiplied by `value`."""
+        return self._update(value, "multiply")
+
+    def divide(self, value: ArrayLike) -> array:
+        """The array with those places multiplied by the reciprocal of `value`."""
+        if self._array.dtype.kind not in "fc":
+            raise ValueError(f"[at] Cannot divide places of a {self._array.dtype.name} array.")
+        return self._update(1 / array(value, self._array.dtype), "multiply")
+
+    def maximum(self, value: ArrayLike) -> array:
+        """The array with those places raised to at least `value`."""
+        return self._update(value, "maximum")
+
+    def minimum(self, value: ArrayLike) -> array:
+        """The array with those places lowered to at most `value`."""
+        return self._update(value, "minimum")
+
+
+def take(
+    a: array, /, indices: int | array, axis: int | None = None, *, stream: Place = None
+) -> array:
+    """The elements at `indices` along an axis, or of the flattened array."""
+    with on(stream):
+        a = flatten(a) if axis is None else as_array(a, "take")
+        index: Any = indices if isinstance(indices, int) else _positions(indices, "take")
+        return a[along(one_axis(axis or 0, a.ndim, "take"), index)]
+
+
+def _along_axis(a: array, indices: array, axis: int, operation: str) -> _Selection:
+    axis, indices = one_axis(axis, a.ndim, operation), _positions(indices, operation)
+    if indices.ndim != a.ndim:
+        raise ValueError(
+            f"[{operation}] Indices of shape {indices.shape} need as many axes as shape {a.shape}."
+        )
+    others = [i for i in range(a.ndim) if i != axis]
+    joint_shape([[x.shape[i] for i in others] for x in (a, indices)], operation)
+    items = [
+        indices if i == axis else arange(n).reshape(n, *[1] * (a.ndim - 1 - i))
+        for i, n in enumerate(a.shape)
+    ]
+    return _Selection(a, items, others)
+
+
+def take_along_axis(
+    a: array, /, indices: array, axis: int | None = -1, *, stream: Place = None
+) -> array:
+    """For each position on the other axes, the elements at `indices` along `axis`."""
+    with on(stream):
+        a = flatten(a) if axis is None else as_array(a, "take_along_axis")
+        return _along_axis(a, indices, axis or 0, "take_along_axis").get()
+
+
+def put_along_axis(
+    a: array, /, indices: array, values: array, axis: int | None = None, *, stream: Place = None
+) -> array:
+    """`a` with `values` set at the places that `take_along_axis` would read."""
+    a = as_array(a, "put_along_axis")
+    with on(stream):
+        selection = _along_axis(
+            flatten(a) if axis is None else a, indices, axis or 0, "put_along_axis"
+        )
+        spread = broadcast_to(array(values, a.dtype), selection.rows.shape)
+        return selection.updated_view(spread, "set").reshape(a.shape)

@@ -1,0 +1,271 @@
+"""Element-wise operations. All of them broadcast their operands, and all of them fuse."""
+
+import math
+from typing import Any, Protocol
+
+from nuvec.base.elementwise import OPS
+from nuvec.core.dtype import at_least_float, bool_, complex64, float32, promote, uint8
+from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops.common import ArrayLike, Place, as_array, on
+from nuvec.ops.dtypes import finfo
+
+
+class Unary(Protocol):
+    def __call__(self, a: ArrayLike, /, *, stream: Place = None) -> array: ...
+
+
+class Binary(Protocol):
+    def __call__(self, a: ArrayLike, b: ArrayLike, stream: Place = None) -> array: ...
+
+
+def _named(function: Any, name: str, doc: str) -> None:
+    function.__name__ = function.__qualname__ = OPS[name].function
+    function.__doc__ = doc
+
+
+def _unary(name: str, doc: str) -> Unary:
+    primitive = ELEMENTWISE_PRIMITIVES[name]
+
+    def function(a: ArrayLike, /, *, stream: Place = None) -> array:
+        return calls.unary(primitive, a, stream)
+
+    _named(function, name, doc)
+    return function
+
+
+def _binary(name: str, doc: str) -> Binary:
+    primitive = ELEMENTWISE_PRIMITIVES[name]
+
+    def function(a: ArrayLike, b: ArrayLike, stream: Place = None) -> array:
+        return calls.binary(primitive, a, b, stream)
+
+    _named(function, name, doc)
+    return function
+
+
+add = _binary("Add", "a + b.")
+subtract = _binary("Subtract", "a - b.")
+multiply = _binary("Multiply", "a * b.")
+divide = _binary("Divide", "a / b. Integers give float32.")
+floor_divide = _binary("FloorDivide", "a / b rounded down. An integer divided by 0 gives 0.")
+remainder = _binary("Remainder", "What `floor_divide` leaves over. It has the sign of b.")
+power = _binary("Power", "a to the power b.")
+maximum = _binary("Maximum", "The larger of a and b, or NaN if either is.")
+minimum = _binary("Minimum", "The smaller of a and b, or NaN if either is.")
+logaddexp = _binary("LogAddExp", "log(exp(a) + exp(b)), without overflow.")
+arctan2 = _binary("ArcTan2", "The angle of the point (x, y) = (b, a).")
+equal = _binary("Equal", "a == b.")
+not_equal = _binary("NotEqual", "a != b.")
+less = _binary("Less", "a < b.")
+less_equal = _binary("LessEqual", "a <= b.")
+greater = _binary("Greater", "a > b.")
+greater_equal = _binary("GreaterEqual", "a >= b.")
+logical_and = _binary("LogicalAnd", "Whether both a and b are non-zero.")
+logical_or = _binary("LogicalOr", "Whether a or b is non-zero.")
+bitwise_and = _binary("BitwiseAnd", "a & b.")
+bitwise_or = _binary("BitwiseOr", "a | b.")
+bitwise_xor = _binary("BitwiseXor", "a ^ b.")
+
+logical_not = _unary("LogicalNot", "Whether a is zero.")
+bitwise_invert = _unary("BitwiseInvert", "~a.")
+conjugate = _unary("Conjugate", "a with its imaginary part negated.")
+sign = _unary("Sign", "-1, 0 or 1. A NaN gives 0.")
+square = _unary("Square", "a * a.")
+floor = _unary("Floor", "a rounded down.")
+ceil = _unary("Ceil", "a rounded up.")
+trunc = _unary("Trunc", "a rounded towards zero.")
+sqrt = _unary("Sqrt", "The square root.")
+rsqrt = _unary("Rsqrt", "1 / sqrt(a).")
+exp = _unary("Exp", "e to the power a.")
+expm1 = _unary("Expm1", "exp(a) - 1, accurate near 0.")
+log = _unary("Log", "The natural logarithm.")
+log2 = _unary("Log2", "The logarithm to base 2.")
+log10 = _unary("Log10", "The logarithm to base 10.")
+log1p = _unary("Log1p", "log(1 + a), accurate near 0.")
+sigmoid = _unary("Sigmoid", "1 / (1 + exp(-a)).")
+erf = _unary("Erf", "The error function.")
+erfinv = _unary("ErfInv", "The inverse of the error function.")
+sin = _unary("Sin", "The sine of an angle in radians.")
+cos = _unary("Cos", "The cosine of an angle in radians.")
+tan = _unary("Tan", "The tangent of an angle in radians.")
+sinh = _unary("Sinh", "The hyperbolic sine.")
+cosh = _unary("Cosh", "The hyperbolic cosine.")
+tanh = _unary("Tanh", "The hyperbolic tangent.")
+arcsin = _unary("ArcSin", "The inverse sine.")
+arccos = _unary("ArcCos", "The inverse cosine.")
+arctan = _unary("ArcTan", "The inverse tangent.")
+arcsinh = _unary("ArcSinh", "The inverse hyperbolic sine.")
+arccosh = _unary("ArcCosh", "The inverse hyperbolic cosine.")
+arctanh = _unary("ArcTanh", "The inverse hyperbolic tangent.")
+conj = conjugate
+
+
+def _shift(name: str, a: ArrayLike, b: ArrayLike, stream: Place) -> array:
+    if isinstance(a, array) and a.dtype is bool_ and getattr(b, "dtype", None) is bool_:
+        a = a.astype(uint8, stream)
+    return calls.binary(ELEMENTWISE_PRIMITIVES[name], a, b, stream)
+
+
+def left_shift(a: ArrayLike, b: ArrayLike, stream: Place = None) -> array:
+    """a << b. A count outside the dtype's width shifts every bit out."""
+    return _shift("LeftShift", a, b, stream)
+
+
+def right_shift(a: ArrayLike, b: ArrayLike, stream: Place = None) -> array:
+    """a >> b, keeping the sign. A count outside the dtype's width shifts every bit out."""
+    return _shift("RightShift", a, b, stream)
+
+
+def negative(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """-a."""
+    with on(stream):
+        return -as_array(a, "negative")
+
+
+def abs(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """The absolute value. That of a complex number is a float32."""
+    with on(stream):
+        return as_array(a, "abs").__abs__()
+
+
+def real(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """The real part."""
+    a = as_array(a, "real")
+    return a.astype(float32 if a.dtype is complex64 else a.dtype, stream)
+
+
+def imag(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """The imaginary part, which is zero for a real array."""
+    a = as_array(a, "imag")
+    if a.dtype is complex64:
+        return real(calls.unary(ELEMENTWISE_PRIMITIVES["Imag"], a, stream), stream=stream)
+    return calls.apply(
+        ELEMENTWISE_PRIMITIVES["Full"], [array(0, a.dtype)], a.shape, a.dtype, stream
+    )
+
+
+def reciprocal(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """1 / a."""
+    return divide(1, a, stream)
+
+
+def degrees(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """An angle in radians, converted to degrees."""
+    return multiply(a, 180 / math.pi, stream)
+
+
+def radians(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """An angle in degrees, converted to radians."""
+    return multiply(a, math.pi / 180, stream)
+
+
+def round(a: ArrayLike, /, decimals: int = 0, stream: Place = None) -> array:
+    """a rounded to that many decimal places. A tie goes to the even neighbour."""
+    a = as_array(a, "round")
+    nearest = ELEMENTWISE_PRIMITIVES["Round"]
+    with on(stream):
+        if a.dtype is complex64:
+            return round(real(a), decimals) + 1j * round(imag(a), decimals)
+        if a.dtype.kind == "f":
+            if decimals == 0:
+                return calls.unary(nearest, a)
+            wide, scale = a.astype(promote(a.dtype, float32)), 10.0**decimals
+            return (calls.unary(nearest, wide * scale) / scale).astype(a.dtype)
+        if decimals >= 0:
+            return a
+        unit = 10**-decimals
+        if a.dtype is bool_ or unit >= 2 ** (8 * a.itemsize - (a.dtype.kind == "i")):
+            return a ^ a
+        below, rest = a // unit, a % unit
+        return (below + ((rest > unit // 2) | ((rest == unit // 2) & (below % 2 == 1)))) * unit
+
+
+def divmod(a: ArrayLike, b: ArrayLike, stream: Place = None) -> list[array]:
+    """The quotient rounded down, and the remainder."""
+    return [floor_divide(a, b, stream), remainder(a, b, stream)]
+
+
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /, *, stream: Place = None) -> array:
+    """x where the condition is non-zero, and y elsewhere."""
+    return calls.select(as_array(condition, "where"), x, y, stream)
+
+
+def clip(
+    a: ArrayLike, /, a_min: ArrayLike | None, a_max: ArrayLike | None, *, stream: Place = None
+) -> array:
+    """a kept between two bounds. One of them may be None."""
+    if a_min is None and a_max is None:
+        raise ValueError("[clip] At least one of a_min and a_max must be given.")
+    a = as_array(a, "clip")
+    a = a if a_min is None else maximum(a, a_min, stream)
+    return a if a_max is None else minimum(a, a_max, stream)
+
+
+def isnan(a: ArrayLike, stream: Place = None) -> array:
+    """Whether each element is NaN."""
+    a = as_array(a, "isnan")
+    return not_equal(a, a, stream)
+
+
+def isposinf(a: ArrayLike, stream: Place = None) -> array:
+    """Whether each element is positive infinity."""
+    return equal(a, math.inf, stream)
+
+
+def isneginf(a: ArrayLike, stream: Place = None) -> array:
+    """Whether each element is negative infinity."""
+    return equal(a, -math.inf, stream)
+
+
+def isinf(a: ArrayLike, stream: Place = None) -> array:
+    """Whether each element is infinite."""
+    a = as_array(a, "isinf")
+    with on(stream):
+        return isinf(real(a)) | isinf(imag(a)) if a.dtype is complex64 else abs(a) == math.inf
+
+
+def isfinite(a: ArrayLike, stream: Place = None) -> array:
+    """Whether each element is neither infinite nor NaN."""
+    with on(stream):
+        return ~(isinf(a) | isnan(a))
+
+
+def isclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    /,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    *,
+    equal_nan: bool = False,
+    stream: Place = None,
+) -> array:
+    """Whether |a - b| <= atol + rtol * |b|. An infinity is close only to itself."""
+    a, b = as_array(a, "isclose"), as_array(b, "isclose")
+    with on(stream):
+        dtype = at_least_float(promote(a.dtype, b.dtype))
+        x, y = a.astype(dtype), b.astype(dtype)
+        close = (a == b) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y))
+        return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def nan_to_num(
+    a: ArrayLike,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    *,
+    stream: Place = None,
+) -> array:
+    """a with NaN and the infinities replaced; the latter by the dtype's limits unless given."""
+    a = as_array(a, "nan_to_num")
+    if a.dtype.kind not in "fc":
+        return a
+    limits = finfo(a.dtype)
+    with on(stream):
+        high = where(isposinf(a), limits.max if posinf is None else posinf, a)
+        return where(
+            isnan(a), nan, where(isneginf(a), limits.min if neginf is None else neginf, high)
+        )

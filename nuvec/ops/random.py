@@ -1,0 +1,215 @@
+"""Random numbers from a counter-based generator (Threefry), the same on every device.
+
+A function that is given no `key` takes one from the global `state` and advances it.
+"""
+
+import math
+import operator
+import os
+
+import numpy as np
+
+from nuvec import ops as m
+from nuvec.core.dtype import Dtype, float32, int32, int64, uint32
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops.common import (
+    ArrayLike,
+    Dims,
+    Place,
+    Shape,
+    as_array,
+    integers,
+    joint_shape,
+    on,
+    one_axis,
+)
+
+_BITS = Primitive("RandomBits", Kind.KERNEL)
+
+
+def key(seed: int) -> array:
+    """The key for a seed from 0 to 2^64 - 1."""
+    seed = operator.index(seed)
+    if not 0 <= seed < 2**64:
+        raise TypeError(f"[random] The seed {seed} is not between 0 and 2^64 - 1.")
+    return array(np.array([seed >> 32, seed & 0xFFFFFFFF], np.uint32))
+
+
+# A list, so that `compile` can take it among its `inputs` and `outputs`.
+state = [key(int.from_bytes(os.urandom(8)))]
+
+
+def seed(seed: int) -> None:
+    """Restart the global state from `seed`."""
+    state[0] = key(seed)
+
+
+def _bits(shape: Dims, key: array | None) -> array:
+    if key is None:
+        state[0], key = _bits((2, 2), state[0])
+    if not isinstance(key, array) or key.dtype is not uint32 or key.shape != (2,):
+        found = f"{key.dtype.name} {key.shape}" if isinstance(key, array) else type(key).__name__
+        raise ValueError(f"[random] A key is a uint32 array of shape (2,), not {found}.")
+    if math.prod(shape) > 2**32:
+        raise ValueError(f"[random] One key gives at most 2^32 numbers; the shape is {shape}.")
+    return calls.apply(_BITS, [key], shape, uint32)
+
+
+def split(key: array, num: int = 2, stream: Place = None) -> array:
+    """`num` new keys, as the rows of an array."""
+    with on(stream):
+        return _bits((num, 2), key)
+
+
+def _float_dtype(dtype: Dtype | None, operation: str) -> Dtype:
+    dtype = dtype or float32
+    if dtype.kind != "f":
+        raise ValueError(f"[{operation}] Needs a float dtype, not {dtype.name}.")
+    return dtype
+
+
+def _unit(shape: Dims, dtype: Dtype, key: array | None) -> array:
+    """Uniform numbers in [0, 1), with the precision of float32 at most."""
+    below_one = 1 - max(m.finfo(dtype).eps, 2.0**-23) / 2
+    return m.minimum(_bits(shape, key).astype(float32) / 2.0**32, below_one).astype(dtype)
+
+
+def _fitting(shape: Shape, operation: str, *parameters: array) -> Dims:
+    dims = integers(shape, operation)
+    if joint_shape([dims, *(p.shape for p in parameters)], operation) != dims:
+        shapes = " and ".join(str(p.shape) for p in parameters)
+        raise ValueError(f"[{operation}] Parameters of shapes {shapes} do not fit shape {dims}.")
+    return dims
+
+
+def uniform(
+    low: ArrayLike = 0,
+    high: ArrayLike = 1,
+    shape: Shape = (),
+    dtype: Dtype | None = float32,
+    key: array | None = None,
+    stream: Place = None,
+) -> array:
+    """Numbers spread evenly from `low` up to `high`."""
+    dtype = _float_dtype(dtype, "uniform")
+    with on(stream):
+        low, high = array(low, dtype), array(high, dtype)
+        return low + (high - low) * _unit(_fitting(shape, "uniform", low, high), dtype, key)
+
+
+def normal(
+    shape: Shape = (),
+    dtype: Dtype | None = float32,
+    loc: ArrayLike | None = None,
+    scale: ArrayLike | None = None,
+    key: array | None = None,
+    stream: Place = None,
+) -> array:
+    """Normally distributed numbers with mean `loc` (0) and standard deviation `scale` (1)."""
+    dtype = _float_dtype(dtype, "normal")
+    with on(stream):
+        spread = m.erfinv(uniform(2.0**-24 - 1, 1, shape, float32, key)).astype(dtype)
+        width = array(math.sqrt(2), dtype)
+        samples = spread * (width if scale is None else width * array(scale, dtype))
+        return samples if loc is None else samples + array(loc, dtype)
+
+
+def truncated_normal(
+    lower: ArrayLike,
+    upper: ArrayLike,
+    shape: Shape | None = None,
+    dtype: Dtype | None = float32,
+    key: array | None = None,
+    stream: Place = None,
+) -> array:
+    """Standard normal numbers, restricted to lie between `lower` and `upper`."""
+    dtype = _float_dtype(dtype, "truncated_normal")
+    with on(stream):
+        lower, upper = array(lower, dtype), array(upper, dtype)
+        if shape is None:
+            shape = joint_shape([lower.shape, upper.shape], "truncated_normal")
+        root = math.sqrt(2)
+        shares = uniform(m.erf(lower / root), m.erf(upper / root), shape, dtype, key)
+        return m.clip(root * m.erfinv(shares), lower, upper)
+
+
+def randint(
+    low: ArrayLike,
+    high: ArrayLike,
+    shape: Shape = (),
+    dtype: Dtype | None = int32,
+    key: array | None = None,
+    stream: Place = None,
+) -> array:
+    """Integers from `low` up to but without `high`. They are drawn as float32."""
+    dtype = dtype or int32
+    if dtype.kind not in "bui":
+        raise ValueError(f"[randint] Needs an integer dtype, not {dtype.name}.")
+    with on(stream):
+        drawn = m.floor(uniform(low, high, shape, float32, key)).astype(int64)
+        # Rounding to float32 can reach a bound, or pass it.
+        return m.maximum(m.minimum(drawn, array(high, int64) - 1), array(low, int64)).astype(dtype)
+
+
+def bernoulli(
+    p: ArrayLike = 0.5, shape: Shape | None = None, key: array | None = None, stream: Place = None
+) -> array:
+    """Booleans that are true with probability `p`."""
+    p = as_array(p, "bernoulli")
+    _float_dtype(p.dtype, "bernoulli")
+    with on(stream):
+        return (
+            _unit(_fitting(p.shape if shape is None else shape, "bernoulli", p), float32, key) < p
+        )
+
+
+def gumbel(
+    shape: Shape = (), dtype: Dtype | None = float32, key: array | None = None, stream: Place = None
+) -> array:
+    """Numbers from the standard Gumbel distribution."""
+    with on(stream):
+        return -m.log(-m.log(_unit(integers(shape, "gumbel"), _float_dtype(dtype, "gumbel"), key)))
+
+
+def categorical(
+    logits: array,
+    axis: int = -1,
+    shape: Shape | None = None,
+    num_samples: int | None = None,
+    key: array | None = None,
+    stream: Place = None,
+) -> array:
+    """Positions along `axis`, drawn with the probabilities softmax(logits), as uint32.
+
+    The result has the logits' other axes: broadcast to `shape`, or followed by `num_samples`.
+    """
+    logits = as_array(logits, "categorical")
+    axis = one_axis(axis, logits.ndim, "categorical")
+    if shape is not None and num_samples is not None:
+        raise ValueError("[categorical] Give either shape or num_samples, not both.")
+    count, others = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
+    if count == 0:
+        raise ValueError(f"[categorical] Axis {axis} of shape {logits.shape} has no categories.")
+    with on(stream):
+        if num_samples is not None:
+            logits, shape, others = logits[..., None], (*others, num_samples), (*others, 1)
+        dims = others if shape is None else integers(shape, "categorical")
+        if joint_shape([dims, others], "categorical") != dims:
+            raise ValueError(
+                f"[categorical] Distributions of shape {others} do not fit shape {dims}."
+            )
+        if dims and logits.size == count:
+            return _invert_distribution(m.flatten(logits), dims, key)
+        axis += len(dims) - len(others)
+        return m.argmax(logits + gumbel((*dims[:axis], count, *dims[axis:]), key=key), axis)
+
+
+def _invert_distribution(logits: array, shape: Dims, key: array | None) -> array:
+    """Samples of one distribution, at one random number each."""
+    shares = m.softmax(logits.astype(float32))
+    # Rounding in the sums must neither open a gap for an impossible category nor leave one at the end.
+    totals = m.where(shares > 0, m.cumsum(shares), 0)
+    draws = _unit(shape, float32, key) * m.max(totals)
+    return m.argmax(totals > draws[..., None], -1)

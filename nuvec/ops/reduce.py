@@ -1,0 +1,261 @@
+"""Reductions, and the operations along an axis that are built on them.
+
+Half-precision values are combined in float32 and rounded once.
+"""
+
+import builtins
+import math
+
+from nuvec.core.dtype import Dtype, at_least_float, bool_, float32, int32, promote, uint32
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops import math as m
+from nuvec.ops.common import ArrayLike, Axes, Dims, Place, as_array, on, one_axis, some_axes
+from nuvec.ops.creation import full, zeros_like
+from nuvec.ops.shape import along, concatenate, flatten, stop_gradient, swapaxes
+
+_SOFTMAX = Primitive("Softmax", Kind.KERNEL)
+_CUMSUM = Primitive("CumSum", Kind.KERNEL)
+_NAMES = {
+    "sum": "Sum",
+    "prod": "Prod",
+    "max": "Max",
+    "min": "Min",
+    "argmax": "ArgMax",
+    "argmin": "ArgMin",
+}
+_IDENTITIES = {"sum": 0, "prod": 1, "all": True, "any": False}
+
+
+def _reduce(name: str, op: str, a: array, axis: Axes, keepdims: bool, stream: Place) -> array:
+    axes = some_axes(axis, a.ndim, name)
+    if keepdims:
+        shape = [1 if i in axes else n for i, n in enumerate(a.shape)]
+    else:
+        shape = [n for i, n in enumerate(a.shape) if i not in axes]
+    length = math.prod([a.shape[i] for i in axes])
+    finds = op.startswith("arg")
+    if length == 0:
+        if name not in _IDENTITIES:
+            raise ValueError(f"[{name}] Cannot reduce an axis of length 0 in shape {a.shape}.")
+        return full(shape, _IDENTITIES[name], a.dtype, stream=stream)
+    if finds and length > 2**32:
+        raise ValueError(f"[{name}] Positions in an axis of length {length} do not fit in uint32.")
+    if length == 1:
+        return full(shape, 0, uint32, stream=stream) if finds else a.reshape(shape, stream=stream)
+    primitive = Primitive(_NAMES[op], Kind.REDUCTION, (op, axes))
+    return calls.apply(primitive, [a], shape, uint32 if finds else a.dtype, stream)
+
+
+def _summed(a: ArrayLike, name: str, stream: Place) -> array:
+    """`a` in the dtype of its sum: integers have at least 32 bits."""
+    a = as_array(a, name)
+    if a.itemsize >= 4 or a.dtype.kind == "f":
+        return a
+    return a.astype(uint32 if a.dtype.kind == "u" else int32, stream)
+
+
+def widened(a: array) -> array:
+    """`a` as floats of at least 32 bits."""
+    return a.astype(promote(a.dtype, float32))
+
+
+def sum(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """The sum over the axes, or over all."""
+    return _reduce("sum", "sum", _summed(a, "sum", stream), axis, keepdims, stream)
+
+
+def prod(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """The product over the axes, or over all."""
+    return _reduce("prod", "prod", _summed(a, "prod", stream), axis, keepdims, stream)
+
+
+def max(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """The largest element over the axes, or NaN if there is one."""
+    return _reduce("max", "max", as_array(a, "max"), axis, keepdims, stream)
+
+
+def min(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """The smallest element over the axes, or NaN if there is one."""
+    return _reduce("min", "min", as_array(a, "min"), axis, keepdims, stream)
+
+
+def all(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """Whether every element over the axes is non-zero."""
+    return _reduce("all", "min", as_array(a, "all").astype(bool_, stream), axis, keepdims, stream)
+
+
+def any(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """Whether some element over the axes is non-zero."""
+    return _reduce("any", "max", as_array(a, "any").astype(bool_, stream), axis, keepdims, stream)
+
+
+def _find(name: str, a: ArrayLike, axis: int | None, keepdims: bool, stream: Place) -> array:
+    a = as_array(a, name)
+    if axis is not None:
+        return _reduce(name, name, a, one_axis(axis, a.ndim, name), keepdims, stream)
+    found = _reduce(name, name, flatten(a, stream=stream), 0, False, stream)
+    return found.reshape((1,) * a.ndim * keepdims, stream=stream)
+
+
+def argmax(
+    a: ArrayLike, /, axis: int | None = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """The position of the first largest element, or of the first NaN, as uint32."""
+    return _find("argmax", a, axis, keepdims, stream)
+
+
+def argmin(
+    a: ArrayLike, /, axis: int | None = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """The position of the first smallest element, or of the first NaN, as uint32."""
+    return _find("argmin", a, axis, keepdims, stream)
+
+
+def _counted(a: array, axis: Axes, name: str) -> tuple[Dims, int]:
+    axes = some_axes(axis, a.ndim, name)
+    return axes, math.prod([a.shape[i] for i in axes])
+
+
+def mean(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """The average over the axes. Integers give float32."""
+    a = as_array(a, "mean")
+    axes, count = _counted(a, axis, "mean")
+    with on(stream):
+        return (sum(widened(a), axes, keepdims) / count).astype(at_least_float(a.dtype))
+
+
+def _variance(a: array, axis: Axes, keepdims: bool, ddof: int, name: str) -> tuple[array, Dtype]:
+    axes, count = _counted(a, axis, name)
+    deviation = widened(a) - mean(widened(a), axes, True)
+    if a.dtype.kind == "c":
+        squares, dtype = m.square(m.real(deviation)) + m.square(m.imag(deviation)), float32
+    else:
+        squares, dtype = m.square(deviation), at_least_float(a.dtype)
+    return sum(squares, axes, keepdims) / builtins.max(count - ddof, 0), dtype
+
+
+def var(
+    a: ArrayLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    ddof: int = 0,
+    *,
+    stream: Place = None,
+) -> array:
+    """The variance: the squared deviations from the mean, over their number minus `ddof`."""
+    with on(stream):
+        variance, dtype = _variance(as_array(a, "var"), axis, keepdims, ddof, "var")
+        return variance.astype(dtype)
+
+
+def std(
+    a: ArrayLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    ddof: int = 0,
+    *,
+    stream: Place = None,
+) -> array:
+    """The square root of `var`."""
+    with on(stream):
+        variance, dtype = _variance(as_array(a, "std"), axis, keepdims, ddof, "std")
+        return m.sqrt(variance).astype(dtype)
+
+
+def logsumexp(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """log(sum(exp(a))), without overflow."""
+    a = as_array(a, "logsumexp")
+    axes = some_axes(axis, a.ndim, "logsumexp")
+    with on(stream):
+        largest = stop_gradient(_reduce("logsumexp", "max", a, axes, True, None))
+        shift = widened(m.where(m.isfinite(largest), largest, 0))
+        total = sum(m.exp(widened(a) - shift), axes, keepdims)
+        return (m.log(total) + shift.reshape(total.shape)).astype(at_least_float(a.dtype))
+
+
+def softmax(
+    a: ArrayLike, /, axis: Axes = None, *, precise: bool = False, stream: Place = None
+) -> array:
+    """exp(a), scaled to sum to 1 over the axes. It is always `precise`: computed in float32."""
+    a = as_array(a, "softmax")
+    axes = some_axes(axis, a.ndim, "softmax")
+    with on(stream):
+        a = a.astype(at_least_float(a.dtype))
+        if a.size == 0:
+            return a
+        if len(axes) == 1 and a.itemsize <= 4:
+            rows = swapaxes(a, axes[0], -1)
+            return swapaxes(calls.apply(_SOFTMAX, [rows], rows.shape, a.dtype), axes[0], -1)
+        weights = m.exp(widened(a) - stop_gradient(max(a, axes, True)))
+        return (weights / sum(weights, axes, True)).astype(a.dtype)
+
+
+def cumsum(
+    a: ArrayLike,
+    /,
+    axis: int | None = None,
+    *,
+    reverse: bool = False,
+    inclusive: bool = True,
+    stream: Place = None,
+) -> array:
+    """Running sums along an axis, or along the flattened array.
+
+    They start from the end if `reverse`, and leave out each place's own element unless `inclusive`.
+    """
+    a = as_array(a, "cumsum")
+    with on(stream):
+        a = flatten(a) if axis is None else a
+        axis = one_axis(axis or 0, a.ndim, "cumsum")
+        order = along(a.ndim - 1, slice(None, None, -1 if reverse else 1))
+        rows = swapaxes(
+            widened(a) if a.dtype.kind == "f" else _summed(a, "cumsum", None), axis, -1
+        )[order]
+        if not inclusive:
+            rows = concatenate([zeros_like(rows[..., :1]), rows[..., :-1]], -1)
+        sums = calls.apply(_CUMSUM, [rows], rows.shape, rows.dtype)
+        return swapaxes(sums[order], axis, -1).astype(int32 if a.dtype is bool_ else a.dtype)
+
+
+def allclose(
+    a: ArrayLike,
+    b: ArrayLike,
+    /,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    *,
+    equal_nan: bool = False,
+    stream: Place = None,
+) -> array:
+    """Whether `isclose` holds everywhere."""
+    with on(stream):
+        return all(m.isclose(a, b, rtol, atol, equal_nan=equal_nan))
+
+
+def array_equal(a: ArrayLike, b: ArrayLike, equal_nan: bool = False, stream: Place = None) -> array:
+    """Whether the shapes and all values are equal."""
+    a, b = as_array(a, "array_equal"), as_array(b, "array_equal")
+    if a.shape != b.shape:
+        return array(False)
+    with on(stream):
+        return all((a == b) | (m.isnan(a) & m.isnan(b)) if equal_nan else a == b)

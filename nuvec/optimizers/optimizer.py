@@ -1,0 +1,95 @@
+"""The base class of optimizers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nuvec.base.trees import tree_map
+from nuvec.core.dtype import float32, uint64
+from nuvec.frontend.array import array
+from nuvec.nn.module import Module
+
+Schedule = Callable[[array], array]
+State = dict[str, Any]
+
+
+class Optimizer:
+    """Keeps a `state` tree shaped like the parameters. A subclass supplies the rule for one array."""
+
+    def __init__(self, schedulers: dict[str, Schedule] | None = None) -> None:
+        self._state: State = {"step": array(0, uint64)}
+        self._schedulers = dict(schedulers or {})
+
+    def init_single(self, parameter: array, state: State) -> None:
+        """Fill in the state of one parameter."""
+        raise NotImplementedError
+
+    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+        """The new value of one parameter; `state` is updated in place."""
+        raise NotImplementedError
+
+    @property
+    def state(self) -> State:
+        """The step, the learning rate and each parameter's state."""
+        return self._state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def step(self) -> array:
+        """The number of updates so far."""
+        step: array = self._state["step"]
+        return step
+
+    @property
+    def learning_rate(self) -> array:
+        """The rate of the latest update, or of the first."""
+        rate: array = self._state["learning_rate"]
+        return rate
+
+    @learning_rate.setter
+    def learning_rate(self, learning_rate: float | array) -> None:
+        self._state["learning_rate"] = array(learning_rate, float32)
+
+    def _maybe_schedule(self, name: str, value: float | array | Schedule) -> None:
+        """Put a setting in the state. A function of the step is called before each update."""
+        if callable(value):
+            self._schedulers[name] = value
+            value = value(self.step)
+        self._state[name] = array(value, float32)
+
+    def init(self, parameters: Any) -> None:
+        """Create the state of each parameter that has none yet."""
+        self._extend(self._state, parameters)
+
+    def _extend(self, state: Any, parameters: Any) -> Any:
+        if isinstance(parameters, dict):
+            state = state if isinstance(state, dict) else {}
+            for key, child in parameters.items():
+                state[key] = self._extend(state.get(key), child)
+        elif isinstance(parameters, (list, tuple)):
+            state = state if isinstance(state, list) else list(state or ())
+            state += [None] * (len(parameters) - len(state))
+            for i, child in enumerate(parameters):
+                state[i] = self._extend(state[i], child)
+        elif not state:
+            state = {}
+            self.init_single(parameters, state)
+        return state
+
+    def apply_gradients(self, gradients: Any, parameters: Any) -> Any:
+        """The parameters after one step. `gradients` may cover only some of them."""
+        if not isinstance(gradients, dict):
+            raise ValueError(
+                f"[optimizer] The gradients must be a dict, not {type(gradients).__name__}."
+            )
+        self.init(gradients)
+        for name, schedule in self._schedulers.items():
+            self._state[name] = array(schedule(self.step), float32)
+        self._state["step"] = self.step + 1
+        return tree_map(self.apply_single, gradients, parameters, self._state)
+
+    def update(self, model: Module | dict[str, Any], gradients: Any) -> None:
+        """Take one step, and put the new parameters into `model`."""
+        model.update(self.apply_gradients(gradients, model))

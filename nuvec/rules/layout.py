@@ -1,0 +1,40 @@
+"""The transposes of the primitives that only move elements."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from nuvec import ops as m
+from nuvec.frontend.array import array
+from nuvec.ops.common import Dims
+from nuvec.ops.indexing import inverse
+
+
+def _window(shape: Dims, starts: Dims, steps: Dims) -> tuple[slice, ...]:
+    ends = [start + n * step for n, start, step in zip(shape, starts, steps, strict=True)]
+    return tuple(map(slice, starts, [None if end < 0 else end for end in ends], steps))
+
+
+def _slice(g: array, out: array, inputs: Sequence[array], starts: Dims, steps: Dims) -> list[array]:
+    return [m.zeros_like(inputs[0]).at[_window(g.shape, starts, steps)].set(g)]
+
+
+def _slice_update(
+    g: array, out: array, inputs: Sequence[array], starts: Dims, steps: Dims
+) -> list[array]:
+    window = _window(inputs[1].shape, starts, steps)
+    return [g.at[window].set(0), g[window]]
+
+
+def _concatenate(g: array, out: array, inputs: Sequence[array], axis: int) -> list[array]:
+    return m.split(g, list(itertools.accumulate(a.shape[axis] for a in inputs[:-1])), axis)
+
+
+VJP: dict[str, Any] = {
+    **dict.fromkeys(("Argument", "Broadcast", "Contiguous"), lambda g, out, inputs: [g]),
+    "Reshape": lambda g, out, inputs: [g.reshape(inputs[0].shape)],
+    "Transpose": lambda g, out, inputs, *axes: [g.transpose(inverse(axes))],
+    "Slice": _slice,
+    "SliceUpdate": _slice_update,
+    "Concatenate": _concatenate,
+}

@@ -1,0 +1,70 @@
+"""The derivatives of reductions, products and softmax."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nuvec import ops as m
+from nuvec.frontend.array import array
+from nuvec.ops.common import Dims
+from nuvec.ops.reduce import widened
+
+
+def _kept(reduced: array, source: array, axes: Dims) -> array:
+    return reduced.reshape([1 if axis in axes else n for axis, n in enumerate(source.shape)])
+
+
+def _sum(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) -> list[array]:
+    return [m.broadcast_to(_kept(g, inputs[0], axes), inputs[0].shape)]
+
+
+def _prod(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) -> list[array]:
+    """Products of the other elements, through a tree of pairs: a quotient would fail at zeros."""
+    (a,) = inputs
+    order = [axis for axis in range(a.ndim) if axis not in axes] + list(axes)
+    moved = a.transpose(order)
+    rows = m.flatten(moved, a.ndim - len(axes))
+    length = rows.shape[-1]
+    padding = m.ones((*rows.shape[:-1], (1 << (length - 1).bit_length()) - length), a.dtype)
+    levels = [m.concatenate([rows, padding], -1)]
+    while levels[-1].shape[-1] > 2:
+        left, right = m.split(levels[-1], 2, -1)
+        levels.append(left * right)
+    others = g.reshape(*rows.shape[:-1], 1)
+    for level in reversed(levels):
+        left, right = m.split(level, 2, -1)
+        others = m.concatenate([others * right, others * left], -1)
+    return [
+        others[..., :length].reshape(moved.shape).transpose([order.index(i) for i in range(a.ndim)])
+    ]
+
+
+def _extreme(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) -> list[array]:
+    (a,) = inputs
+    chosen = a == _kept(out, a, axes)
+    return [m.where(chosen, _kept(g, a, axes) / m.sum(chosen, axes, True), 0)]
+
+
+def _matmul(g: array, out: array, inputs: Sequence[array]) -> list[array]:
+    a, b = inputs
+    if b.ndim > 2:
+        return [g @ m.swapaxes(b, -1, -2), m.swapaxes(a, -1, -2) @ g]
+    # One product over the whole batch, laid out like the weight whose transpose `b` usually is.
+    rows = math.prod(a.shape[:-1])
+    return [g @ b.T, (g.reshape(rows, b.shape[1]).T @ a.reshape(rows, b.shape[0])).T]
+
+
+def _softmax(g: array, out: array, inputs: Sequence[array]) -> list[array]:
+    weighted = widened(g) * out
+    return [weighted - out * m.sum(weighted, -1, True)]
+
+
+VJP: dict[str, Any] = {
+    "Sum": _sum,
+    "Prod": _prod,
+    "Max": _extreme,
+    "Min": _extreme,
+    "Matmul": _matmul,
+    "Softmax": _softmax,
+    "CumSum": lambda g, out, inputs: [m.cumsum(g, -1, reverse=True)],
+}

@@ -1,0 +1,1 @@
+"""Functions that take a function of arrays and give another."""

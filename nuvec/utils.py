@@ -1,0 +1,5 @@
+"""Functions over trees: values nested in lists, tuples and dicts."""
+
+from nuvec.base.trees import tree_flatten, tree_map, tree_unflatten
+
+__all__ = ["tree_flatten", "tree_map", "tree_unflatten"]
