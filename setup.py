@@ -101,8 +101,8 @@ def cython_modules() -> list[Extension]:
             source.removesuffix(".pyx").replace(os.sep, "."),
             [source],
             language="c++",
-            include_dirs=INCLUDES,
-            depends=files("nuvec/core/*.h", "nuvec/runtime/*.h"),
+            include_dirs=[os.path.dirname(source), *INCLUDES],
+            depends=files("nuvec/core/*.h", "nuvec/runtime/*.h", f"{os.path.dirname(source)}/*.h"),
             extra_compile_args=[*FLAGS, "-O2"],
             extra_link_args=["-pthread"],
         )

@@ -1,6 +1,12 @@
 """Lazy arrays with automatic differentiation and MLX's API: `import nuvec as mx`."""
 
-# ruff: noqa: F401
+# ruff: noqa: E402, F401
+import importlib as _importlib
+
+# The first import of a subpackage binds its name here. It must come before the names of the devices.
+_importlib.import_module("nuvec.cpu.library")
+_importlib.import_module("nuvec.gpu")
+
 from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis

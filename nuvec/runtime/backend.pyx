@@ -46,6 +46,11 @@ cdef class Backend(Allocator):
         self.plans, self.older_plans = {}, {}
         self.held, self.batches = collections.deque(), collections.deque()
 
+    @property
+    def submitted(self):
+        """The ticket of the latest command."""
+        return self.queue.submitted
+
     def planner(self, slots):
         """A new `Planner` for a task with that many inputs and outputs."""
         raise NotImplementedError

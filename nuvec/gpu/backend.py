@@ -1,0 +1,80 @@
+"""A GPU as a back end, over whichever driver the machine has."""
+
+import collections
+
+from nuvec.core.device import Device, gpu
+from nuvec.gpu.cuda.driver import CudaDriver
+from nuvec.gpu.driver import Driver
+from nuvec.gpu.lowerings import LOWERINGS
+from nuvec.gpu.planner import GpuPlanner
+from nuvec.runtime.backend import Backend
+
+GpuPlanner.lowerings = LOWERINGS
+
+
+class GpuBackend(Backend):
+    def __init__(self, index: int, driver: Driver) -> None:
+        # A launch costs about as much time as the CPU needs for this many bytes.
+        super().__init__(False, *driver.status, 1 << 16)
+        self.device, self.driver = Device(gpu, index), driver
+        self.upload, self.download = driver.upload, driver.download
+        self.cache_limit = int(driver.info["total_memory"]) * 3 // 4
+        self._fences: collections.deque[int] = collections.deque([0], maxlen=64)
+        self._passed = 0
+        self._forked = False
+
+    def __repr__(self) -> str:
+        return f"GPU {self.device.index} ({self.driver.info['device_name']})"
+
+    def info(self) -> dict[str, str | int]:
+        return dict(self.driver.info)
+
+    def planner(self, slots: int) -> GpuPlanner:
+        self._check_process()
+        return GpuPlanner(slots, self.driver)
+
+    def obtain(self, nbytes: int) -> int:
+        self._check_process()
+        return self.driver.allocate(nbytes)
+
+    def give_back(self, address: int, nbytes: int) -> None:
+        self.driver.free(address, nbytes)
+
+    def end_batch(self) -> None:
+        self._check_process()
+        if self._fences[-1] < self.submitted:
+            self._fences.append(self.enqueue(self.driver.fence))
+
+    def finished(self) -> int:
+        return self._passed if self._forked else self.driver.finished()
+
+    def wait(self, ticket: int) -> int:
+        if ticket > self._passed:
+            if ticket > self._fences[-1]:
+                self.end_batch()
+            self._check_process()
+            fence = min(fence for fence in tuple(self._fences) if fence >= ticket)
+            self.wait_issued(fence)
+            # Coming back to Python now and then lets Ctrl-C through.
+            while not self.driver.wait(fence, 50):
+                pass
+            self._passed = max(self._passed, fence)
+        return 0
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._forked = True
+
+    def _check_process(self) -> None:
+        if self._forked:
+            raise RuntimeError(
+                f"[eval] {self!r} was in use when this process was forked, so it cannot be used "
+                'here. Start workers with multiprocessing\'s "spawn", or compute on nuvec.cpu.'
+            )
+
+
+def open(index: int) -> GpuBackend:
+    try:
+        return GpuBackend(index, CudaDriver(index))
+    except RuntimeError as error:
+        raise RuntimeError(f"[Device] GPU {index} is not available: {error}") from None

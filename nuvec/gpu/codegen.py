@@ -1,0 +1,168 @@
+"""From a program to the source of a kernel, for `shaders/map.metal` and `shaders/reduce.metal`.
+
+The source depends on the instructions, the dtypes and the class of each layout. Sizes, strides and
+the values of literals are parameters.
+"""
+
+from typing import NamedTuple
+
+from nuvec.base.elementwise import MOVES, OPS, STORED_TYPES, VALUE_TYPES
+from nuvec.core.dtype import Dtype
+from nuvec.runtime.shapes import pack
+from nuvec.runtime.task import Dims, Instruction, Operand, Program, collapse
+
+_SHORT_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div"}
+
+
+class Generated(NamedTuple):
+    """The structs `Params` and `Program`, and what a step needs to launch them."""
+
+    definitions: str
+    types: tuple[str, ...]  # of the buffers
+    buffers: list[tuple[int, int, str]]
+    params: bytes  # these follow the kernel's own, which are the member `head`
+    literals: list[tuple[int, int]]  # a slot, and its position in `params`
+    layout: str  # "c" for contiguous, or "g" and the number of axes
+
+    @property
+    def construction(self) -> str:
+        return f"Program{{{''.join(f'b{i}, ' for i in range(len(self.types)))}&p}}"
+
+
+def describe(program: Program) -> str:
+    """The family, variant and dtype of a kernel's name."""
+    names = [OPS[i.op].function for i in program.instructions]
+    names = [_SHORT_NAMES.get(name, name) for name in names]
+    last = program.instructions[-1]
+    if len(names) > 1:
+        return f"fused_{'_'.join(list(dict.fromkeys(names))[:4])}_{last.dtype.name}"
+    family = ("unary", "binary", "select")[len(last.args) - 1]
+    return f"{family}_{names[0]}_{last.dtype.name}"
+
+
+def _statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> str:
+    op, dtype, args = instruction
+    stored = STORED_TYPES[dtype.name]
+    if op in MOVES:
+        return f"const {stored} v{number} = v{args[0]};"
+    if op == "Select":
+        return f"const {stored} v{number} = v{args[0]} ? v{args[1]} : v{args[2]};"
+    source = dtypes[args[0]]
+    operands = ", ".join(f"{name} = widen(v{arg})" for name, arg in zip("abc", args, strict=False))
+    return (
+        f"{stored} v{number}; {{ typedef {VALUE_TYPES[source.name]} T; typedef Wrapping<T>::type U; "
+        f"typedef {VALUE_TYPES[dtype.name]} R; const T {operands}; "
+        f"v{number} = narrow<{stored}>({OPS[op].expression(source.kind)}); }}"
+    )
+
+
+class _Access:
+    """How a chunk of one operand is found in memory."""
+
+    def __init__(self, shape: Dims, chunk: int, period: int) -> None:
+        self.rank, self.chunk = len(shape), chunk
+        # Chunks start at multiples of their length from each multiple of `period`.
+        even = period % chunk == 0 and (self.rank == 1 or shape[-1] % chunk == 0)
+        self.whole = even or self.rank == 1 or shape[-1] % period == 0
+        self.regular = even or period == shape[-1]
+
+    def _address(self, n: int, strides: Dims, place: str = "place") -> str:
+        if strides == (1,):
+            return f"b{n} + position"
+        return f"b{n} + offset_of({place}, p->strides[{n}])"
+
+    def _each(self, n: int, strides: Dims, statement: str) -> str:
+        address = self._address(n, strides, f"place_of<{self.rank}>(p->shape, position + j)")
+        return f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {statement.format(address)}"
+
+    def _aligned_and_step(self, n: int, x: Operand, strides: Dims) -> tuple[str, str]:
+        aligned = (
+            self.regular and x.aligned and strides[-1] == 1
+            and all(stride % self.chunk == 0 for stride in strides[:-1])
+        )  # fmt: skip
+        step = (
+            str(strides[-1])
+            if strides[-1] in (0, 1)
+            else f"Index(p->strides[{n}][{self.rank - 1}])"
+        )
+        return "true" if aligned and self.chunk > 1 else "false", step
+
+    def load(self, n: int, x: Operand, strides: Dims) -> str:
+        if not self.whole:
+            return self._each(
+                n, strides, f"x{n}.at[j] = j < valid ? read({{}}) : {STORED_TYPES[x.dtype.name]}();"
+            )
+        aligned, step = self._aligned_and_step(n, x, strides)
+        count = "kChunk" if step == "0" else "valid"
+        return f"x{n} = load<kChunk, {aligned}>({self._address(n, strides)}, {step}, {count});"
+
+    def store(self, n: int, x: Operand, strides: Dims) -> str:
+        if not self.whole:
+            return self._each(n, strides, f"if (j < valid) write({{}}, x{n}.at[j]);")
+        aligned, step = self._aligned_and_step(n, x, strides)
+        return f"store<{aligned}>({self._address(n, strides)}, {step}, valid, x{n});"
+
+
+def generate(
+    program: Program,
+    head: str,
+    index: str,
+    chunk: int,
+    period: int,
+    access: str = "w",
+    result: int | None = None,
+) -> Generated:
+    """Code whose `run` computes one chunk, stores the outputs and returns the value `result`."""
+    dtypes = program.dtypes
+    loads = [(value, x) for value, x in enumerate(program.inputs) if not x.literal]
+    literals = [(value, x) for value, x in enumerate(program.inputs) if x.literal]
+    moved = loads + list(program.outputs)
+    shape, layouts = collapse(program.shape, *(x.strides for _, x in moved))
+    how = _Access(shape, chunk, period)
+    stored = [STORED_TYPES[x.dtype.name] for _, x in moved]
+    types = tuple(f"const {t}" if n < len(loads) else t for n, t in enumerate(stored))
+    outputs = list(enumerate(moved))[len(loads) :]
+    returned = "void" if result is None else f"Chunk<{STORED_TYPES[dtypes[result].name]}, kChunk>"
+
+    body = [
+        f"const {STORED_TYPES[x.dtype.name]} v{value} = x{n}.at[j];"
+        for n, (value, x) in enumerate(loads)
+    ]
+    for n, (value, x) in enumerate(literals):
+        t = STORED_TYPES[x.dtype.name]
+        body.append(f"const {t} v{value} = Bits<{t}>::value(p->literals[{n}]);")
+    body += [
+        _statement(n, i, dtypes) for n, i in enumerate(program.instructions, len(program.inputs))
+    ]
+    body += [f"x{n}.at[j] = v{value};" for n, (value, _) in outputs]
+    body += [f"result.at[j] = v{result};"] * (result is not None)
+    rows, slots = max(len(moved), 1), max(len(literals), 1)
+    lines = [
+        f"struct Params {{ {head} head; long shape[{len(shape)}], strides[{rows}][{len(shape)}]; ulong literals[{slots}]; }};",
+        "struct Program {",
+        f"  typedef {index} Index;",
+        f"  enum {{ kChunk = {chunk} }};",
+        *(f"  device {t}* b{n};" for n, t in enumerate(types)),
+        "  constant Params* p;",
+        f"  {returned} run(Index position, int valid) const {{",
+        f"    const Place<Index, {len(shape)}> place = place_of<{len(shape)}>(p->shape, position);",
+        *(f"    Chunk<{t}, kChunk> x{n};" for n, t in enumerate(stored)),
+        *[f"    {returned} result;"] * (result is not None),
+        *(f"    {how.load(n, x, layouts[n])}" for n, (_, x) in enumerate(loads)),
+        "    NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {",
+        *(f"      {line}" for line in body),
+        "    }",
+        *(f"    {how.store(n, x, layouts[n])}" for n, (_, x) in outputs),
+        *["    return result;"] * (result is not None),
+        "  }",
+        "};\n",
+    ]
+    numbers = [*shape, *(s for strides in layouts or [shape] for s in strides)]
+    return Generated(
+        "\n".join(lines),
+        types,
+        [x.bind("r") for _, x in loads] + [x.bind(access) for _, x in program.outputs],
+        pack(*numbers, *[0] * slots),
+        [(x.slot, 8 * (len(numbers) + n)) for n, (_, x) in enumerate(literals)],
+        "c" if all(strides == (1,) for strides in layouts) else f"g{len(shape)}",
+    )

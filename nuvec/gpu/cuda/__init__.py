@@ -1,0 +1,1 @@
+"""The CUDA driver. NVIDIA's libraries are opened at run time; nothing links to them."""

@@ -1,0 +1,87 @@
+"""From a shader to machine code, through NVRTC and a cache on disk."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import secrets
+
+from nuvec.base import config
+from nuvec.gpu.cuda import libraries
+from nuvec.gpu.shader import Shader, in_namespace, read
+
+# Fusion keeps every bit only while no multiply and add are contracted.
+OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--disable-warnings")
+
+
+def entry(shader: Shader) -> str:
+    buffers = "".join(f"{t}* b{i}, " for i, t in enumerate(shader.buffers))
+    return (
+        f'extern "C" __global__ void __launch_bounds__({shader.threads})\n'
+        f"{shader.name}({buffers}const __grid_constant__ {shader.params} p) {{\n"
+        f"  __shared__ {shader.scratch[0]} scratch[{shader.scratch[1]}];\n"
+        f"  const Position at = {{blockIdx.x, threadIdx.x}};\n"
+        f"  {shader.call}\n}}\n"
+    )
+
+
+def source(*shaders: Shader) -> str:
+    files = [name for shader in shaders for name in shader.files]
+    code = "".join(shader.definitions + entry(shader) for shader in shaders)
+    return read("prelude_cuda.h") + read("ptx.h") + in_namespace(files, code)
+
+
+class Nvrtc:
+    def __init__(self, newest: int = libraries.MAJOR_VERSIONS[0]) -> None:
+        library = libraries.find("nvrtc", "cuda_nvrtc", newest)
+        if library is None:
+            wheel = "nvidia-cuda-nvrtc-cu12" if newest == 12 else "nvidia-cuda-nvrtc"
+            raise RuntimeError(
+                f"NVIDIA's run-time compiler (libnvrtc, for CUDA {newest}) was not found. Install it with: pip install {wheel}"
+            )
+        self._api = libraries.Api(library, libraries.explaining(library.nvrtcGetErrorString))
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        self._api("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
+        self.version = f"{major.value}.{minor.value}"
+
+    def _output(self, program: ctypes.c_void_p, what: str) -> bytes:
+        size = ctypes.c_size_t()
+        self._api(f"nvrtcGet{what}Size", program, ctypes.byref(size))
+        data = ctypes.create_string_buffer(size.value)
+        self._api(f"nvrtcGet{what}", program, data)
+        return data.raw
+
+    def compile(self, text: str, architecture: str) -> bytes:
+        options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture={architecture}")]
+        program = self._api.make("nvrtcCreateProgram", text.encode(), b"nuvec.cu", 0, None, None)
+        try:
+            if self._api.library.nvrtcCompileProgram(
+                program, len(options), (ctypes.c_char_p * len(options))(*options)
+            ):
+                log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+                raise RuntimeError(
+                    f"[eval] NVRTC {self.version} cannot compile a kernel for {architecture}:\n{log}"
+                )
+            return self._output(program, "CUBIN")
+        finally:
+            self._api("nvrtcDestroyProgram", ctypes.byref(program))
+
+
+def cached_binary(compiler: Nvrtc, text: str, architecture: str) -> bytes:
+    """The compiled `text`. A cache that is damaged or cannot be written only costs time.
+
+    A file in the cache is the SHA-256 digest of the machine code, followed by that code.
+    """
+    key = hashlib.sha256(repr((compiler.version, OPTIONS, architecture, text)).encode()).hexdigest()
+    path = config.cache_directory() / "cuda" / key
+    with contextlib.suppress(OSError):
+        kept = path.read_bytes()
+        if hashlib.sha256(kept[32:]).digest() == kept[:32]:
+            return kept[32:]
+    binary = compiler.compile(text, architecture)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_suffix(f".{secrets.token_hex(8)}")
+        temporary.write_bytes(hashlib.sha256(binary).digest() + binary)
+        os.replace(temporary, path)
+    return binary

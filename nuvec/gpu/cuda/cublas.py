@@ -1,0 +1,141 @@
+"""Matrix products through cuBLASLt, which is column-major and so is asked for the transpose."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nuvec.base import config
+from nuvec.core.dtype import uint8
+from nuvec.gpu.cuda import libraries
+from nuvec.runtime.plan import Kernel, Step
+from nuvec.runtime.planner import Planner, accumulator
+from nuvec.runtime.shapes import Product, product
+from nuvec.runtime.task import Operand, collapse
+
+WORKSPACE = 32 << 20
+
+# From library_types.h, cublas_api.h and cublasLt.h.
+_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "bfloat16": 14}
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
+_TRANSPOSE_A, _TRANSPOSE_B = 3, 4
+_BATCH_COUNT, _BATCH_STRIDE = 5, 6
+_MAX_WORKSPACE, _REDUCTION_SCHEMES, _ALIGNMENT_A, _ALIGNMENT_B = 1, 3, 5, 6
+_REDUCE_IN_COMPUTE_TYPE = 2
+
+
+class _Heuristic(ctypes.Structure):
+    _fields_ = [
+        ("algorithm", ctypes.c_uint64 * 8),
+        ("workspace", ctypes.c_size_t),
+        ("rest", ctypes.c_int * 6),
+    ]
+
+
+class _Object:
+    """One of the library's descriptors, with its attributes set."""
+
+    def __init__(
+        self, api: libraries.Api, kind: str, arguments: tuple[Any, ...], attributes: dict[int, Any]
+    ) -> None:
+        self._destroy, self.pointer = (
+            getattr(api.library, f"cublasLt{kind}Destroy"),
+            ctypes.c_void_p(),
+        )
+        api(f"cublasLt{kind}Create", ctypes.byref(self.pointer), *arguments)
+        for number, value in attributes.items():
+            size = ctypes.c_size_t(ctypes.sizeof(value))
+            api(f"cublasLt{kind}SetAttribute", self.pointer, number, ctypes.byref(value), size)
+
+    def __del__(self) -> None:
+        if self.pointer:
+            self._destroy(self.pointer)
+
+
+def _batch_stride(p: Product, x: Operand) -> int | None:
+    shape, (strides,) = collapse(p.batch, x.strides[:-2])
+    return None if len(shape) > 1 or strides[0] < 0 else strides[0] * (shape[0] > 1)
+
+
+class Blas:
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._api = libraries.Api(library, libraries.explaining(library.cublasLtGetStatusString))
+        self._handle = self._api.make("cublasLtCreate")
+        self._tf32 = config.flag("NUVEC_TF32")
+
+    def _layout(
+        self, x: Operand, rows: int, columns: int, transposed: bool, step: int, p: Product
+    ) -> _Object:
+        sides = map(ctypes.c_uint64, (rows, columns) if transposed else (columns, rows))
+        batch = {
+            _BATCH_COUNT: ctypes.c_int32(math.prod(p.batch)),
+            _BATCH_STRIDE: ctypes.c_int64(_batch_stride(p, x) or 0),
+        }
+        return _Object(
+            self._api,
+            "MatrixLayout",
+            (_DATA_TYPES[x.dtype.name], *sides, ctypes.c_int64(step)),
+            batch,
+        )
+
+    def plan(
+        self, planner: Planner, p: Product, out: Operand, kernel: Callable[..., Kernel]
+    ) -> bool:
+        """Add the step for a product, unless the library has no algorithm for it."""
+        if max(p.m, p.n, p.k, p.a_step, p.b_step, math.prod(p.batch)) >= 2**31:
+            return False
+        if None in (_batch_stride(p, p.a), _batch_stride(p, p.b)):
+            a, b = (planner.contiguous(x) if _batch_stride(p, x) is None else x for x in (p.a, p.b))
+            p = product(planner, a, b, out._replace(shape=(*p.batch, p.m, p.n)))
+        name, scale = out.dtype.name, accumulator(out.dtype).name
+        compute = (
+            _COMPUTE_64F
+            if name == "float64"
+            else _COMPUTE_TF32
+            if name == "float32" and self._tf32
+            else _COMPUTE_32F
+        )
+        flags = {
+            _TRANSPOSE_A: ctypes.c_int32(p.b_transposed),
+            _TRANSPOSE_B: ctypes.c_int32(p.a_transposed),
+        }
+        operation = _Object(self._api, "MatmulDesc", (compute, _DATA_TYPES[scale]), flags)
+        b_layout = self._layout(p.b, p.k, p.n, p.b_transposed, p.b_step, p)
+        a_layout = self._layout(p.a, p.m, p.k, p.a_transposed, p.a_step, p)
+        strides = out.strides[: len(p.batch)]
+        out_layout = self._layout(out._replace(strides=(*strides, p.n, 1)), p.m, p.n, False, p.n, p)
+        limits = {
+            _MAX_WORKSPACE: ctypes.c_uint64(WORKSPACE),
+            _REDUCTION_SCHEMES: ctypes.c_uint32(_REDUCE_IN_COMPUTE_TYPE),
+            _ALIGNMENT_A: ctypes.c_uint32(16 if p.b.aligned else out.dtype.size),
+            _ALIGNMENT_B: ctypes.c_uint32(16 if p.a.aligned else out.dtype.size),
+        }
+        preference = _Object(self._api, "MatmulPreference", (), limits)
+        objects = (operation, b_layout, a_layout, out_layout)
+        best, found = _Heuristic(), ctypes.c_int()
+        status = self._api.library.cublasLtMatmulAlgoGetHeuristic(
+            self._handle,
+            *(o.pointer for o in (*objects, out_layout, preference)),
+            1,
+            ctypes.byref(best),
+            ctypes.byref(found),
+        )
+        if status or not found.value:
+            return False
+        one = int.from_bytes(np.ones((), scale).tobytes(), "little")
+        words = (
+            self._api.address("cublasLtMatmul"),
+            self._handle.value,
+            *(o.pointer.value for o in objects),
+            one,
+            best.workspace,
+            *best.algorithm,
+        )
+        workspace = [planner.scratch(uint8, (best.workspace,)).bind("w")] if best.workspace else []
+        step = kernel(f"nuvec_cublas_{p.variant}_{name}", *words, owner=objects)
+        planner.steps.append(
+            Step(step, b"", [p.b.bind("r"), p.a.bind("r"), out.bind("w"), *workspace])
+        )
+        return True

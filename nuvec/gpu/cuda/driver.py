@@ -1,0 +1,139 @@
+"""One NVIDIA GPU, through the driver API. `stream.h` holds the part that runs per command."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator
+
+from nuvec.base import config
+from nuvec.gpu.cuda import compiler, cublas, libraries
+from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, Stream
+from nuvec.gpu.driver import Driver
+from nuvec.gpu.shader import Shader
+from nuvec.runtime.plan import Kernel
+from nuvec.runtime.planner import Planner
+from nuvec.runtime.shapes import Product
+from nuvec.runtime.task import Operand
+
+# From cuda.h.
+_OUT_OF_MEMORY = 2
+_MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
+_STREAM_NON_BLOCKING, _EVENT_DISABLE_TIMING, _HOST_PORTABLE_AND_MAPPED = 1, 2, 3
+
+
+def open_api(path: str = "libcuda.so.1") -> libraries.Api:
+    try:
+        library = ctypes.CDLL(path)
+    except OSError:
+        raise RuntimeError(f"NVIDIA's driver ({path}) is not installed.") from None
+
+    def explain(status: int) -> str:
+        text = ctypes.c_char_p()
+        library.cuGetErrorString(status, ctypes.byref(text))
+        return (text.value or b"status %d" % status).decode()
+
+    return libraries.Api(library, explain)
+
+
+class CudaDriver(Driver):
+    def __init__(
+        self, index: int, api: libraries.Api | None = None, nvrtc: compiler.Nvrtc | None = None
+    ) -> None:
+        self._api = api = api or open_api()
+        api("cuInit", 0)
+        count = api.make("cuDeviceGetCount", kind=ctypes.c_int).value
+        if not 0 <= index < count:
+            raise RuntimeError(f"NVIDIA's driver shows {count} GPUs.")
+        device = api.make("cuDeviceGet", index, kind=ctypes.c_int)
+        self._version = api.make("cuDriverGetVersion", kind=ctypes.c_int).value // 1000
+        major, minor, cores = (
+            api.make("cuDeviceGetAttribute", number, device, kind=ctypes.c_int).value
+            for number in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MULTIPROCESSORS)
+        )
+        name = ctypes.create_string_buffer(256)
+        api("cuDeviceGetName", name, len(name), device)
+        if major < 8 or self._version < 12:
+            raise RuntimeError(
+                f"{name.value.decode()} is sm_{major}{minor} under CUDA {self._version}; nuvec needs sm_80 and CUDA 12, or later."
+            )
+        self._nvrtc = nvrtc or compiler.Nvrtc(self._version)
+        self._architecture = f"sm_{major}{minor}"
+        self._portable = config.flag("NUVEC_PORTABLE")
+        self.info = {
+            "device_name": name.value.decode(),
+            "architecture": self._architecture,
+            "multiprocessors": cores,
+            "total_memory": api.make("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t).value,
+        }
+        # The primary context, which PyTorch and JAX share.
+        self._context = api.make("cuDevicePrimaryCtxRetain", device)
+        with self._current():
+            stream = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
+            events = [api.make("cuEventCreate", _EVENT_DISABLE_TIMING).value for _ in range(EVENTS)]
+            status = api.make(
+                "cuMemHostAlloc", ctypes.c_size_t(64), _HOST_PORTABLE_AND_MAPPED
+            ).value
+        ctypes.memset(status, 0, 64)
+        self.status = (status, status)
+        self._stream = Stream(
+            [api.address(f) for f in FUNCTIONS], self._context.value, stream, events
+        )
+        self.upload = self._kernel("upload", "nuvec_upload")
+        self.fence = self._kernel("fence", "nuvec_fence")
+        super().__init__()
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        self._api("cuCtxPushCurrent_v2", self._context)
+        try:
+            yield
+        finally:
+            self._api.make("cuCtxPopCurrent_v2")
+
+    def _kernel(self, runner: str, name: str, *words: int, owner: object = None) -> Kernel:
+        """A kernel whose handle points to the stream, followed by `words`."""
+        handle = (ctypes.c_uint64 * (1 + len(words)))(self._stream.address, *words)
+        return Kernel(name, RUNNERS[runner], ctypes.addressof(handle), (handle, owner))
+
+    def build(self, shader: Shader) -> Kernel:
+        binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), self._architecture)
+        with self._current():
+            module = self._api.make("cuModuleLoadData", binary)
+            function = self._api.make("cuModuleGetFunction", module, shader.name.encode())
+        return self._kernel("launch", shader.name, function.value)
+
+    def allocate(self, nbytes: int) -> int:
+        address = ctypes.c_uint64()
+        with self._current():
+            status = self._api.library.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(nbytes))
+        if status == _OUT_OF_MEMORY:
+            return 0
+        self._api.check("cuMemAlloc", status)
+        return address.value
+
+    def free(self, address: int, nbytes: int) -> None:
+        with self._current():
+            self._api("cuMemFree_v2", ctypes.c_uint64(address))
+
+    def download(self, target: int, source: int, nbytes: int) -> None:
+        self._stream.download(target, source, nbytes)
+
+    def finished(self) -> int:
+        return self._stream.finished()
+
+    def wait(self, ticket: int, milliseconds: int) -> bool:
+        return self._stream.wait(ticket, milliseconds)
+
+    @functools.cached_property
+    def _blas(self) -> cublas.Blas | None:
+        library = None if self._portable else libraries.find("cublasLt", "cublas", self._version)
+        with self._current():
+            return cublas.Blas(library) if library else None
+
+    def library_product(self, planner: Planner, product: Product, out: Operand) -> bool:
+        if self._blas is None:
+            return False
+        with self._current():
+            return self._blas.plan(
+                planner, product, out, functools.partial(self._kernel, "multiply")
+            )

@@ -1,0 +1,154 @@
+// The part of the CUDA driver that runs per command, without the GIL.
+#pragma once
+#include <string.h>
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "command.h"
+#include "spin.h"
+
+namespace nuvec {
+namespace cuda {
+
+// In the order of FUNCTIONS in stream.pyx.
+struct Api {
+  int (*push)(void* context);
+  int (*pop)(void** context);
+  int (*launch)(void* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared, void* stream, void** arguments, void** extra);
+  int (*to_device)(void* target, const void* source, size_t bytes, void* stream);
+  int (*to_host)(void* target, const void* source, size_t bytes);
+  int (*record)(void* event, void* stream);
+  int (*query)(void* event);
+  int (*explain)(int status, const char** text);
+};
+
+constexpr int kEvents = 64, kNotReady = 600;
+
+class Stream {
+ public:
+  Api api;
+  void *context, *handle, *events[kEvents];
+
+  // Runs `call` in this GPU's context, and leaves the thread's own context as it was.
+  template <typename Call>
+  int within(Call call) const {
+    int status = api.push(context);
+    if (status) return status;
+    status = call();
+    void* ours;
+    api.pop(&ours);
+    return status;
+  }
+
+  // Null for success, and otherwise a text that is valid until this thread's next failure.
+  const char* failure(int status) const {
+    if (!status) return nullptr;
+    static thread_local std::string message;
+    const char* text = nullptr;
+    api.explain(status, &text);
+    message = std::string("[eval] CUDA reports: ") + (text ? text : "an unknown error") + ".";
+    return message.c_str();
+  }
+
+  // An event that is recorded again before it was seen to pass only makes a wait longer.
+  void fence(uint64_t ticket) {
+    std::lock_guard<std::mutex> guard(mutex_);
+    if (int status = within([&] { return api.record(events[recorded_ % kEvents], handle); })) broken_ = status;
+    tickets_[recorded_++ % kEvents] = ticket;
+    if (recorded_ - passed_ > kEvents) passed_++;
+  }
+
+  uint64_t finished() {
+    std::lock_guard<std::mutex> guard(mutex_);
+    while (passed_ < recorded_ && !broken_) {
+      int status = within([&] { return api.query(events[passed_ % kEvents]); });
+      if (status == kNotReady) break;
+      if (status) broken_ = status;
+      if (!status) finished_ = tickets_[passed_++ % kEvents];
+    }
+    return finished_;
+  }
+
+  // A fault on the GPU ends its context for good, so the failure stays.
+  const char* broken() {
+    std::lock_guard<std::mutex> guard(mutex_);
+    return failure(broken_);
+  }
+
+  // Polls, since CUDA's own waits cannot be interrupted: busily at first, as most waits are short.
+  bool wait(uint64_t ticket, int milliseconds) {
+    auto done = [&] { return finished() >= ticket || broken(); };
+    if (ticket != long_wait_ && spin_until(done, 25000)) return true;
+    long_wait_ = ticket;
+    auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
+    while (!done()) {
+      if (std::chrono::steady_clock::now() > deadline) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    return true;
+  }
+
+  // On the default stream, which does not wait for ours.
+  const char* download(void* target, const void* source, size_t bytes) const {
+    return failure(within([&] { return bytes ? api.to_host(target, source, bytes) : 0; }));
+  }
+
+ private:
+  std::mutex mutex_;
+  uint64_t tickets_[kEvents] = {}, recorded_ = 0, passed_ = 0, finished_ = 0;
+  std::atomic<uint64_t> long_wait_{0};
+  int broken_ = 0;
+};
+
+// What a command's `kernel` points to.
+struct Launch { Stream* stream; void* function; };
+struct Multiply {
+  Stream* stream;
+  int (*call)(void* handle, void* operation, const void* alpha, const void* a, void* a_layout, const void* b, void* b_layout, const void* beta, const void* c, void* c_layout, void* d, void* d_layout, const void* algorithm, void* workspace, size_t bytes, void* stream);
+  void *handle, *operation, *a_layout, *b_layout, *out_layout;
+  uint64_t one, workspace_bytes, algorithm[8];
+};
+
+inline const char* run_launch(const Command* c) {
+  const Launch& kernel = *static_cast<const Launch*>(c->kernel);
+  const Stream& s = *kernel.stream;
+  void *buffers[kMaxBindings], *arguments[kMaxBindings + 1];
+  for (int i = 0; i < c->count; i++) {
+    buffers[i] = c->buffer(i);
+    arguments[i] = buffers + i;
+  }
+  arguments[c->count] = c->params;
+  return s.failure(s.within([&] {
+    return s.api.launch(kernel.function, c->groups[0], c->groups[1], c->groups[2], c->threads[0], c->threads[1], c->threads[2], 0, s.handle, arguments, nullptr);
+  }));
+}
+
+// The source is pageable, so CUDA has read it by the time the call returns.
+inline const char* run_upload(const Command* c) {
+  const Stream& s = **static_cast<Stream**>(c->kernel);
+  return s.failure(s.within([&] { return s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), s.handle); }));
+}
+
+inline const char* run_fence(const Command* c) {
+  (*static_cast<Stream**>(c->kernel))->fence(c->ticket);
+  return nullptr;
+}
+
+// Buffers: a, b, the output, and the workspace if the algorithm has one.
+inline const char* run_multiply(const Command* c) {
+  const Multiply& m = *static_cast<const Multiply*>(c->kernel);
+  const uint64_t zero = 0;
+  int status = m.stream->within([&] {
+    return m.call(m.handle, m.operation, &m.one, c->buffer(0), m.a_layout, c->buffer(1), m.b_layout, &zero, c->buffer(2), m.out_layout, c->buffer(2), m.out_layout, m.algorithm, c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->handle);
+  });
+  static thread_local std::string message;
+  if (status) message = "[matmul] cuBLASLt failed with status " + std::to_string(status) + ".";
+  return status ? message.c_str() : nullptr;
+}
+
+}  // namespace cuda
+}  // namespace nuvec

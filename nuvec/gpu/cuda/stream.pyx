@@ -1,0 +1,75 @@
+"""Python's side of `stream.h`."""
+
+cimport cython
+from libc.stdint cimport uint64_t
+
+from nuvec.runtime.command cimport Command
+
+cdef extern from "stream.h" namespace "nuvec::cuda" nogil:
+    cdef struct Api:
+        pass
+
+    cdef cppclass NativeStream "nuvec::cuda::Stream":
+        Api api
+        void* context
+        void* handle
+        void** events
+        uint64_t finished()
+        const char* broken()
+        bint wait(uint64_t ticket, int milliseconds)
+        const char* download(void* target, const void* source, size_t bytes)
+
+    const int kEvents
+    const char* run_launch(const Command*)
+    const char* run_upload(const Command*)
+    const char* run_fence(const Command*)
+    const char* run_multiply(const Command*)
+
+EVENTS = kEvents
+FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuMemcpyHtoDAsync_v2",
+             "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuGetErrorString")
+RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
+           "fence": <size_t>run_fence, "multiply": <size_t>run_multiply}
+
+
+cdef int check(const char* failure) except -1:
+    if failure != NULL:
+        raise RuntimeError(failure.decode(errors="replace"))
+    return 0
+
+
+@cython.final
+cdef class Stream:
+    """A CUDA stream and its fences. It is never freed: a worker thread may outlive Python."""
+
+    cdef NativeStream* native
+
+    def __cinit__(self, list functions not None, size_t context, size_t handle,
+                  list events not None):
+        cdef int i
+        self.native = new NativeStream()
+        self.native.context, self.native.handle = <void*>context, <void*>handle
+        for i in range(len(FUNCTIONS)):
+            (<size_t*>&self.native.api)[i] = functions[i]
+        for i in range(kEvents):
+            self.native.events[i] = <void*><size_t>events[i]
+
+    @property
+    def address(self):
+        return <size_t>self.native
+
+    def finished(self):
+        return self.native.finished()
+
+    def wait(self, uint64_t ticket, int milliseconds):
+        cdef bint done
+        with nogil:
+            done = self.native.wait(ticket, milliseconds)
+        check(self.native.broken())
+        return done
+
+    def download(self, size_t target, size_t source, size_t nbytes):
+        cdef const char* failure
+        with nogil:
+            failure = self.native.download(<void*>target, <void*>source, nbytes)
+        check(failure)

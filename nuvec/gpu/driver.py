@@ -1,0 +1,53 @@
+"""The interface between the GPU back end and one vendor's API."""
+
+import abc
+
+from nuvec.gpu.cache import KernelCache
+from nuvec.gpu.shader import Shader
+from nuvec.runtime.plan import Kernel
+from nuvec.runtime.planner import Planner
+from nuvec.runtime.shapes import Product
+from nuvec.runtime.task import Operand
+
+
+class Driver(abc.ABC):
+    """One GPU, which runs the commands that it is given in their order.
+
+    A constructor raises RuntimeError, with the reason, where that GPU cannot be used.
+    """
+
+    info: dict[str, str | int]  # with "device_name" and "total_memory" at least
+    status: tuple[int, int]  # the address of 64 zeroed bytes, on the GPU and on the host
+    upload: Kernel  # copies a host buffer to a GPU buffer; its parameter is the number of bytes
+    fence: Kernel  # makes `finished` reach its ticket once all earlier commands have run
+
+    def __init__(self) -> None:
+        self.kernels = KernelCache(self.build)
+
+    @abc.abstractmethod
+    def build(self, shader: Shader) -> Kernel:
+        """Compile and load a kernel. Any thread may call this."""
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int) -> int:
+        """The address of new memory, or 0 if there is none."""
+
+    @abc.abstractmethod
+    def free(self, address: int, nbytes: int) -> None:
+        """Give back memory that no command uses any more."""
+
+    @abc.abstractmethod
+    def download(self, target: int, source: int, nbytes: int) -> None:
+        """Copy finished memory to the host, without waiting for later commands."""
+
+    @abc.abstractmethod
+    def finished(self) -> int:
+        """The ticket of the latest fence that the GPU has passed."""
+
+    @abc.abstractmethod
+    def wait(self, ticket: int, milliseconds: int) -> bool:
+        """Whether `finished` reached `ticket` in that time. Raises if the GPU has failed."""
+
+    def library_product(self, planner: Planner, product: Product, out: Operand) -> bool:
+        """Add a vendor library's steps for the product, or return False."""
+        return False

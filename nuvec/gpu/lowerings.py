@@ -1,0 +1,160 @@
+"""A GPU's choice of kernels for the primitives that do not fuse."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from nuvec.core.dtype import float32, int64
+from nuvec.gpu import kernels
+from nuvec.gpu.kernels import BLOCK
+from nuvec.gpu.planner import GpuPlanner, index_type
+from nuvec.gpu.reduction import divide_up, power_of_two
+from nuvec.gpu.shader import SIMD, THREADS
+from nuvec.runtime import shapes
+from nuvec.runtime.shapes import pack
+from nuvec.runtime.task import Operand
+
+# Up to this many rows, a product's time is that of reading the other matrix.
+FEW_ROWS = 4
+# Up to this many queries, a block of 64 would be mostly empty.
+FEW_QUERIES = 8
+DECODE_WIDTH = 256
+
+
+def _in_chunks(chunk: int, *operands: Operand) -> bool:
+    """Whether each row of each operand starts on a chunk's boundary."""
+    return all(
+        x.aligned
+        and all(s % chunk == 0 or n == 1 for n, s in zip(x.shape[:-1], x.strides, strict=False))
+        for x in operands
+    )
+
+
+def _matmul(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
+    p = shapes.product(planner, inputs[0], inputs[1], out)
+    name, batch, index = out.dtype.name, math.prod(p.batch), index_type(p.a, p.b, out)
+    if p.n == 1 and p.m > 1:
+        p = p.transposed()
+    if name in kernels.FLOATS and p.m <= FEW_ROWS and not p.a_transposed:
+        if p.b_transposed:
+            chunk, band = 16 // out.dtype.size, THREADS // SIMD
+            aligned = p.k % chunk == 0 and _in_chunks(
+                chunk, p.a, p.b.permuted([*range(len(p.batch)), -1, -2])
+            )
+        else:
+            aligned, band = _in_chunks(4, p.b), 32
+        shader = kernels.gemv(p.b_transposed, name, 1 if p.m == 1 else FEW_ROWS, aligned, index)
+        planner.launch(shader, p.params(), [p.a, p.b, out], batch * divide_up(p.n, band))
+    elif not planner.driver.library_product(planner, p, out):
+        groups = batch * divide_up(p.m, BLOCK) * divide_up(p.n, BLOCK)
+        planner.launch(kernels.gemm(p.variant, name, index), p.params(), [p.a, p.b, out], groups)
+
+
+def _gather(planner: GpuPlanner, inputs: list[Operand], out: Operand, folded: bool) -> None:
+    indices, table, params = shapes.indexing(planner, inputs[0], inputs[1], inputs[0], folded)
+    shader = kernels.gather(out.dtype.size, indices.dtype.name, index_type(table, out))
+    planner.launch(shader, params, [table, indices, out], divide_up(out.size, THREADS), status=True)
+
+
+def _scatter(
+    planner: GpuPlanner, inputs: list[Operand], out: Operand, mode: str, folded: bool
+) -> None:
+    if not inputs[0].size:
+        return
+    indices, updates, params = shapes.indexing(
+        planner, out, planner.contiguous(inputs[0], int64), inputs[1], folded
+    )
+    bands = divide_up(out.size // out.shape[0], 128)
+    owners = power_of_two(min(out.shape[0], indices.size, 2048 // bands))
+    shader = kernels.scatter(mode, out.dtype.name, index_type(updates, out))
+    groups = divide_up(owners * bands * SIMD, THREADS)
+    planner.launch(
+        shader, params + pack(owners), [updates, indices, out], groups, access="rw", status=True
+    )
+
+
+def _arange(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
+    shader, literals = (
+        kernels.arange(out.dtype.name, index_type(out)),
+        [(inputs[0].slot, 8), (inputs[1].slot, 16)],
+    )
+    planner.launch(
+        shader, pack(out.size, 0, 0), [out], divide_up(out.size, THREADS), literals=literals
+    )
+
+
+def _random_bits(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
+    shader, params = kernels.random_bits(index_type(out)), pack(out.size, inputs[0].strides[0])
+    planner.launch(shader, params, [inputs[0], out], divide_up(out.size, 2 * THREADS))
+
+
+def _rows(
+    family: str, planner: GpuPlanner, inputs: list[Operand], out: Operand, *options: Any
+) -> None:
+    buffers, params = shapes.norm(planner, inputs, *(options or (0.0, False, False)))
+    buffers = buffers if options else buffers[:1]
+    rows, width = buffers[0].shape
+    team = SIMD if width <= 512 else THREADS
+    aligned = width % 4 == 0 and _in_chunks(4, *buffers)
+    shader = kernels.rows(
+        family,
+        out.dtype.name,
+        team,
+        aligned,
+        index_type(out._replace(shape=(width,), strides=(1,))),
+    )
+    planner.launch(shader, params, [*buffers, out], divide_up(rows * team, THREADS))
+
+
+def _rope(
+    planner: GpuPlanner, inputs: list[Operand], out: Operand, dims: int, *options: Any
+) -> None:
+    buffers, literals, params = shapes.rope(planner, inputs, dims, *options)
+    threads = out.size - out.size // out.shape[-1] * (dims // 2)
+    shader = kernels.rope(out.dtype.name, index_type(buffers[0], out))
+    planner.launch(shader, params, [*buffers, out], divide_up(threads, THREADS), literals=literals)
+
+
+def _attention(planner: GpuPlanner, inputs: list[Operand], out: Operand, *options: Any) -> None:
+    buffers, params = shapes.attention(planner, inputs, *options)
+    q, k, v = buffers[:3]
+    batch, heads, queries, value_width = out.shape
+    name, index, keys = out.dtype.name, index_type(q, k, v, out), k.shape[2]
+    if queries > FEW_QUERIES or max(q.shape[3], value_width) > DECODE_WIDTH:
+        slabs = min(power_of_two(divide_up(value_width, BLOCK)), 4)
+        groups = batch * heads * divide_up(queries, BLOCK) * divide_up(value_width, slabs * BLOCK)
+        return planner.launch(
+            kernels.attention(name, slabs, index), params, [*buffers, out], groups
+        )
+    rows, chunk = batch * heads * queries, 16 // out.dtype.size
+    aligned = q.shape[3] % chunk == value_width % chunk == 0 and _in_chunks(chunk, k, v)
+    # Long keys are split until there are enough threadgroups, at the price of a second kernel.
+    steps = divide_up(keys, THREADS)
+    span = THREADS * (steps if steps <= 3 else divide_up(steps, max(1, 512 // rows)))
+    spans = divide_up(keys, span)
+    partials = out if spans == 1 else planner.scratch(float32, (rows, spans, value_width + 2))
+    params += pack(span, spans)
+    planner.launch(
+        kernels.attention_decode(name, aligned, index),
+        params,
+        [*buffers, out, partials],
+        rows * spans,
+    )
+    if spans > 1:
+        planner.launch(kernels.attention_join(name), params, [partials, out], rows)
+
+
+LOWERINGS: dict[str, Callable[..., None]] = {
+    "Matmul": _matmul,
+    "Gather": _gather,
+    "Scatter": _scatter,
+    "Arange": _arange,
+    "RandomBits": _random_bits,
+    "Softmax": functools.partial(_rows, "softmax"),
+    "CumSum": functools.partial(_rows, "cumsum"),
+    "RMSNorm": functools.partial(_rows, "rms_norm"),
+    "LayerNorm": functools.partial(_rows, "layer_norm"),
+    "RoPE": _rope,
+    "ScaledDotProductAttention": _attention,
+}

@@ -1,0 +1,208 @@
+"""A GPU's plans for element-wise programs and reductions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nuvec.base.elementwise import STORED_TYPES
+from nuvec.core.dtype import Dtype, uint8
+from nuvec.gpu import codegen, reduction as sharing
+from nuvec.gpu.driver import Driver
+from nuvec.gpu.kernels import label
+from nuvec.gpu.reduction import Split, divide_up
+from nuvec.gpu.shader import THREADS, Shader
+from nuvec.runtime.plan import STATUS, Step
+from nuvec.runtime.planner import Planner, accumulator
+from nuvec.runtime.shapes import pack
+from nuvec.runtime.task import Instruction, Operand, Program, Reduction, collapse
+
+# Offsets below this are computed in 32 bits. The rest of that range is room for ragged edges.
+INDEX_LIMIT = 2**31 - 2**22
+# A group of fewer elements runs unfused while its kernel compiles.
+SMALL = 1 << 20
+MAX_PARAMS = 4096
+MAX_GROUPS = 2**31 - 1
+
+
+def index_type(*operands: Operand) -> str:
+    return "int" if all(max(x.size, x.extent) < INDEX_LIMIT for x in operands) else "long"
+
+
+class GpuPlanner(Planner):
+    def __init__(self, slots: int, driver: Driver) -> None:
+        super().__init__(slots)
+        self.driver = driver
+
+    def add(
+        self,
+        shader: Shader,
+        params: bytes,
+        buffers: list[tuple[int, int, str]],
+        groups: int,
+        literals: Any = (),
+    ) -> None:
+        if groups > MAX_GROUPS:
+            raise ValueError(
+                f"[eval] {shader.name} would need {groups:,} threadgroups, more than a GPU can launch."
+            )
+        kernel = self.driver.kernels.get(shader)
+        self.steps.append(
+            Step(kernel, params, buffers, literals, (groups, 1, 1), (shader.threads, 1, 1))
+        )
+
+    def launch(
+        self,
+        shader: Shader,
+        params: bytes,
+        operands: Sequence[Operand],
+        groups: int,
+        *,
+        access: str = "w",
+        status: bool = False,
+        literals: Any = (),
+    ) -> None:
+        """Add a step whose operands are read or written as the shader's buffer types say."""
+        buffers = [
+            x.bind("r" if t.startswith("const") else access)
+            for x, t in zip(operands, shader.buffers, strict=False)
+        ]
+        self.add(shader, params, buffers + [(STATUS, 0, "")] * status, groups, literals)
+
+    def _fused(
+        self,
+        program: Program,
+        shader: Shader,
+        code: codegen.Generated,
+        head: bytes,
+        groups: int,
+        *more: Operand,
+    ) -> bool:
+        """Add a generated kernel, unless its program should run one instruction at a time."""
+        if len(program.instructions) + len(more) > 1:
+            if len(head + code.params) > MAX_PARAMS:
+                return False
+            if math.prod(program.shape) < SMALL and not self.driver.kernels.prepare(shader):
+                self.provisional = True
+                return False
+        literals = [(slot, len(head) + position) for slot, position in code.literals]
+        self.add(
+            shader, head + code.params, code.buffers + [x.bind("w") for x in more], groups, literals
+        )
+        return True
+
+    def _unfused(self, program: Program) -> list[Operand]:
+        """Run each instruction by itself, and return where each value is."""
+        values, stored = list(program.inputs), dict(program.outputs)
+        for op, dtype, args in program.instructions:
+            out = stored.get(len(values)) or self.scratch(dtype, program.shape)
+            single = Instruction(op, dtype, tuple(range(len(args))))
+            self.map(
+                Program(
+                    program.shape, tuple(values[a] for a in args), (single,), ((len(args), out),)
+                )
+            )
+            values.append(out)
+        return values
+
+    def map(self, program: Program, access: str = "w") -> None:
+        arrays, size = [x for x in program.operands if not x.literal], math.prod(program.shape)
+        shape, layouts = collapse(program.shape, *(x.strides for x in arrays))
+        chunk = min(16 // max(x.dtype.size for x in arrays), 8)
+        if layouts[-1][-1] != 1 or not arrays[-1].aligned or (len(shape) > 1 and shape[-1] % chunk):
+            chunk = 1
+        index = index_type(*arrays)
+        code = codegen.generate(program, "MapParams", index, chunk, shape[-1], access)
+        name = label(codegen.describe(program), code.layout, index=index)
+        call = f"map({code.construction}, p.head, at);"
+        shader = Shader(
+            name, ("map.metal",), code.types, "Params", call, definitions=code.definitions
+        )
+        if not self._fused(program, shader, code, pack(size), divide_up(size, chunk * THREADS)):
+            self._unfused(program)
+
+    def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
+        given = program.dtypes[reduction.value]
+        chunk = 8 if given.size <= 2 else 4
+        shared, dtype = sharing.split(reduction, chunk), accumulator(given)
+        index = index_type(*program.operands)
+        period = reduction.length if reduction.inner == 1 else reduction.inner
+        code = codegen.generate(
+            program, "ReduceParams", index, chunk, period, result=reduction.value
+        )
+        target = self._target(reduction, shared, dtype, out)
+        variant = f"{given.name}_{'fused' if program.instructions else code.layout}"
+        shader = _reduce_shader(
+            reduction, shared, dtype, out, variant, index, chunk, code.construction, "p.head"
+        )
+        shader = shader._replace(
+            buffers=code.types + shader.buffers,
+            params="Params",
+            definitions=code.definitions,
+            call=shader.call.replace("OUT", f"b{len(code.types)}"),
+        )
+        if not self._fused(
+            program, shader, code, sharing.params(reduction, shared, dtype), shared.groups, target
+        ):
+            value = self._unfused(program)[reduction.value]
+            return self.reduce(Program(value.shape, (value,)), reduction._replace(value=0), out)
+        while shared.pieces > 1:
+            reduction, source = reduction._replace(length=shared.pieces), target
+            shared, index = sharing.split(reduction, 1), index_type(source)
+            state = f"{sharing.reducer(reduction.op, dtype)}::State"
+            shader = _reduce_shader(
+                reduction,
+                shared,
+                dtype,
+                out,
+                f"{dtype.name}_partials",
+                index,
+                1,
+                f"Partials<{state}, {index}>{{b0}}",
+                "p",
+            )
+            shader = shader._replace(
+                buffers=(f"const {state}", *shader.buffers), call=shader.call.replace("OUT", "b1")
+            )
+            target = self._target(reduction, shared, dtype, out)
+            self.launch(
+                shader, sharing.params(reduction, shared, dtype), [source, target], shared.groups
+            )
+
+    def _target(self, reduction: Reduction, shared: Split, dtype: Dtype, out: Operand) -> Operand:
+        """`out`, or room for the states of the pieces."""
+        if shared.pieces == 1:
+            return out
+        state_size = 2 * max(dtype.size, 4) if reduction.op.startswith("arg") else dtype.size
+        return self.scratch(uint8, (out.size * shared.pieces * state_size,))
+
+
+def _reduce_shader(
+    reduction: Reduction,
+    shared: Split,
+    dtype: Dtype,
+    out: Operand,
+    variant: str,
+    index: str,
+    chunk: int,
+    program: str,
+    params: str,
+) -> Shader:
+    """A reduction of the program that `program` constructs. Its one buffer is called OUT."""
+    reducer = sharing.reducer(reduction.op, dtype)
+    if reduction.inner == 1:
+        function, length = f"reduce_rows<{reducer}, {shared.team}>", "kThreads / kSimd"
+    else:
+        function, length = f"reduce_columns<{reducer}>", f"{chunk} * kThreads / 2"
+    name = label(
+        "reduce", reduction.op, "rows" if reduction.inner == 1 else "columns", variant, index=index
+    )
+    target = STORED_TYPES[out.dtype.name] if shared.pieces == 1 else f"{reducer}::State"
+    call = f"{function}({program}, OUT, {params}, scratch, at);"
+    return Shader(
+        name,
+        ("map.metal", "reduce.metal"),
+        (target,),
+        "ReduceParams",
+        call,
+        (f"{reducer}::State", length),
+    )

@@ -1,0 +1,37 @@
+"""The description of one GPU kernel, from which a driver writes the entry point for its target."""
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+THREADS = 256
+SIMD = 32
+COMMON = ("scalar.metal", "special.metal", "params.metal", "common.metal")
+
+
+class Shader(NamedTuple):
+    """A call of a function template in `shaders/`, with the types of all that it is given."""
+
+    name: str
+    files: tuple[str, ...]
+    buffers: tuple[str, ...]  # element types, with "const " for those that are only read
+    params: str
+    call: str  # statements that see the buffers b0, b1, …, `p`, `scratch` and `at`
+    scratch: tuple[str, str] = ("uint", "1")  # threadgroup memory: its type and its length
+    threads: int = THREADS
+    definitions: str = ""  # generated code
+
+
+@functools.cache
+def read(name: str) -> str:
+    """A file of `shaders/`, which is inside the package once that is installed."""
+    here = Path(__file__).parent
+    folder = here / "shaders" if (here / "shaders").is_dir() else here.parents[1] / "shaders"
+    return f'#line 1 "{name}"\n' + (folder / name).read_text(encoding="utf-8")
+
+
+def in_namespace(files: Iterable[str], definitions: str) -> str:
+    """The shared files, then those given, then generated code: joined, as there is no include path."""
+    texts = "".join(read(name) for name in dict.fromkeys((*COMMON, *files)))
+    return f'namespace nuvec {{\n{texts}#line 1 "generated"\n{definitions}}}\n'

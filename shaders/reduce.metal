@@ -1,0 +1,115 @@
+// Reductions of a program's value: [outer, length, inner] to [outer, pieces, inner], where a piece is
+// `piece` steps of the middle axis. The order of combination follows from the parameters, the team
+// and the chunk's length, none of which depends on what was fused.
+
+struct ReduceParams {
+  long outer, length, inner, piece, pieces;
+  long down;  // columns: the threads that share one chunk of outputs
+  ulong identity;
+};
+
+// A reducer says what is kept per output (its State), and how values and states combine.
+template <typename Op, typename T>
+struct Folding {
+  typedef T State;
+  static State start(ulong identity) { return Bits<T>::value(identity); }
+  static State lift(T value, uint step) { return value; }
+  static State apply(State a, State b) { return Op::apply(a, b); }
+  template <typename Out> static void finish(device Out* out, State state) { put(out, state); }
+};
+
+template <typename T> struct Found { T value; uint step; };
+
+template <typename T>
+inline Found<T> shuffle(Found<T> x, uint lane) { return Found<T>{shuffle(x.value, lane), shuffle(x.step, lane)}; }
+
+// The first NaN wins, as does the first of a tie.
+template <bool kLargest, typename T>
+struct Finding {
+  typedef Found<T> State;
+  static State start(ulong identity) { return State{Bits<T>::value(identity), ~0u}; }
+  static State lift(T value, uint step) { return State{value, step}; }
+  static State lift(State partial, uint step) { return partial; }
+  static bool beats(T a, T b) { return (b == b) & ((kLargest ? b < a : a < b) | !(a == a)); }
+  static State apply(State a, State b) {
+    return beats(b.value, a.value) | ((b.step < a.step) & !beats(a.value, b.value)) ? b : a;
+  }
+  static void finish(device State* out, State state) { write(out, state); }
+  static void finish(device uint* out, State state) { *out = state.step; }
+};
+
+// The program of a later pass, which reads the states of the pieces.
+template <typename State, typename I>
+struct Partials {
+  typedef I Index;
+  enum { kChunk = 1 };
+  struct One { State at[1]; };
+  device const State* states;
+  One run(I position, int valid) const { return One{{read(states + position)}}; }
+};
+
+// Each thread's states: one per element of a chunk.
+template <typename Reducer, typename Program>
+struct Accumulator {
+  typename Reducer::State at[Program::kChunk];
+
+  void start(ulong identity) {
+    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) at[j] = Reducer::start(identity);
+  }
+  void add(Program program, typename Program::Index position, int valid, uint step, uint spread) {
+    auto values = program.run(position, valid);
+    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
+      if (j < valid) at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), step + j * spread));
+    }
+  }
+};
+
+// inner is 1. A team of threads reduces one piece of a row.
+template <typename Reducer, int kTeam, typename Program, typename Out>
+inline void reduce_rows(Program program, device Out* out, constant ReduceParams& p, threadgroup typename Reducer::State* scratch, Position at) {
+  typedef typename Program::Index I;
+  const I chunk = Program::kChunk, task = I(at.group) * (kThreads / kTeam) + I(at.member / kTeam);
+  const bool live = task < I(p.outer * p.pieces);
+  const I row = live ? task / I(p.pieces) : 0, first = task % I(p.pieces) * I(p.piece);
+  const I end = live ? lesser(first + I(p.piece), I(p.length)) : 0;
+  Accumulator<Reducer, Program> sums;
+  sums.start(p.identity);
+  for (I i = first + I(at.member % kTeam) * chunk; i < end; i += kTeam * chunk) {
+    sums.add(program, row * I(p.length) + i, int(lesser(chunk, end - i)), uint(i), 1);
+  }
+  typename Reducer::State state = sums.at[0];
+  NUVEC_UNROLL for (int j = 1; j < Program::kChunk; j++) state = Reducer::apply(state, sums.at[j]);
+  state = across_team<Reducer, kTeam>(state, scratch, at);
+  if (live && at.member % kTeam == 0) Reducer::finish(out + task, state);
+}
+
+// Neighbouring threads take neighbouring chunks of the inner axis, and `down` threads share a piece.
+template <typename Reducer, typename Program, typename Out>
+inline void reduce_columns(Program program, device Out* out, constant ReduceParams& p, threadgroup typename Reducer::State* scratch, Position at) {
+  typedef typename Program::Index I;
+  const uint down = uint(p.down), across = kThreads / down, level = at.member / across;
+  const I chunk = Program::kChunk, inner = I(p.inner), chunks = divide_up(inner, chunk);
+  const I task = I(at.group) * I(across) + I(at.member % across), piece = task / chunks;
+  const bool live = piece < I(p.outer * p.pieces);
+  const I column = task % chunks * chunk, first = piece % I(p.pieces) * I(p.piece);
+  const I end = live ? lesser(first + I(p.piece), I(p.length)) : 0;
+  const I top = live ? piece / I(p.pieces) * I(p.length) : 0;
+  const int valid = int(lesser(chunk, inner - column));
+  Accumulator<Reducer, Program> sums;
+  sums.start(p.identity);
+  for (I i = first + I(level); i < end; i += I(down)) sums.add(program, (top + i) * inner + column, valid, uint(i), 0);
+  for (uint rest = down / 2; rest; rest /= 2) {
+    // The upper half of the levels that are left hands its states to the lower half.
+    barrier();
+    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
+      if (level / rest == 1) write(scratch + j * (kThreads / 2) + at.member - rest * across, sums.at[j]);
+    }
+    barrier();
+    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
+      if (level < rest) sums.at[j] = Reducer::apply(sums.at[j], read(scratch + j * (kThreads / 2) + at.member));
+    }
+  }
+  NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
+    if (live && level == 0 && j < valid) Reducer::finish(out + piece * inner + column + j, sums.at[j]);
+  }
+}

@@ -1,0 +1,131 @@
+// Kernels that work a row at a time: softmax, the norms, running sums and rotary embeddings.
+// A row's result depends on its width alone, not on the other rows or on its alignment.
+
+enum { kRowChunk = 4 };
+
+// The chunks of one row that fall to one member of a team.
+template <typename T, int kTeam, bool kAligned, typename I>
+struct RowWalk {
+  enum { kStep = kTeam * kRowChunk };
+  long row;
+  I first, width;
+
+  RowWalk(constant NormParams& p, Position at)
+      : row(long(at.group) * (kThreads / kTeam) + at.member / kTeam),
+        first(I(at.member % kTeam) * kRowChunk),
+        width(row < p.rows ? I(p.width) : I(0)) {}
+
+  int valid(I i) const { return int(lesser(I(kRowChunk), width - i)); }
+  Chunk<T, kRowChunk> from(device const T* x, I i) const { return load<kRowChunk, kAligned>(x + i, 1, valid(i)); }
+  void to(device T* out, I i, Chunk<T, kRowChunk> values) const { store<kAligned>(out + i, 1, valid(i), values); }
+};
+
+template <typename T, int kTeam, bool kAligned, typename I>
+inline void softmax(device const T* x, device T* out, constant NormParams& p, threadgroup float* scratch, Position at) {
+  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  x += walk.row * p.step;
+  // The maximum starts finite, so that a leading -inf weighs 0 and not NaN.
+  float most = -3.402823466e38f, total = 0.0f;
+  for (I i = walk.first; i < walk.width; i += walk.kStep) {
+    Chunk<T, kRowChunk> values = walk.from(x, i);
+    float before = most, sum = 0.0f;
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+      if (j < walk.valid(i)) most = larger(most, widen(values.at[j]));
+    }
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+      if (j < walk.valid(i)) sum += precise::exp(widen(values.at[j]) - most);
+    }
+    total = multiply_add(total, precise::exp(before - most), sum);
+  }
+  const float largest = across_team<Largest, kTeam>(most, scratch, at);
+  const float scale = 1.0f / across_team<Sum, kTeam>(total * precise::exp(most - largest), scratch, at);
+  for (I i = walk.first; i < walk.width; i += walk.kStep) {
+    Chunk<T, kRowChunk> values = walk.from(x, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) values.at[j] = narrow<T>(precise::exp(widen(values.at[j]) - largest) * scale);
+    walk.to(out + walk.row * p.width, i, values);
+  }
+}
+
+// The mean of a row's deviations from `centre`, or of their squares.
+template <bool kSquared, typename T, int kTeam, bool kAligned, typename I>
+inline float moment(RowWalk<T, kTeam, kAligned, I> walk, device const T* x, float centre, threadgroup float* scratch, Position at) {
+  float total = 0.0f;
+  for (I i = walk.first; i < walk.width; i += walk.kStep) {
+    Chunk<T, kRowChunk> values = walk.from(x, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+      float deviation = widen(values.at[j]) - centre;
+      if (j < walk.valid(i)) total = multiply_add(deviation, kSquared ? deviation : 1.0f, total);
+    }
+  }
+  return across_team<Sum, kTeam>(total, scratch, at) / float(walk.width);
+}
+
+// An RMS norm is a layer norm that does not centre.
+template <bool kCentre, typename T, int kTeam, bool kAligned, typename I>
+inline void normalize(device const T* x, device const T* weight, device const T* bias, device T* out, constant NormParams& p, threadgroup float* scratch, Position at) {
+  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  x += walk.row * p.step;
+  const float mean = kCentre ? moment<false>(walk, x, 0.0f, scratch, at) : 0.0f;
+  const float scale = 1.0f / precise::sqrt(moment<true>(walk, x, mean, scratch, at) + p.epsilon.value);
+  for (I i = walk.first; i < walk.width; i += walk.kStep) {
+    Chunk<T, kRowChunk> values = walk.from(x, i), weights = values, biases = values;
+    if (p.has_weight) weights = walk.from(weight, i);
+    if (p.has_bias) biases = walk.from(bias, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+      float y = (widen(values.at[j]) - mean) * scale;
+      if (p.has_weight) y *= widen(weights.at[j]);
+      values.at[j] = narrow<T>(p.has_bias ? y + widen(biases.at[j]) : y);
+    }
+    walk.to(out + walk.row * p.width, i, values);
+  }
+}
+
+template <typename T, int kTeam, bool kAligned, typename I>
+inline void running_sum(device const T* x, device T* out, constant NormParams& p, threadgroup T* scratch, Position at) {
+  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  const uint lane = at.member % kSimd;
+  T carried = T();
+  for (I i = walk.first; i - walk.first < walk.width; i += walk.kStep) {
+    Chunk<T, kRowChunk> sums = walk.from(x + walk.row * p.step, i);
+    NUVEC_UNROLL for (int j = 1; j < kRowChunk; j++) sums.at[j] = Sum::apply(sums.at[j - 1], sums.at[j]);
+    T through = sums.at[kRowChunk - 1];
+    NUVEC_UNROLL for (uint gap = 1; gap < kSimd; gap *= 2) {
+      T earlier = shuffle(through, (lane - gap) % kSimd);
+      if (lane >= gap) through = Sum::apply(earlier, through);
+    }
+    T before = carried, previous = shuffle(through, (lane - 1) % kSimd);
+    if (kTeam == kSimd) {
+      carried = Sum::apply(carried, shuffle(through, kSimd - 1));
+    } else {
+      barrier();
+      if (lane == kSimd - 1) write(scratch + at.member / kSimd, through);
+      barrier();
+      for (uint other = 0; other < kTeam / kSimd; other++) {
+        if (other == at.member / kSimd) before = carried;
+        carried = Sum::apply(carried, read(scratch + other));
+      }
+    }
+    if (lane) before = Sum::apply(before, previous);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) sums.at[j] = Sum::apply(before, sums.at[j]);
+    walk.to(out + walk.row * p.width, i, sums);
+  }
+}
+
+// A thread turns one pair, or copies one feature beyond `dims`.
+template <typename T, typename I>
+inline void rope(device const T* x, device const int* offsets, device const float* frequencies, device T* out, constant RopeParams& p, Position at) {
+  const I pairs = I(p.dims / 2), per_row = I(p.width) - pairs;
+  const I row = thread_number<I>(at) / per_row, i = thread_number<I>(at) % per_row;
+  if (row >= I(p.rows)) return;
+  x += locate(p.walk, row);
+  out += row * I(p.width);
+  if (i >= pairs) return write(out + pairs + i, read(x + pairs + i));
+  const long offset = p.offset_step < 0 ? p.offset : offsets[row / I(p.rows_per_sequence) * I(p.offset_step)];
+  const float rate = p.has_frequencies ? 1.0f / frequencies[i] : precise::exp2(-float(i) / float(pairs) * p.log2_base.value);
+  const float angle = rate * (p.scale.value * float(long(row % I(p.length)) + offset));
+  const float cosine = precise::cos(angle), sine = precise::sin(angle);
+  const I first = p.traditional ? 2 * i : i, second = p.traditional ? first + 1 : first + pairs;
+  const float a = get(x + first), b = get(x + second);
+  put(out + first, a * cosine - b * sine);
+  put(out + second, a * sine + b * cosine);
+}
