@@ -1,0 +1,183 @@
+import numpy as np
+import pytest
+import scipy.special
+
+import nuvec as mx
+from tests.helpers import (
+    FLOATS,
+    assert_close,
+    laid_out,
+    need,
+    on_every_device,
+    sample,
+    values,
+    wide,
+)
+
+pytestmark = on_every_device
+
+
+@pytest.mark.parametrize(
+    "dtype, shape, layout",
+    [
+        (mx.float32, (9, 33), "contiguous"),
+        (mx.float32, (2, 3, 1100), "contiguous"),
+        (mx.float32, (3, 4, 16), "transposed"),
+        (mx.float16, (5, 64), "offset"),
+        (mx.bfloat16, (2, 576), "contiguous"),
+        (mx.float64, (3, 7), "contiguous"),
+    ],
+    ids=str,
+)
+def test_norms(dtype, shape, layout):
+    need(dtype)
+    a, weight, bias = (
+        laid_out(shape, layout, dtype),
+        sample(shape[-1], dtype, 1),
+        sample(shape[-1], dtype, 2),
+    )
+    x = wide(a)
+    scaled = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-3)
+    standard = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-3)
+    assert_close(mx.fast.rms_norm(a, weight, 1e-3), scaled * wide(weight), 8, dtype)
+    assert_close(mx.fast.rms_norm(a, None, 1e-3), scaled, 8)
+    assert_close(
+        mx.fast.layer_norm(a, weight, bias, 1e-3), standard * wide(weight) + wide(bias), 8, dtype
+    )
+    assert_close(mx.fast.layer_norm(a, None, bias, 1e-3), standard + wide(bias), 8)
+
+
+def test_half_precision_norms_of_large_values():
+    a = mx.array([600.0, -600.0] * 8, mx.float16)
+    assert (
+        mx.fast.rms_norm(a, None, 1e-5).tolist()
+        == mx.fast.layer_norm(a, None, None, 1e-5).tolist()
+        == [1, -1] * 8
+    )
+
+
+def turned(x, dims, traditional, periods, positions):
+    first, second = (
+        (np.s_[..., 0:dims:2], np.s_[..., 1:dims:2])
+        if traditional
+        else (np.s_[..., : dims // 2], np.s_[..., dims // 2 : dims])
+    )
+    pairs = (x[first] + 1j * x[second]) * np.exp(1j * positions[..., None] / periods)
+    out = x.copy()
+    out[first], out[second] = pairs.real, pairs.imag
+    return out
+
+
+@pytest.mark.parametrize("traditional", [False, True])
+@pytest.mark.parametrize("dtype", [*FLOATS, mx.float64], ids=str)
+def test_rope(dtype, traditional):
+    need(dtype)
+    a = sample((2, 5, 3, 40), dtype).transpose(0, 2, 1, 3)
+    got = mx.fast.rope(a, 36, traditional=traditional, base=100.0, scale=0.5, offset=7)
+    assert_close(
+        got,
+        turned(wide(a), 36, traditional, 100 ** (np.arange(18) / 18), (np.arange(5) + 7) / 2),
+        1 if a.itemsize == 2 else 32,
+        dtype,
+    )
+
+
+def test_rope_with_given_periods_and_an_offset_per_sequence():
+    a, periods, offsets = (
+        sample((3, 2, 1, 8)),
+        np.array([1, 3, 10, 50], np.float32),
+        np.array([0, 9, 4]),
+    )
+    got = mx.fast.rope(
+        a,
+        8,
+        traditional=False,
+        base=None,
+        scale=1.0,
+        offset=mx.array(offsets),
+        freqs=mx.array(periods),
+    )
+    assert_close(got, turned(wide(a), 8, False, periods, offsets[:, None, None]), 16)
+
+
+def attended(q, k, v, scale, mask=None, sinks=None):
+    k, v = (np.repeat(wide(x), q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = wide(q) @ k.swapaxes(2, 3) * scale
+    queries, keys = scores.shape[2:]
+    if isinstance(mask, str):
+        scores = np.where(np.tri(queries, keys, keys - queries), scores, -1e300)
+    elif mask is not None:
+        scores = (
+            np.where(values(mask), scores, -1e300)
+            if mask.dtype is mx.bool_
+            else scores + wide(mask)
+        )
+    if sinks is not None:
+        scores = np.concatenate(
+            [scores, np.broadcast_to(wide(sinks)[:, None, None], (*scores.shape[:3], 1))], 3
+        )
+    return scipy.special.softmax(scores, -1)[..., :keys] @ v
+
+
+@pytest.mark.parametrize(
+    "dtype, heads, key_heads, queries, keys, width, value_width, mask, sinks",
+    [
+        (mx.float32, 2, 2, 1, 9, 16, 16, None, False),
+        (mx.float32, 6, 2, 1, 300, 64, 64, "bool", True),
+        (mx.float32, 2, 1, 3, 1100, 8, 12, "causal", True),
+        (mx.float32, 1, 1, 2, 5, 7, 5, "additive", False),
+        (mx.bfloat16, 3, 1, 1, 800, 64, 64, None, False),
+        (mx.float16, 2, 2, 4, 40, 128, 128, "causal", False),
+        (mx.float32, 2, 1, 70, 150, 24, 24, "causal", False),
+        (mx.float32, 1, 1, 20, 12, 8, 8, "causal", False),
+        (mx.float32, 2, 2, 11, 70, 5, 80, "bool", True),
+        (mx.float32, 1, 1, 2, 20, 260, 260, None, False),
+        (mx.bfloat16, 2, 1, 17, 33, 32, 32, "additive", False),
+        (mx.float64, 4, 2, 3, 5, 4, 6, "causal", True),
+    ],
+    ids=str,
+)
+def test_attention(dtype, heads, key_heads, queries, keys, width, value_width, mask, sinks):
+    need(dtype)
+    q = sample((2, queries, heads, width), dtype).transpose(0, 2, 1, 3)
+    k = sample((2, key_heads, keys + 3, width), dtype, 1)[:, :, :keys]
+    v = sample((2, key_heads, keys, value_width), dtype, 2)
+    mask = {
+        "bool": sample((2, 1, queries, keys), mx.bool_),
+        "additive": sample((queries, keys), dtype, 3),
+    }.get(mask, mask)
+    sinks = sample(heads, dtype, 4) if sinks else None
+    got = mx.fast.scaled_dot_product_attention(q, k, v, scale=width**-0.5, mask=mask, sinks=sinks)
+    assert_close(
+        got, attended(q, k, v, width**-0.5, mask, sinks), 1 if q.itemsize == 2 else 32, dtype
+    )
+
+
+@pytest.mark.parametrize("queries", [2, 10])
+def test_a_query_that_sees_no_key_averages_all(queries):
+    q = sample((1, 1, queries, 8))
+    for mask in (mx.zeros((queries, queries), mx.bool_), mx.full((queries, queries), -mx.inf)):
+        got = mx.fast.scaled_dot_product_attention(q, q, q, scale=1.0, mask=mask)
+        assert_close(got, np.broadcast_to(wide(q).mean(2, keepdims=True), q.shape), 8)
+
+
+X = np.ones((1, 2, 3, 4), np.float32)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda: mx.fast.rms_norm(X, mx.ones(3), 1e-5),
+        lambda: mx.fast.layer_norm(mx.arange(4), None, None, 1e-5),
+        lambda: mx.fast.rope(X, 6, traditional=False, base=10.0, scale=1.0, offset=0),
+        lambda: mx.fast.rope(X, 4, traditional=False, base=None, scale=1.0, offset=0),
+        lambda: mx.fast.rope(X, 4, traditional=False, base=10.0, scale=1.0, offset=mx.arange(2)),
+        lambda: mx.fast.scaled_dot_product_attention(X, X[..., :2], X, scale=1.0),
+        lambda: mx.fast.scaled_dot_product_attention(X, X, X, scale=1.0, mask="future"),
+        lambda: mx.fast.scaled_dot_product_attention(X, X, X, scale=1.0, mask=mx.ones((3, 4))),
+        lambda: mx.fast.scaled_dot_product_attention(X, X, X, scale=1.0, sinks=mx.ones(3)),
+    ],
+)
+def test_misuse_raises_at_the_call(misuse):
+    with pytest.raises(ValueError, match=r"^\["):
+        misuse()

@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+
+import nuvec as mx
+from tests.helpers import assert_close, assert_same_bits, laid_out, on_every_device, sample, values
+
+pytestmark = on_every_device
+
+I = np.array([2, 0, -1])  # noqa: E741
+J = np.array([[1], [-2]])
+S = np.s_
+INDICES = [
+    S[1], S[-1, 2], S[1:3], S[::-1], S[..., ::-2], S[None, 1, ..., None], S[3:0:-4], S[:, 9:], S[()],
+    S[I], S[:, I], S[..., J], S[I, J], S[:, J, I], S[I, :, J], S[1, :, I], S[:, 1, I], S[::2, I, None, 1:],
+    S[[0, 3]], S[np.int64(1)], S[np.array(2), I], S[np.array([], np.int32)], S[I.astype(np.int8), ..., I],
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("index", INDICES, ids=repr)
+def test_reading_and_writing_follow_numpy(index):
+    a = sample((4, 5, 6))
+    expected = values(a)
+    assert_close(a[index], expected[index], 0)
+    update = sample(expected[index].shape, seed=1)
+    a[index], expected[index] = update, values(update)
+    assert_close(a, expected, 0)
+
+
+@pytest.mark.parametrize(
+    "dtype, index_dtype",
+    [(mx.uint8, "uint32"), (mx.bfloat16, "int64"), (mx.int64, "uint64"), (mx.complex64, "int32")],
+    ids=str,
+)
+def test_gathers_of_each_size_from_a_view(dtype, index_dtype):
+    table, rows = laid_out((9, 7), "transposed", dtype), np.array([[8, 0], [3, 3]], index_dtype)
+    assert_close(table[mx.array(rows)], values(table)[rows], 0)
+
+
+@pytest.mark.parametrize(
+    "name, dtype",
+    [
+        ("add", mx.float32),
+        ("add", mx.bfloat16),
+        ("add", mx.uint8),
+        ("subtract", mx.int64),
+        ("add", mx.complex64),
+        ("multiply", mx.int32),
+        ("maximum", mx.float16),
+        ("minimum", mx.float32),
+    ],
+    ids=str,
+)
+def test_repeated_indices_all_count(name, dtype):
+    a, updates = (
+        sample(shape, mx.int8, seed).abs().astype(dtype)
+        for seed, shape in enumerate([(50, 140), (70, 140)])
+    )
+    rows = np.random.default_rng(0).integers(-50, 50, 70)
+    expected = values(a)
+    getattr(np, name).at(expected, rows, values(updates))
+    assert_close(getattr(a.at[mx.array(rows)], name)(updates), expected, 0, dtype)
+
+
+def test_at_leaves_its_array_unchanged():
+    a = mx.arange(4.0)
+    assert a.at[1:3].divide(2).at[0].set(7).tolist() == [7, 0.5, 1, 3]
+    assert a.tolist() == [0, 1, 2, 3]
+
+
+def test_a_float_scatter_repeats_exactly():
+    rows, updates = mx.array(np.random.default_rng(0).integers(0, 3, 500)), sample((500, 9))
+    expected = np.zeros((3, 9), np.float32)
+    np.add.at(expected, values(rows), values(updates))
+    assert_same_bits(mx.zeros((3, 9)).at[rows].add(updates), mx.array(expected))
+
+
+def test_assignment_through_a_mask():
+    a = mx.arange(6).reshape(2, 3)
+    a[a % 2 == 1] = -1
+    a[mx.array([False, True])] = mx.array([7, 8, 9])
+    assert a.tolist() == [[0, -1, 2], [7, 8, 9]]
+
+
+def test_assignment_changes_one_handle_only():
+    a = mx.arange(4)
+    view, other = a[1:], mx.array(a)
+    mx.eval(view, other)
+    a[1:] = a[:-1]
+    assert (a.tolist(), view.tolist(), other.tolist()) == ([0, 0, 1, 2], [1, 2, 3], [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_take_and_put(axis):
+    a = sample((4, 5))
+    assert_close(mx.take(a, mx.array(J), axis), np.take(values(a), J, axis), 0)
+    places = np.argsort(values(a), axis)[..., : 5 if axis == 0 else 2]
+    assert_close(
+        mx.take_along_axis(a, mx.array(places), axis),
+        np.take_along_axis(values(a), places, axis),
+        0,
+    )
+    expected = values(a)
+    np.put_along_axis(expected.reshape(-1) if axis is None else expected, places, 9, axis or 0)
+    assert_close(mx.put_along_axis(a, mx.array(places), mx.array(9), axis), expected, 0)
+
+
+def test_reads_out_of_range_clamp_and_warn():
+    a = mx.arange(6).reshape(2, 3)
+    with pytest.warns(RuntimeWarning, match="gather"):
+        assert a[mx.array([-9, 2**31 - 1])].tolist() == [[0, 1, 2], [3, 4, 5]]
+    with pytest.warns(RuntimeWarning, match="gather"):
+        assert a[mx.array([0, 5]), mx.array([3, 0])].tolist() == [2, 3]
+
+
+def test_writes_out_of_range_are_dropped_and_warn():
+    with pytest.warns(RuntimeWarning, match="scatter"):
+        got = mx.zeros((2, 2)).at[mx.array([0, 0, -3]), mx.array([2, 1, 0])].add(1)
+        assert got.tolist() == [[0, 1], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    "index, error",
+    [
+        (4, IndexError),
+        (S[0, 0, 0], ValueError),
+        (S[..., ...], ValueError),
+        (1.5, ValueError),
+        (S[::0], ValueError),
+        (np.array([0.5]), ValueError),
+        ((np.arange(2), np.arange(3)), ValueError),
+    ],
+    ids=repr,
+)
+def test_a_bad_index_raises_at_the_call(index, error):
+    with pytest.raises(error):
+        mx.ones((4, 4))[index]

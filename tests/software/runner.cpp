@@ -1,0 +1,177 @@
+// Fortified builds refuse to jump between stacks.
+#undef _FORTIFY_SOURCE
+#include "runner.h"
+
+#include <dlfcn.h>
+#include <setjmp.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <mutex>
+#include <numeric>
+#include <random>
+#include <vector>
+
+namespace runner {
+namespace {
+
+constexpr unsigned kMaxThreads = 1024, kSimd = 32;
+constexpr size_t kStack = 64 << 10, kShared = 32768;
+
+enum State { kReady, kAtBarrier, kAtExchange, kDone };
+
+struct Fiber {
+  jmp_buf place;
+  State state;
+  bool started;
+  unsigned exchanges;
+};
+
+// Read before every memory access, so they are plain globals; one launch runs at a time.
+std::mutex one_launch;
+const Launch* launch;
+Fiber fibers[kMaxThreads];
+alignas(64) char stacks[kMaxThreads][kStack];
+alignas(64) char shared[kShared];
+// Two exchanges' worth, since a lane can run one exchange ahead of the others.
+alignas(16) char offers[kMaxThreads / kSimd][2][kSimd][16];
+size_t shared_size;
+unsigned current_group, current;
+jmp_buf scheduler;
+const char* failure;
+std::minstd_rand orders;
+
+void pause(State state) {
+  fibers[current].state = state;
+  if (!_setjmp(fibers[current].place)) _longjmp(scheduler, 1);
+}
+
+void serve() {
+  for (;;) {
+    launch->kernel(launch->arguments);
+    pause(kDone);
+  }
+}
+
+void resume(unsigned thread) {
+  current = thread;
+  if (_setjmp(scheduler)) return;
+  if (fibers[thread].started) _longjmp(fibers[thread].place, 1);
+  fibers[thread].started = true;
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stacks[thread];
+  context.uc_stack.ss_size = kStack;
+  makecontext(&context, serve, 0);
+  setcontext(&context);
+}
+
+// Runs one SIMD group up to a barrier or its end, as far ahead of the others as it can get.
+State advance(unsigned first) {
+  const unsigned count = std::min(kSimd, launch->threads - first);
+  for (;;) {
+    const bool backwards = orders() & 16;
+    for (unsigned i = 0; i < count && !failure; i++) resume(first + (backwards ? count - 1 - i : i));
+    const State state = fibers[first].state;
+    for (unsigned i = 1; i < count && !failure; i++) {
+      if (fibers[first + i].state == state) continue;
+      const bool exchanging = state == kAtExchange || fibers[first + i].state == kAtExchange;
+      failure = exchanging ? "not every lane reached a SIMD-group call" : "not every thread reached a barrier";
+    }
+    if (failure || state != kAtExchange) return state;
+  }
+}
+
+void run_group() {
+  std::vector<unsigned> teams((launch->threads + kSimd - 1) / kSimd);
+  std::iota(teams.begin(), teams.end(), 0);
+  shared_size = 0;
+  for (unsigned i = 0; i < launch->threads; i++) fibers[i].exchanges = 0;
+  for (size_t done = 0; done < teams.size() && !failure;) {
+    std::shuffle(teams.begin(), teams.end(), orders);
+    done = 0;
+    for (unsigned team : teams) done += !failure && advance(team * kSimd) == kDone;
+    if (!failure && done && done < teams.size()) failure = "not every thread reached a barrier";
+  }
+}
+
+template <size_t kSize>
+inline bool inside(const char* address, size_t size, const char (&region)[kSize], size_t used = kSize) {
+  return address >= region && address + size <= region + used;
+}
+
+inline void check(const void* pointer, size_t size, bool write) {
+  const char* address = static_cast<const char*>(pointer);
+  if (inside(address, size, stacks[current]) || inside(address, size, shared, shared_size)) return;
+  if (!write && address >= offers[0][0][0] && address + size <= offers[0][0][0] + sizeof offers) return;
+  if (launch->allowed(*launch, address, size, write)) return;
+  Dl_info module, own;
+  if (!write && dladdr(address, &module) && dladdr(&current, &own) && module.dli_fbase != own.dli_fbase) return;
+  fail(write ? "a kernel wrote outside its buffers" : "a kernel read outside its buffers");
+}
+
+}  // namespace
+
+unsigned group() { return current_group; }
+unsigned member() { return current; }
+void barrier() { pause(kAtBarrier); }
+
+const void* exchange(const void* mine, unsigned long size) {
+  auto& lanes = offers[current / kSimd][fibers[current].exchanges++ % 2];
+  memcpy(lanes[current % kSimd], mine, size);
+  pause(kAtExchange);
+  return lanes;
+}
+
+void* threadgroup_memory(unsigned long bytes) {
+  if (bytes > kShared) fail("a kernel has more than 32,768 bytes of threadgroup memory");
+  // It starts as garbage: NaN for floats.
+  if (!shared_size) memset(shared, 0xff, bytes);
+  shared_size = bytes;
+  return shared;
+}
+
+void fail(const char* reason) {
+  failure = reason;
+  _longjmp(scheduler, 1);
+}
+
+const char* run(const Launch& given) {
+  if (!given.groups || !given.threads || given.threads > kMaxThreads) return "a grid is empty, or its threadgroups are too large";
+  std::lock_guard<std::mutex> guard(one_launch);
+  launch = &given;
+  failure = nullptr;
+  const bool backwards = orders() & 16;
+  for (unsigned i = 0; i < given.groups && !failure; i++) {
+    current_group = backwards ? given.groups - 1 - i : i;
+    run_group();
+  }
+  // Fibers that were abandoned halfway start afresh.
+  for (Fiber& fiber : fibers) fiber.started &= !failure;
+  return failure;
+}
+
+}  // namespace runner
+
+// What the compiler's instrumentation calls.
+extern "C" {
+#define ACCESS(size)                                                                \
+  void __asan_load##size##_noabort(void* p) { runner::check(p, size, false); }      \
+  void __asan_store##size##_noabort(void* p) { runner::check(p, size, true); }
+ACCESS(1) ACCESS(2) ACCESS(4) ACCESS(8) ACCESS(16)
+void __asan_loadN_noabort(void* p, size_t size) { runner::check(p, size, false); }
+void __asan_storeN_noabort(void* p, size_t size) { runner::check(p, size, true); }
+void __asan_handle_no_return() {}
+void* __asan_memcpy(void* to, const void* from, size_t size) {
+  runner::check(from, size, false);
+  runner::check(to, size, true);
+  return memmove(to, from, size);
+}
+void* __asan_memmove(void* to, const void* from, size_t size) { return __asan_memcpy(to, from, size); }
+void* __asan_memset(void* to, int value, size_t size) {
+  runner::check(to, size, true);
+  return memset(to, value, size);
+}
+void __ubsan_handle_type_mismatch_v1(void*, void*) { runner::fail("a kernel made a misaligned access"); }
+}

@@ -1,0 +1,79 @@
+"""Builds the software devices and their kernels, each once: results are kept by their hash."""
+
+import functools
+import hashlib
+import os
+import secrets
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+CACHE = ROOT / "build" / "software"
+COMPILER = os.environ.get("CXX", "c++")
+
+
+@functools.cache
+def fingerprint():
+    files = sorted(p for p in HERE.rglob("*") if p.is_file() and p.suffix != ".pyc")
+    return hashlib.sha256(b"".join(p.read_bytes() for p in files)).hexdigest()
+
+
+def shared_object(command, text=""):
+    """Runs a compiler's `command`, with `text` as its input. Raises with the compiler's message."""
+    command = [str(word) for word in command]
+    path = CACHE / (
+        hashlib.sha256(repr((fingerprint(), command, text)).encode()).hexdigest() + ".so"
+    )
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_suffix(f".{secrets.token_hex(8)}")
+        done = subprocess.run(
+            [*command, "-shared", "-fPIC", "-o", temporary],
+            input=text,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        # The first to finish wins, so that every process loads one and the same file.
+        try:
+            os.link(temporary, path)
+        except FileExistsError:
+            pass
+        temporary.unlink()
+    return path
+
+
+@functools.cache
+def runner():
+    return shared_object([COMPILER, "-std=c++17", "-O2", HERE / "runner.cpp", "-ldl", "-pthread"])
+
+
+@functools.cache
+def _instrumentation(compiler):
+    clang = (
+        "clang" in subprocess.run([compiler, "--version"], capture_output=True, text=True).stdout
+    )
+    settings = ["asan-instrumentation-with-call-threshold=0", "asan-stack=0", "asan-globals=0"]
+    if clang:
+        settings.append("asan-kernel-mem-intrinsic-prefix")
+    flags = [word for s in settings for word in (("-mllvm", f"-{s}") if clang else ("--param", s))]
+    return ["-fsanitize=kernel-address,alignment", *flags]
+
+
+def kernels(text, *flags, compiler=COMPILER):
+    """A shared object of kernels, which report each memory access to the runner."""
+    options = [
+        "-O1",
+        "-ffp-contract=off",
+        "-fno-strict-aliasing",
+        "-fno-exceptions",
+        "-w",
+        "-I",
+        HERE,
+    ]
+    linked = ["-x", "none", runner(), "-nostdlib", "-lm", "-lc", "-lgcc"]
+    return shared_object(
+        [compiler, *options, *_instrumentation(compiler), *flags, "-x", "c++", "-", *linked], text
+    )
