@@ -1,0 +1,191 @@
+"""A Llama-family language model, with the parameter names of its Hugging Face checkpoints."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from checkpoint import Settings, fill, read_weights
+
+import nuvec as mx
+from nuvec import nn
+
+
+class Cache:
+    """One layer's keys and values, in room that is reserved once and then written in place."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.length = capacity, 0
+
+    def extend(self, keys: mx.array, values: mx.array) -> tuple[mx.array, mx.array]:
+        """Append, and return all so far."""
+        if self.length == 0:
+            shape = (*keys.shape[:2], self.capacity, keys.shape[3])
+            self.keys, self.values = mx.zeros(shape, keys.dtype), mx.zeros(shape, values.dtype)
+        start, end = self.length, self.length + keys.shape[2]
+        self.keys[:, :, start:end] = keys
+        self.values[:, :, start:end] = values
+        self.length = end
+        return self.keys[:, :, :end], self.values[:, :, :end]
+
+
+def _periods(config: Settings, width: int) -> mx.array:
+    """The number of positions in which each pair of features turns by one radian."""
+    scaling = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    kind = scaling.get("rope_type", scaling.get("type", "default"))
+    base = scaling.get("rope_theta", config.get("rope_theta", 10000.0))
+    periods = [base ** (i / width) for i in range(0, width, 2)]
+    try:
+        if kind == "linear":
+            periods = [period * scaling["factor"] for period in periods]
+        elif kind == "llama3":
+            # Slow pairs are slowed by the factor, fast ones are kept, and those between are blended.
+            low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
+            turns = [
+                scaling["original_max_position_embeddings"] / (2 * math.pi * p) for p in periods
+            ]
+            kept = [min(max((n - low) / (high - low), 0), 1) for n in turns]
+            periods = [
+                p / (k + (1 - k) / scaling["factor"]) for p, k in zip(periods, kept, strict=True)
+            ]
+        elif kind != "default":
+            raise ValueError(f"{config.path}: this example has no rotary scaling called {kind!r}.")
+    except KeyError as error:
+        raise ValueError(f"{config.path}: its rotary scaling lacks {error}.") from None
+    return mx.array(periods)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: Settings) -> None:
+        super().__init__()
+        size, heads = config.size("hidden_size"), config.size("num_attention_heads")
+        self.width = config.size("head_dim", size // heads)
+        shared, bias = (
+            config.size("num_key_value_heads", heads) * self.width,
+            config.get("attention_bias", False),
+        )
+        self.q_proj = nn.Linear(size, heads * self.width, bias)
+        self.k_proj = nn.Linear(size, shared, bias)
+        self.v_proj = nn.Linear(size, shared, bias)
+        self.o_proj = nn.Linear(heads * self.width, size, bias)
+        self._periods = _periods(config, self.width)
+
+    def __call__(self, x: mx.array, cache: Cache) -> mx.array:
+        batch, length, _ = x.shape
+        q, k, v = [
+            project(x).reshape(batch, length, -1, self.width).transpose(0, 2, 1, 3)
+            for project in (self.q_proj, self.k_proj, self.v_proj)
+        ]
+        q, k = [
+            mx.fast.rope(
+                a,
+                self.width,
+                traditional=False,
+                base=None,
+                scale=1.0,
+                offset=cache.length,
+                freqs=self._periods,
+            )
+            for a in (q, k)
+        ]
+        out = mx.fast.scaled_dot_product_attention(
+            q, *cache.extend(k, v), scale=self.width**-0.5, mask="causal"
+        )
+        return self.o_proj(out.transpose(0, 2, 1, 3).reshape(batch, length, -1))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: Settings) -> None:
+        super().__init__()
+        size, inner, bias = (
+            config.size("hidden_size"),
+            config.size("intermediate_size"),
+            config.get("mlp_bias", False),
+        )
+        self.gate_proj = nn.Linear(size, inner, bias)
+        self.up_proj = nn.Linear(size, inner, bias)
+        self.down_proj = nn.Linear(inner, size, bias)
+
+    def __call__(self, x: mx.array) -> mx.array:
+        return self.down_proj(nn.silu(self.gate_proj(x)) * self.up_proj(x))
+
+
+def _norm(config: Settings) -> nn.RMSNorm:
+    return nn.RMSNorm(config.size("hidden_size"), config.get("rms_norm_eps", 1e-6))
+
+
+class Layer(nn.Module):
+    def __init__(self, config: Settings) -> None:
+        super().__init__()
+        self.input_layernorm, self.self_attn = _norm(config), Attention(config)
+        self.post_attention_layernorm, self.mlp = _norm(config), FeedForward(config)
+
+    def __call__(self, x: mx.array, cache: Cache) -> mx.array:
+        x = x + self.self_attn(self.input_layernorm(x), cache)
+        return x + self.mlp(self.post_attention_layernorm(x))
+
+
+class Llama(nn.Module):
+    def __init__(self, config: Settings) -> None:
+        super().__init__()
+        config.expect("model_type", "llama")
+        config.expect("hidden_act", "silu")
+        self.vocabulary, size = config.size("vocab_size"), config.size("hidden_size")
+        self.embed_tokens = nn.Embedding(self.vocabulary, size)
+        self.layers = [Layer(config) for _ in range(config.size("num_hidden_layers"))]
+        self.norm = _norm(config)
+        if not config.get("tie_word_embeddings", False):
+            self.lm_head = nn.Linear(size, self.vocabulary, bias=False)
+
+    def new_cache(self, capacity: int) -> list[Cache]:
+        return [Cache(capacity) for _ in self.layers]
+
+    def __call__(
+        self, tokens: mx.array, cache: Sequence[Cache], only_last: bool = False
+    ) -> mx.array:
+        """The logits that follow each of the tokens, which have shape (batch, length)."""
+        x = self.embed_tokens(tokens)
+        for layer, part in zip(self.layers, cache, strict=True):
+            x = layer(x, part)
+        x = self.norm(x[:, -1:] if only_last else x)
+        return self.lm_head(x) if "lm_head" in self else self.embed_tokens.as_linear(x)
+
+
+def load(folder: Path, dtype: mx.Dtype | None = None) -> Llama:
+    """The model in a folder, in `dtype` or else in the dtype that it was saved in."""
+    model = Llama(Settings(folder / "config.json"))
+    weights = {
+        name.removeprefix("model."): a
+        for name, a in read_weights(folder).items()
+        if not name.endswith(".inv_freq")
+    }
+    if "lm_head" not in model:
+        weights.pop("lm_head.weight", None)
+    fill(model, weights, dtype, folder)
+    return model
+
+
+def sample(
+    model: Llama, prompt: Sequence[int], count: int, temperature: float = 0.0
+) -> Iterator[int]:
+    """The next `count` tokens. Each step is built while the device computes the one before."""
+    if not prompt or max(prompt) >= model.vocabulary:
+        raise ValueError(
+            f"The prompt must have at least one token, and all below the model's {model.vocabulary}."
+        )
+    cache = model.new_cache(len(prompt) + count)
+
+    def step(tokens: mx.array) -> mx.array:
+        logits = model(tokens, cache, only_last=True)
+        token = (
+            mx.random.categorical(logits.astype(mx.float32) / temperature)
+            if temperature
+            else mx.argmax(logits, -1)
+        )
+        mx.async_eval(token)
+        return token
+
+    token = step(mx.array([prompt]))
+    for remaining in reversed(range(count)):
+        following = step(token) if remaining else token
+        yield int(token)
+        token = following
