@@ -110,7 +110,7 @@ def cython_modules() -> list[Extension]:
     ]
     directives = {"language_level": 3, "cdivision": True, "auto_pickle": False}
     compiled: list[Extension] = cythonize(
-        modules, build_dir="build/cython", compiler_directives=directives
+        modules, build_dir="build/cython", nthreads=JOBS, compiler_directives=directives
     )
     return compiled
 
@@ -121,19 +121,18 @@ class BuildInParallel(build_ext):
         self.parallel = self.parallel or JOBS
 
 
-class BuildWithShaders(build_py):
-    """Puts the shaders inside the package, since a GPU compiles them at run time."""
+class BuildWithData(build_py):
+    """Puts the shaders and the benchmark's peers inside the package, which reads them at run time."""
 
     def run(self) -> None:
         super().run()
         if not self.editable_mode:
-            shutil.copytree(
-                "shaders", Path(self.build_lib, "nuvec/gpu/shaders"), dirs_exist_ok=True
-            )
+            for source, target in (("shaders", "gpu/shaders"), ("bench/peers", "bench/peers")):
+                shutil.copytree(source, Path(self.build_lib, "nuvec", target), dirs_exist_ok=True)
 
 
 if __name__ == "__main__":
     setup(
         ext_modules=kernel_libraries() + cython_modules(),
-        cmdclass={"build_ext": BuildInParallel, "build_py": BuildWithShaders},
+        cmdclass={"build_ext": BuildInParallel, "build_py": BuildWithData},
     )

@@ -54,12 +54,12 @@ inline void attention(device const T* q, device const T* k, device const T* v, d
     block_product<false, true>(queries, keys, panels, at).store(scores + tile_row(at) * kRightStep + tile_column(at), kRightStep, lane);
     barrier();
     float most = query.most, total = 0.0f;
-    for (int j = 0; j < kTile; j++) {
+    NUVEC_ROLLED for (int j = 0; j < kTile; j++) {
       mine[j] = query.score(mine[j], key + at.member % 2 * kTile + j, p);
       most = larger(most, float(mine[j]));
     }
     most = larger(most, shuffle(most, lane ^ 1));
-    for (int j = 0; j < kTile; j++) total += mine[j] = precise::exp(mine[j] - most);
+    NUVEC_ROLLED for (int j = 0; j < kTile; j++) total += mine[j] = precise::exp(mine[j] - most);
     const float shrink = precise::exp(query.most - most);
     query.total = multiply_add(query.total, shrink, total + shuffle(total, lane ^ 1));
     query.most = most;
@@ -67,7 +67,7 @@ inline void attention(device const T* q, device const T* k, device const T* v, d
     barrier();
     NUVEC_UNROLL for (int s = 0; s < kSlabs; s++) {
       sums[s].scale_rows(factors + tile_row(at) * 8, lane);
-      for (int depth = 0; depth < kBlock; depth += kDepth) {
+      NUVEC_ROLLED for (int depth = 0; depth < kBlock; depth += kDepth) {
         barrier();
         stage<kDepth, kBlock, false>(panels, kRightStep, values, I(key + depth), I(s * kBlock), at);
         barrier();

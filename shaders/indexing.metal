@@ -26,7 +26,7 @@ inline void scatter(device const T* updates, device const long* indices, device 
   const I first = task / owners * kScatterBand, end = lesser(first + kScatterBand, width);
   const uint lane = at.member % kSimd;
   if (first >= width) return;
-  for (I start = 0; start < I(p.count); start += kSimd) {
+  NUVEC_ROLLED for (I start = 0; start < I(p.count); start += kSimd) {
     Row row = {0, false};
     if (start + I(lane) < I(p.count)) {
       row = row_of(indices[start + I(lane)], p);
@@ -35,7 +35,7 @@ inline void scatter(device const T* updates, device const long* indices, device 
     for (uint owned = ballot(row.valid && ((I(row.number) ^ task) & (owners - 1)) == 0); owned; owned &= owned - 1) {
       device const T* from = updates + locate(p.rows, start + I(lowest_bit(owned)));
       device T* to = table + shuffle(I(row.number), lowest_bit(owned)) * width;
-      for (I j = first + I(lane); j < end; j += kSimd) put(to + j, Op::apply(widen(read(to + j)), get(from + locate(p.columns, j))));
+      NUVEC_ROLLED for (I j = first + I(lane); j < end; j += kSimd) put(to + j, Op::apply(widen(read(to + j)), get(from + locate(p.columns, j))));
     }
   }
 }

@@ -9,7 +9,7 @@ struct Walk { long rank, shape[8], strides[8]; };
 template <typename I>
 inline I locate(constant Walk& walk, I position) {
   I offset = 0;
-  for (int axis = int(walk.rank) - 1; axis > 0; axis--) {
+  NUVEC_ROLLED for (int axis = int(walk.rank) - 1; axis > 0; axis--) {
     I length = I(walk.shape[axis]);
     offset += position % length * I(walk.strides[axis]);
     position /= length;

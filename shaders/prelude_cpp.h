@@ -2,6 +2,8 @@
 // this one, and so does the runner that executes whole shaders on the CPU.
 #pragma once
 
+#define NUVEC_ROLLED
+
 namespace nuvec {
 
 typedef unsigned char uchar;

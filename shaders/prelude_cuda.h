@@ -4,6 +4,7 @@
 #define thread
 #define constant const
 #define NUVEC_UNROLL _Pragma("unroll")
+#define NUVEC_ROLLED _Pragma("unroll 1")
 #define NUVEC_HAS_DOUBLE 1
 
 namespace nuvec {

@@ -20,7 +20,7 @@ struct Tile {
 
   // += a[32, 16] @ b[16, 32]
   void add(threadgroup const T* a, int a_step, threadgroup const T* b, int b_step, uint lane) {
-    NUVEC_UNROLL for (int k = 0; k < kDepth; k++) {
+    NUVEC_ROLLED for (int k = 0; k < kDepth; k++) {
       T right[4];
       NUVEC_UNROLL for (int j = 0; j < 4; j++) right[j] = read(b + k * b_step + lane % 8 + 8 * j);
       NUVEC_UNROLL for (int i = 0; i < 8; i++) {
@@ -76,7 +76,7 @@ inline Tile<typename Value<S>::type> block_product(Window<S, I> a, Window<S, I> 
   threadgroup T* right = panels + kBlock * kLeftStep;
   Tile<T> tile;
   tile.clear();
-  for (I k = 0; k < a.columns; k += kDepth) {
+  NUVEC_ROLLED for (I k = 0; k < a.columns; k += kDepth) {
     barrier();
     stage<kBlock, kDepth, kLeftTransposed>(panels, kLeftStep, a, I(0), k, at);
     stage<kDepth, kBlock, kRightTransposed>(right, kRightStep, b, k, I(0), at);
@@ -92,7 +92,7 @@ inline void store_block(device S* out, I step, I rows, I columns, Tile<typename 
   barrier();
   tile.store(scratch + tile_row(at) * kBlock + tile_column(at), kBlock, at.member % kSimd);
   barrier();
-  for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
+  NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
     if (n / kBlock < rows && n % kBlock < columns) put(out + n / kBlock * step + n % kBlock, read(scratch + n));
   }
 }

@@ -4,7 +4,6 @@ import contextlib
 import io
 import mmap as mapping
 import os
-import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
@@ -107,7 +106,7 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
     So a failure loses nothing, and arrays loaded from the old file stay valid.
     """
     path = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(path), f".nuvec-{secrets.token_hex(8)}.tmp")
+    temporary = os.path.join(os.path.dirname(path), f".nuvec-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
             yield file

@@ -109,14 +109,16 @@ cdef int emit_group(list members, Node reduction) except -1:
     if not stored and reduction is None:
         return 0
 
-    cdef Plan plan = group_plan(backend, members, inputs, stored, reduction)
     cdef Storage storage
     cdef list slots = list(inputs)
-    if reduction is not None:
-        stored.append(reduction)
     for node in stored:
         storage = donation(node, inputs, storages) if donating else None
         storages.append(storage if storage is not None else fresh(backend, node))
+    if reduction is not None:
+        storages.append(fresh(backend, reduction))
+    cdef Plan plan = group_plan(backend, members, inputs, stored, reduction)
+    if reduction is not None:
+        stored.append(reduction)
     for i in range(len(stored)):
         slots.append(alias(stored[i], storages[i]))
     source = first if members else first.input(0)
@@ -170,9 +172,9 @@ cdef int emit_node(Node node) except -1:
     elif kind == Kind.KERNEL or kind == Kind.UPDATE:
         if kind == Kind.UPDATE:
             del inputs[0]
-        plan = primitive_plan(backend, node, inputs)
         target = (alias(node, fresh(backend, node)) if kind == Kind.KERNEL
                   else copy_of_first_input(backend, node))
+        plan = primitive_plan(backend, node, inputs)
         for source in inputs:
             start += nbytes(source)
         backend.submit(plan, inputs + [target], start + nbytes(node))

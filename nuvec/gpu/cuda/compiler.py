@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import hashlib
 import os
-import secrets
 
 from nuvec.base import config
 from nuvec.gpu.cuda import libraries
@@ -81,7 +80,7 @@ def cached_binary(compiler: Nvrtc, text: str, architecture: str) -> bytes:
     binary = compiler.compile(text, architecture)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = path.with_suffix(f".{secrets.token_hex(8)}")
+        temporary = path.with_suffix(f".{os.urandom(8).hex()}")
         temporary.write_bytes(hashlib.sha256(binary).digest() + binary)
         os.replace(temporary, path)
     return binary

@@ -1,0 +1,128 @@
+"""What is measured: each workload's inputs, the result that NumPy expects, and the targets.
+
+A contender has one method per `kind`. It takes the inputs, and returns two functions: one that does the work and waits for it, and one that gives the
+result to check.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+CHAIN_LENGTH = 1000
+CHECKED = 1000  # how many leading values of a result are compared
+PROMPT, DECODED = 128, 32
+
+
+class Llama(NamedTuple):
+    layers: int
+    size: int
+    inner: int
+    heads: int
+    key_heads: int
+    vocabulary: int
+
+    @property
+    def width(self) -> int:
+        return self.size // self.heads
+
+    @property
+    def matrices(self) -> list[tuple[int, int]]:
+        """A layer's q, k, v, o, gate, up and down."""
+        square, shared = (self.size, self.size), (self.key_heads * self.width, self.size)
+        return [square, shared, shared, square, *[(self.inner, self.size)] * 2, (self.size, self.inner)]
+
+
+# The shapes of SmolLM2-135M and of Llama-3.2-1B.
+MODELS = {"cpu": Llama(30, 576, 1536, 9, 3, 49152), "gpu": Llama(16, 2048, 8192, 32, 8, 128256)}
+
+
+def noise(*shape: int, seed: int = 0) -> np.ndarray:
+    """Standard normal values. They repeat with a prime period, which is quicker than drawing all."""
+    return np.resize(np.random.default_rng(seed).standard_normal(1_000_003, np.float32), shape)
+
+
+def chain(x: Any) -> Any:
+    y = x
+    for _ in range(CHAIN_LENGTH // 2):
+        y = y * 0.5 + x
+    return y
+
+
+def gelu(tanh: Callable[[Any], Any], x: Any) -> Any:
+    return 0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
+
+
+Case = tuple[tuple[Any, ...], np.ndarray]
+
+
+def _chain(device: str) -> Case:
+    return (noise(16),), chain(noise(16))
+
+
+def _gelu(device: str) -> Case:
+    x = noise(2**24 if device == "cpu" else 2**28)
+    return (x,), gelu(np.tanh, x[:CHECKED].astype(np.float64))
+
+
+def _sum(axis: int) -> Callable[[str], Case]:
+    def case(device: str) -> Case:
+        x = noise(*[8192 if device == "cpu" else 16384] * 2)
+        return (x, axis), (x[:CHECKED] if axis else x[:, :CHECKED]).sum(axis, np.float64)
+
+    return case
+
+
+def _matmul(dtype: str) -> Callable[[str], Case]:
+    def case(device: str) -> Case:
+        a, b = (noise(*[2048 if device == "cpu" else 8192] * 2, seed=seed) for seed in (1, 2))
+        return (a, b, dtype), a[0].astype(np.float64) @ b[:, :CHECKED]
+
+    return case
+
+
+def _decode(device: str) -> Case:
+    """Each layer gets its own copy of the same matrices. The first position's logits are checked."""
+    model = MODELS[device]
+    table = noise(model.vocabulary, model.size)
+    layer = [noise(*shape, seed=i + 1) / (2 * math.sqrt(shape[1])) for i, shape in enumerate(model.matrices)]
+    _, _, v, o, gate, up, down = layer
+
+    def norm(x: np.ndarray) -> np.ndarray:
+        return np.asarray(x / np.sqrt(np.mean(x * x) + 1e-5))
+
+    x = table[0]
+    for _ in range(model.layers):
+        x = x + o @ np.repeat((v @ norm(x)).reshape(model.key_heads, -1), model.heads // model.key_heads, 0).ravel()
+        opened = gate @ norm(x)
+        x = x + down @ (opened / (1 + np.exp(-opened)) * (up @ norm(x)))
+    return (model, table, layer), table[:CHECKED] @ norm(x)
+
+
+class Target(NamedTuple):
+    """The fastest of those peers' time, over ours, must reach the ratio."""
+
+    ratio: float
+    peers: tuple[str, ...]
+
+
+class Workload(NamedTuple):
+    kind: str
+    case: Callable[[str], Case]
+    tolerance: float  # of the error's norm over the result's
+    cpu: Target | None
+    gpu: Target
+    repeats: int = 1  # how many times one run does the work that is reported
+
+
+_TORCH, _ALL = ("torch",), ("mlx", "torch", "jax", "numpy")
+WORKLOADS = {
+    "chain": Workload("chain", _chain, 1e-5, Target(1.0, ("mlx", "torch")), Target(3.0, _TORCH)),
+    "gelu": Workload("gelu", _gelu, 1e-5, Target(0.9, ("torch", "jax")), Target(0.9, _TORCH)),
+    "sum-rows": Workload("total", _sum(1), 1e-4, Target(0.9, _ALL), Target(0.85, _TORCH)),
+    "sum-columns": Workload("total", _sum(0), 1e-4, Target(0.9, _ALL), Target(0.85, _TORCH)),
+    "matmul": Workload("matmul", _matmul("float32"), 1e-5, Target(0.9, ("numpy",)), Target(0.95, _TORCH)),
+    "matmul-bfloat16": Workload("matmul", _matmul("bfloat16"), 1e-2, None, Target(0.95, _TORCH)),
+    "decode": Workload("decode", _decode, 5e-2, Target(1.2, _TORCH), Target(2.0, _TORCH), DECODED),
+}

@@ -1,0 +1,32 @@
+import importlib
+import importlib.util
+import os
+
+import pytest
+
+import checkpoint
+from tests import devices
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """PyTorch and transformers. CI must have them; elsewhere their tests are skipped."""
+    if not os.environ.get("CI") and not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        pytest.skip("The examples' references are not installed: pip install '.[reference]'")
+    return importlib.import_module("torch"), importlib.import_module("transformers")
+
+
+@pytest.fixture
+def published():
+    """Finds a hub model for the default device: in $NUVEC_TEST_MODELS if it is there."""
+
+    def find(name):
+        if devices.is_software():
+            pytest.skip("A real model is too slow on a software GPU.")
+        local = os.path.join(os.environ.get("NUVEC_TEST_MODELS", "."), name.partition("/")[2])
+        try:
+            return checkpoint.locate(local if os.path.isdir(local) else name)
+        except FileNotFoundError as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+    return find

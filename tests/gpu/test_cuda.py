@@ -1,0 +1,67 @@
+"""NVRTC needs no GPU, so every kernel is compiled wherever it is installed."""
+
+import itertools
+import os
+import sys
+
+import pytest
+
+import nuvec as mx
+from nuvec.gpu import kernels
+from nuvec.gpu.cuda import compiler
+from tests import devices
+from tests.gpu.generated import generated_shaders
+from tests.helpers import run_python, run_script
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linux.")
+FAMILIES = {name: list(group) for name, group in itertools.groupby(kernels.catalogue(True), lambda s: s.call.partition("<")[0])}
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_nvrtc_compiles_every_kernel(family, architecture):
+    binary = compiler.cached_binary(compiler.Nvrtc(), compiler.source(*FAMILIES[family]), architecture)
+    assert all(shader.name.encode() in binary for shader in FAMILIES[family])
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_nvrtc_compiles_every_generated_operation(architecture):
+    nvrtc = compiler.Nvrtc()
+    for shader in generated_shaders(float64=True):
+        assert shader.name.encode() in compiler.cached_binary(nvrtc, compiler.source(shader), architecture)
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
+    nvrtc, text = compiler.Nvrtc(), compiler.source(kernels.random_bits("int"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    binary = compiler.cached_binary(nvrtc, text, "sm_80")
+    (file,) = (tmp_path / "nuvec" / "cuda").iterdir()
+    file.write_bytes(file.read_bytes()[:-9])
+    assert compiler.cached_binary(nvrtc, text, "sm_80") == binary == file.read_bytes()[32:]
+    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(file))
+    assert compiler.cached_binary(nvrtc, text, "sm_80") == binary
+
+
+def test_products_pass_without_the_vendor_library():
+    devices.find("gpu")
+    done = run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "--devices=gpu", "tests/ops/test_linalg.py", NUVEC_PORTABLE="1")
+    assert " passed" in done.stdout
+
+
+def test_a_gpu_in_use_raises_after_a_fork(gpu):
+    script = f"""
+        import os
+        import nuvec as mx
+        import tests.devices
+        mx.set_default_device(mx.Device(mx.gpu, {gpu.index}))
+        mx.eval(mx.ones(3))
+        if os.fork() == 0:
+            try:
+                mx.eval(mx.ones(3))
+            except RuntimeError as error:
+                print(error, mx.ones(1, stream=mx.cpu).item(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert "forked" in (text := run_script(script).stdout) and text.endswith("1.0\n")
+    assert mx.ones(1).item() == 1

@@ -1,0 +1,87 @@
+"""What only a GPU has: index widths, compilation in the background, and the list of kernels."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import nuvec as mx
+from nuvec.core import device as registry
+from nuvec.cpu.planner import CpuPlanner
+from nuvec.gpu import kernels, planner
+from nuvec.gpu.cache import KernelCache
+from nuvec.gpu.lowerings import LOWERINGS
+from tests.helpers import assert_close, assert_same_bits, launches, sample, values, wide
+
+
+def every_family(n):
+    """Work for each kind of kernel, over shapes that depend on `n`."""
+    a, rows = sample((n, 12)), mx.array([3, 1, 3])
+    q = a.reshape(1, 1, n, 12)
+    return [
+        a.T * 2 + 1, a.sum(0), a.argmax(1), a @ a.T, a[:1] @ a.T, a.T[:1, :n] * 1 @ a, a[rows], a.at[rows].add(1),
+        mx.arange(n), mx.random.uniform(shape=(n,), key=mx.random.key(0)), mx.softmax(a, -1), mx.cumsum(a, 1),
+        mx.fast.layer_norm(a, None, None, 1e-5), mx.fast.rope(q, 12, traditional=False, base=9.0, scale=1.0, offset=1),
+        *(mx.fast.scaled_dot_product_attention(x, q, q, scale=0.3) for x in (q, q[:, :, :1])),
+    ]  # fmt: skip
+
+
+def test_each_primitive_of_the_cpu_has_a_gpu_kernel():
+    assert set(CpuPlanner.lowerings) - set(LOWERINGS) == {"Load"}
+
+
+def test_64_bit_indices_agree_with_the_cpu(gpu, monkeypatch):
+    monkeypatch.setattr(planner, "INDEX_LIMIT", 0)
+    with mx.stream(mx.cpu):
+        expected = [values(a) for a in every_family(29)]
+    for got, exact in zip(every_family(29), expected, strict=True):
+        assert_close(got, exact, 64)
+    assert sum(shader.name.endswith("_i64") for shader in registry.backend(gpu).driver.kernels.loaded) >= 15
+
+
+def test_hand_written_kernels_come_from_the_list(gpu):
+    mx.eval(every_family(23))
+    used = {shader for shader in registry.backend(gpu).driver.kernels.loaded if "map.metal" not in shader.files}
+    assert len(used) >= 10
+    assert used <= set(kernels.catalogue(True))
+
+
+def test_new_numbers_and_lengths_compile_nothing(gpu):
+    loaded = registry.backend(gpu).driver.kernels.loaded
+    mx.eval(mx.exp(sample(40) * 0.5).sum())
+    count = len(loaded)
+    mx.eval(mx.exp(sample(96) * 0.25).sum())
+    assert len(loaded) == count
+
+
+def test_a_small_group_runs_unfused_while_it_compiles(gpu, monkeypatch):
+    driver, release = registry.backend(gpu).driver, threading.Event()
+
+    def build(shader):
+        assert "fused" not in shader.name or release.wait(60)
+        return driver.build(shader)
+
+    cache = KernelCache(build)
+    cache.always_wait = False
+    monkeypatch.setattr(driver, "kernels", cache)
+    a = sample((7, 44), mx.bfloat16)
+
+    def work():
+        return [mx.sin(a * 3) * a - 1, (mx.cos(a) * a).sum(1)]
+
+    unfused = work()
+    assert launches(unfused) == 7
+    release.set()
+    cache.always_wait = True
+    fused = work()
+    assert launches(fused) == 2
+    assert_close(fused[1], (np.cos(wide(a)) * wide(a)).sum(1), 8)
+    for pair in zip(unfused, fused, strict=True):
+        assert_same_bits(*pair)
+
+
+def test_a_kernel_that_does_not_compile_raises_with_the_message(gpu):
+    shader = kernels.random_bits("int")._replace(call="no_such_function();")
+    with pytest.raises(RuntimeError, match="no_such_function"):
+        registry.backend(gpu).driver.build(shader)
+    assert (mx.ones(2) + 1).tolist() == [2, 2]

@@ -1,0 +1,93 @@
+import copy
+
+import numpy as np
+import pytest
+
+import nuvec as mx
+from nuvec import nn, optimizers
+from nuvec.utils import tree_flatten
+from tests.helpers import sample, values
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = [nn.Linear(2, 3), nn.relu, nn.Linear(3, 1, bias=False)]
+        self.extra = {"scale": mx.ones(1), "name": "text"}
+        self._hidden = mx.zeros(1)
+        self.count = 2
+
+    def __call__(self, x):
+        return nn.Sequential(*self.layers)(x) * self.extra["scale"]
+
+
+def names(tree):
+    return [name for name, _ in tree_flatten(tree)]
+
+
+def test_parameters_are_the_public_arrays():
+    assert names(Model().parameters()) == ["layers.0.weight", "layers.0.bias", "layers.2.weight", "extra.scale"]
+
+
+def test_freezing():
+    model = Model().freeze(keys="weight")
+    assert names(model.trainable_parameters()) == ["layers.0.bias", "extra.scale"]
+    assert names(model.freeze().trainable_parameters()) == []
+    assert names(model.unfreeze(recurse=False).trainable_parameters()) == ["extra.scale"]
+    with pytest.raises(KeyError, match="missing"):
+        model.freeze(keys="missing", strict=True)
+
+
+def test_modes_dtypes_and_replacing_modules():
+    model = Model().eval()
+    model.set_dtype(mx.float16)
+    assert not model.layers[0].training
+    assert (model.layers[2].weight.dtype, model._hidden.dtype) == (mx.float16, mx.float32)
+    model.update_modules({"layers": [nn.Identity()]})
+    assert [type(m).__name__ for _, m in tree_flatten(model.leaf_modules(), is_leaf=lambda m: isinstance(m, nn.Module))] == ["Identity", "Linear"]
+
+
+def test_a_deep_copy_is_independent():
+    model = Model()
+    copied = copy.deepcopy(model)
+    model.extra["scale"] += 1
+    assert (copied.extra["scale"].item(), copied.count, copied.training) == (1, 2, True)
+
+
+def test_weights_round_trip(tmp_path):
+    first, second = Model(), Model()
+    first.save_weights(tmp_path / "w.safetensors")
+    second.load_weights(tmp_path / "w.safetensors")
+    np.testing.assert_array_equal(values(second.layers[2].weight), values(first.layers[2].weight))
+
+
+@pytest.mark.parametrize("change, message", [
+    (lambda weights: weights.pop("extra.scale"), "lacks parameters extra.scale"),
+    (lambda weights: weights.update(other=mx.ones(1)), "unknown parameters other"),
+    (lambda weights: weights.update({"extra.scale": mx.ones(2)}), r"shape \(2,\) for extra.scale"),
+])
+def test_strict_loading_names_the_fault_and_changes_nothing(change, message):
+    model, weights = Model(), dict(tree_flatten(Model().parameters()))
+    before = model.layers[0].weight
+    change(weights)
+    with pytest.raises(ValueError, match=message):
+        model.load_weights(list(weights.items()))
+    assert model.layers[0].weight is before
+
+
+@pytest.mark.parametrize("optimizer", [optimizers.SGD, optimizers.AdamW])
+def test_a_line_is_fitted_and_frozen_parameters_stay(optimizer, device):
+    mx.random.seed(0)
+    model, x, optimizer = nn.Linear(2, 1).freeze(keys="bias"), sample((16, 2)), optimizer(0.05)
+    bias = model.bias.item()
+    y = x @ mx.array([[2.0], [-1.0]]) + bias
+    for _ in range(80):
+        optimizer.update(model, nn.value_and_grad(model, lambda: nn.losses.mse_loss(model(x), y))()[1])
+        mx.eval(model, optimizer.state)
+    np.testing.assert_allclose(values(model.weight), [[2, -1]], atol=0.1)
+    assert (model.bias.item(), optimizer.step.item()) == (bias, 80)
+
+
+def test_adam_in_float16_survives_a_zero_gradient():
+    updated = optimizers.Adam(0.1).apply_gradients({"w": mx.zeros(2, mx.float16)}, {"w": mx.ones(2, mx.float16)})
+    assert (updated["w"].dtype, updated["w"].tolist()) == (mx.float16, [1, 1])

@@ -1,0 +1,80 @@
+"""Long graphs, threads, forks and interrupts."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import nuvec as mx
+from tests.helpers import assert_close, run_script, sample, wide
+
+
+def test_a_long_chain_builds_evaluates_and_frees():
+    with mx.stream(mx.cpu):
+        x = unused = mx.zeros(2, mx.int32)
+        for _ in range(200_000):
+            x, unused = x + 1, unused[::-1]
+        del unused
+        assert x.tolist() == [200_000] * 2
+
+
+def test_threads_share_arrays_and_evaluate_at_once(device):
+    a = sample((32, 32))
+    shared = a @ a
+
+    def work(n):
+        with mx.stream(device):
+            return [(shared * n + i).sum(0) for i in range(10) if mx.async_eval(shared * i) is None]
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda n: [np.array(total) for total in work(n)], range(8)))
+    for n, totals in enumerate(results):
+        for i, total in enumerate(totals):
+            np.testing.assert_allclose(total, (wide(a) @ wide(a) * n + i).sum(0), atol=1e-2)
+
+
+def test_each_thread_has_its_own_default_stream():
+    streams = []
+    thread = threading.Thread(target=lambda: streams.append(mx.default_stream(mx.cpu)))
+    thread.start()
+    thread.join()
+    assert streams[0] != mx.default_stream(mx.cpu) == mx.default_stream(mx.cpu)
+
+
+def test_arrays_pass_between_the_cpu_and_a_gpu(gpu):
+    a = sample(300_000)
+    there = a * 2
+    back = mx.add(there, a, stream=mx.cpu)
+    assert_close(back[::1000] - there[::1000], wide(a)[::1000])
+    assert_close(a, wide(sample(300_000)), 0)
+
+
+def test_a_forked_child_computes_and_exit_with_work_in_flight_is_clean():
+    script = """
+        import os
+        import nuvec as mx
+        a = mx.ones((700, 700))
+        mx.async_eval(a @ a)
+        if os.fork() == 0:
+            os._exit(int((a @ a).sum(0)[0].item() != 700 * 700))
+        print(os.wait()[1])
+        mx.async_eval(a @ a @ a @ a)
+    """
+    assert run_script(script, NUVEC_DEVICE="cpu").stdout == "0\n"
+
+
+def test_an_interrupt_leaves_the_arrays_usable():
+    script = """
+        import signal
+        import nuvec as mx
+        x = a = mx.eye(500)
+        for _ in range(600):
+            x = x @ a
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.005)
+        try:
+            mx.eval(x)
+        except KeyboardInterrupt:
+            print(x.sum().item())
+    """
+    assert run_script(script, NUVEC_DEVICE="cpu").stdout == "500.0\n"
