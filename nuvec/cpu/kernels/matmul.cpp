@@ -8,7 +8,7 @@ namespace {
 template <typename T>
 const char* matrix_vector(const Command* command) {
   const auto& p = command->as<ProductParams>();
-  long band = std::max(64l, (p.b_transposed ? 1l << 16 : 1l << 19) / p.k / 64 * 64);
+  long band = std::max(64l, (1l << 19) / p.k / 64 * 64);
   band = std::min(band, std::max(64l, divide_up(p.n, 128 * thread_count()) * 64));
   const long bands = divide_up(p.n, band);
   parallel_for(p.batch * bands, 32768 / (std::min(band, p.n) * p.k), [&](long first, long last) {

@@ -15,24 +15,20 @@ inline void by_row_blocks(long count, Block block) {
 }
 
 template <int kRows, int kColumns, typename T>
-inline void dot_block(float* out, long out_step, const float* x, long x_step, const T* w, long w_step, long depth) {
+inline void dot_block(float* out, long out_step, const float* x, long x_step, const T* w, long w_step, long gap, long depth) {
   Floats sums[kRows][kColumns];
   for (auto& row : sums) std::fill_n(row, kColumns, Floats(0.0f));
   auto step = [&](long k, long valid) {
     for (int j = 0; j < kColumns; j++) {
-      Floats weights = load(w + j * w_step + k, valid);
+      Floats weights = load(w + j * gap * w_step + k, valid);
       for (int i = 0; i < kRows; i++) sums[i][j] = multiply_add(load(x + i * x_step + k, valid), weights, sums[i][j]);
     }
   };
   long k = 0;
-  for (; k + kLanes <= depth; k += kLanes) {
-    // The rows of the next block: each is too short for the processor to find by itself.
-    for (int j = 0; j < kColumns; j++) __builtin_prefetch(w + (j + 2 * kColumns) * w_step + k);
-    step(k, kLanes);
-  }
+  for (; k + kLanes <= depth; k += kLanes) step(k, kLanes);
   if (k < depth) step(k, depth - k);
   for (int i = 0; i < kRows; i++) {
-    for (int j = 0; j < kColumns; j++) out[i * out_step + j] = sum_lanes(sums[i][j]);
+    for (int j = 0; j < kColumns; j++) out[i * out_step + j * gap] = sum_lanes(sums[i][j]);
   }
 }
 
@@ -41,12 +37,13 @@ template <typename T>
 void dot_rows(float* out, long out_step, const float* x, long x_step, long rows, const T* w, long w_step, long columns, long depth) {
   by_row_blocks(rows, [&](auto block, long row) {
     constexpr int kRows = block, kColumns = kLanes == 16 || kRows <= 2 ? 4 : 2;
-    long j = 0;
-    for (; j + kColumns <= columns; j += kColumns) {
-      dot_block<kRows, kColumns>(out + row * out_step + j, out_step, x + row * x_step, x_step, w + j * w_step, w_step, depth);
+    // A block's rows of `w` lie `gap` apart, so that memory is read as a few long streams.
+    const long gap = columns / kColumns;
+    for (long j = 0; j < gap; j++) {
+      dot_block<kRows, kColumns>(out + row * out_step + j, out_step, x + row * x_step, x_step, w + j * w_step, w_step, gap, depth);
     }
-    for (; j < columns; j++) {
-      dot_block<kRows, 1>(out + row * out_step + j, out_step, x + row * x_step, x_step, w + j * w_step, w_step, depth);
+    for (long j = gap * kColumns; j < columns; j++) {
+      dot_block<kRows, 1>(out + row * out_step + j, out_step, x + row * x_step, x_step, w + j * w_step, w_step, 0, depth);
     }
   });
 }

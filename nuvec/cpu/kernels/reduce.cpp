@@ -9,6 +9,7 @@ namespace {
 struct ReduceParams { long outer, length, inner, piece, source; };
 
 constexpr long kBand = 8 * kTile;    // columns that one task accumulates
+constexpr long kStretch = 8 * kTile;  // values of a row that are summed in their own precision
 constexpr long kGrain = 64 * kTile;  // elements that are worth a task
 
 const char* code_of(const Command* command) { return command->params + sizeof(ReduceParams); }
@@ -68,23 +69,44 @@ inline void visit_rows(Interpreter& interpreter, long source, long width, long f
   }
 }
 
+// Folds `n` values from row-major position `start`, in lanes that carry on from tile to tile.
+template <typename Op, typename T, long kWidth = 256 / sizeof(T)>
+inline T fold_tiles(Interpreter& interpreter, long source, long start, long n) {
+  T lanes[kWidth];
+  for (long done = 0;; done += kTile) {
+    const long count = std::min<long>(kTile, n - done);
+    interpreter.run(start + done, count, start + done + kTile);
+    const T* x = static_cast<const T*>(interpreter.value(source));
+    if (n <= kTile) return fold<Op>(x, n);
+    long i = done ? 0 : kWidth;
+    if (!done) memcpy(lanes, x, sizeof lanes);
+    for (; i + kWidth <= count; i += kWidth) combine<Op>(lanes, x + i, kWidth);
+    if (done + count < n) continue;
+    T result = fold_halves<Op, kWidth>(lanes);
+    return i < count ? Op::apply(result, fold<Op>(x + i, count - i)) : result;
+  }
+}
+
 template <typename Op, typename T>
 void reduce_rows(const Command* command, const ReduceParams& p, T* out) {
-  // The sums of a row's tiles meet in double precision, so that long rows lose no more than short ones.
+  // The sums of a row's stretches meet in double precision, so that long rows lose no more than short ones.
   typedef std::conditional_t<std::is_same_v<T, float> && std::is_same_v<Op, Sum>, double, T> Total;
   long pieces = divide_up(p.length, p.piece);
-  parallel_for(p.outer * pieces, kGrain / p.piece, [&](long first, long last) {
+  // Few, long runs of memory let the processor's own prefetcher get going.
+  const long grain = std::max(kGrain / p.piece, p.outer * pieces / (16 * thread_count()));
+  parallel_for(p.outer * pieces, grain, [&](long first, long last) {
     Interpreter interpreter(command, code_of(command), (last - first) * p.piece);
-    Total total{};
-    auto visit = [&](long row, long column, const T* values, long n) {
-      Total part = fold<Op>(values, n);
-      total = column % p.piece ? Op::apply(total, part) : part;
-      out[row * pieces + column / p.piece] = T(total);
-    };
-    if (pieces == 1) return visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length, visit);
+    if (p.length <= kTile) {
+      return visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length, [&](long row, long, const T* values, long n) { out[row] = fold<Op>(values, n); });
+    }
     for (long task = first; task < last; task++) {
-      long row = task / pieces, from = task % pieces * p.piece;
-      visit_rows<T>(interpreter, p.source, p.length, row, row + 1, from, std::min(from + p.piece, p.length), visit);
+      const long row = task / pieces, from = task % pieces * p.piece, to = std::min(from + p.piece, p.length);
+      Total total{};
+      for (long at = from; at < to; at += kStretch) {
+        Total part = fold_tiles<Op, T>(interpreter, p.source, row * p.length + at, std::min(kStretch, to - at));
+        total = at == from ? part : Op::apply(total, part);
+      }
+      out[task] = T(total);
     }
   });
 }
