@@ -122,7 +122,7 @@ class BuildInParallel(build_ext):
 
 
 class BuildWithData(build_py):
-    """Puts the shaders and the benchmark's peers inside the package, which reads them at run time."""
+    """Puts the shaders and the benchmark's peers inside the package, which reads them."""
 
     def run(self) -> None:
         super().run()

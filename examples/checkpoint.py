@@ -133,7 +133,10 @@ def read_tokenizer(folder: Path) -> Tokenizer:
 
 
 def read_weights(folder: Path) -> dict[str, mx.array]:
-    """The arrays of model.safetensors, or of the shards that its index lists. They are read lazily."""
+    """The arrays of model.safetensors, or of the shards that its index lists.
+
+    They are read lazily.
+    """
     index = folder / "model.safetensors.index.json"
     if not index.exists():
         return dict(mx.load(folder / "model.safetensors"))

@@ -21,7 +21,10 @@ SENTENCES = [
 
 
 def embed(folder: Path, sentences: Sequence[str], dtype: mx.Dtype | None = None) -> mx.array:
-    """One unit vector per sentence. A sentence that is too long for the model is cut, with a notice."""
+    """One unit vector per sentence.
+
+    A sentence that is too long for the model is cut, with a notice.
+    """
     pooling = Settings(folder / "1_Pooling" / "config.json", required=False)
     if not pooling.get("pooling_mode_mean_tokens", True):
         raise ValueError(f"{pooling.path}: this example pools by the mean of the tokens only.")

@@ -61,7 +61,7 @@ def stop_tokens(folder: Path, tokenizer: Tokenizer) -> set[int]:
     for name in ("config.json", "generation_config.json"):
         given = Settings(folder / name, required=False).get("eos_token_id", [])
         stops += given if isinstance(given, list) else [given]
-    return set(stops)
+    return {token for token in stops if token is not None}
 
 
 def main() -> None:
@@ -105,7 +105,8 @@ def main() -> None:
             f", {(len(times) - 2) / (times[-1] - times[1]):.1f} tokens/s" if len(times) > 2 else ""
         )
         progress(
-            f"Prompt: {len(prompt)} tokens in {times[1] - times[0]:.2f} s. Generated: {len(times) - 1} tokens{rate}. "
+            f"Prompt: {len(prompt)} tokens in {times[1] - times[0]:.2f} s. Generated: "
+            f"{len(times) - 1} tokens{rate}. "
             f"Peak memory: {mx.get_peak_memory() / 1e6:.0f} MB."
         )
 

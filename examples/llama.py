@@ -38,7 +38,8 @@ def _periods(config: Settings, width: int) -> mx.array:
         if kind == "linear":
             periods = [period * scaling["factor"] for period in periods]
         elif kind == "llama3":
-            # Slow pairs are slowed by the factor, fast ones are kept, and those between are blended.
+            # Slow pairs are slowed by the factor, fast ones are kept, and those between are
+            # blended.
             low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
             turns = [
                 scaling["original_max_position_embeddings"] / (2 * math.pi * p) for p in periods
@@ -170,7 +171,8 @@ def sample(
     """The next `count` tokens. Each step is built while the device computes the one before."""
     if not prompt or max(prompt) >= model.vocabulary:
         raise ValueError(
-            f"The prompt must have at least one token, and all below the model's {model.vocabulary}."
+            "The prompt must have at least one token, and all below the model's "
+            f"{model.vocabulary}."
         )
     cache = model.new_cache(len(prompt) + count)
 

@@ -3,7 +3,8 @@
 # ruff: noqa: E402, F401
 import importlib as _importlib
 
-# The first import of a subpackage binds its name here. It must come before the names of the devices.
+# The first import of a subpackage binds its name here. It must come before the names of the
+# devices.
 _importlib.import_module("nuvec.cpu.library")
 _importlib.import_module("nuvec.gpu")
 

@@ -4,30 +4,47 @@
 
 enum { kThreads = 256, kSimd = 32 };
 
-struct Position { uint group, member; };
+struct Position {
+  uint group, member;
+};
 
 template <typename I>
-inline I thread_number(Position at) { return I(at.group) * I(kThreads) + I(at.member); }
+inline I thread_number(Position at) {
+  return I(at.group) * I(kThreads) + I(at.member);
+}
 
-template <typename T> inline T lesser(T a, T b) { return b < a ? b : a; }
-template <typename T> inline T divide_up(T a, T b) { return (a + b - T(1)) / b; }
+template <typename T>
+inline T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+template <typename T>
+inline T divide_up(T a, T b) {
+  return (a + b - T(1)) / b;
+}
 
 // One element, in the type that it is computed in.
 template <typename S>
-inline typename Value<S>::type get(device const S* p) { return widen(read(p)); }
+inline typename Value<S>::type get(device const S* p) {
+  return widen(read(p));
+}
 template <typename S>
-inline void put(device S* p, typename Value<S>::type x) { write(p, narrow<S>(x)); }
+inline void put(device S* p, typename Value<S>::type x) {
+  write(p, narrow<S>(x));
+}
 
-// A chunk: the N neighbouring elements of one thread. It may have fewer that are `valid`; the others
-// load as zeros and are not stored. kAligned says that a whole chunk can move in one access.
+// A chunk: the N neighbouring elements of one thread. It may have fewer that are `valid`; the
+// others load as zeros and are not stored. kAligned says that a whole chunk can move in one access.
 template <typename T, int N>
-struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Chunk { T at[N]; };
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Chunk {
+  T at[N];
+};
 
 template <int N, bool kAligned, typename T, typename I>
 inline Chunk<T, N> load(device const T* p, I step, int valid) {
   if (kAligned && valid == N) return read(reinterpret_cast<device const Chunk<T, N>*>(p));
   Chunk<T, N> chunk;
-  NUVEC_UNROLL for (int j = 0; j < N; j++) chunk.at[j] = j < valid ? read(p + j * step) : T();
+  NUVEC_UNROLL for (int j = 0; j < N; j++)
+    chunk.at[j] = j < valid ? read(p + j * step) : T();
   return chunk;
 }
 
@@ -45,10 +62,11 @@ struct Bits {
   static ulong of(T x) { return ulong(x); }
   static T value(ulong bits) { return T(bits); }
 };
-#define NUVEC_BITS(T, packed, unpacked)              \
-  template <> struct Bits<T> {                       \
-    static ulong of(T x) { return packed; }          \
-    static T value(ulong bits) { return unpacked; }  \
+#define NUVEC_BITS(T, packed, unpacked)             \
+  template <>                                       \
+  struct Bits<T> {                                  \
+    static ulong of(T x) { return packed; }         \
+    static T value(ulong bits) { return unpacked; } \
   };
 NUVEC_BITS(float, as_type<uint>(x), as_type<float>(uint(bits)))
 NUVEC_BITS(Float16, x.bits, Float16{ushort(bits)})
@@ -72,12 +90,14 @@ inline T shuffle(T x, uint lane) {
 template <typename Op, int kTeam, typename T>
 inline T across_team(T x, threadgroup T* scratch, Position at) {
   if (kTeam == 1) return x;
-  NUVEC_UNROLL for (uint gap = kSimd / 2; gap; gap /= 2) x = Op::apply(x, shuffle(x, at.member % kSimd ^ gap));
+  NUVEC_UNROLL for (uint gap = kSimd / 2; gap; gap /= 2)
+    x = Op::apply(x, shuffle(x, at.member % kSimd ^ gap));
   if (kTeam == kSimd) return x;
   barrier();
   if (at.member % kSimd == 0) write(scratch + at.member / kSimd, x);
   barrier();
   x = read(scratch);
-  NUVEC_UNROLL for (int i = 1; i < kTeam / kSimd; i++) x = Op::apply(x, read(scratch + i));
+  NUVEC_UNROLL for (int i = 1; i < kTeam / kSimd; i++)
+    x = Op::apply(x, read(scratch + i));
   return x;
 }

@@ -9,9 +9,11 @@ struct Band {
   long column;
   int rows;
 
-  Band(device const T* left, device const T* right, device T* product, constant ProductParams& p, uint width, Position at) {
+  Band(device const T* left, device const T* right, device T* product, constant ProductParams& p,
+       uint width, Position at) {
     // Blocks of rows are neighbours in the grid, so that they find `b` in the cache.
-    const uint blocks = uint(divide_up(p.m, long(kRows))), bands = uint(divide_up(p.n, long(width)));
+    const uint blocks = uint(divide_up(p.m, long(kRows))),
+               bands = uint(divide_up(p.n, long(width)));
     const long row = at.group % blocks * kRows, batch = at.group / blocks / bands;
     a = left + locate(p.a_batch, batch) + row * p.a_step;
     b = right + locate(p.b_batch, batch);
@@ -23,7 +25,8 @@ struct Band {
 
 // `b` is transposed: a SIMD group reads one of its rows.
 template <typename T, int kRows, bool kAligned, typename I>
-inline void gemv_dots(device const T* a, device const T* b, device T* out, constant ProductParams& p, threadgroup float* scratch, Position at) {
+inline void gemv_dots(device const T* a, device const T* b, device T* out,
+                      constant ProductParams& p, threadgroup float* scratch, Position at) {
   enum { kChunk = 16 / sizeof(T), kAhead = 4, kStep = kSimd * kChunk };
   const Band<kRows, T> band(a, b, out, p, kThreads / kSimd, at);
   const long column = band.column + at.member / kSimd;
@@ -35,14 +38,20 @@ inline void gemv_dots(device const T* a, device const T* b, device T* out, const
     Chunk<T, kChunk> weights[kAhead];
     NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
       const I place = k + u * kStep;
-      if (place < depth) weights[u] = load<kChunk, kAligned>(band.b + column * p.b_step + place, 1, kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
+      if (place < depth)
+        weights[u] =
+            load<kChunk, kAligned>(band.b + column * p.b_step + place, 1,
+                                   kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
     }
     NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
       const I place = k + u * kStep;
       NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
         if (place >= depth || i >= band.rows) continue;
-        Chunk<T, kChunk> x = load<kChunk, kAligned>(band.a + i * p.a_step + place, 1, kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
-        NUVEC_UNROLL for (int j = 0; j < kChunk; j++) sums[i] = multiply_add(widen(x.at[j]), widen(weights[u].at[j]), sums[i]);
+        Chunk<T, kChunk> x =
+            load<kChunk, kAligned>(band.a + i * p.a_step + place, 1,
+                                   kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
+        NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
+          sums[i] = multiply_add(widen(x.at[j]), widen(weights[u].at[j]), sums[i]);
       }
     }
   }
@@ -56,7 +65,8 @@ enum { kGemvBand = 32 };
 
 // `b` is not transposed: 8 threads read a band of one row, and 32 such teams share out the rows.
 template <typename T, int kRows, bool kAligned, typename I>
-inline void gemv_sums(device const T* a, device const T* b, device T* out, constant ProductParams& p, threadgroup float* scratch, Position at) {
+inline void gemv_sums(device const T* a, device const T* b, device T* out,
+                      constant ProductParams& p, threadgroup float* scratch, Position at) {
   enum { kChunk = 4, kAcross = kGemvBand / kChunk, kDown = kThreads / kAcross };
   const Band<kRows, T> band(a, b, out, p, kGemvBand, at);
   const long column = band.column + at.member % kAcross * kChunk;
@@ -66,12 +76,14 @@ inline void gemv_sums(device const T* a, device const T* b, device T* out, const
     Chunk<T, kChunk> weights = load<kChunk, kAligned>(band.b + k * p.b_step + column, 1, valid);
     NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
       const float x = i < band.rows ? get(band.a + i * p.a_step + k) : 0.0f;
-      NUVEC_UNROLL for (int j = 0; j < kChunk; j++) sums[i][j] = multiply_add(x, widen(weights.at[j]), sums[i][j]);
+      NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
+        sums[i][j] = multiply_add(x, widen(weights.at[j]), sums[i][j]);
     }
   }
   NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
     barrier();
-    NUVEC_UNROLL for (int j = 0; j < kChunk; j++) scratch[at.member * kChunk + j] = sums[i][j];
+    NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
+      scratch[at.member * kChunk + j] = sums[i][j];
     barrier();
     if (at.member < kGemvBand && i < band.rows && band.column + at.member < p.n) {
       float sum = 0.0f;

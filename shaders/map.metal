@@ -1,7 +1,10 @@
 // Runs a generated program (see `nuvec/gpu/codegen.py`), one chunk per thread.
 
 // The index along each axis of a row-major position.
-template <typename I, int kRank> struct Place { I at[kRank]; };
+template <typename I, int kRank>
+struct Place {
+  I at[kRank];
+};
 
 template <int kRank, typename I>
 inline Place<I, kRank> place_of(constant long* shape, I position) {
@@ -19,11 +22,14 @@ inline Place<I, kRank> place_of(constant long* shape, I position) {
 template <typename I, int kRank>
 inline I offset_of(Place<I, kRank> place, constant long* strides) {
   I offset = 0;
-  NUVEC_UNROLL for (int axis = 0; axis < kRank; axis++) offset += place.at[axis] * I(strides[axis]);
+  NUVEC_UNROLL for (int axis = 0; axis < kRank; axis++)
+    offset += place.at[axis] * I(strides[axis]);
   return offset;
 }
 
-struct MapParams { long size; };
+struct MapParams {
+  long size;
+};
 
 template <typename Program>
 inline void map(Program program, constant MapParams& p, Position at) {

@@ -1,10 +1,15 @@
 // The parameter blocks that both back ends' kernels take; `nuvec/runtime/shapes.py` packs them.
 // Every field has 8 bytes, and strides count elements.
 
-struct Real { float value; int padding; };
+struct Real {
+  float value;
+  int padding;
+};
 
 // Maps a row-major position to an offset.
-struct Walk { long rank, shape[8], strides[8]; };
+struct Walk {
+  long rank, shape[8], strides[8];
+};
 
 template <typename I>
 inline I locate(constant Walk& walk, I position) {
@@ -31,7 +36,10 @@ struct IndexParams {
 };
 
 // The row that an index names, clamped into the table. Negative indices count from the end.
-struct Row { long number; bool valid; };
+struct Row {
+  long number;
+  bool valid;
+};
 
 template <typename T>
 inline Row row_of(T index, constant IndexParams& p) {
@@ -67,7 +75,10 @@ struct AttentionParams {
 template <typename T>
 struct RangeParams {
   long count;
-  union { T value; long bytes; } start, step;
+  union {
+    T value;
+    long bytes;
+  } start, step;
 };
 
 template <typename T>
@@ -76,4 +87,6 @@ inline T range_element(constant RangeParams<T>& p, long i) {
 }
 
 // Word i of the first half and word i of the second come from one block of the cipher.
-struct RandomParams { long count, key_step; };
+struct RandomParams {
+  long count, key_step;
+};

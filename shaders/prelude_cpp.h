@@ -20,27 +20,51 @@ inline To as_type(From value) {
   return result;
 }
 
-#define NUVEC_UNARY(name)                                   \
+#define NUVEC_UNARY(name)                                       \
   inline float name(float x) { return __builtin_##name##f(x); } \
   inline double name(double x) { return __builtin_##name(x); }
-#define NUVEC_BINARY(name)                                                \
+#define NUVEC_BINARY(name)                                                  \
   inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
   inline double name(double x, double y) { return __builtin_##name(x, y); }
 
-NUVEC_UNARY(fabs) NUVEC_UNARY(floor) NUVEC_UNARY(ceil) NUVEC_UNARY(trunc) NUVEC_UNARY(rint)
-NUVEC_BINARY(copysign) NUVEC_BINARY(fmod)
+NUVEC_UNARY(fabs)
+NUVEC_UNARY(floor)
+NUVEC_UNARY(ceil)
+NUVEC_UNARY(trunc)
+NUVEC_UNARY(rint)
+NUVEC_BINARY(copysign)
+NUVEC_BINARY(fmod)
 
 namespace precise {
-NUVEC_UNARY(sqrt) NUVEC_UNARY(exp) NUVEC_UNARY(exp2) NUVEC_UNARY(log) NUVEC_UNARY(log2)
-NUVEC_UNARY(log10) NUVEC_UNARY(sin) NUVEC_UNARY(cos) NUVEC_UNARY(tan) NUVEC_UNARY(sinh)
-NUVEC_UNARY(cosh) NUVEC_UNARY(tanh) NUVEC_UNARY(asin) NUVEC_UNARY(acos) NUVEC_UNARY(atan)
-NUVEC_UNARY(asinh) NUVEC_UNARY(acosh) NUVEC_UNARY(atanh) NUVEC_BINARY(pow) NUVEC_BINARY(atan2)
+NUVEC_UNARY(sqrt)
+NUVEC_UNARY(exp)
+NUVEC_UNARY(exp2)
+NUVEC_UNARY(log)
+NUVEC_UNARY(log2)
+NUVEC_UNARY(log10)
+NUVEC_UNARY(sin)
+NUVEC_UNARY(cos)
+NUVEC_UNARY(tan)
+NUVEC_UNARY(sinh)
+NUVEC_UNARY(cosh)
+NUVEC_UNARY(tanh)
+NUVEC_UNARY(asin)
+NUVEC_UNARY(acos)
+NUVEC_UNARY(atan)
+NUVEC_UNARY(asinh)
+NUVEC_UNARY(acosh)
+NUVEC_UNARY(atanh)
+NUVEC_BINARY(pow)
+NUVEC_BINARY(atan2)
 }  // namespace precise
 
 // Metal has neither these functions nor double.
 #define NUVEC_HAS_DOUBLE 1
 namespace wide {
-NUVEC_UNARY(erf) NUVEC_UNARY(erfc) NUVEC_UNARY(log1p) NUVEC_UNARY(expm1)
+NUVEC_UNARY(erf)
+NUVEC_UNARY(erfc)
+NUVEC_UNARY(log1p)
+NUVEC_UNARY(expm1)
 }  // namespace wide
 
 // a * b + c, rounded once where the processor can.

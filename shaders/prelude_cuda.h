@@ -30,25 +30,55 @@ inline To as_type(From value) {
   inline float name(float x, float y) { return ::name##f(x, y); } \
   inline double name(double x, double y) { return ::name(x, y); }
 
-NUVEC_UNARY(fabs) NUVEC_UNARY(floor) NUVEC_UNARY(ceil) NUVEC_UNARY(trunc) NUVEC_UNARY(rint)
-NUVEC_BINARY(copysign) NUVEC_BINARY(fmod)
+NUVEC_UNARY(fabs)
+NUVEC_UNARY(floor)
+NUVEC_UNARY(ceil)
+NUVEC_UNARY(trunc)
+NUVEC_UNARY(rint)
+NUVEC_BINARY(copysign)
+NUVEC_BINARY(fmod)
 
 namespace precise {
-NUVEC_UNARY(sqrt) NUVEC_UNARY(exp) NUVEC_UNARY(exp2) NUVEC_UNARY(log) NUVEC_UNARY(log2)
-NUVEC_UNARY(log10) NUVEC_UNARY(sin) NUVEC_UNARY(cos) NUVEC_UNARY(tan) NUVEC_UNARY(sinh)
-NUVEC_UNARY(cosh) NUVEC_UNARY(tanh) NUVEC_UNARY(asin) NUVEC_UNARY(acos) NUVEC_UNARY(atan)
-NUVEC_UNARY(asinh) NUVEC_UNARY(acosh) NUVEC_UNARY(atanh) NUVEC_BINARY(pow) NUVEC_BINARY(atan2)
+NUVEC_UNARY(sqrt)
+NUVEC_UNARY(exp)
+NUVEC_UNARY(exp2)
+NUVEC_UNARY(log)
+NUVEC_UNARY(log2)
+NUVEC_UNARY(log10)
+NUVEC_UNARY(sin)
+NUVEC_UNARY(cos)
+NUVEC_UNARY(tan)
+NUVEC_UNARY(sinh)
+NUVEC_UNARY(cosh)
+NUVEC_UNARY(tanh)
+NUVEC_UNARY(asin)
+NUVEC_UNARY(acos)
+NUVEC_UNARY(atan)
+NUVEC_UNARY(asinh)
+NUVEC_UNARY(acosh)
+NUVEC_UNARY(atanh)
+NUVEC_BINARY(pow)
+NUVEC_BINARY(atan2)
 }  // namespace precise
 
 namespace wide {
-NUVEC_UNARY(erf) NUVEC_UNARY(erfc) NUVEC_UNARY(log1p) NUVEC_UNARY(expm1)
+NUVEC_UNARY(erf)
+NUVEC_UNARY(erfc)
+NUVEC_UNARY(log1p)
+NUVEC_UNARY(expm1)
 }  // namespace wide
 
 inline float multiply_add(float a, float b, float c) { return ::fmaf(a, b, c); }
 inline double multiply_add(double a, double b, double c) { return ::fma(a, b, c); }
 
-template <typename T> inline T read(const T* p) { return *p; }
-template <typename T> inline void write(T* p, T value) { *p = value; }
+template <typename T>
+inline T read(const T* p) {
+  return *p;
+}
+template <typename T>
+inline void write(T* p, T value) {
+  *p = value;
+}
 
 inline void barrier() { __syncthreads(); }
 inline uint shuffle_word(uint word, uint lane) { return __shfl_sync(~0u, word, lane); }

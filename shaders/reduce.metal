@@ -1,6 +1,6 @@
-// Reductions of a program's value: [outer, length, inner] to [outer, pieces, inner], where a piece is
-// `piece` steps of the middle axis. The order of combination follows from the parameters, the team
-// and the chunk's length, none of which depends on what was fused.
+// Reductions of a program's value: [outer, length, inner] to [outer, pieces, inner], where a piece
+// is `piece` steps of the middle axis. The order of combination follows from the parameters, the
+// team and the chunk's length, none of which depends on what was fused.
 
 struct ReduceParams {
   long outer, length, inner, piece, pieces;
@@ -15,13 +15,22 @@ struct Folding {
   static State start(ulong identity) { return Bits<T>::value(identity); }
   static State lift(T value, uint step) { return value; }
   static State apply(State a, State b) { return Op::apply(a, b); }
-  template <typename Out> static void finish(device Out* out, State state) { put(out, state); }
+  template <typename Out>
+  static void finish(device Out* out, State state) {
+    put(out, state);
+  }
 };
 
-template <typename T> struct Found { T value; uint step; };
+template <typename T>
+struct Found {
+  T value;
+  uint step;
+};
 
 template <typename T>
-inline Found<T> shuffle(Found<T> x, uint lane) { return Found<T>{shuffle(x.value, lane), shuffle(x.step, lane)}; }
+inline Found<T> shuffle(Found<T> x, uint lane) {
+  return Found<T>{shuffle(x.value, lane), shuffle(x.step, lane)};
+}
 
 // The first NaN wins, as does the first of a tie.
 template <bool kLargest, typename T>
@@ -43,7 +52,9 @@ template <typename State, typename I>
 struct Partials {
   typedef I Index;
   enum { kChunk = 1 };
-  struct One { State at[1]; };
+  struct One {
+    State at[1];
+  };
   device const State* states;
   One run(I position, int valid) const { return One{{read(states + position)}}; }
 };
@@ -54,19 +65,22 @@ struct Accumulator {
   typename Reducer::State at[Program::kChunk];
 
   void start(ulong identity) {
-    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) at[j] = Reducer::start(identity);
+    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++)
+      at[j] = Reducer::start(identity);
   }
   void add(Program program, typename Program::Index position, int valid, uint step, uint spread) {
     auto values = program.run(position, valid);
     NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-      if (j < valid) at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), step + j * spread));
+      if (j < valid)
+        at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), step + j * spread));
     }
   }
 };
 
 // inner is 1. A team of threads reduces one piece of a row.
 template <typename Reducer, int kTeam, typename Program, typename Out>
-inline void reduce_rows(Program program, device Out* out, constant ReduceParams& p, threadgroup typename Reducer::State* scratch, Position at) {
+inline void reduce_rows(Program program, device Out* out, constant ReduceParams& p,
+                        threadgroup typename Reducer::State* scratch, Position at) {
   typedef typename Program::Index I;
   const I chunk = Program::kChunk, task = I(at.group) * (kThreads / kTeam) + I(at.member / kTeam);
   const bool live = task < I(p.outer * p.pieces);
@@ -78,14 +92,17 @@ inline void reduce_rows(Program program, device Out* out, constant ReduceParams&
     sums.add(program, row * I(p.length) + i, int(lesser(chunk, end - i)), uint(i), 1);
   }
   typename Reducer::State state = sums.at[0];
-  NUVEC_UNROLL for (int j = 1; j < Program::kChunk; j++) state = Reducer::apply(state, sums.at[j]);
+  NUVEC_UNROLL for (int j = 1; j < Program::kChunk; j++)
+    state = Reducer::apply(state, sums.at[j]);
   state = across_team<Reducer, kTeam>(state, scratch, at);
   if (live && at.member % kTeam == 0) Reducer::finish(out + task, state);
 }
 
-// Neighbouring threads take neighbouring chunks of the inner axis, and `down` threads share a piece.
+// Neighbouring threads take neighbouring chunks of the inner axis, and `down` threads share a
+// piece.
 template <typename Reducer, typename Program, typename Out>
-inline void reduce_columns(Program program, device Out* out, constant ReduceParams& p, threadgroup typename Reducer::State* scratch, Position at) {
+inline void reduce_columns(Program program, device Out* out, constant ReduceParams& p,
+                           threadgroup typename Reducer::State* scratch, Position at) {
   typedef typename Program::Index I;
   const uint down = uint(p.down), across = kThreads / down, level = at.member / across;
   const I chunk = Program::kChunk, inner = I(p.inner), chunks = divide_up(inner, chunk);
@@ -97,19 +114,23 @@ inline void reduce_columns(Program program, device Out* out, constant ReducePara
   const int valid = int(lesser(chunk, inner - column));
   Accumulator<Reducer, Program> sums;
   sums.start(p.identity);
-  for (I i = first + I(level); i < end; i += I(down)) sums.add(program, (top + i) * inner + column, valid, uint(i), 0);
+  for (I i = first + I(level); i < end; i += I(down))
+    sums.add(program, (top + i) * inner + column, valid, uint(i), 0);
   for (uint rest = down / 2; rest; rest /= 2) {
     // The upper half of the levels that are left hands its states to the lower half.
     barrier();
     NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-      if (level / rest == 1) write(scratch + j * (kThreads / 2) + at.member - rest * across, sums.at[j]);
+      if (level / rest == 1)
+        write(scratch + j * (kThreads / 2) + at.member - rest * across, sums.at[j]);
     }
     barrier();
     NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-      if (level < rest) sums.at[j] = Reducer::apply(sums.at[j], read(scratch + j * (kThreads / 2) + at.member));
+      if (level < rest)
+        sums.at[j] = Reducer::apply(sums.at[j], read(scratch + j * (kThreads / 2) + at.member));
     }
   }
   NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-    if (live && level == 0 && j < valid) Reducer::finish(out + piece * inner + column + j, sums.at[j]);
+    if (live && level == 0 && j < valid)
+      Reducer::finish(out + piece * inner + column + j, sums.at[j]);
   }
 }

@@ -16,12 +16,17 @@ struct RowWalk {
         width(row < p.rows ? I(p.width) : I(0)) {}
 
   int valid(I i) const { return int(lesser(I(kRowChunk), width - i)); }
-  Chunk<T, kRowChunk> from(device const T* x, I i) const { return load<kRowChunk, kAligned>(x + i, 1, valid(i)); }
-  void to(device T* out, I i, Chunk<T, kRowChunk> values) const { store<kAligned>(out + i, 1, valid(i), values); }
+  Chunk<T, kRowChunk> from(device const T* x, I i) const {
+    return load<kRowChunk, kAligned>(x + i, 1, valid(i));
+  }
+  void to(device T* out, I i, Chunk<T, kRowChunk> values) const {
+    store<kAligned>(out + i, 1, valid(i), values);
+  }
 };
 
 template <typename T, int kTeam, bool kAligned, typename I>
-inline void softmax(device const T* x, device T* out, constant NormParams& p, threadgroup float* scratch, Position at) {
+inline void softmax(device const T* x, device T* out, constant NormParams& p,
+                    threadgroup float* scratch, Position at) {
   const RowWalk<T, kTeam, kAligned, I> walk(p, at);
   x += walk.row * p.step;
   // The maximum starts finite, so that a leading -inf weighs 0 and not NaN.
@@ -38,17 +43,20 @@ inline void softmax(device const T* x, device T* out, constant NormParams& p, th
     total = multiply_add(total, precise::exp(before - most), sum);
   }
   const float largest = across_team<Largest, kTeam>(most, scratch, at);
-  const float scale = 1.0f / across_team<Sum, kTeam>(total * precise::exp(most - largest), scratch, at);
+  const float scale =
+      1.0f / across_team<Sum, kTeam>(total * precise::exp(most - largest), scratch, at);
   for (I i = walk.first; i < walk.width; i += walk.kStep) {
     Chunk<T, kRowChunk> values = walk.from(x, i);
-    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) values.at[j] = narrow<T>(precise::exp(widen(values.at[j]) - largest) * scale);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      values.at[j] = narrow<T>(precise::exp(widen(values.at[j]) - largest) * scale);
     walk.to(out + walk.row * p.width, i, values);
   }
 }
 
 // The mean of a row's deviations from `centre`, or of their squares.
 template <bool kSquared, typename T, int kTeam, bool kAligned, typename I>
-inline float moment(RowWalk<T, kTeam, kAligned, I> walk, device const T* x, float centre, threadgroup float* scratch, Position at) {
+inline float moment(RowWalk<T, kTeam, kAligned, I> walk, device const T* x, float centre,
+                    threadgroup float* scratch, Position at) {
   float total = 0.0f;
   for (I i = walk.first; i < walk.width; i += walk.kStep) {
     Chunk<T, kRowChunk> values = walk.from(x, i);
@@ -62,11 +70,14 @@ inline float moment(RowWalk<T, kTeam, kAligned, I> walk, device const T* x, floa
 
 // An RMS norm is a layer norm that does not centre.
 template <bool kCentre, typename T, int kTeam, bool kAligned, typename I>
-inline void normalize(device const T* x, device const T* weight, device const T* bias, device T* out, constant NormParams& p, threadgroup float* scratch, Position at) {
+inline void normalize(device const T* x, device const T* weight, device const T* bias,
+                      device T* out, constant NormParams& p, threadgroup float* scratch,
+                      Position at) {
   const RowWalk<T, kTeam, kAligned, I> walk(p, at);
   x += walk.row * p.step;
   const float mean = kCentre ? moment<false>(walk, x, 0.0f, scratch, at) : 0.0f;
-  const float scale = 1.0f / precise::sqrt(moment<true>(walk, x, mean, scratch, at) + p.epsilon.value);
+  const float scale =
+      1.0f / precise::sqrt(moment<true>(walk, x, mean, scratch, at) + p.epsilon.value);
   for (I i = walk.first; i < walk.width; i += walk.kStep) {
     Chunk<T, kRowChunk> values = walk.from(x, i), weights = values, biases = values;
     if (p.has_weight) weights = walk.from(weight, i);
@@ -81,13 +92,15 @@ inline void normalize(device const T* x, device const T* weight, device const T*
 }
 
 template <typename T, int kTeam, bool kAligned, typename I>
-inline void running_sum(device const T* x, device T* out, constant NormParams& p, threadgroup T* scratch, Position at) {
+inline void running_sum(device const T* x, device T* out, constant NormParams& p,
+                        threadgroup T* scratch, Position at) {
   const RowWalk<T, kTeam, kAligned, I> walk(p, at);
   const uint lane = at.member % kSimd;
   T carried = T();
   for (I i = walk.first; i - walk.first < walk.width; i += walk.kStep) {
     Chunk<T, kRowChunk> sums = walk.from(x + walk.row * p.step, i);
-    NUVEC_UNROLL for (int j = 1; j < kRowChunk; j++) sums.at[j] = Sum::apply(sums.at[j - 1], sums.at[j]);
+    NUVEC_UNROLL for (int j = 1; j < kRowChunk; j++)
+      sums.at[j] = Sum::apply(sums.at[j - 1], sums.at[j]);
     T through = sums.at[kRowChunk - 1];
     NUVEC_UNROLL for (uint gap = 1; gap < kSimd; gap *= 2) {
       T earlier = shuffle(through, (lane - gap) % kSimd);
@@ -106,22 +119,27 @@ inline void running_sum(device const T* x, device T* out, constant NormParams& p
       }
     }
     if (lane) before = Sum::apply(before, previous);
-    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) sums.at[j] = Sum::apply(before, sums.at[j]);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      sums.at[j] = Sum::apply(before, sums.at[j]);
     walk.to(out + walk.row * p.width, i, sums);
   }
 }
 
 // A thread turns one pair, or copies one feature beyond `dims`.
 template <typename T, typename I>
-inline void rope(device const T* x, device const int* offsets, device const float* frequencies, device T* out, constant RopeParams& p, Position at) {
+inline void rope(device const T* x, device const int* offsets, device const float* frequencies,
+                 device T* out, constant RopeParams& p, Position at) {
   const I pairs = I(p.dims / 2), per_row = I(p.width) - pairs;
   const I row = thread_number<I>(at) / per_row, i = thread_number<I>(at) % per_row;
   if (row >= I(p.rows)) return;
   x += locate(p.walk, row);
   out += row * I(p.width);
   if (i >= pairs) return write(out + pairs + i, read(x + pairs + i));
-  const long offset = p.offset_step < 0 ? p.offset : offsets[row / I(p.rows_per_sequence) * I(p.offset_step)];
-  const float rate = p.has_frequencies ? 1.0f / frequencies[i] : precise::exp2(-float(i) / float(pairs) * p.log2_base.value);
+  const long offset =
+      p.offset_step < 0 ? p.offset : offsets[row / I(p.rows_per_sequence) * I(p.offset_step)];
+  const float rate = p.has_frequencies
+                         ? 1.0f / frequencies[i]
+                         : precise::exp2(-float(i) / float(pairs) * p.log2_base.value);
   const float angle = rate * (p.scale.value * float(long(row % I(p.length)) + offset));
   const float cosine = precise::cos(angle), sine = precise::sin(angle);
   const I first = p.traditional ? 2 * i : i, second = p.traditional ? first + 1 : first + pairs;

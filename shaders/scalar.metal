@@ -1,7 +1,11 @@
 // Element types, and the scalar arithmetic that every back end must define alike.
 
-struct Float16 { ushort bits; };
-struct BFloat16 { ushort bits; };
+struct Float16 {
+  ushort bits;
+};
+struct BFloat16 {
+  ushort bits;
+};
 
 struct Complex {
   float re, im;
@@ -13,24 +17,60 @@ struct Complex {
 inline float infinity() { return as_type<float>(0x7f800000u); }
 
 // The type in which an element in memory is computed.
-template <typename S> struct Value { typedef S type; };
-template <> struct Value<Float16> { typedef float type; };
-template <> struct Value<BFloat16> { typedef float type; };
+template <typename S>
+struct Value {
+  typedef S type;
+};
+template <>
+struct Value<Float16> {
+  typedef float type;
+};
+template <>
+struct Value<BFloat16> {
+  typedef float type;
+};
 
-template <typename S> inline S widen(S x) { return x; }
+template <typename S>
+inline S widen(S x) {
+  return x;
+}
 inline float widen(Float16 x) { return half_to_float(x.bits); }
 inline float widen(BFloat16 x) { return as_type<float>(uint(x.bits) << 16); }
 
-template <typename S> inline S narrow(typename Value<S>::type x) { return x; }
-template <> inline Float16 narrow<Float16>(float x) { return Float16{float_to_half(x)}; }
-template <> inline BFloat16 narrow<BFloat16>(float x) { return BFloat16{float_to_bfloat(x)}; }
+template <typename S>
+inline S narrow(typename Value<S>::type x) {
+  return x;
+}
+template <>
+inline Float16 narrow<Float16>(float x) {
+  return Float16{float_to_half(x)};
+}
+template <>
+inline BFloat16 narrow<BFloat16>(float x) {
+  return BFloat16{float_to_bfloat(x)};
+}
 
 // The type in which arithmetic on T wraps around, where a signed overflow would be undefined.
-template <typename T> struct Wrapping { typedef T type; };
-template <> struct Wrapping<bool> { typedef uint type; };
-template <> struct Wrapping<ushort> { typedef uint type; };
-template <> struct Wrapping<int> { typedef uint type; };
-template <> struct Wrapping<long> { typedef ulong type; };
+template <typename T>
+struct Wrapping {
+  typedef T type;
+};
+template <>
+struct Wrapping<bool> {
+  typedef uint type;
+};
+template <>
+struct Wrapping<ushort> {
+  typedef uint type;
+};
+template <>
+struct Wrapping<int> {
+  typedef uint type;
+};
+template <>
+struct Wrapping<long> {
+  typedef ulong type;
+};
 
 inline Complex operator+(Complex a, Complex b) { return Complex(a.re + b.re, a.im + b.im); }
 inline Complex operator-(Complex a, Complex b) { return Complex(a.re - b.re, a.im - b.im); }
@@ -65,7 +105,8 @@ inline Complex log(Complex a) { return Complex(log(fabs(a).re), atan2(a.im, a.re
 inline Complex sqrt(Complex a) {
   float major = sqrt(0.5f * fabs(a).re + 0.5f * fabs(a.re));
   float minor = major == 0.0f ? 0.0f : 0.5f * fabs(a.im) / major;
-  return a.re >= 0.0f ? Complex(major, copysign(minor, a.im)) : Complex(minor, copysign(major, a.im));
+  return a.re >= 0.0f ? Complex(major, copysign(minor, a.im))
+                      : Complex(minor, copysign(major, a.im));
 }
 inline Complex pow(Complex a, Complex b) {
   if (b == Complex(0.0f)) return Complex(1.0f);
@@ -73,8 +114,8 @@ inline Complex pow(Complex a, Complex b) {
 }
 }  // namespace precise
 
-// A float outside an integer type's range saturates and NaN gives 0, where C++ leaves both undefined.
-// Types narrower than 32 bits wrap what int32 gives.
+// A float outside an integer type's range saturates and NaN gives 0, where C++ leaves both
+// undefined. Types narrower than 32 bits wrap what int32 gives.
 template <typename I, typename F>
 inline I saturated(F x, F low, F high, I most) {
   F inside = x < high ? x : F(0);
@@ -84,36 +125,73 @@ inline I saturated(F x, F low, F high, I most) {
 
 template <typename R>
 struct Converter {
-  template <typename T> static R from(T x) { return R(x); }
-  template <typename F> static R from_float(F x) {
+  template <typename T>
+  static R from(T x) {
+    return R(x);
+  }
+  template <typename F>
+  static R from_float(F x) {
     return R(saturated<int>(x, F(-2147483648.0f), F(2147483648.0f), 2147483647));
   }
 };
-#define NUVEC_CONVERTER(R, from_integer, from_real)                       \
-  template <> struct Converter<R> {                                       \
-    template <typename T> static R from(T x) { return from_integer; }     \
-    template <typename F> static R from_float(F x) { return from_real; }  \
+#define NUVEC_CONVERTER(R, from_integer, from_real) \
+  template <>                                       \
+  struct Converter<R> {                             \
+    template <typename T>                           \
+    static R from(T x) {                            \
+      return from_integer;                          \
+    }                                               \
+    template <typename F>                           \
+    static R from_float(F x) {                      \
+      return from_real;                             \
+    }                                               \
   };
 NUVEC_CONVERTER(bool, x != T(0), x != F(0))
 NUVEC_CONVERTER(uint, uint(x), saturated<uint>(x, F(0), F(4294967296.0f), ~0u))
 NUVEC_CONVERTER(ulong, ulong(x), saturated<ulong>(x, F(0), F(18446744073709551616.0f), ~0ul))
-NUVEC_CONVERTER(long, long(x), saturated<long>(x, F(-9223372036854775808.0f), F(9223372036854775808.0f), long(~0ul >> 1)))
+NUVEC_CONVERTER(long, long(x),
+                saturated<long>(x, F(-9223372036854775808.0f), F(9223372036854775808.0f),
+                                long(~0ul >> 1)))
 NUVEC_CONVERTER(float, float(x), float(x))
 NUVEC_CONVERTER(Complex, Complex(float(x)), Complex(float(x)))
 
-template <typename R, typename T> inline R convert(T x) { return Converter<R>::from(x); }
-template <typename R> inline R convert(float x) { return Converter<R>::from_float(x); }
-template <typename R> inline R convert(Complex x) { return convert<R>(x.re); }
-template <> inline bool convert<bool>(Complex x) { return x.re != 0.0f || x.im != 0.0f; }
-template <> inline Complex convert<Complex>(Complex x) { return x; }
+template <typename R, typename T>
+inline R convert(T x) {
+  return Converter<R>::from(x);
+}
+template <typename R>
+inline R convert(float x) {
+  return Converter<R>::from_float(x);
+}
+template <typename R>
+inline R convert(Complex x) {
+  return convert<R>(x.re);
+}
+template <>
+inline bool convert<bool>(Complex x) {
+  return x.re != 0.0f || x.im != 0.0f;
+}
+template <>
+inline Complex convert<Complex>(Complex x) {
+  return x;
+}
 #ifdef NUVEC_HAS_DOUBLE
 NUVEC_CONVERTER(double, double(x), double(x))
-template <typename R> inline R convert(double x) { return Converter<R>::from_float(x); }
+template <typename R>
+inline R convert(double x) {
+  return Converter<R>::from_float(x);
+}
 #endif
 
 // A NaN wins.
-template <typename T> inline T larger(T a, T b) { return (b < a) | !(a == a) ? a : b; }
-template <typename T> inline T smaller(T a, T b) { return (a < b) | !(a == a) ? a : b; }
+template <typename T>
+inline T larger(T a, T b) {
+  return (b < a) | !(a == a) ? a : b;
+}
+template <typename T>
+inline T smaller(T a, T b) {
+  return (a < b) | !(a == a) ? a : b;
+}
 
 // Integer division rounds down and never traps: x // 0 is 0, x % 0 is x, and the least value
 // divided by -1 wraps.
@@ -165,23 +243,42 @@ inline T shifted_right(T a, T count) {
 
 // How reductions and scatters combine two values.
 struct Sum {
-  template <typename T> static T apply(T a, T b) {
+  template <typename T>
+  static T apply(T a, T b) {
     typedef typename Wrapping<T>::type U;
     return T(U(a) + U(b));
   }
 };
 struct Product {
-  template <typename T> static T apply(T a, T b) {
+  template <typename T>
+  static T apply(T a, T b) {
     typedef typename Wrapping<T>::type U;
     return T(U(a) * U(b));
   }
 };
-struct Largest { template <typename T> static T apply(T a, T b) { return larger(a, b); } };
-struct Smallest { template <typename T> static T apply(T a, T b) { return smaller(a, b); } };
-struct Latest { template <typename T> static T apply(T a, T b) { return b; } };
+struct Largest {
+  template <typename T>
+  static T apply(T a, T b) {
+    return larger(a, b);
+  }
+};
+struct Smallest {
+  template <typename T>
+  static T apply(T a, T b) {
+    return smaller(a, b);
+  }
+};
+struct Latest {
+  template <typename T>
+  static T apply(T a, T b) {
+    return b;
+  }
+};
 
 // Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3").
-struct Words { uint first, second; };
+struct Words {
+  uint first, second;
+};
 
 inline Words threefry_round(Words x, uint rotation) {
   x.first += x.second;

@@ -15,17 +15,20 @@ struct Tile {
   T sums[8][4];
 
   void clear() {
-    NUVEC_UNROLL for (int i = 0; i < 32; i++) sums[i / 4][i % 4] = T();
+    NUVEC_UNROLL for (int i = 0; i < 32; i++)
+      sums[i / 4][i % 4] = T();
   }
 
   // += a[32, 16] @ b[16, 32]
   void add(threadgroup const T* a, int a_step, threadgroup const T* b, int b_step, uint lane) {
     NUVEC_ROLLED for (int k = 0; k < kDepth; k++) {
       T right[4];
-      NUVEC_UNROLL for (int j = 0; j < 4; j++) right[j] = read(b + k * b_step + lane % 8 + 8 * j);
+      NUVEC_UNROLL for (int j = 0; j < 4; j++)
+        right[j] = read(b + k * b_step + lane % 8 + 8 * j);
       NUVEC_UNROLL for (int i = 0; i < 8; i++) {
         const T left = read(a + (lane / 8 + 4 * i) * a_step + k);
-        NUVEC_UNROLL for (int j = 0; j < 4; j++) sums[i][j] = multiply_add(left, right[j], sums[i][j]);
+        NUVEC_UNROLL for (int j = 0; j < 4; j++)
+          sums[i][j] = multiply_add(left, right[j], sums[i][j]);
       }
     }
   }
@@ -35,7 +38,8 @@ struct Tile {
     NUVEC_UNROLL for (int i = 0; i < 8; i++) {
       const uint row = lane / 8 + 4 * i;
       const T factor = read(factors + row * 8 + row % 8);
-      NUVEC_UNROLL for (int j = 0; j < 4; j++) sums[i][j] = sums[i][j] * factor;
+      NUVEC_UNROLL for (int j = 0; j < 4; j++)
+        sums[i][j] = sums[i][j] * factor;
     }
   }
 
@@ -55,14 +59,18 @@ struct Window {
 
 // Copies [kRows, kColumns] from (row, column) on, with neighbouring threads on neighbouring memory.
 template <int kRows, int kColumns, bool kTransposed, typename S, typename I>
-inline void stage(threadgroup typename Value<S>::type* panel, int step, Window<S, I> source, I row, I column, Position at) {
+inline void stage(threadgroup typename Value<S>::type* panel, int step, Window<S, I> source, I row,
+                  I column, Position at) {
   typedef typename Value<S>::type T;
   NUVEC_UNROLL for (int turn = 0; turn < kRows * kColumns / kBlockThreads; turn++) {
     const int n = turn * kBlockThreads + int(at.member);
-    const int i = kTransposed ? n % kRows : n / kColumns, j = kTransposed ? n / kRows : n % kColumns;
+    const int i = kTransposed ? n % kRows : n / kColumns,
+              j = kTransposed ? n / kRows : n % kColumns;
     const I r = row + i, c = column + j;
     const bool inside = r < source.rows && c < source.columns;
-    write(panel + i * step + j, inside ? get(source.first + (kTransposed ? c * source.step + r : r * source.step + c)) : T());
+    write(panel + i * step + j,
+          inside ? get(source.first + (kTransposed ? c * source.step + r : r * source.step + c))
+                 : T());
   }
 }
 
@@ -71,7 +79,9 @@ inline uint tile_column(Position at) { return at.member / kSimd % 2 * kTile; }
 
 // This SIMD group's tile of the first 64 rows of `a` times the first 64 columns of `b`.
 template <bool kLeftTransposed, bool kRightTransposed, typename S, typename I>
-inline Tile<typename Value<S>::type> block_product(Window<S, I> a, Window<S, I> b, threadgroup typename Value<S>::type* panels, Position at) {
+inline Tile<typename Value<S>::type> block_product(Window<S, I> a, Window<S, I> b,
+                                                   threadgroup typename Value<S>::type* panels,
+                                                   Position at) {
   typedef typename Value<S>::type T;
   threadgroup T* right = panels + kBlock * kLeftStep;
   Tile<T> tile;
@@ -81,18 +91,23 @@ inline Tile<typename Value<S>::type> block_product(Window<S, I> a, Window<S, I> 
     stage<kBlock, kDepth, kLeftTransposed>(panels, kLeftStep, a, I(0), k, at);
     stage<kDepth, kBlock, kRightTransposed>(right, kRightStep, b, k, I(0), at);
     barrier();
-    tile.add(panels + tile_row(at) * kLeftStep, kLeftStep, right + tile_column(at), kRightStep, at.member % kSimd);
+    tile.add(panels + tile_row(at) * kLeftStep, kLeftStep, right + tile_column(at), kRightStep,
+             at.member % kSimd);
   }
   return tile;
 }
 
-// Writes the part of a block that lies inside [rows, columns], by way of 64 × 64 values of `scratch`.
+// Writes the part of a block that lies inside [rows, columns], by way of 64 × 64 values of
+// `scratch`.
 template <typename S, typename I>
-inline void store_block(device S* out, I step, I rows, I columns, Tile<typename Value<S>::type> tile, threadgroup typename Value<S>::type* scratch, Position at) {
+inline void store_block(device S* out, I step, I rows, I columns,
+                        Tile<typename Value<S>::type> tile,
+                        threadgroup typename Value<S>::type* scratch, Position at) {
   barrier();
   tile.store(scratch + tile_row(at) * kBlock + tile_column(at), kBlock, at.member % kSimd);
   barrier();
   NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
-    if (n / kBlock < rows && n % kBlock < columns) put(out + n / kBlock * step + n % kBlock, read(scratch + n));
+    if (n / kBlock < rows && n % kBlock < columns)
+      put(out + n / kBlock * step + n % kBlock, read(scratch + n));
   }
 }

@@ -20,4 +20,4 @@ def test_a_wrong_result_is_not_timed():
             return super().chain(values * 1.001)
 
     with nuvec.stream(nuvec.cpu), pytest.raises(RuntimeError, match="chain is wrong"):
-        measure._measure(Wrong(nuvec, "cpu"), "cpu", "chain")
+        measure.checked(Wrong(nuvec, "cpu"), "cpu", "chain")

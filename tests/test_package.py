@@ -8,35 +8,72 @@ import nuvec as mx
 from nuvec import nn, optimizers
 from tests.helpers import ROOT, run_script
 
-LAYERS = ["base", "core", "runtime", "cpu gpu", "schedule", "frontend", "ops", "rules", "transforms", "io", "nn", "optimizers", "bench"]
+LAYERS = [
+    "base",
+    "core",
+    "runtime",
+    "cpu gpu",
+    "schedule",
+    "frontend",
+    "ops",
+    "rules",
+    "transforms",
+    "io",
+    "nn",
+    "optimizers",
+    "bench",
+]
 RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
-IMPORT = re.compile(r"^\s*(?:from nuvec import (\w+(?:, \w+)*)|(?:from|c?import) nuvec\.(\w+))", re.MULTILINE)
+IMPORT = re.compile(
+    r"^\s*(?:from nuvec import (\w+(?:, \w+)*)|(?:from|c?import) nuvec\.(\w+))", re.MULTILINE
+)
 
 
-@pytest.mark.parametrize("layer", sorted(path.parent.name for path in (ROOT / "nuvec").glob("*/__init__.py")))
+@pytest.mark.parametrize(
+    "layer", sorted(path.parent.name for path in (ROOT / "nuvec").glob("*/__init__.py"))
+)
 def test_a_layer_imports_only_those_below_it(layer):
     for path in (ROOT / "nuvec" / layer).rglob("*.p[yx]*"):
         if path.suffix != ".pyc":
-            for name in (name for match in IMPORT.findall(path.read_text()) for name in "".join(match).split(", ")):
+            for name in (
+                name
+                for match in IMPORT.findall(path.read_text())
+                for name in "".join(match).split(", ")
+            ):
                 assert name == layer or RANK[name] < RANK[layer], f"{path} imports {name}"
 
 
 def test_each_compiled_module_has_a_stub():
-    assert [path for path in (ROOT / "nuvec").rglob("*.pyx") if not path.with_suffix(".pyi").exists()] == []
+    assert [
+        path for path in (ROOT / "nuvec").rglob("*.pyx") if not path.with_suffix(".pyi").exists()
+    ] == []
 
 
 def test_the_stub_of_array_lists_its_members():
     stub = (ROOT / "nuvec/frontend/array.pyi").read_text()
-    assert [name for name in dir(mx.array) if not name.startswith("_") and not re.search(rf"\b{name}\b", stub)] == []
+    assert [
+        name
+        for name in dir(mx.array)
+        if not name.startswith("_") and not re.search(rf"\b{name}\b", stub)
+    ] == []
 
 
 def test_each_public_function_has_a_docstring():
-    members = {f"{module.__name__}.{name}": getattr(module, name) for module in (mx.ops, mx.fast, mx.random, nn, optimizers) for name in module.__all__}
-    assert [name for name, member in members.items() if callable(member) and not member.__doc__] == []
+    members = {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in (mx.ops, mx.fast, mx.random, nn, optimizers)
+        for name in module.__all__
+    }
+    assert [
+        name for name, member in members.items() if callable(member) and not member.__doc__
+    ] == []
 
 
 def test_importing_starts_no_gpu_and_loads_no_scipy():
-    script = "import sys, nuvec; print([name for name in sys.modules if name.startswith(('scipy', 'nuvec.gpu.'))])"
+    script = (
+        "import sys, nuvec; print([name for name in sys.modules if name.startswith(('scipy', "
+        "'nuvec.gpu.'))])"
+    )
     assert run_script(script).stdout == "[]\n"
 
 

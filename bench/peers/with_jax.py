@@ -17,7 +17,9 @@ class contender:
 
     def _pair(self, work: Callable[[Any], Any], values: np.ndarray) -> Pair:
         x, compiled = jax.device_put(values), jax.jit(work)
-        return lambda: compiled(x).block_until_ready(), lambda: np.array(compiled(x)[: workloads.CHECKED])
+        return lambda: compiled(x).block_until_ready(), lambda: np.array(
+            compiled(x)[: workloads.CHECKED]
+        )
 
     def gelu(self, values: np.ndarray) -> Pair:
         return self._pair(lambda x: workloads.gelu(jax.numpy.tanh, x), values)

@@ -1,4 +1,4 @@
-"""The workloads in PyTorch: eager, in inference mode and with TF32 off, but GELU under `compile`."""
+"""The workloads in PyTorch: eager, in inference mode, TF32 off. GELU is under `compile`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +23,10 @@ class contender:
 
     def _pair(self, work: Callable[[], Any], checked: Callable[[], Any] | None = None) -> Pair:
         wait, work = getattr(torch, self.device).synchronize, torch.inference_mode()(work)
-        return lambda: (work(), wait()), lambda: (checked or work)().ravel()[:CHECKED].float().cpu().numpy()
+        return lambda: (
+            work(),
+            wait(),
+        ), lambda: (checked or work)().ravel()[:CHECKED].float().cpu().numpy()
 
     def chain(self, values: np.ndarray) -> Pair:
         x = self._tensor(values)
@@ -56,13 +59,20 @@ class contender:
             cos, sin = cosines[start:end], sines[start:end]
             for (wq, wk, wv, wo, gate, up, down), (keys, values) in zip(layers, pairs, strict=True):
                 h = functional.rms_norm(x, gain.shape, gain, 1e-5)
-                q, k, v = [functional.linear(h, w).view(1, length, -1, width).transpose(1, 2) for w in (wq, wk, wv)]
+                q, k, v = [
+                    functional.linear(h, w).view(1, length, -1, width).transpose(1, 2)
+                    for w in (wq, wk, wv)
+                ]
                 q, k = [torch.addcmul(a * cos, a.roll(width // 2, -1), sin) for a in (q, k)]
                 keys[:, :, start:end], values[:, :, start:end] = k, v
-                out = functional.scaled_dot_product_attention(q, keys[:, :, :end], values[:, :, :end], is_causal=length > 1, enable_gqa=True)
+                out = functional.scaled_dot_product_attention(
+                    q, keys[:, :, :end], values[:, :, :end], is_causal=length > 1, enable_gqa=True
+                )
                 x = x + functional.linear(out.transpose(1, 2).reshape(1, length, -1), wo)
                 h = functional.rms_norm(x, gain.shape, gain, 1e-5)
-                x = x + functional.linear(functional.silu(functional.linear(h, gate)) * functional.linear(h, up), down)
+                x = x + functional.linear(
+                    functional.silu(functional.linear(h, gate)) * functional.linear(h, up), down
+                )
             return functional.linear(functional.rms_norm(x, gain.shape, gain, 1e-5), table)
 
         def decode() -> None:

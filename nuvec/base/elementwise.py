@@ -160,7 +160,8 @@ _TABLE = [
     _rounding("Round", "rint"),
 
     _library("Sqrt", "precise::sqrt", lambda m, g, out, a: g / (out + out), "fc", True),
-    _library("Rsqrt", "T(1) / precise::sqrt", lambda m, g, out, a: g * (-0.5 * out / a), "fc", True),
+    _library("Rsqrt", "T(1) / precise::sqrt",
+             lambda m, g, out, a: g * (-0.5 * out / a), "fc", True),
     _library("Exp", "precise::exp", lambda m, g, out, a: g * out, "fc", True),
     _library("Expm1", "exp_minus_one", lambda m, g, out, a: g * m.exp(a), vector=True),
     _library("Log", "precise::log", lambda m, g, out, a: g / a, "fc", True),

@@ -14,7 +14,9 @@ Pair = tuple[Callable[[], Any], Callable[[], Any]]
 class Decoder:
     """A Llama with tied embeddings and room for `capacity` positions."""
 
-    def __init__(self, mx: Any, model: Llama, table: Any, layers: list[list[Any]], capacity: int) -> None:
+    def __init__(
+        self, mx: Any, model: Llama, table: Any, layers: list[list[Any]], capacity: int
+    ) -> None:
         self.mx, self.model, self.table, self.layers = mx, model, table, layers
         self.gain = mx.ones(model.size, table.dtype)
         shape = (1, model.key_heads, capacity, model.width)
@@ -23,12 +25,21 @@ class Decoder:
     def logits(self, tokens: Any, start: int) -> Any:
         mx, width, length = self.mx, self.model.width, tokens.shape[1]
         x, end = self.table[tokens], start + length
-        for (wq, wk, wv, wo, gate, up, down), (keys, values) in zip(self.layers, self.cache, strict=True):
+        for (wq, wk, wv, wo, gate, up, down), (keys, values) in zip(
+            self.layers, self.cache, strict=True
+        ):
             h = mx.fast.rms_norm(x, self.gain, 1e-5)
-            q, k, v = [(h @ w.T).reshape(1, length, -1, width).transpose(0, 2, 1, 3) for w in (wq, wk, wv)]
-            q, k = [mx.fast.rope(a, width, traditional=False, base=1e4, scale=1.0, offset=start) for a in (q, k)]
+            q, k, v = [
+                (h @ w.T).reshape(1, length, -1, width).transpose(0, 2, 1, 3) for w in (wq, wk, wv)
+            ]
+            q, k = [
+                mx.fast.rope(a, width, traditional=False, base=1e4, scale=1.0, offset=start)
+                for a in (q, k)
+            ]
             keys[:, :, start:end], values[:, :, start:end] = k, v
-            out = mx.fast.scaled_dot_product_attention(q, keys[:, :, :end], values[:, :, :end], scale=width**-0.5, mask="causal")
+            out = mx.fast.scaled_dot_product_attention(
+                q, keys[:, :, :end], values[:, :, :end], scale=width**-0.5, mask="causal"
+            )
             x = x + out.transpose(0, 2, 1, 3).reshape(1, length, -1) @ wo.T
             h = mx.fast.rms_norm(x, self.gain, 1e-5)
             opened = h @ gate.T
@@ -79,6 +90,8 @@ class Contender:
 
     def decode(self, model: Llama, table: np.ndarray, layer: list[np.ndarray]) -> Pair:
         layers = [self._arrays("bfloat16", *layer) for _ in range(model.layers)]
-        decoder = Decoder(self.mx, model, self._arrays("bfloat16", table)[0], layers, PROMPT + DECODED)
+        decoder = Decoder(
+            self.mx, model, self._arrays("bfloat16", table)[0], layers, PROMPT + DECODED
+        )
         first = self._head(decoder.logits(self.mx.arange(PROMPT)[None], 0))
         return lambda: decoder.decode(PROMPT, DECODED), lambda: first

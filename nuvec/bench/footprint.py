@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import nuvec as mx
 from nuvec.bench.contender import Decoder
@@ -29,7 +30,10 @@ def _held(device: str) -> int:
     """The process's peak resident bytes; on a GPU, all that was taken from the driver."""
     if device == "gpu":
         return mx.get_active_memory() + mx.get_cache_memory()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux that figure starts from the parent's.
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def generation_memory(device: str) -> list[float]:

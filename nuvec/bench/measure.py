@@ -1,71 +1,90 @@
-"""Times one library. Each runs in a process of its own, so that no thread pools compete."""
+"""Times libraries against each other.
 
-import json
+Each runs in a process of its own, so that no thread pools compete. They take turns in several short
+rounds, so that a machine whose speed drifts treats all alike.
+"""
+
+import multiprocessing
 import runpy
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import nuvec
-from nuvec.bench import footprint
 from nuvec.bench.contender import Contender
 from nuvec.bench.workloads import WORKLOADS
 
-WARM_UP, TIMED = 0.5, 1.5  # seconds
-_MARK = "measured: "
+WARM_UP, ROUND, ROUNDS = 0.5, 0.25, 6  # seconds, seconds, count
+PAUSE = 0.15  # seconds for the threads of the previous library to stop spinning
+
+_run: Callable[[], Any]  # in a library's process: the workload that is prepared
 
 
-def _contender(library: str, device: str) -> Any:
-    if library == "nuvec":
-        return Contender(nuvec, device)
-    here = Path(__file__).parent
-    peers = here / "peers" if (here / "peers").is_dir() else here.parents[1] / "bench" / "peers"
-    return runpy.run_path(str(peers / f"with_{library}.py"))["contender"](device)
+def process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _times(run: Callable[[], Any], seconds: float, least: int) -> list[float]:
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(times) < least or time.perf_counter() < end:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-def _measure(contender: Any, device: str, name: str) -> dict[str, float]:
+def checked(contender: Any, device: str, name: str) -> Callable[[], Any]:
+    """The function that runs a workload, once its result has proved right."""
     workload = WORKLOADS[name]
     inputs, expected = workload.case(device)
+    run: Callable[[], Any]
     run, result = getattr(contender, workload.kind)(*inputs)
     error = np.linalg.norm(result() - expected) / np.linalg.norm(expected)
     if not error <= workload.tolerance:
         raise RuntimeError(f"The result of {name} is wrong: its relative error is {error:.2g}.")
-    _times(run, WARM_UP, 2)
-    low, median, high = statistics.quantiles(_times(run, TIMED, 5), n=4)
-    return {"seconds": median / workload.repeats, "spread": (high - low) / median}
+    return run
 
 
-def in_own_process(library: str, device: str, names: list[str]) -> Any:
-    """By workload, the median seconds and the spread; or for ["memory"], the two ratios."""
-    command = [sys.executable, "-m", __spec__.name, library, device, *names]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"{library} failed on the {device}:\n{done.stderr[-3000:]}")
-    return json.loads(done.stdout.rpartition(_MARK)[2])
+def _prepare(library: str, device: str, name: str) -> str:
+    global _run
+    if library == "nuvec":
+        contender = Contender(nuvec, device)
+    else:
+        here = Path(__file__).parent
+        peers = here / "peers" if (here / "peers").is_dir() else here.parents[1] / "bench" / "peers"
+        contender = runpy.run_path(str(peers / f"with_{library}.py"))["contender"](device)
+    _run = checked(contender, device, name)
+    _run()
+    _times(WARM_UP)
+    return contender.version
 
 
-def _main(library: str, device: str, *names: str) -> Any:
-    if names == ("memory",):
-        return footprint.generation_memory(device)
-    contender = _contender(library, device)
-    return {"version": contender.version, **{name: _measure(contender, device, name) for name in names}}
+def _times(seconds: float) -> list[float]:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
+        start = time.perf_counter()
+        _run()
+        times.append(time.perf_counter() - start)
+    return times
 
 
-if __name__ == "__main__":
-    print(_MARK + json.dumps(_main(*sys.argv[1:])))
+def compare(
+    processes: Mapping[str, ProcessPoolExecutor], device: str, name: str
+) -> dict[str, dict[str, Any]]:
+    """By library: its version, the median seconds, and the interquartile range over the median."""
+    preparing = {
+        library: pool.submit(_prepare, library, device, name) for library, pool in processes.items()
+    }
+    for library, future in preparing.items():
+        if future.exception():
+            raise RuntimeError(f"{library} failed at {name}: {future.exception()}")
+    times: dict[str, list[float]] = {library: [] for library in processes}
+    for library in list(processes) * ROUNDS:
+        time.sleep(PAUSE)
+        times[library] += processes[library].submit(_times, ROUND).result()
+    results = {}
+    for library, found in times.items():
+        low, median, high = statistics.quantiles(found, n=4)
+        results[library] = {
+            "version": preparing[library].result(),
+            "seconds": median / WORKLOADS[name].repeats,
+            "spread": (high - low) / median,
+        }
+    return results

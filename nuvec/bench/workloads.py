@@ -1,7 +1,7 @@
 """What is measured: each workload's inputs, the result that NumPy expects, and the targets.
 
-A contender has one method per `kind`. It takes the inputs, and returns two functions: one that does the work and waits for it, and one that gives the
-result to check.
+A contender has one method per `kind`. It takes the inputs, and returns two functions: one that does
+the work and waits for it, and one that gives the result to check.
 """
 
 import math
@@ -31,7 +31,14 @@ class Llama(NamedTuple):
     def matrices(self) -> list[tuple[int, int]]:
         """A layer's q, k, v, o, gate, up and down."""
         square, shared = (self.size, self.size), (self.key_heads * self.width, self.size)
-        return [square, shared, shared, square, *[(self.inner, self.size)] * 2, (self.size, self.inner)]
+        return [
+            square,
+            shared,
+            shared,
+            square,
+            *[(self.inner, self.size)] * 2,
+            (self.size, self.inner),
+        ]
 
 
 # The shapes of SmolLM2-135M and of Llama-3.2-1B.
@@ -39,7 +46,10 @@ MODELS = {"cpu": Llama(30, 576, 1536, 9, 3, 49152), "gpu": Llama(16, 2048, 8192,
 
 
 def noise(*shape: int, seed: int = 0) -> np.ndarray:
-    """Standard normal values. They repeat with a prime period, which is quicker than drawing all."""
+    """Standard normal values.
+
+    They repeat with a prime period, which is quicker than drawing all.
+    """
     return np.resize(np.random.default_rng(seed).standard_normal(1_000_003, np.float32), shape)
 
 
@@ -83,10 +93,16 @@ def _matmul(dtype: str) -> Callable[[str], Case]:
 
 
 def _decode(device: str) -> Case:
-    """Each layer gets its own copy of the same matrices. The first position's logits are checked."""
+    """Each layer gets its own copy of the same matrices.
+
+    The first position's logits are checked.
+    """
     model = MODELS[device]
     table = noise(model.vocabulary, model.size)
-    layer = [noise(*shape, seed=i + 1) / (2 * math.sqrt(shape[1])) for i, shape in enumerate(model.matrices)]
+    layer = [
+        noise(*shape, seed=i + 1) / (2 * math.sqrt(shape[1]))
+        for i, shape in enumerate(model.matrices)
+    ]
     _, _, v, o, gate, up, down = layer
 
     def norm(x: np.ndarray) -> np.ndarray:
@@ -94,7 +110,13 @@ def _decode(device: str) -> Case:
 
     x = table[0]
     for _ in range(model.layers):
-        x = x + o @ np.repeat((v @ norm(x)).reshape(model.key_heads, -1), model.heads // model.key_heads, 0).ravel()
+        x = (
+            x
+            + o
+            @ np.repeat(
+                (v @ norm(x)).reshape(model.key_heads, -1), model.heads // model.key_heads, 0
+            ).ravel()
+        )
         opened = gate @ norm(x)
         x = x + down @ (opened / (1 + np.exp(-opened)) * (up @ norm(x)))
     return (model, table, layer), table[:CHECKED] @ norm(x)
@@ -122,7 +144,9 @@ WORKLOADS = {
     "gelu": Workload("gelu", _gelu, 1e-5, Target(0.9, ("torch", "jax")), Target(0.9, _TORCH)),
     "sum-rows": Workload("total", _sum(1), 1e-4, Target(0.9, _ALL), Target(0.85, _TORCH)),
     "sum-columns": Workload("total", _sum(0), 1e-4, Target(0.9, _ALL), Target(0.85, _TORCH)),
-    "matmul": Workload("matmul", _matmul("float32"), 1e-5, Target(0.9, ("numpy",)), Target(0.95, _TORCH)),
+    "matmul": Workload(
+        "matmul", _matmul("float32"), 1e-5, Target(0.9, ("numpy",)), Target(0.95, _TORCH)
+    ),
     "matmul-bfloat16": Workload("matmul", _matmul("bfloat16"), 1e-2, None, Target(0.95, _TORCH)),
     "decode": Workload("decode", _decode, 5e-2, Target(1.2, _TORCH), Target(2.0, _TORCH), DECODED),
 }

@@ -7,10 +7,10 @@ namespace nuvec {
 struct Block {
   char* address;
   int64_t size;
-  uint64_t written;    // ticket of the last command that writes it
-  uint64_t used;       // once released: no command with a later ticket touches it
-  uint64_t idle_since; // once released: the allocator's clock at that moment
-  const char* poison;  // why its contents are invalid, or null
+  uint64_t written;     // ticket of the last command that writes it
+  uint64_t used;        // once released: no command with a later ticket touches it
+  uint64_t idle_since;  // once released: the allocator's clock at that moment
+  const char* poison;   // why its contents are invalid, or null
 };
 
 }  // namespace nuvec

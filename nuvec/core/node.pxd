@@ -36,7 +36,8 @@ cdef class Node:
     cdef readonly bint evaluated
     cdef Storage storage
     cdef int64_t offset  # bytes
-    # A literal has the same `value` everywhere, and needs no storage until a kernel wants a pointer.
+    # A literal has the same `value` everywhere, and needs no storage until a kernel wants a
+    # pointer.
     cdef bint literal
     cdef uint64_t value
 

@@ -1,7 +1,7 @@
 """Nodes of the lazy graph, and the tokens of running transforms.
 
-Edges point only from a node to its inputs, so there are no cycles, and nodes stay out of the garbage
-collector.
+Edges point only from a node to its inputs, so there are no cycles, and nodes stay out of the
+garbage collector.
 """
 
 cimport cython

@@ -51,7 +51,7 @@ def kernel(name: str, owner: object = None) -> Kernel:
 
 def _symbol(library: ctypes.CDLL, *names: str) -> int:
     found = next((getattr(library, name) for name in names if hasattr(library, name)), None)
-    return ctypes.cast(found, ctypes.c_void_p).value or 0
+    return 0 if found is None else ctypes.cast(found, ctypes.c_void_p).value or 0
 
 
 @functools.cache

@@ -71,7 +71,8 @@ def _matmul(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
         planner.launch(f"gemv.{name}", p.params(), [p.a, p.b], out)
     elif max(p.n, p.k, p.a_step, p.b_step) >= 1 << 31:
         raise ValueError(
-            f"[matmul] BLAS takes rows of under 2^31 elements; the shapes are {p.a.shape} and {p.b.shape}."
+            f"[matmul] BLAS takes rows of under 2^31 elements; the shapes are {p.a.shape} and "
+            f"{p.b.shape}."
         )
     else:
         blas = library.blas(BLAS_ROUTINES.get(name, "sgemm"))

@@ -61,7 +61,8 @@ cdef object operand(object value, object other, str operation):
     if isinstance(value, (np.number, np.bool_)):
         return value.item()
     if not isinstance(value, np.ndarray):
-        raise ValueError(f"[{operation}] Expected an array or a number, not {type(value).__name__}.")
+        raise ValueError(
+            f"[{operation}] Expected an array or a number, not {type(value).__name__}.")
     if isinstance(other, array):
         beside = (<array>other).node.dtype
         if value.dtype.kind in "biuf" and beside.code >= Code.FLOAT16:
@@ -215,7 +216,9 @@ cdef class array:
         return <size_t><PyObject*>self >> 4
 
     def __repr__(self):
-        shown = self.astype(dtype_of(Code.FLOAT32)) if self.node.dtype.code == Code.BFLOAT16 else self
+        shown = self
+        if self.node.dtype.code == Code.BFLOAT16:
+            shown = self.astype(dtype_of(Code.FLOAT32))
         return printing.text(np.asarray(shown), self.node.dtype.name)
 
     def __format__(self, spec):

@@ -198,7 +198,8 @@ cdef Node transpose(Node node, object wanted, Stream stream):
         raise ValueError(f"[transpose] The axes {wanted} do not fit shape {node.dims}.")
     for axis in range(ndim):
         if not -ndim <= axes[axis] < ndim:
-            raise IndexError(f"[transpose] Axis {axes[axis]} is out of range for shape {node.dims}.")
+            raise IndexError(
+                f"[transpose] Axis {axes[axis]} is out of range for shape {node.dims}.")
         axes[axis] += ndim * (axes[axis] < 0)
         if seen >> axes[axis] & 1:
             raise ValueError(f"[transpose] The axes {wanted} name one axis twice.")

@@ -60,7 +60,8 @@ def unary(Primitive primitive not None, a, stream=None):
 
 def binary(Primitive primitive not None, a, b, stream=None):
     cdef str name = primitive.table_row.function
-    return wrap(build.binary(primitive, operand(a, b, name), operand(b, a, name), to_stream(stream)))
+    return wrap(build.binary(primitive, operand(a, b, name), operand(b, a, name),
+                             to_stream(stream)))
 
 
 def select(array condition not None, x, y, stream=None):
@@ -125,8 +126,8 @@ def tracer(Trace trace not None, array a not None):
 
 def placeholder(Trace trace not None, array like not None):
     """An array with the shape and dtype of `like`, and no value."""
-    cdef Node node = new_node(PLACEHOLDER, like.node.dtype, like.node.shape, like.node.ndim, NULL, 0,
-                              current_stream())
+    cdef Node node = new_node(PLACEHOLDER, like.node.dtype, like.node.shape, like.node.ndim,
+                              NULL, 0, current_stream())
     node.trace = trace
     return wrap(node)
 
@@ -153,7 +154,8 @@ cpdef int describe(tree, list arrays, list words, int depth=0) except -1:
         words += (node.dtype, node.dims)
     elif isinstance(tree, (list, tuple, dict)):
         if depth > MAX_DEPTH:
-            raise ValueError("[compile] The arguments are nested too deeply, or contain themselves.")
+            raise ValueError(
+                "[compile] The arguments are nested too deeply, or contain themselves.")
         words += (type(tree), tuple(tree) if isinstance(tree, dict) else len(tree))
         for child in tree.values() if isinstance(tree, dict) else tree:
             describe(child, arrays, words, depth + 1)

@@ -62,7 +62,8 @@ cdef int parse(Node node, tuple index, Selection* s) except -1:
             start, length = item, 1
             start += node.shape[axis] * (start < 0)
         else:
-            raise IndexError(f"[index] {item} is out of range for axis {axis} of shape {node.dims}.")
+            raise IndexError(
+                f"[index] {item} is out of range for axis {axis} of shape {node.dims}.")
         s.starts[axis], s.lengths[axis] = start if length else 0, length
         s.steps[axis] = step if length > 1 else 1
         s.whole &= length == node.shape[axis] and s.steps[axis] == 1

@@ -50,7 +50,8 @@ def _statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> st
     source = dtypes[args[0]]
     operands = ", ".join(f"{name} = widen(v{arg})" for name, arg in zip("abc", args, strict=False))
     return (
-        f"{stored} v{number}; {{ typedef {VALUE_TYPES[source.name]} T; typedef Wrapping<T>::type U; "
+        f"{stored} v{number}; "
+        f"{{ typedef {VALUE_TYPES[source.name]} T; typedef Wrapping<T>::type U; "
         f"typedef {VALUE_TYPES[dtype.name]} R; const T {operands}; "
         f"v{number} = narrow<{stored}>({OPS[op].expression(source.kind)}); }}"
     )
@@ -138,7 +139,9 @@ def generate(
     body += [f"result.at[j] = v{result};"] * (result is not None)
     rows, slots = max(len(moved), 1), max(len(literals), 1)
     lines = [
-        f"struct Params {{ {head} head; long shape[{len(shape)}], strides[{rows}][{len(shape)}]; ulong literals[{slots}]; }};",
+        "struct Params "
+        f"{{ {head} head; long shape[{how.rank}], strides[{rows}][{how.rank}]; "
+        f"ulong literals[{slots}]; }};",
         "struct Program {",
         f"  typedef {index} Index;",
         f"  enum {{ kChunk = {chunk} }};",

@@ -5,7 +5,8 @@ compiled module, so that the build can read the list.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
 from nuvec.gpu.shader import SIMD, THREADS, Shader
@@ -195,7 +196,7 @@ def catalogue(float64: bool) -> Iterator[Shader]:
     dtypes = [name for name in STORED_TYPES if float64 or name != "float64"]
     wide = [name for name in dtypes if name.endswith(("32", "64"))]
     teams = (SIMD, THREADS)
-    options = {
+    options: dict[Callable[..., Shader], list[Any]] = {
         rows: [
             (("softmax", "rms_norm", "layer_norm"), FLOATS, teams, _BOTH),
             (["cumsum"], wide, teams, _BOTH),

@@ -6,7 +6,8 @@ from typing import Any
 
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.core.dtype import Dtype, uint8
-from nuvec.gpu import codegen, reduction as sharing
+from nuvec.gpu import codegen
+from nuvec.gpu import reduction as sharing
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.kernels import label
 from nuvec.gpu.reduction import Split, divide_up
@@ -43,7 +44,8 @@ class GpuPlanner(Planner):
     ) -> None:
         if groups > MAX_GROUPS:
             raise ValueError(
-                f"[eval] {shader.name} would need {groups:,} threadgroups, more than a GPU can launch."
+                f"[eval] {shader.name} would need {groups:,} threadgroups, more than a GPU can "
+                "launch."
             )
         kernel = self.driver.kernels.get(shader)
         self.steps.append(

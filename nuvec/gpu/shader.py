@@ -32,6 +32,6 @@ def read(name: str) -> str:
 
 
 def in_namespace(files: Iterable[str], definitions: str) -> str:
-    """The shared files, then those given, then generated code: joined, as there is no include path."""
+    """The shared files, then those given, then generated code. There is no include path."""
     texts = "".join(read(name) for name in dict.fromkeys((*COMMON, *files)))
     return f'namespace nuvec {{\n{texts}#line 1 "generated"\n{definitions}}}\n'

@@ -74,9 +74,9 @@ def load(
 ) -> Any:
     """The arrays of a safetensors file as a dict; with `return_metadata`, that and the metadata.
 
-    The header is checked now, and each array is read when it is first needed. With `mmap` the arrays
-    are backed by the file, without a copy; it must then not change while they live. Reading happens
-    on the CPU whatever the `stream`, and an array moves to a GPU when one uses it.
+    The header is checked now, and each array is read when it is first needed. With `mmap` the
+    arrays are backed by the file, without a copy; it must then not change while they live. Reading
+    happens on the CPU whatever the `stream`, and an array moves to a GPU when one uses it.
     """
     named = isinstance(file, (str, os.PathLike))
     if not (named or hasattr(file, "read")):
@@ -88,7 +88,8 @@ def load(
     )
     if (format or os.path.splitext(path)[1].lower()[1:]) != _SUFFIX[1:]:
         raise ValueError(
-            f'[load] Cannot read {path} as {format or "its extension says"}: the format known is "safetensors".'
+            f"[load] Cannot read {path} as {format or 'its extension says'}: the format known is "
+            '"safetensors".'
         )
     try:
         arrays, metadata = _read(file, path, mmap)

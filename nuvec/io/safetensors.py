@@ -53,7 +53,8 @@ def _entry(name: str, fields: Any, start: int) -> Entry:
     nbytes = math.prod(shape) * DTYPES[code].size
     if offsets[1] - offsets[0] != nbytes:
         raise Damaged(
-            f"{name!r} is {code} {shape}, which takes {nbytes} bytes, but its offsets {offsets} give it {offsets[1] - offsets[0]}"
+            f"{name!r} is {code} {shape}, which takes {nbytes} bytes, but its offsets {offsets} "
+            f"give it {offsets[1] - offsets[0]}"
         )
     return Entry(DTYPES[code], tuple(shape), start + offsets[0], nbytes)
 
@@ -77,7 +78,8 @@ def read_header(file: IO[bytes], size: int) -> tuple[dict[str, Entry], dict[str,
     (length,) = struct.unpack("<Q", opening)
     if length > min(size - 8, _MAX_HEADER):
         raise Damaged(
-            f"it is truncated or not safetensors: a header of {length:,} bytes is announced in a file of {size:,}"
+            f"it is truncated or not safetensors: a header of {length:,} bytes is announced in a "
+            f"file of {size:,}"
         )
     try:
         header = json.loads(file.read(length).decode(), object_pairs_hook=_without_repeats)

@@ -32,7 +32,8 @@ def cross_entropy(
         score = m.take_along_axis(logits, m.expand_dims(targets, axis), axis).reshape(shape)
     else:
         raise ValueError(
-            f"[cross_entropy] Targets of shape {targets.shape} do not fit logits of shape {logits.shape}."
+            f"[cross_entropy] Targets of shape {targets.shape} do not fit logits of shape "
+            f"{logits.shape}."
         )
     if label_smoothing:
         score = (1 - label_smoothing) * score + label_smoothing * m.mean(logits, axis)

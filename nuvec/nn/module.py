@@ -37,7 +37,8 @@ def _merge(
     if not _is_branch(source):
         if strict:
             raise ValueError(
-                f"[update] Expected a dict or list at {path or 'the top'!r}, not {type(source).__name__}."
+                f"[update] Expected a dict or list at {path or 'the top'!r}, not "
+                f"{type(source).__name__}."
             )
         return
     known = _keys(target)
@@ -52,7 +53,8 @@ def _merge(
             _merge(target[key], new, is_leaf, strict, what, f"{path}{key}.")
         elif strict and not (_is_branch(new) and not new):
             raise ValueError(
-                f"[update] A {type(new).__name__} cannot replace the {type(target[key]).__name__} at {f'{path}{key}'!r}."
+                f"[update] A {type(new).__name__} cannot replace the {type(target[key]).__name__} "
+                f"at {f'{path}{key}'!r}."
             )
 
 
@@ -96,7 +98,8 @@ class Module(dict[str, Any]):
     def __repr__(self) -> str:
         children = tree_flatten(self.children(), is_leaf=_is_module)
         body = "".join(f"\n({name}): {child!r}" for name, child in children)
-        return f"{type(self).__name__}({self._extra_repr()}{textwrap.indent(body, '  ')}{chr(10) * bool(body)})"
+        inside = textwrap.indent(body, "  ") + "\n" * bool(body)
+        return f"{type(self).__name__}({self._extra_repr()}{inside})"
 
     @property
     def training(self) -> bool:
@@ -114,7 +117,7 @@ class Module(dict[str, Any]):
         map_fn: Callable[[Any], Any] | None = None,
         is_leaf_fn: Filter | None = None,
     ) -> dict[str, Any]:
-        """The tree of entries that `filter_fn(module, key, value)` keeps, with `map_fn` on its leaves."""
+        """The tree that `filter_fn(module, key, value)` keeps, with `map_fn` on its leaves."""
 
         def visit(path: str, value: Any) -> Any:
             if is_leaf_fn(self, path, value) if is_leaf_fn else not _is_branch(value):
@@ -287,5 +290,6 @@ def _check_weights(weights: Mapping[str, Any], expected: Mapping[str, array], so
                 f"shape {value.shape}" if isinstance(value, array) else f"a {type(value).__name__}"
             )
             raise ValueError(
-                f"[load_weights] {source} has {found} for {name}, which needs shape {expected[name].shape}."
+                f"[load_weights] {source} has {found} for {name}, which needs shape "
+                f"{expected[name].shape}."
             )

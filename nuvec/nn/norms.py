@@ -92,7 +92,10 @@ class GroupNorm(_Norm):
         self.num_groups, self.pytorch_compatible = num_groups, pytorch_compatible
 
     def _extra_repr(self) -> str:
-        return f"{self.num_groups}, {super()._extra_repr()}, pytorch_compatible={self.pytorch_compatible}"
+        return (
+            f"{self.num_groups}, {super()._extra_repr()}, "
+            f"pytorch_compatible={self.pytorch_compatible}"
+        )
 
     def __call__(self, x: array) -> array:
         size = x.shape[-1] // self.num_groups if self.pytorch_compatible else 1
@@ -130,7 +133,10 @@ class BatchNorm(_Norm):
         self._frozen: set[str] = names
 
     def _extra_repr(self) -> str:
-        return f"{self.dims}, eps={self.eps}, momentum={self.momentum}, affine={'weight' in self}, track_running_stats={self.track_running_stats}"
+        return (
+            f"{self.dims}, eps={self.eps}, momentum={self.momentum}, affine={'weight' in self}, "
+            f"track_running_stats={self.track_running_stats}"
+        )
 
     def __call__(self, x: array) -> array:
         if not 2 <= x.ndim <= 4:

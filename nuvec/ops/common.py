@@ -24,7 +24,7 @@ __all__ = ["as_array", "on"]
 def integers(values: Any, operation: str) -> Dims:
     """An integer, or a sequence of them, as a tuple."""
     try:
-        if isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0):
+        if isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0) > 0:
             return tuple(map(operator.index, values))
         return (operator.index(values),)
     except TypeError:

@@ -106,7 +106,8 @@ def _norm(
     for vector in inputs[1:]:
         if vector.shape != shape[-1:]:
             raise ValueError(
-                f"[{operation}] A weight or bias of shape {vector.shape} does not fit the last axis of shape {shape}."
+                f"[{operation}] A weight or bias of shape {vector.shape} does not fit the last "
+                f"axis of shape {shape}."
             )
     dtype = _float_type(operation, *(inputs if weight is not None else inputs[:1]))
     params = (float(eps), weight is not None, bias is not None)
@@ -138,24 +139,26 @@ def rope(
     freqs: array | None = None,
     stream: Place = None,
 ) -> array:
-    """Rotary position embedding of the first `dims` features of `a`, shaped (batch, ..., length, width).
+    """Rotary embedding of the first `dims` features of `a`, shaped (batch, ..., length, width).
 
-    Pair i turns by (position + offset) * scale / base^(2i / dims), or over `freqs[i]` instead of that
-    power. The pairs are neighbours if `traditional`, and otherwise dims / 2 apart. An array `offset`
-    may hold one value per sequence.
+    Pair i turns by (position + offset) * scale / base^(2i / dims), or over `freqs[i]` instead of
+    that power. The pairs are neighbours if `traditional`, and otherwise dims / 2 apart. An array
+    `offset` may hold one value per sequence.
     """
     a = as_array(a, "rope")
     _float_type("rope", a)
     if a.ndim < 3 or dims <= 0 or dims % 2 or dims > a.shape[-1]:
         raise ValueError(
-            f"[rope] Needs at least 3 axes and an even dims within the last; got dims={dims} and shape {a.shape}."
+            f"[rope] Needs at least 3 axes and an even dims within the last; got dims={dims} and "
+            f"shape {a.shape}."
         )
     if (base is None) == (freqs is None) or (base is not None and not base > 0):
         raise ValueError("[rope] Give either a positive base or freqs, and None for the other.")
     offsets = calls.literal(offset, int32) if type(offset) is int else as_array(offset, "rope")
     if offsets.dtype.kind not in "ui" or offsets.shape not in ((), (1,), a.shape[:1]):
         raise ValueError(
-            f"[rope] The offset is {offsets.dtype.name} {offsets.shape}; it must be one integer, or one per sequence of shape {a.shape}."
+            f"[rope] The offset is {offsets.dtype.name} {offsets.shape}; it must be one integer, "
+            f"or one per sequence of shape {a.shape}."
         )
     inputs = [a, offsets.astype(int32, stream)]
     if freqs is not None:
@@ -197,7 +200,8 @@ def scaled_dot_product_attention(
         and q_shape[1] % k_shape[1] == 0
     ):
         raise ValueError(
-            f"[{name}] Queries {q_shape}, keys {k_shape} and values {v_shape} do not fit (batch, heads, length, width), with at least one key and whole groups of query heads."
+            f"[{name}] Queries {q_shape}, keys {k_shape} and values {v_shape} do not fit (batch, "
+            "heads, length, width), with at least one key and whole groups of query heads."
         )
     dtype = _float_type(name, q, k, v)
     with on(stream):

@@ -59,7 +59,7 @@ def _fold(indices: Sequence[array], lengths: Sequence[int], trusted: Sequence[in
 
 
 def _fitted(value: array, shape: tuple[int, ...]) -> array:
-    """`value` broadcast to `shape`, after dropping leading axes of length 1 that it has too many."""
+    """`value` broadcast to `shape`, without its surplus leading axes of length 1."""
     extra = value.ndim - len(shape)
     if extra > 0 and math.prod(value.shape[:extra]) == 1:
         value = value.reshape(value.shape[extra:])

@@ -6,7 +6,10 @@ from nuvec.ops.shape import broadcast_to, flatten
 
 
 def matmul(a: array, b: array, /, *, stream: Place = None) -> array:
-    """The matrix product over the last two axes; the others broadcast. Sums have at least 32 bits."""
+    """The matrix product over the last two axes; the others broadcast.
+
+    Sums have at least 32 bits.
+    """
     with on(stream):
         return as_array(a, "matmul") @ as_array(b, "matmul")
 

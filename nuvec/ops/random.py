@@ -209,7 +209,8 @@ def categorical(
 def _invert_distribution(logits: array, shape: Dims, key: array | None) -> array:
     """Samples of one distribution, at one random number each."""
     shares = m.softmax(logits.astype(float32))
-    # Rounding in the sums must neither open a gap for an impossible category nor leave one at the end.
+    # Rounding in the sums must neither open a gap for an impossible category nor leave one at the
+    # end.
     totals = m.where(shares > 0, m.cumsum(shares), 0)
     draws = _unit(shape, float32, key) * m.max(totals)
     return m.argmax(totals > draws[..., None], -1)

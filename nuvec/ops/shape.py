@@ -117,7 +117,10 @@ def broadcast_arrays(*arrays: array, stream: Place = None) -> list[array]:
 
 
 def contiguous(a: array, /, allow_col_major: bool = False, *, stream: Place = None) -> array:
-    """`a` in row-major order, copied only if it is not. That order also serves `allow_col_major`."""
+    """`a` in row-major order, copied only if it is not.
+
+    That order also serves `allow_col_major`.
+    """
     a = as_array(a, "contiguous")
     return calls.apply(_CONTIGUOUS, [a], a.shape, a.dtype, stream)
 

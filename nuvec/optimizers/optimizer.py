@@ -13,7 +13,10 @@ State = dict[str, Any]
 
 
 class Optimizer:
-    """Keeps a `state` tree shaped like the parameters. A subclass supplies the rule for one array."""
+    """Keeps a `state` tree shaped like the parameters.
+
+    A subclass supplies the rule for one array.
+    """
 
     def __init__(self, schedulers: dict[str, Schedule] | None = None) -> None:
         self._state: State = {"step": array(0, uint64)}

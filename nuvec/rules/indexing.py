@@ -34,7 +34,8 @@ def _scatter(
         last = last.reshape(rows.shape + (1,) * (table.ndim - 1))
         return [write(g, m.zeros_like(updates), "set"), None, m.where(last, read(g), 0)]
     if mode == "multiply":
-        # An update's partners are the row's other factors, which a zero keeps a quotient from giving.
+        # An update's partners are the row's other factors, which a zero keeps a quotient from
+        # giving.
         zero = updates == 0
         factors = m.where(zero, 1, updates)
         zeros = read(write(m.zeros(table.shape, int64), zero.astype(int64), "add"))

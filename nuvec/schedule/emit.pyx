@@ -140,9 +140,9 @@ cdef int emit_view(Node node, Node source) except -1:
     return 0
 
 
-cdef int copy(Backend backend, Node source, Node target, bint window) except -1:
+cdef int copy(Backend backend, Node source, Node target, bint partial) except -1:
     if target.size:
-        backend.submit(copy_plan(backend, source, target, window), [source, target],
+        backend.submit(copy_plan(backend, source, target, partial), [source, target],
                        2 * nbytes(target))
     return 0
 

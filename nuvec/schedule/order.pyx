@@ -110,8 +110,8 @@ cdef bint as_view(Node node, Node source) except -1:
         return False
     else:
         for axis in range(node.ndim):
-            node.strides[axis] = (
-                source.strides[axis - lead] if axis >= lead and source.shape[axis - lead] != 1 else 0)
+            kept = axis >= lead and source.shape[axis - lead] != 1
+            node.strides[axis] = source.strides[axis - lead] if kept else 0
     return True
 
 

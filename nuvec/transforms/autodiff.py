@@ -40,7 +40,8 @@ def _step(node: Node, g: array, wanted: list[bool]) -> Sequence[array | None]:
     inputs = [calls.array_of(source) for source in node.operands]
     if name == "View":
         raise ValueError(
-            f"[grad] Cannot differentiate through a view of {inputs[0].dtype.name} as {out.dtype.name}: use stop_gradient."
+            f"[grad] Cannot differentiate through a view of {inputs[0].dtype.name} as "
+            f"{out.dtype.name}: use stop_gradient."
         )
     if any(a.dtype.kind == "c" for a in (out, *inputs)):
         raise ValueError(f"[grad] Cannot differentiate {name} of complex arrays.")
@@ -127,7 +128,8 @@ def _chosen(
     numbers = sorted([argnums] if isinstance(argnums, int) else argnums)
     if not (numbers or names) or min(numbers, default=0) < 0 or len(set(numbers)) != len(numbers):
         raise ValueError(
-            f"[grad] argnums={argnums} must name distinct positions from 0, or argnames some keyword."
+            f"[grad] argnums={argnums} must name distinct positions from 0, or argnames some "
+            "keyword."
         )
     return numbers, names
 
@@ -193,7 +195,8 @@ def grad(
         result, gradients = both(*args, **kwargs)
         if not isinstance(result, array):
             raise ValueError(
-                f"[grad] The function returns a {type(result).__name__}; for more than one result use value_and_grad."
+                f"[grad] The function returns a {type(result).__name__}; for more than one result "
+                "use value_and_grad."
             )
         return gradients
 

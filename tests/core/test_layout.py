@@ -23,4 +23,8 @@ def test_any_chain_of_views(data, shape):
             cut = data.draw(st.integers(0, a.ndim))
             new_shape = (*lengths[:cut], int(np.prod(lengths[cut:])))
             a, expected = a.reshape(new_shape), expected.reshape(new_shape)
-        assert (a.shape, a.tolist(), (a + 1).sum(0).tolist()) == (expected.shape, expected.tolist(), (expected + 1).sum(0).tolist())
+        assert (a.shape, a.tolist(), (a + 1).sum(0).tolist()) == (
+            expected.shape,
+            expected.tolist(),
+            (expected + 1).sum(0).tolist(),
+        )

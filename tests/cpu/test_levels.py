@@ -9,7 +9,16 @@ from tests.helpers import run_python, run_script
 @pytest.mark.parametrize("level", [level for level in system.levels() if level != library.LEVEL])
 def test_the_kernel_tests_pass_at_each_other_level(level):
     tests = ["tests/ops", "tests/schedule/test_fusion.py", "tests/recorded"]
-    done = run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "--devices=cpu", *tests, NUVEC_CPU_LEVEL=level)
+    done = run_python(
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "--devices=cpu",
+        *tests,
+        NUVEC_CPU_LEVEL=level,
+    )
     assert " passed" in done.stdout
 
 
@@ -21,9 +30,13 @@ def test_results_do_not_depend_on_the_number_of_threads():
         a, rows = mx.random.normal((900, 700)), mx.random.randint(0, 9, (900,))
         q = a[:, :64].reshape(1, 3, 300, 64)
         results = [
-            a.sum(), a.sum(0), mx.exp(a).sum(1), a[:2] @ a.T, a[:1, :700] @ a[:700], mx.softmax(a, -1),
-            mx.zeros((9, 700)).at[rows].add(a), mx.fast.scaled_dot_product_attention(q, q, q, scale=0.1),
+            a.sum(), a.sum(0), mx.exp(a).sum(1), a[:2] @ a.T, a[:1] @ a[:700],
+            mx.softmax(a, -1), mx.zeros((9, 700)).at[rows].add(a),
+            mx.fast.scaled_dot_product_attention(q, q, q, scale=0.1),
         ]
         print([hashlib.sha256(mx.contiguous(result)).hexdigest() for result in results])
     """
-    assert len({run_script(script, NUVEC_DEVICE="cpu", NUVEC_NUM_THREADS=n).stdout for n in "125"}) == 1
+    assert (
+        len({run_script(script, NUVEC_DEVICE="cpu", NUVEC_NUM_THREADS=n).stdout for n in "125"})
+        == 1
+    )

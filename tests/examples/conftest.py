@@ -2,16 +2,18 @@ import importlib
 import importlib.util
 import os
 
+import checkpoint
 import pytest
 
-import checkpoint
 from tests import devices
 
 
 @pytest.fixture(scope="session")
 def reference():
     """PyTorch and transformers. CI must have them; elsewhere their tests are skipped."""
-    if not os.environ.get("CI") and not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+    if not os.environ.get("CI") and not all(
+        map(importlib.util.find_spec, ("torch", "transformers"))
+    ):
         pytest.skip("The examples' references are not installed: pip install '.[reference]'")
     return importlib.import_module("torch"), importlib.import_module("transformers")
 

@@ -12,14 +12,22 @@ import nuvec as mx
 from tests.helpers import run_python
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 32.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+}
 
 
 def write_model(reference, folder, shard_size, **sizes):
     """A checkpoint with random weights, and a tokenizer whose words are w0, w1, …"""
     torch, transformers = reference
     torch.manual_seed(0)
-    config = transformers.LlamaConfig(**sizes, max_position_embeddings=131072, bos_token_id=None, eos_token_id=None)
+    config = transformers.LlamaConfig(
+        **sizes, max_position_embeddings=131072, bos_token_id=None, eos_token_id=None
+    )
     transformers.LlamaForCausalLM(config).save_pretrained(folder, max_shard_size=shard_size)
     tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(config.vocab_size)}, "w0"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -29,9 +37,23 @@ def write_model(reference, folder, shard_size, **sizes):
 
 @pytest.fixture(scope="module")
 def tiny(reference, tmp_path_factory):
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "num_hidden_layers": 2,
+    }
     rope = LLAMA3_ROPE | {"original_max_position_embeddings": 256}
-    return write_model(reference, tmp_path_factory.mktemp("tiny"), "30KB", **sizes, vocab_size=99, initializer_range=0.3, rope_parameters=rope)
+    return write_model(
+        reference,
+        tmp_path_factory.mktemp("tiny"),
+        "30KB",
+        **sizes,
+        vocab_size=99,
+        initializer_range=0.3,
+        rope_parameters=rope,
+    )
 
 
 def compare(reference, folder, prompt, count=32):
@@ -63,17 +85,48 @@ def test_smollm2_agrees_with_transformers(reference, published, device):
 
 @pytest.mark.slow
 def test_the_shape_of_llama_3_2_1b_agrees_with_transformers(reference, tmp_path, gpu):
-    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 16}
+    sizes = {
+        "hidden_size": 2048,
+        "intermediate_size": 8192,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "num_hidden_layers": 16,
+    }
     rope = LLAMA3_ROPE | {"original_max_position_embeddings": 8192}
-    write_model(reference, tmp_path, "2GB", **sizes, vocab_size=128256, tie_word_embeddings=True, rope_parameters=rope)
+    write_model(
+        reference,
+        tmp_path,
+        "2GB",
+        **sizes,
+        vocab_size=128256,
+        tie_word_embeddings=True,
+        rope_parameters=rope,
+    )
     compare(reference, tmp_path, list(range(1000, 1024)))
-    done = run_python("examples/generate.py", "--model", tmp_path, "--device=gpu", "--dtype=bfloat16", "--max-tokens=500", "--temp=1")
+    done = run_python(
+        "examples/generate.py",
+        "--model",
+        tmp_path,
+        "--device=gpu",
+        "--dtype=bfloat16",
+        "--max-tokens=500",
+        "--temp=1",
+    )
     print(done.stderr)
     assert len(done.stdout.split()) == 500
 
 
 def run(folder, *options):
-    return run_python("examples/generate.py", "--model", folder, "--prompt", "w3 w4", "--max-tokens=6", *options, check=False)
+    return run_python(
+        "examples/generate.py",
+        "--model",
+        folder,
+        "--prompt",
+        "w3 w4",
+        "--max-tokens=6",
+        *options,
+        check=False,
+    )
 
 
 def test_the_command_streams_and_reports_its_speed(tiny):
@@ -96,15 +149,21 @@ def _configure(**changes):
     return change
 
 
-@pytest.mark.parametrize("damage, words", [
-    (_truncate, ["model-00001", "truncated"]),
-    (lambda folder: max(folder.glob("*.safetensors")).unlink(), ["model-0000", "No such file"]),
-    (lambda folder: (folder / "config.json").write_text("{"), ["config.json", "not valid JSON"]),
-    (lambda folder: (folder / "tokenizer.json").unlink(), ["tokenizer.json", "No such file"]),
-    (_configure(intermediate_size=50), ["config.json", "needs shape"]),
-    (_configure(hidden_size=None), ["config.json", "hidden_size"]),
-    (_configure(model_type="gpt2"), ["config.json", "gpt2"]),
-])
+@pytest.mark.parametrize(
+    "damage, words",
+    [
+        (_truncate, ["model-00001", "truncated"]),
+        (lambda folder: max(folder.glob("*.safetensors")).unlink(), ["model-0000", "No such file"]),
+        (
+            lambda folder: (folder / "config.json").write_text("{"),
+            ["config.json", "not valid JSON"],
+        ),
+        (lambda folder: (folder / "tokenizer.json").unlink(), ["tokenizer.json", "No such file"]),
+        (_configure(intermediate_size=50), ["config.json", "needs shape"]),
+        (_configure(hidden_size=None), ["config.json", "hidden_size"]),
+        (_configure(model_type="gpt2"), ["config.json", "gpt2"]),
+    ],
+)
 def test_a_bad_checkpoint_gives_one_line_with_the_file_and_the_cause(tiny, tmp_path, damage, words):
     damage(shutil.copytree(tiny, tmp_path / "model"))
     done = run(tmp_path / "model", "--device=cpu")

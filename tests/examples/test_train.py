@@ -26,10 +26,22 @@ def torch_losses(torch, weights, layers, batches):
     for batch in map(torch.tensor, batches):
         x = w["byte.weight"][batch[:, :-1]] + w["position.weight"]
         for block in (f"blocks.{i}." for i in range(layers)):
-            q, k, v = linear(norm(x, block + "attention_norm"), block + "qkv").unflatten(2, (-1, 32)).transpose(1, 2).chunk(3, 1)
-            x = x + linear(f.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2), block + "mix")
-            x = x + linear(f.gelu(linear(norm(x, block + "norm"), block + "expand")), block + "shrink")
-        loss = f.cross_entropy(linear(norm(x, "norm"), "head").flatten(0, 1), batch[:, 1:].flatten().long())
+            q, k, v = (
+                linear(norm(x, block + "attention_norm"), block + "qkv")
+                .unflatten(2, (-1, 32))
+                .transpose(1, 2)
+                .chunk(3, 1)
+            )
+            x = x + linear(
+                f.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2),
+                block + "mix",
+            )
+            x = x + linear(
+                f.gelu(linear(norm(x, block + "norm"), block + "expand")), block + "shrink"
+            )
+        loss = f.cross_entropy(
+            linear(norm(x, "norm"), "head").flatten(0, 1), batch[:, 1:].flatten().long()
+        )
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -37,7 +49,9 @@ def torch_losses(torch, weights, layers, batches):
 
 
 def test_the_first_steps_agree_with_pytorch(reference, device):
-    width, layers, context, size, steps = (32, 1, 12, 2, 3) if devices.is_software() else (128, 2, 64, 16, 20)
+    width, layers, context, size, steps = (
+        (32, 1, 12, 2, 3) if devices.is_software() else (128, 2, 64, 16, 20)
+    )
     mx.random.seed(0)
     model = train.Transformer(width, layers, context)
     batches = list(itertools.islice(train.batches(TEXT.read_bytes(), size, context, 0), steps))
@@ -48,7 +62,9 @@ def test_the_first_steps_agree_with_pytorch(reference, device):
 
 def test_the_command_lowers_the_loss_and_resumes(tmp_path):
     def losses(*options):
-        done = run_python("examples/train.py", TEXT, "--steps=40", "--width=64", "--context=32", *options)
+        done = run_python(
+            "examples/train.py", TEXT, "--steps=40", "--width=64", "--context=32", *options
+        )
         return [float(loss) for loss in re.findall(r"loss (\S+)", done.stdout)]
 
     first, resumed = losses("--output", tmp_path), losses("--model", tmp_path)

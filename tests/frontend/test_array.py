@@ -9,7 +9,23 @@ from tests.helpers import on_every_device, sample, values
 pytestmark = on_every_device
 
 
-@pytest.mark.parametrize("name", "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 complex64".split())
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bool",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "float32",
+        "complex64",
+    ],
+)
 def test_numpy_arrays_go_in_and_out(name):
     data = np.arange(12).reshape(3, 4).astype(name).T[::-1]
     back = np.array(mx.array(data))
@@ -55,8 +71,9 @@ def test_exported_memory_is_read_only():
 
 
 @pytest.mark.parametrize("misuse, error", [
-    (lambda: mx.array([[1], [2, 3]]), ValueError), (lambda: mx.array("text"), ValueError), (lambda: mx.array(None), ValueError),
-    (lambda: mx.array(2**70), ValueError), (lambda: mx.array(1, "float32"), TypeError), (lambda: bool(mx.ones(2)), ValueError),
+    (lambda: mx.array([[1], [2, 3]]), ValueError), (lambda: mx.array("text"), ValueError),
+    (lambda: mx.array(None), ValueError), (lambda: mx.array(2**70), ValueError),
+    (lambda: mx.array(1, "float32"), TypeError), (lambda: bool(mx.ones(2)), ValueError),
     (lambda: len(mx.array(1)), TypeError), (lambda: np.array(mx.ones(2, mx.bfloat16)), TypeError),
     (lambda: mx.exp([1.0]), TypeError), (lambda: mx.ones(2, stream="cpu"), TypeError),
 ])  # fmt: skip

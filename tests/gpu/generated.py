@@ -15,8 +15,15 @@ def _operand(slot, dtype, shape, strides=None, literal=False):
 
 def _every_operation(dtype, dtypes):
     shape = (6, 8)
-    inputs = (_operand(0, dtype, shape), _operand(1, dtype, shape, (1, 6)), _operand(2, dtype, shape, (0, 0), True), _operand(3, bool_, shape, (0, 1)))
-    steps = [Instruction("AsType", target, (0,)) for target in dtypes] + [Instruction("Select", dtype, (3, 1, 2))]
+    inputs = (
+        _operand(0, dtype, shape),
+        _operand(1, dtype, shape, (1, 6)),
+        _operand(2, dtype, shape, (0, 0), True),
+        _operand(3, bool_, shape, (0, 1)),
+    )
+    steps = [Instruction("AsType", target, (0,)) for target in dtypes] + [
+        Instruction("Select", dtype, (3, 1, 2))
+    ]
     steps += [
         Instruction(op.name, bool_ if op.promotion == "test" else dtype, (0, 1)[: op.arity])
         for op in OPS.values()
@@ -27,14 +34,18 @@ def _every_operation(dtype, dtypes):
 
 def generated_shaders(float64):
     found = {}
-    kernels = SimpleNamespace(prepare=lambda shader: True, get=lambda shader: found.setdefault(shader, Kernel(shader.name, 0)))
+    kernels = SimpleNamespace(
+        prepare=lambda shader: True,
+        get=lambda shader: found.setdefault(shader, Kernel(shader.name, 0)),
+    )
     planner = GpuPlanner(5, SimpleNamespace(kernels=kernels))
     dtypes = [dtype for name, dtype in BY_NAME.items() if float64 or name != "float64"]
     for dtype in dtypes:
         planner.map(_every_operation(dtype, dtypes))
     for op, name, sizes in [
-        ("sum", "float32", (9, 4, 1)), ("prod", "complex64", (9, 99, 1)), ("max", "bfloat16", (1, 99999, 1)),
-        ("min", "bool", (2, 9999, 8)), ("argmax", "int64", (1, 99999, 1)), ("argmin", "float16", (2, 9999, 5)),
+        ("sum", "float32", (9, 4, 1)), ("prod", "complex64", (9, 99, 1)),
+        ("max", "bfloat16", (1, 99999, 1)), ("min", "bool", (2, 9999, 8)),
+        ("argmax", "int64", (1, 99999, 1)), ("argmin", "float16", (2, 9999, 5)),
     ]:  # fmt: skip
         dtype = BY_NAME[name]
         out = _operand(1, uint32 if op.startswith("arg") else dtype, sizes[::2])

@@ -14,13 +14,20 @@ from tests.gpu.generated import generated_shaders
 from tests.helpers import run_python, run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linux.")
-FAMILIES = {name: list(group) for name, group in itertools.groupby(kernels.catalogue(True), lambda s: s.call.partition("<")[0])}
+FAMILIES = {
+    name: list(group)
+    for name, group in itertools.groupby(
+        kernels.catalogue(True), lambda s: s.call.partition("<")[0]
+    )
+}
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_nvrtc_compiles_every_kernel(family, architecture):
-    binary = compiler.cached_binary(compiler.Nvrtc(), compiler.source(*FAMILIES[family]), architecture)
+    binary = compiler.cached_binary(
+        compiler.Nvrtc(), compiler.source(*FAMILIES[family]), architecture
+    )
     assert all(shader.name.encode() in binary for shader in FAMILIES[family])
 
 
@@ -28,7 +35,9 @@ def test_nvrtc_compiles_every_kernel(family, architecture):
 def test_nvrtc_compiles_every_generated_operation(architecture):
     nvrtc = compiler.Nvrtc()
     for shader in generated_shaders(float64=True):
-        assert shader.name.encode() in compiler.cached_binary(nvrtc, compiler.source(shader), architecture)
+        assert shader.name.encode() in compiler.cached_binary(
+            nvrtc, compiler.source(shader), architecture
+        )
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
@@ -44,7 +53,16 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
 
 def test_products_pass_without_the_vendor_library():
     devices.find("gpu")
-    done = run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "--devices=gpu", "tests/ops/test_linalg.py", NUVEC_PORTABLE="1")
+    done = run_python(
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "--devices=gpu",
+        "tests/ops/test_linalg.py",
+        NUVEC_PORTABLE="1",
+    )
     assert " passed" in done.stdout
 
 

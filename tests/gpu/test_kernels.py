@@ -19,9 +19,10 @@ def every_family(n):
     a, rows = sample((n, 12)), mx.array([3, 1, 3])
     q = a.reshape(1, 1, n, 12)
     return [
-        a.T * 2 + 1, a.sum(0), a.argmax(1), a @ a.T, a[:1] @ a.T, a.T[:1, :n] * 1 @ a, a[rows], a.at[rows].add(1),
-        mx.arange(n), mx.random.uniform(shape=(n,), key=mx.random.key(0)), mx.softmax(a, -1), mx.cumsum(a, 1),
-        mx.fast.layer_norm(a, None, None, 1e-5), mx.fast.rope(q, 12, traditional=False, base=9.0, scale=1.0, offset=1),
+        a.T * 2 + 1, a.sum(0), a.argmax(1), a @ a.T, a[:1] @ a.T, a.T[:1, :n] * 1 @ a, a[rows],
+        a.at[rows].add(1), mx.arange(n), mx.random.uniform(shape=(n,), key=mx.random.key(0)),
+        mx.softmax(a, -1), mx.cumsum(a, 1), mx.fast.layer_norm(a, None, None, 1e-5),
+        mx.fast.rope(q, 12, traditional=False, base=9.0, scale=1.0, offset=1),
         *(mx.fast.scaled_dot_product_attention(x, q, q, scale=0.3) for x in (q, q[:, :, :1])),
     ]  # fmt: skip
 
@@ -36,12 +37,19 @@ def test_64_bit_indices_agree_with_the_cpu(gpu, monkeypatch):
         expected = [values(a) for a in every_family(29)]
     for got, exact in zip(every_family(29), expected, strict=True):
         assert_close(got, exact, 64)
-    assert sum(shader.name.endswith("_i64") for shader in registry.backend(gpu).driver.kernels.loaded) >= 15
+    assert (
+        sum(shader.name.endswith("_i64") for shader in registry.backend(gpu).driver.kernels.loaded)
+        >= 15
+    )
 
 
 def test_hand_written_kernels_come_from_the_list(gpu):
     mx.eval(every_family(23))
-    used = {shader for shader in registry.backend(gpu).driver.kernels.loaded if "map.metal" not in shader.files}
+    used = {
+        shader
+        for shader in registry.backend(gpu).driver.kernels.loaded
+        if "map.metal" not in shader.files
+    }
     assert len(used) >= 10
     assert used <= set(kernels.catalogue(True))
 

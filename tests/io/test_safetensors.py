@@ -12,8 +12,14 @@ from nuvec.core.dtype import BY_NAME
 from tests.helpers import assert_same_bits, laid_out
 
 DATA = {
-    name: np.arange(6).reshape(2, 3).astype(name) for name in BY_NAME if name not in ("bfloat16", "complex64")
-} | {"scalar": np.array(1.5, np.float32), "empty": np.zeros((0, 2), np.int16), "ünï/côde": np.ones(1, np.uint8)}
+    name: np.arange(6).reshape(2, 3).astype(name)
+    for name in BY_NAME
+    if name not in ("bfloat16", "complex64")
+} | {
+    "scalar": np.array(1.5, np.float32),
+    "empty": np.zeros((0, 2), np.int16),
+    "ünï/côde": np.ones(1, np.uint8),
+}
 
 
 @pytest.fixture
@@ -32,15 +38,22 @@ def test_reads_what_the_reference_library_writes(path, mmap):
 
 def test_the_reference_library_reads_what_is_saved(path):
     with mx.stream(mx.cpu):
-        mx.save_safetensors(path.with_suffix(""), {name: mx.array(a.T, BY_NAME[a.dtype.name]).T for name, a in DATA.items()})
+        mx.save_safetensors(
+            path.with_suffix(""),
+            {name: mx.array(a.T, BY_NAME[a.dtype.name]).T for name, a in DATA.items()},
+        )
     for name, found in safetensors.numpy.load_file(path).items():
         np.testing.assert_array_equal(found, DATA[name], strict=True)
 
 
 @pytest.mark.parametrize("mmap", [False, True])
 def test_views_round_trip_and_compute_on_each_device(path, mmap, device):
-    arrays = {str(dtype): laid_out((3, 5), "reversed", dtype) * 2 for dtype in (mx.bfloat16, mx.complex64)}
-    mx.save_safetensors(path, {**arrays, "literal": mx.array(3), "repeated": mx.broadcast_to(mx.array(2), (2, 2))})
+    arrays = {
+        str(dtype): laid_out((3, 5), "reversed", dtype) * 2 for dtype in (mx.bfloat16, mx.complex64)
+    }
+    mx.save_safetensors(
+        path, {**arrays, "literal": mx.array(3), "repeated": mx.broadcast_to(mx.array(2), (2, 2))}
+    )
     loaded = mx.load(path, mmap=mmap)
     assert (loaded["literal"] * loaded["repeated"]).tolist() == [[6, 6], [6, 6]]
     for name, a in arrays.items():
@@ -90,22 +103,26 @@ def file_of(header, data=b"\0" * 8):
 GOOD = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
 
 
-@pytest.mark.parametrize("content, cause", [
-    (b"", "only 0 bytes"),
-    (b"version https://git-lfs", "Git LFS"),
-    (b"<!DOCTYPE html><html>", "not safetensors"),
-    (file_of({"a": GOOD})[:20], "truncated"),
-    (file_of({"a": GOOD})[:-1], "truncated: 'a'"),
-    (file_of({"a": GOOD}) + b"x", "goes on"),
-    (file_of(b"{broken"), "JSON"),
-    (file_of([]), "JSON object"),
-    (file_of(b'{"a": 1, "a": 2}'), "twice"),
-    (file_of({"a": GOOD, "b": GOOD}), "starts at byte"),
-    (file_of({"a": GOOD | {"dtype": "F7"}}), "F7"),
-    (file_of({"a": GOOD | {"shape": [3]}}), "takes 12 bytes"),
-    (file_of({"a": GOOD | {"shape": [-2]}}), "invalid shape"),
-    (file_of({"a": GOOD | {"data_offsets": None}}), "data_offsets"),
-], ids=lambda value: value if isinstance(value, str) else "")
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        (b"", "only 0 bytes"),
+        (b"version https://git-lfs", "Git LFS"),
+        (b"<!DOCTYPE html><html>", "not safetensors"),
+        (file_of({"a": GOOD})[:20], "truncated"),
+        (file_of({"a": GOOD})[:-1], "truncated: 'a'"),
+        (file_of({"a": GOOD}) + b"x", "goes on"),
+        (file_of(b"{broken"), "JSON"),
+        (file_of([]), "JSON object"),
+        (file_of(b'{"a": 1, "a": 2}'), "twice"),
+        (file_of({"a": GOOD, "b": GOOD}), "starts at byte"),
+        (file_of({"a": GOOD | {"dtype": "F7"}}), "F7"),
+        (file_of({"a": GOOD | {"shape": [3]}}), "takes 12 bytes"),
+        (file_of({"a": GOOD | {"shape": [-2]}}), "invalid shape"),
+        (file_of({"a": GOOD | {"data_offsets": None}}), "data_offsets"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
 def test_a_damaged_file_is_named_with_the_cause(path, content, cause):
     path.write_bytes(content)
     with pytest.raises(RuntimeError, match=f"{path.name}: .*{cause}"):

@@ -26,7 +26,12 @@ def names(tree):
 
 
 def test_parameters_are_the_public_arrays():
-    assert names(Model().parameters()) == ["layers.0.weight", "layers.0.bias", "layers.2.weight", "extra.scale"]
+    assert names(Model().parameters()) == [
+        "layers.0.weight",
+        "layers.0.bias",
+        "layers.2.weight",
+        "extra.scale",
+    ]
 
 
 def test_freezing():
@@ -44,7 +49,10 @@ def test_modes_dtypes_and_replacing_modules():
     assert not model.layers[0].training
     assert (model.layers[2].weight.dtype, model._hidden.dtype) == (mx.float16, mx.float32)
     model.update_modules({"layers": [nn.Identity()]})
-    assert [type(m).__name__ for _, m in tree_flatten(model.leaf_modules(), is_leaf=lambda m: isinstance(m, nn.Module))] == ["Identity", "Linear"]
+    assert [
+        type(m).__name__
+        for _, m in tree_flatten(model.leaf_modules(), is_leaf=lambda m: isinstance(m, nn.Module))
+    ] == ["Identity", "Linear"]
 
 
 def test_a_deep_copy_is_independent():
@@ -61,11 +69,17 @@ def test_weights_round_trip(tmp_path):
     np.testing.assert_array_equal(values(second.layers[2].weight), values(first.layers[2].weight))
 
 
-@pytest.mark.parametrize("change, message", [
-    (lambda weights: weights.pop("extra.scale"), "lacks parameters extra.scale"),
-    (lambda weights: weights.update(other=mx.ones(1)), "unknown parameters other"),
-    (lambda weights: weights.update({"extra.scale": mx.ones(2)}), r"shape \(2,\) for extra.scale"),
-])
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda weights: weights.pop("extra.scale"), "lacks parameters extra.scale"),
+        (lambda weights: weights.update(other=mx.ones(1)), "unknown parameters other"),
+        (
+            lambda weights: weights.update({"extra.scale": mx.ones(2)}),
+            r"shape \(2,\) for extra.scale",
+        ),
+    ],
+)
 def test_strict_loading_names_the_fault_and_changes_nothing(change, message):
     model, weights = Model(), dict(tree_flatten(Model().parameters()))
     before = model.layers[0].weight
@@ -82,12 +96,16 @@ def test_a_line_is_fitted_and_frozen_parameters_stay(optimizer, device):
     bias = model.bias.item()
     y = x @ mx.array([[2.0], [-1.0]]) + bias
     for _ in range(80):
-        optimizer.update(model, nn.value_and_grad(model, lambda: nn.losses.mse_loss(model(x), y))()[1])
+        optimizer.update(
+            model, nn.value_and_grad(model, lambda: nn.losses.mse_loss(model(x), y))()[1]
+        )
         mx.eval(model, optimizer.state)
     np.testing.assert_allclose(values(model.weight), [[2, -1]], atol=0.1)
     assert (model.bias.item(), optimizer.step.item()) == (bias, 80)
 
 
 def test_adam_in_float16_survives_a_zero_gradient():
-    updated = optimizers.Adam(0.1).apply_gradients({"w": mx.zeros(2, mx.float16)}, {"w": mx.ones(2, mx.float16)})
+    updated = optimizers.Adam(0.1).apply_gradients(
+        {"w": mx.zeros(2, mx.float16)}, {"w": mx.ones(2, mx.float16)}
+    )
     assert (updated["w"].dtype, updated["w"].tolist()) == (mx.float16, [1, 1])

@@ -10,9 +10,10 @@ I = np.array([2, 0, -1])  # noqa: E741
 J = np.array([[1], [-2]])
 S = np.s_
 INDICES = [
-    S[1], S[-1, 2], S[1:3], S[::-1], S[..., ::-2], S[None, 1, ..., None], S[3:0:-4], S[:, 9:], S[()],
-    S[I], S[:, I], S[..., J], S[I, J], S[:, J, I], S[I, :, J], S[1, :, I], S[:, 1, I], S[::2, I, None, 1:],
-    S[[0, 3]], S[np.int64(1)], S[np.array(2), I], S[np.array([], np.int32)], S[I.astype(np.int8), ..., I],
+    S[1], S[-1, 2], S[1:3], S[::-1], S[..., ::-2], S[None, 1, ..., None], S[3:0:-4], S[:, 9:],
+    S[()], S[I], S[:, I], S[..., J], S[I, J], S[:, J, I], S[I, :, J], S[1, :, I], S[:, 1, I],
+    S[::2, I, None, 1:], S[[0, 3]], S[np.int64(1)], S[np.array(2), I], S[np.array([], np.int32)],
+    S[I.astype(np.int8), ..., I],
 ]  # fmt: skip
 
 

@@ -23,18 +23,74 @@ pytestmark = on_every_device
 UNARY = {
     **{
         name: getattr(np, name)
-        for name in "negative abs sign square floor ceil trunc round sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh conjugate".split()
+        for name in [
+            "negative",
+            "abs",
+            "sign",
+            "square",
+            "floor",
+            "ceil",
+            "trunc",
+            "round",
+            "sqrt",
+            "exp",
+            "expm1",
+            "log",
+            "log2",
+            "log10",
+            "log1p",
+            "sin",
+            "cos",
+            "tan",
+            "sinh",
+            "cosh",
+            "tanh",
+            "arcsin",
+            "arccos",
+            "arctan",
+            "arcsinh",
+            "arccosh",
+            "arctanh",
+            "conjugate",
+        ]
     },
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": scipy.special.expit,
     "erf": scipy.special.erf,
     "erfinv": scipy.special.erfinv,
 }
-FLOAT_BINARY = (
-    "add subtract multiply divide remainder power maximum minimum logaddexp arctan2".split()
-)
-COMPARISONS = "equal not_equal less less_equal greater greater_equal logical_and logical_or".split()
-INTEGER_BINARY = "add subtract multiply maximum minimum bitwise_and bitwise_or bitwise_xor".split()
+FLOAT_BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "remainder",
+    "power",
+    "maximum",
+    "minimum",
+    "logaddexp",
+    "arctan2",
+]
+COMPARISONS = [
+    "equal",
+    "not_equal",
+    "less",
+    "less_equal",
+    "greater",
+    "greater_equal",
+    "logical_and",
+    "logical_or",
+]
+INTEGER_BINARY = [
+    "add",
+    "subtract",
+    "multiply",
+    "maximum",
+    "minimum",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+]
 EDGES = [
     0.0,
     -0.0,
@@ -70,7 +126,18 @@ def rounded(expected, dtype):
 
 
 def test_every_operation_of_the_table_is_tested_here():
-    others = "copy full astype where floor_divide left_shift right_shift logical_not bitwise_invert imag".split()
+    others = [
+        "copy",
+        "full",
+        "astype",
+        "where",
+        "floor_divide",
+        "left_shift",
+        "right_shift",
+        "logical_not",
+        "bitwise_invert",
+        "imag",
+    ]
     assert {op.function for op in OPS.values()} == {
         *UNARY,
         *FLOAT_BINARY,
@@ -154,9 +221,13 @@ def test_floor_division_of_floats_rounds_down():
 
 def test_complex_arithmetic():
     x, y = sample(40, mx.complex64), sample(40, mx.complex64, 1)
-    for name, got in together("add subtract multiply divide power equal less".split(), x, y):
+    for name, got in together(
+        ["add", "subtract", "multiply", "divide", "power", "equal", "less"], x, y
+    ):
         assert_close(got, getattr(np, name)(wide(x), wide(y)), 64)
-    for name, got in together("negative abs square sqrt exp log conjugate real imag".split(), x):
+    for name, got in together(
+        ["negative", "abs", "square", "sqrt", "exp", "log", "conjugate", "real", "imag"], x
+    ):
         assert_close(got, getattr(np, name)(wide(x)), 8)
 
 

@@ -18,7 +18,8 @@ from tests.helpers import (
 
 pytestmark = on_every_device
 
-# Each way of sharing a reduction out: short and long rows and columns, split or not, even or ragged.
+# Each way of sharing a reduction out: short and long rows and columns, split or not, even or
+# ragged.
 CASES = [
     ((22,), 0), ((40, 7), 1), ((9, 256), 1), ((3, 2051), 1), ((70001,), 0), ((2, 20000), 1),
     ((4, 8), 0), ((300, 132), 0), ((3000, 3), 0), ((2, 700, 33), 1), ((50, 4, 3), 1),

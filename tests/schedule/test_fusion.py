@@ -8,7 +8,17 @@ import pytest
 import nuvec as mx
 from nuvec.frontend import calls
 from tests import devices
-from tests.helpers import LAYOUTS, assert_close, assert_same_bits, laid_out, launches, on_every_device, sample, values, wide
+from tests.helpers import (
+    LAYOUTS,
+    assert_close,
+    assert_same_bits,
+    laid_out,
+    launches,
+    on_every_device,
+    sample,
+    values,
+    wide,
+)
 
 pytestmark = on_every_device
 
@@ -55,7 +65,9 @@ def one_at_a_time(outputs):
 @pytest.mark.parametrize("first", range(5))
 def test_random_programs_keep_their_bits(first, device):
     # Each program costs a GPU some compilation.
-    for seed in range(first, 5 if devices.is_software() else 20 if device.type is mx.gpu else 200, 5):
+    for seed in range(
+        first, 5 if devices.is_software() else 20 if device.type is mx.gpu else 200, 5
+    ):
         check_program(seed)
 
 
@@ -94,7 +106,9 @@ def test_an_adam_update_is_one_kernel():
     new_m, new_v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
     new_w = w - 1e-3 * new_m / (mx.sqrt(new_v) + 1e-8)
     assert launches(new_w, new_m, new_v) == 1
-    assert_close(new_w, wide(w) - 1e-3 * wide(new_m) / np.sqrt(0.99 * wide(v) + 0.01 * wide(g) ** 2))
+    assert_close(
+        new_w, wide(w) - 1e-3 * wide(new_m) / np.sqrt(0.99 * wide(v) + 0.01 * wide(g) ** 2)
+    )
 
 
 def test_a_value_with_a_handle_is_stored_on_the_way():

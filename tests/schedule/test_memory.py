@@ -42,7 +42,9 @@ def test_a_result_takes_over_the_buffer_of_a_dead_operand():
     assert held[0][-1].item() == 3
 
 
-@pytest.mark.parametrize("keep", [mx.array, lambda a: a[:], lambda a: a[::-1][::-1], lambda a: a + 0, np.asarray])
+@pytest.mark.parametrize(
+    "keep", [mx.array, lambda a: a[:], lambda a: a[::-1][::-1], lambda a: a + 0, np.asarray]
+)
 def test_what_can_still_be_seen_is_not_donated(keep):
     a = mx.arange(100.0)
     mx.eval(a)

@@ -7,22 +7,57 @@
 #define __launch_bounds__(threads)
 #define memcpy __builtin_memcpy
 
-struct Coordinate { unsigned x; };
+struct Coordinate {
+  unsigned x;
+};
 #define blockIdx (Coordinate{runner::group()})
 #define threadIdx (Coordinate{runner::member()})
 
 inline void __syncthreads() { runner::barrier(); }
-inline unsigned __shfl_sync(unsigned, unsigned word, unsigned lane) { return runner::shuffle(word, lane); }
+inline unsigned __shfl_sync(unsigned, unsigned word, unsigned lane) {
+  return runner::shuffle(word, lane);
+}
 inline unsigned __ballot_sync(unsigned, bool vote) { return runner::ballot(vote); }
 inline int __ffs(unsigned word) { return __builtin_ffs(word); }
 
-#define UNARY(name) float name##f(float); double name(double);
-#define BINARY(name) float name##f(float, float); double name(double, double);
+#define UNARY(name)     \
+  float name##f(float); \
+  double name(double);
+#define BINARY(name)           \
+  float name##f(float, float); \
+  double name(double, double);
 extern "C" {
-UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(exp2)
-UNARY(log) UNARY(log2) UNARY(log10) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
-UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf) UNARY(erfc)
-UNARY(log1p) UNARY(expm1) BINARY(copysign) BINARY(fmod) BINARY(pow) BINARY(atan2)
+UNARY(fabs)
+UNARY(floor)
+UNARY(ceil)
+UNARY(trunc)
+UNARY(rint)
+UNARY(sqrt)
+UNARY(exp)
+UNARY(exp2)
+UNARY(log)
+UNARY(log2)
+UNARY(log10)
+UNARY(sin)
+UNARY(cos)
+UNARY(tan)
+UNARY(sinh)
+UNARY(cosh)
+UNARY(tanh)
+UNARY(asin)
+UNARY(acos)
+UNARY(atan)
+UNARY(asinh)
+UNARY(acosh)
+UNARY(atanh)
+UNARY(erf)
+UNARY(erfc)
+UNARY(log1p)
+UNARY(expm1)
+BINARY(copysign)
+BINARY(fmod)
+BINARY(pow)
+BINARY(atan2)
 float fmaf(float, float, float);
 double fma(double, double, double);
 }
@@ -33,6 +68,8 @@ template <typename... Done>
 __attribute__((no_sanitize_address)) inline void unpack(void (*kernel)(Done...), void** arguments) {
   int i = 0;
   // Braces evaluate in order.
-  struct Call { Call(void (*function)(Done...), Done... values) { function(values...); } };
+  struct Call {
+    Call(void (*function)(Done...), Done... values) { function(values...); }
+  };
   Call{kernel, *static_cast<Done*>(arguments[i++])...};
 }

@@ -29,8 +29,8 @@ bool allocated(const void* pointer, size_t size) {
 
 }  // namespace
 
-#define IN_CONTEXT()                                   \
-  std::lock_guard<std::recursive_mutex> guard(mutex);  \
+#define IN_CONTEXT()                                  \
+  std::lock_guard<std::recursive_mutex> guard(mutex); \
   if (!contexts) return kNoContext
 
 extern "C" {
@@ -39,7 +39,9 @@ int cuInit(unsigned) { return 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGet(int* device, int) { return *device = 0; }
 int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
-int cuDeviceGetAttribute(int* value, int attribute, int) { return *value = attribute == 76 ? 0 : 8, 0; }
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+  return *value = attribute == 76 ? 0 : 8, 0;
+}
 int cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "software CUDA"), 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = kMemory, 0; }
 int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &mutex, 0; }
@@ -47,7 +49,9 @@ int cuCtxPushCurrent_v2(void* context) { return context == &mutex ? (contexts++,
 int cuCtxPopCurrent_v2(void**) { return contexts-- ? 0 : kNoContext; }
 
 int cuGetErrorString(int status, const char** text) {
-  *text = status == kFault ? fault : status == kNoContext ? "no current context" : "invalid argument";
+  *text = status == kFault       ? fault
+          : status == kNoContext ? "no current context"
+                                 : "invalid argument";
   return 0;
 }
 
@@ -102,12 +106,14 @@ int cuModuleGetFunction(void** function, void* module, const char* name) {
   return *function ? 0 : kInvalid;
 }
 
-int cuLaunchKernel(void (*kernel)(void*), unsigned groups, unsigned y, unsigned z, unsigned threads, unsigned rows, unsigned layers, unsigned, void*, void** arguments, void**) {
+int cuLaunchKernel(void (*kernel)(void*), unsigned groups, unsigned y, unsigned z, unsigned threads,
+                   unsigned rows, unsigned layers, unsigned, void*, void** arguments, void**) {
   IN_CONTEXT();
   if (y * z * rows * layers != 1) return kInvalid;
-  auto allowed = [](const runner::Launch&, const char* address, unsigned long size, bool) { return allocated(address, size); };
+  auto allowed = [](const runner::Launch&, const char* address, unsigned long size, bool) {
+    return allocated(address, size);
+  };
   fault = runner::run({groups, threads, kernel, arguments, allowed, nullptr});
   return fault ? kFault : 0;
 }
-
 }

@@ -72,12 +72,14 @@ State advance(unsigned first) {
   const unsigned count = std::min(kSimd, launch->threads - first);
   for (;;) {
     const bool backwards = orders() & 16;
-    for (unsigned i = 0; i < count && !failure; i++) resume(first + (backwards ? count - 1 - i : i));
+    for (unsigned i = 0; i < count && !failure; i++)
+      resume(first + (backwards ? count - 1 - i : i));
     const State state = fibers[first].state;
     for (unsigned i = 1; i < count && !failure; i++) {
       if (fibers[first + i].state == state) continue;
       const bool exchanging = state == kAtExchange || fibers[first + i].state == kAtExchange;
-      failure = exchanging ? "not every lane reached a SIMD-group call" : "not every thread reached a barrier";
+      failure = exchanging ? "not every lane reached a SIMD-group call"
+                           : "not every thread reached a barrier";
     }
     if (failure || state != kAtExchange) return state;
   }
@@ -97,17 +99,21 @@ void run_group() {
 }
 
 template <size_t kSize>
-inline bool inside(const char* address, size_t size, const char (&region)[kSize], size_t used = kSize) {
+inline bool inside(const char* address, size_t size, const char (&region)[kSize],
+                   size_t used = kSize) {
   return address >= region && address + size <= region + used;
 }
 
 inline void check(const void* pointer, size_t size, bool write) {
   const char* address = static_cast<const char*>(pointer);
   if (inside(address, size, stacks[current]) || inside(address, size, shared, shared_size)) return;
-  if (!write && address >= offers[0][0][0] && address + size <= offers[0][0][0] + sizeof offers) return;
+  if (!write && address >= offers[0][0][0] && address + size <= offers[0][0][0] + sizeof offers)
+    return;
   if (launch->allowed(*launch, address, size, write)) return;
   Dl_info module, own;
-  if (!write && dladdr(address, &module) && dladdr(&current, &own) && module.dli_fbase != own.dli_fbase) return;
+  if (!write && dladdr(address, &module) && dladdr(&current, &own) &&
+      module.dli_fbase != own.dli_fbase)
+    return;
   fail(write ? "a kernel wrote outside its buffers" : "a kernel read outside its buffers");
 }
 
@@ -138,7 +144,8 @@ void fail(const char* reason) {
 }
 
 const char* run(const Launch& given) {
-  if (!given.groups || !given.threads || given.threads > kMaxThreads) return "a grid is empty, or its threadgroups are too large";
+  if (!given.groups || !given.threads || given.threads > kMaxThreads)
+    return "a grid is empty, or its threadgroups are too large";
   std::lock_guard<std::mutex> guard(one_launch);
   launch = &given;
   failure = nullptr;
@@ -156,10 +163,14 @@ const char* run(const Launch& given) {
 
 // What the compiler's instrumentation calls.
 extern "C" {
-#define ACCESS(size)                                                                \
-  void __asan_load##size##_noabort(void* p) { runner::check(p, size, false); }      \
+#define ACCESS(size)                                                           \
+  void __asan_load##size##_noabort(void* p) { runner::check(p, size, false); } \
   void __asan_store##size##_noabort(void* p) { runner::check(p, size, true); }
-ACCESS(1) ACCESS(2) ACCESS(4) ACCESS(8) ACCESS(16)
+ACCESS(1)
+ACCESS(2)
+ACCESS(4)
+ACCESS(8)
+ACCESS(16)
 void __asan_loadN_noabort(void* p, size_t size) { runner::check(p, size, false); }
 void __asan_storeN_noabort(void* p, size_t size) { runner::check(p, size, true); }
 void __asan_handle_no_return() {}
@@ -168,10 +179,14 @@ void* __asan_memcpy(void* to, const void* from, size_t size) {
   runner::check(to, size, true);
   return memmove(to, from, size);
 }
-void* __asan_memmove(void* to, const void* from, size_t size) { return __asan_memcpy(to, from, size); }
+void* __asan_memmove(void* to, const void* from, size_t size) {
+  return __asan_memcpy(to, from, size);
+}
 void* __asan_memset(void* to, int value, size_t size) {
   runner::check(to, size, true);
   return memset(to, value, size);
 }
-void __ubsan_handle_type_mismatch_v1(void*, void*) { runner::fail("a kernel made a misaligned access"); }
+void __ubsan_handle_type_mismatch_v1(void*, void*) {
+  runner::fail("a kernel made a misaligned access");
+}
 }

@@ -1,5 +1,6 @@
 """Builds the software devices and their kernels, each once: results are kept by their hash."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -37,10 +38,8 @@ def shared_object(command, text=""):
         if done.returncode:
             raise RuntimeError(done.stderr)
         # The first to finish wins, so that every process loads one and the same file.
-        try:
+        with contextlib.suppress(FileExistsError):
             os.link(temporary, path)
-        except FileExistsError:
-            pass
         temporary.unlink()
     return path
 

@@ -14,7 +14,9 @@ attention = mx.fast.scaled_dot_product_attention
 
 # Functions of `a` with shape (3, 4) and `b` with shape (4,), both between 0.2 and 0.9.
 ELEMENTWISE = {
-    op.function: (lambda a, b, f=op.function, n=op.arity: getattr(mx, f)(*(a + (f == "arccosh"), b)[:n]))
+    op.function: (
+        lambda a, b, f=op.function, n=op.arity: getattr(mx, f)(*(a + (f == "arccosh"), b)[:n])
+    )
     for op in OPS.values()
     if any(op.derivatives) and op.promotion != "given"
 }
@@ -28,22 +30,34 @@ OTHERS = {
     "softmax": lambda a, b: mx.softmax(a * b, 0),
     "cumsum": lambda a, b: mx.cumsum(a * b, 0, reverse=True),
     "matmul": lambda a, b: (a @ b) * (a @ a.T),
-    "batched matmul": lambda a, b: a.reshape(3, 2, 2) @ b.reshape(1, 2, 2) + a.reshape(3, 2, 2) @ b.reshape(2, 2),
+    "batched matmul": lambda a, b: (
+        a.reshape(3, 2, 2) @ b.reshape(1, 2, 2) + a.reshape(3, 2, 2) @ b.reshape(2, 2)
+    ),
     "views": lambda a, b: mx.contiguous(mx.broadcast_to(b, (3, 4)).T).reshape(3, 4) * a[::-1],
     "slices": lambda a, b: a[2:0:-4, ::-2] * b[1:3] + a.at[1, ::2].set(b[:2])[1:, 2:],
     "concatenate": lambda a, b: mx.concatenate([a, b[None], a]),
     "gather": lambda a, b: a[ROWS] * b + a[ROWS, ROWS][:, None],
-    **{f"scatter {mode}": (lambda a, b, mode=mode: getattr(a.at[ROWS], mode)(a[::-1] * b * 1.5)) for mode in ("set", "add", "multiply", "maximum", "minimum")},
+    **{
+        f"scatter {mode}": (lambda a, b, mode=mode: getattr(a.at[ROWS], mode)(a[::-1] * b * 1.5))
+        for mode in ("set", "add", "multiply", "maximum", "minimum")
+    },
     "rms_norm": lambda a, b: mx.fast.rms_norm(a, b, 1e-3),
     "layer_norm": lambda a, b: mx.fast.layer_norm(a, b, b * b, 1e-3),
-    "rope": lambda a, b: mx.fast.rope((a * b)[None], 2, traditional=True, base=9.0, scale=1.0, offset=3),
-    "attention": lambda a, b: attention(a[None, None], (a * b)[None, None], a[None, None], scale=2.0, mask="causal", sinks=b[:1]),
+    "rope": lambda a, b: mx.fast.rope(
+        (a * b)[None], 2, traditional=True, base=9.0, scale=1.0, offset=3
+    ),
+    "attention": lambda a, b: attention(
+        a[None, None], (a * b)[None, None], a[None, None], scale=2.0, mask="causal", sinks=b[:1]
+    ),
 }
 FUNCTIONS = ELEMENTWISE | OTHERS
 
 
 def gradients(function, dtype):
-    inputs = [sample(shape, seed=seed, low=0.2, high=0.9).astype(dtype) for seed, shape in enumerate([(3, 4), 4])]
+    inputs = [
+        sample(shape, seed=seed, low=0.2, high=0.9).astype(dtype)
+        for seed, shape in enumerate([(3, 4), 4])
+    ]
     weights = sample(function(*inputs).shape, seed=9).astype(dtype)
 
     def loss(a, b):
@@ -58,11 +72,30 @@ def test_gradients_equal_central_differences(name):
         inputs, loss, found = gradients(FUNCTIONS[name], mx.float64)
         for position, (x, gradient) in enumerate(zip(inputs, found, strict=True)):
             for index in np.ndindex(x.shape):
-                ends = [loss(*inputs[:position], x.at[index].add(step), *inputs[position + 1 :]).item() for step in (1e-6, -1e-6)]
-                assert gradient[index].item() == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-6, abs=1e-6)
+                ends = [
+                    loss(*inputs[:position], x.at[index].add(step), *inputs[position + 1 :]).item()
+                    for step in (1e-6, -1e-6)
+                ]
+                assert gradient[index].item() == pytest.approx(
+                    (ends[0] - ends[1]) / 2e-6, rel=1e-6, abs=1e-6
+                )
 
 
-@pytest.mark.parametrize("name", ["power", "tanh", "softmax", "batched matmul", "slices", "gather", "rms_norm", "layer_norm", "rope", "attention"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "power",
+        "tanh",
+        "softmax",
+        "batched matmul",
+        "slices",
+        "gather",
+        "rms_norm",
+        "layer_norm",
+        "rope",
+        "attention",
+    ],
+)
 def test_float32_gradients_agree_with_float64_on_the_cpu(name, device):
     with mx.stream(mx.cpu):
         expected = [values(g) for g in gradients(FUNCTIONS[name], mx.float64)[2]]
@@ -71,10 +104,22 @@ def test_float32_gradients_agree_with_float64_on_the_cpu(name, device):
 
 
 def test_every_primitive_has_a_rule_or_a_reason():
-    sources = "".join(path.read_text() for path in (ROOT / "nuvec").rglob("*.py*") if path.suffix in (".py", ".pyx"))
-    names = set(re.findall(r'Primitive\(\s*"(\w+)"', sources)) | set(mx.ops.reduce._NAMES.values()) | set(rules.COMPOSED)
+    sources = "".join(
+        path.read_text()
+        for path in (ROOT / "nuvec").rglob("*.py*")
+        if path.suffix in (".py", ".pyx")
+    )
+    names = (
+        set(re.findall(r'Primitive\(\s*"(\w+)"', sources))
+        | set(mx.ops.reduce._NAMES.values())
+        | set(rules.COMPOSED)
+    )
     # A compiled body joins the graph under a transform, and a view raises.
-    assert names - {*rules.VJP, *rules.CONSTANT, *rules.COMPOSED} == {"Compiled", "Placeholder", "View"}
+    assert names - {*rules.VJP, *rules.CONSTANT, *rules.COMPOSED} == {
+        "Compiled",
+        "Placeholder",
+        "View",
+    }
 
 
 def test_trees_extra_outputs_and_unused_arguments(device):
@@ -82,7 +127,12 @@ def test_trees_extra_outputs_and_unused_arguments(device):
         return (tree["w"][0] * scale).sum(), "extra"
 
     (loss, extra), found = mx.value_and_grad(function)({"w": [mx.ones(2), mx.ones(3)]}, 3.0)
-    assert (loss.item(), extra, found["w"][0].tolist(), found["w"][1].tolist()) == (6, "extra", [3, 3], [0, 0, 0])
+    assert (loss.item(), extra, found["w"][0].tolist(), found["w"][1].tolist()) == (
+        6,
+        "extra",
+        [3, 3],
+        [0, 0, 0],
+    )
 
 
 def test_higher_orders_and_closures_over_tracers(device):
@@ -116,7 +166,9 @@ def test_gradients_at_awkward_points(device):
 
 
 def test_vjp(device):
-    outputs, (found,) = mx.vjp(lambda a: (a * 2, a.sum()), [mx.ones(2)], [mx.array([1.0, 3.0]), mx.array(10.0)])
+    outputs, (found,) = mx.vjp(
+        lambda a: (a * 2, a.sum()), [mx.ones(2)], [mx.array([1.0, 3.0]), mx.array(10.0)]
+    )
     assert (outputs[1].item(), found.tolist()) == (2, [12, 16])
 
 
@@ -132,15 +184,18 @@ def test_a_result_is_an_ordinary_array_even_after_an_exception():
     assert not calls.is_traced(leaked[0])
 
 
-@pytest.mark.parametrize("call, message", [
-    (lambda: mx.grad(lambda a: a)(mx.ones(2)), r"0-d array first, not shape \(2,\)"),
-    (lambda: mx.grad(lambda a: a)(1.0), "argument 0"),
-    (lambda: mx.grad(lambda a: a, 1)(mx.array(1.0)), "no argument 1"),
-    (lambda: mx.grad(lambda a: (a, a))(mx.array(1.0)), "value_and_grad"),
-    (lambda: mx.grad(lambda a: a.view(mx.int32).astype(mx.float32))(mx.array(1.0)), "view"),
-    (lambda: mx.grad(lambda a: mx.abs(a * 1j))(mx.array(1.0)), "complex"),
-    (lambda: mx.vjp(mx.exp, [mx.ones(2)], [mx.ones(3)]), "Cotangents"),
-])
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda: mx.grad(lambda a: a)(mx.ones(2)), r"0-d array first, not shape \(2,\)"),
+        (lambda: mx.grad(lambda a: a)(1.0), "argument 0"),
+        (lambda: mx.grad(lambda a: a, 1)(mx.array(1.0)), "no argument 1"),
+        (lambda: mx.grad(lambda a: (a, a))(mx.array(1.0)), "value_and_grad"),
+        (lambda: mx.grad(lambda a: a.view(mx.int32).astype(mx.float32))(mx.array(1.0)), "view"),
+        (lambda: mx.grad(lambda a: mx.abs(a * 1j))(mx.array(1.0)), "complex"),
+        (lambda: mx.vjp(mx.exp, [mx.ones(2)], [mx.ones(3)]), "Cotangents"),
+    ],
+)
 def test_misuse_says_which_argument(call, message):
     with pytest.raises(ValueError, match=message):
         call()

@@ -4,7 +4,15 @@ import pytest
 import nuvec as mx
 from nuvec import nn, optimizers
 from nuvec.utils import tree_flatten
-from tests.helpers import assert_close, assert_same_bits, launches, on_every_device, sample, values, wide
+from tests.helpers import (
+    assert_close,
+    assert_same_bits,
+    launches,
+    on_every_device,
+    sample,
+    values,
+    wide,
+)
 
 pytestmark = on_every_device
 
@@ -12,7 +20,9 @@ pytestmark = on_every_device
 def counted(function, **options):
     """The compiled function, and a list that grows with each trace."""
     traces = []
-    return mx.compile(lambda *args, **kwargs: (traces.append(1), function(*args, **kwargs))[1], **options), traces
+    return mx.compile(
+        lambda *args, **kwargs: (traces.append(1), function(*args, **kwargs))[1], **options
+    ), traces
 
 
 def test_one_trace_per_shapes_dtypes_and_constants():
@@ -28,17 +38,31 @@ def test_outputs_may_be_inputs_constants_and_shared_values():
 
     def function(tree):
         shared = tree["a"] + 1
-        return {"same": tree["a"], "constant": constant, "pair": (shared, shared * 2), "text": "kept"}
+        return {
+            "same": tree["a"],
+            "constant": constant,
+            "pair": (shared, shared * 2),
+            "text": "kept",
+        }
 
     found = mx.compile(function)({"a": mx.array([1.0, 1.0])})
     assert launches(found["pair"]) == 1
-    assert [found["same"].tolist(), found["constant"].tolist(), found["pair"][1].tolist(), found["text"]] == [[1, 1], [0, 1], [4, 4], "kept"]
+    assert [
+        found["same"].tolist(),
+        found["constant"].tolist(),
+        found["pair"][1].tolist(),
+        found["text"],
+    ] == [[1, 1], [0, 1], [4, 4], "kept"]
 
 
 @pytest.mark.parametrize("constant", [2 / 7, -np.inf, np.nan])
 def test_a_captured_number_keeps_every_bit(constant):
     a = sample(99, low=1)
-    assert_close(mx.compile(lambda x: (x + x) * constant)(a), (values(a) + values(a)) * np.float32(constant), 0)
+    assert_close(
+        mx.compile(lambda x: (x + x) * constant)(a),
+        (values(a) + values(a)) * np.float32(constant),
+        0,
+    )
 
 
 def test_empty_and_0_d_inputs():
@@ -116,7 +140,13 @@ def test_a_training_step_with_state_keeps_its_bits():
         mx.random.seed(0)
         model, optimizer = nn.Linear(4, 2), optimizers.AdamW(0.1, bias_correction=True)
         state = [model.state, optimizer.state]
-        step = wrap(lambda x: optimizer.update(model, nn.value_and_grad(model, lambda: model(x).square().mean())()[1]), state, state)
+        step = wrap(
+            lambda x: optimizer.update(
+                model, nn.value_and_grad(model, lambda: model(x).square().mean())()[1]
+            ),
+            state,
+            state,
+        )
         for seed in range(4):
             step(sample((3, 4), seed=seed))
             mx.eval(state)

@@ -5,7 +5,8 @@
 namespace nuvec {
 namespace {
 
-constexpr long kRows = 64;  // queries of one task; the heads that share a key head count as rows too
+constexpr long kRows =
+    64;  // queries of one task; the heads that share a key head count as rows too
 constexpr long kKeys = 128;
 // A masked score. It is finite, so that a row without any key averages all and gives no NaN.
 constexpr float kMasked = -3.0e38f;
@@ -14,7 +15,12 @@ template <typename T>
 class Block {
  public:
   Block(const Command* command, long batch, long key_head, long first, long rows)
-      : command_(command), p_(command->as<AttentionParams>()), batch_(batch), key_head_(key_head), first_(first), rows_(rows) {
+      : command_(command),
+        p_(command->as<AttentionParams>()),
+        batch_(batch),
+        key_head_(key_head),
+        first_(first),
+        rows_(rows) {
     scores_ = work_space<float>(kRows * (kKeys + p_.width + p_.value_width) + kKeys * p_.width);
     queries_ = scores_ + kRows * kKeys;
     sums_ = queries_ + kRows * p_.width;
@@ -32,12 +38,14 @@ class Block {
         mask(row, key, count);
         weigh(row, count);
       }
-      add_rows(sums_, p_.value_width, scores_, kKeys, rows_, part(2, p_.v, key_head_, key), p_.v[2], p_.value_width, count);
+      add_rows(sums_, p_.value_width, scores_, kKeys, rows_, part(2, p_.v, key_head_, key), p_.v[2],
+               p_.value_width, count);
     }
     for (long row = 0; row < rows_; row++) {
       scale(sums_ + row * p_.value_width, p_.value_width, 1.0f / total_[row]);
       long place = (batch_ * p_.heads + head(row)) * p_.queries + query(row);
-      convert_floats(command_->buffer<T>(5) + place * p_.value_width, sums_ + row * p_.value_width, p_.value_width);
+      convert_floats(command_->buffer<T>(5) + place * p_.value_width, sums_ + row * p_.value_width,
+                     p_.value_width);
     }
   }
 
@@ -49,7 +57,8 @@ class Block {
 
   template <typename E = T>
   const E* part(int binding, const long* strides, long head, long position) const {
-    return command_->buffer<E>(binding) + batch_ * strides[0] + head * strides[1] + position * strides[2];
+    return command_->buffer<E>(binding) + batch_ * strides[0] + head * strides[1] +
+           position * strides[2];
   }
 
   static void scale(float* x, long n, float factor) {
@@ -69,7 +78,8 @@ class Block {
 
   void score(long key, long count) {
     const T* keys = part(1, p_.k, key_head_, key);
-    if (rows_ <= 8) return dot_rows(scores_, kKeys, queries_, p_.width, rows_, keys, p_.k[2], count, p_.width);
+    if (rows_ <= 8)
+      return dot_rows(scores_, kKeys, queries_, p_.width, rows_, keys, p_.k[2], count, p_.width);
     // Many rows repay transposing the keys, which saves a sum across lanes per score.
     for (long j = 0; j < count; j++) {
       for (long d = 0; d < p_.width; d++) panel_[d * kKeys + j] = widen(keys[j * p_.k[2] + d]);
@@ -86,9 +96,11 @@ class Block {
       for (long j = 0; j < count; j++) scores[j] = keep[j * step] ? scores[j] : kMasked;
     } else if (p_.masking == 2) {
       const T* bias = part(3, p_.mask, head(row), query(row)) + key * step;
-      for (long j = 0; j < count; j++) scores[j] = larger(scores[j] + widen(bias[j * step]), kMasked);
+      for (long j = 0; j < count; j++)
+        scores[j] = larger(scores[j] + widen(bias[j * step]), kMasked);
     }
-    if (p_.causal) std::fill(scores + std::clamp(visible(row) - key, 0l, count), scores + count, kMasked);
+    if (p_.causal)
+      std::fill(scores + std::clamp(visible(row) - key, 0l, count), scores + count, kMasked);
     std::fill(scores + count, scores + divide_up(count, kLanes) * kLanes, -infinity());
   }
 
@@ -124,19 +136,25 @@ class Block {
 template <typename T>
 const char* attention(const Command* command) {
   const auto& p = command->as<AttentionParams>();
-  const long rows = p.queries * p.group, blocks = divide_up(rows, kRows), key_heads = p.heads / p.group;
+  const long rows = p.queries * p.group, blocks = divide_up(rows, kRows),
+             key_heads = p.heads / p.group;
   const long tasks = p.batch * key_heads * blocks;
-  parallel_for(tasks, 32768 / (std::min(rows, kRows) * p.keys * p.width), [&](long first, long last) {
-    for (long task = first; task < last; task++) {
-      long start = task % blocks * kRows, head = task / blocks;
-      Block<T>(command, head / key_heads, head % key_heads, start, std::min(kRows, rows - start)).run();
-    }
-  });
+  parallel_for(tasks, 32768 / (std::min(rows, kRows) * p.keys * p.width),
+               [&](long first, long last) {
+                 for (long task = first; task < last; task++) {
+                   long start = task % blocks * kRows, head = task / blocks;
+                   Block<T>(command, head / key_heads, head % key_heads, start,
+                            std::min(kRows, rows - start))
+                       .run();
+                 }
+               });
   return nullptr;
 }
 
 NUVEC_ON_LOAD() {
-  for_floats([](auto type, std::string name) { publish("attention." + name, attention<typename decltype(type)::type>); });
+  for_floats([](auto type, std::string name) {
+    publish("attention." + name, attention<typename decltype(type)::type>);
+  });
 }
 
 }  // namespace

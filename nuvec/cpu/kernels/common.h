@@ -1,5 +1,5 @@
-// What every CPU kernel starts from. This directory is compiled once per vector level, each time into
-// a library of its own, so that no inline function is ever shared between levels.
+// What every CPU kernel starts from. This directory is compiled once per vector level, each time
+// into a library of its own, so that no inline function is ever shared between levels.
 #pragma once
 #include <stdint.h>
 #include <string.h>
@@ -26,12 +26,20 @@ namespace nuvec {
 // Makes functions findable by name, through `nuvec_lookup`.
 void publish(const std::string& name, void* function);
 template <typename F>
-void publish(const std::string& name, F* function) { publish(name, reinterpret_cast<void*>(function)); }
+void publish(const std::string& name, F* function) {
+  publish(name, reinterpret_cast<void*>(function));
+}
 
 // Runs its block when the library is loaded.
-#define NUVEC_ON_LOAD() static void on_load(); static const int loaded = (on_load(), 0); static void on_load()
+#define NUVEC_ON_LOAD()                     \
+  static void on_load();                    \
+  static const int loaded = (on_load(), 0); \
+  static void on_load()
 
-template <typename T> struct Type { typedef T type; };
+template <typename T>
+struct Type {
+  typedef T type;
+};
 
 // Each calls `visit(Type<stored type>, dtype name)`.
 template <typename Visit>
@@ -98,6 +106,8 @@ inline void convert_floats(To* out, const From* in, long n) {
 
 // This thread's work space, aligned for vectors and valid until its next call.
 template <typename T>
-T* work_space(long count) { return static_cast<T*>(thread_memory(count * sizeof(T))); }
+T* work_space(long count) {
+  return static_cast<T*>(thread_memory(count * sizeof(T)));
+}
 
 }  // namespace nuvec

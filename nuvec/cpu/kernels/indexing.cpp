@@ -42,7 +42,9 @@ const char* scatter(const Command* command) {
       }
       const T* from = command->buffer<T>(0) + locate(p.rows, i);
       T* to = command->buffer<T>(2) + row.number * p.width;
-      auto update = [&](long j, T value) { to[j] = narrow<T>(Op::apply(widen(to[j]), widen(value))); };
+      auto update = [&](long j, T value) {
+        to[j] = narrow<T>(Op::apply(widen(to[j]), widen(value)));
+      };
       if (p.columns.rank == 1 && p.columns.strides[0] == 1) {
 #pragma omp simd
         for (long j = first; j < last; j++) update(j, from[j]);

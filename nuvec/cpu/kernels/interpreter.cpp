@@ -20,10 +20,14 @@ void copy_items(char* to, long to_step, const char* from, long from_step, long n
 
 void copy_items(int item, char* to, long to_step, const char* from, long from_step, long n) {
   switch (item) {
-    case 1: return copy_items<uchar>(to, to_step, from, from_step, n);
-    case 2: return copy_items<ushort>(to, to_step, from, from_step, n);
-    case 4: return copy_items<uint>(to, to_step, from, from_step, n);
-    default: return copy_items<ulong>(to, to_step, from, from_step, n);
+    case 1:
+      return copy_items<uchar>(to, to_step, from, from_step, n);
+    case 2:
+      return copy_items<ushort>(to, to_step, from, from_step, n);
+    case 4:
+      return copy_items<uint>(to, to_step, from, from_step, n);
+    default:
+      return copy_items<ulong>(to, to_step, from, from_step, n);
   }
 }
 
@@ -47,7 +51,8 @@ const char* map(const Command* command) {
   parallel_for(header.size, grain, [&](long first, long last) {
     Interpreter interpreter(command, command->params, last - first);
     for (long start = first; start < last; start += kTile) {
-      interpreter.run(start, std::min<long>(kTile, last - start), start + 2 * kTile <= last ? start + kTile : -1);
+      interpreter.run(start, std::min<long>(kTile, last - start),
+                      start + 2 * kTile <= last ? start + kTile : -1);
     }
   });
   return nullptr;
@@ -61,7 +66,8 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
     : command_(command), header_(reinterpret_cast<const CodeHeader*>(code)) {
   const Literal* literals = reinterpret_cast<const Literal*>(header_ + 1);
   accesses_ = reinterpret_cast<const Access*>(literals + header_->literals);
-  instructions_ = reinterpret_cast<const Instruction*>(accesses_ + header_->loads + header_->stores);
+  instructions_ =
+      reinterpret_cast<const Instruction*>(accesses_ + header_->loads + header_->stores);
   axes_ = reinterpret_cast<const Axis*>(instructions_ + header_->instructions);
   memory_ = work_space<char>(header_->registers * kRegisterBytes + extra);
   extra_ = home(header_->registers);
@@ -84,7 +90,8 @@ char* Interpreter::direct(const Access& access, long start, int n) const {
   if (last.stride != access.item) return nullptr;
   if (access.rank == 1) return command_->buffer(access.binding) + start * access.item;
   long index[kMaxRank], offset = seek(axes, access.rank, start, index);
-  return index[access.rank - 1] + n <= last.length ? command_->buffer(access.binding) + offset : nullptr;
+  return index[access.rank - 1] + n <= last.length ? command_->buffer(access.binding) + offset
+                                                   : nullptr;
 }
 
 // Gathers the elements into the register's own tile, or scatters them from it.
@@ -113,10 +120,13 @@ void Interpreter::move(const Access& access, long start, int n) const {
   }
 }
 
-// `upcoming` is the start of a later tile of the same length, or negative. Its memory is requested a
-// little after each instruction, so that it arrives while this tile is computed.
+// `upcoming` is the start of a later tile of the same length, or negative. Its memory is requested
+// a little after each instruction, so that it arrives while this tile is computed.
 void Interpreter::run(long start, int n, long upcoming) {
-  struct { const char* next; long share; } streams[kMaxBindings];
+  struct {
+    const char* next;
+    long share;
+  } streams[kMaxBindings];
   int streaming = 0;
   const Access* stores = accesses_ + header_->loads;
   const Access* end = stores + header_->stores;
@@ -126,12 +136,15 @@ void Interpreter::run(long start, int n, long upcoming) {
     at_[access->target] = address ? address : home(access->target);
     if (!address && access < stores) move<false>(*access, start, n);
     if (address && access->rank == 1 && upcoming >= 0 && steps > 1) {
-      streams[streaming++] = {address + (upcoming - start) * access->item, divide_up(n * access->item, 64 * steps)};
+      streams[streaming++] = {address + (upcoming - start) * access->item,
+                              divide_up(n * access->item, 64 * steps)};
     }
   }
-  for (const Instruction* i = instructions_ + header_->prologue; i < instructions_ + header_->instructions; i++) {
+  for (const Instruction* i = instructions_ + header_->prologue;
+       i < instructions_ + header_->instructions; i++) {
     for (int s = 0; s < streaming; s++) {
-      for (long line = 0; line < streams[s].share; line++, streams[s].next += 64) __builtin_prefetch(streams[s].next);
+      for (long line = 0; line < streams[s].share; line++, streams[s].next += 64)
+        __builtin_prefetch(streams[s].next);
     }
     i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
   }

@@ -10,15 +10,27 @@ typedef void (*Loop)(void* out, const void* a, const void* b, const void* c, int
 constexpr int kTile = 512;  // elements
 constexpr int kMaxRegisters = 512;
 
-// Code is this header, then the literals, the accesses (loads first), the instructions and the axes.
+// Code is this header, then the literals, the accesses (loads first), the instructions and the
+// axes.
 struct CodeHeader {
   long size, registers, literals, loads, stores;
   long instructions, prologue;  // the first `prologue` instructions read only literals
 };
-struct Literal { ulong value; int target, item; };
-struct Access { int binding, target, item, rank; long first_axis; };
-struct Instruction { Loop loop; short out, a, b, c; };
-struct Axis { long length, stride; };  // stride in bytes
+struct Literal {
+  ulong value;
+  int target, item;
+};
+struct Access {
+  int binding, target, item, rank;
+  long first_axis;
+};
+struct Instruction {
+  Loop loop;
+  short out, a, b, c;
+};
+struct Axis {
+  long length, stride;
+};  // stride in bytes
 
 // One thread's registers. A register is a tile of its own, or points straight into an array.
 class Interpreter {

@@ -24,17 +24,21 @@ const char* run(const Command* command) {
 }
 
 // The parameters are followed by the text that opens an error message.
-struct ReadParams { long descriptor, position, bytes; };
+struct ReadParams {
+  long descriptor, position, bytes;
+};
 
 const char* read_file(const Command* command) {
   const auto& p = command->as<ReadParams>();
   for (long done = 0; done < p.bytes;) {
-    long got = pread(p.descriptor, command->buffer(0) + done, std::min(p.bytes - done, 1l << 30), p.position + done);
+    long got = pread(p.descriptor, command->buffer(0) + done, std::min(p.bytes - done, 1l << 30),
+                     p.position + done);
     if (got > 0) {
       done += got;
     } else if (got == 0 || errno != EINTR) {
       static thread_local std::string message;
-      const char* cause = got == 0 ? "the file has become shorter since it was opened" : strerror(errno);
+      const char* cause =
+          got == 0 ? "the file has become shorter since it was opened" : strerror(errno);
       message = std::string(command->params + sizeof p) + cause + ".";
       return message.c_str();
     }

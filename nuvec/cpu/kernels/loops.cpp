@@ -10,10 +10,13 @@ using Memory = std::conditional_t<std::is_same_v<T, bool>, uchar, T>;
 
 // `out` may be an operand, but only at the same position, so the lanes are independent.
 template <typename R, typename A, typename T, typename Function>
-inline void scalar_loop(void* out, const void* a, const void* b, const void* c, int n, Function function) {
+inline void scalar_loop(void* out, const void* a, const void* b, const void* c, int n,
+                        Function function) {
 #pragma omp simd
   for (int i = 0; i < n; i++) {
-    static_cast<Memory<R>*>(out)[i] = function(A(static_cast<const Memory<A>*>(a)[i]), T(static_cast<const Memory<T>*>(b)[i]), T(static_cast<const Memory<T>*>(c)[i]));
+    static_cast<Memory<R>*>(out)[i] =
+        function(A(static_cast<const Memory<A>*>(a)[i]), T(static_cast<const Memory<T>*>(b)[i]),
+                 T(static_cast<const Memory<T>*>(c)[i]));
   }
 }
 
@@ -27,20 +30,23 @@ inline void vector_loop(void* out, const void* a, const void* b, int n, Function
 }
 
 // An operand that an operation lacks repeats its first, and is never used.
-#define SCALAR_LOOP(name, Result, First, Operand, expression)                                    \
-  {name, [](void* out, const void* x, const void* y, const void* z, int n) {                      \
-     typedef Result R;                                                                            \
-     typedef Operand T;                                                                           \
-     typedef Wrapping<T>::type U;                                                                 \
+#define SCALAR_LOOP(name, Result, First, Operand, expression)                                      \
+  {name, [](void* out, const void* x, const void* y, const void* z, int n) {                       \
+     typedef Result R;                                                                             \
+     typedef Operand T;                                                                            \
+     typedef Wrapping<T>::type U;                                                                  \
      scalar_loop<R, First, T>(out, x, y, z, n, [](First a, T b, T c) -> R { return expression; }); \
    }},
-#define VECTOR_LOOP(name, expression)                                           \
-  {name, [](void* out, const void* x, const void* y, const void*, int n) {       \
-     typedef Floats T;                                                           \
-     vector_loop(out, x, y, n, [](T a, T b) -> T { return expression; });        \
+#define VECTOR_LOOP(name, expression)                                      \
+  {name, [](void* out, const void* x, const void* y, const void*, int n) { \
+     typedef Floats T;                                                     \
+     vector_loop(out, x, y, n, [](T a, T b) -> T { return expression; });  \
    }},
 
-const struct { const char* name; Loop loop; } kLoops[] = {
+const struct {
+  const char* name;
+  Loop loop;
+} kLoops[] = {
 #include "loops.inc"  // written by setup.py from the table of operations
 };
 

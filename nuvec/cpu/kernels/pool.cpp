@@ -114,4 +114,6 @@ void* thread_memory(size_t bytes) {
 
 }  // namespace nuvec
 
-extern "C" __attribute__((visibility("default"))) void nuvec_set_threads(int count) { nuvec::threads = count; }
+extern "C" __attribute__((visibility("default"))) void nuvec_set_threads(int count) {
+  nuvec::threads = count;
+}

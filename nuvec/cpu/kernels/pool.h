@@ -16,8 +16,11 @@ template <typename Body>
 void parallel_for(long count, long grain, Body body) {
   if (grain < 1) grain = 1;
   if (count <= grain) return body(0, count);
-  auto piece = [&](long i) { body(i * grain, count - i * grain < grain ? count : (i + 1) * grain); };
-  run_tasks((count + grain - 1) / grain, [](void* p, long i) { (*static_cast<decltype(piece)*>(p))(i); }, &piece);
+  auto piece = [&](long i) {
+    body(i * grain, count - i * grain < grain ? count : (i + 1) * grain);
+  };
+  run_tasks((count + grain - 1) / grain,
+            [](void* p, long i) { (*static_cast<decltype(piece)*>(p))(i); }, &piece);
 }
 
 }  // namespace nuvec

@@ -1,16 +1,19 @@
-// Reductions of an interpreted value: [outer, length, inner] to [outer, pieces, inner], where a piece
-// is `piece` steps of the middle axis. The order of combination depends on those numbers alone.
+// Reductions of an interpreted value: [outer, length, inner] to [outer, pieces, inner], where a
+// piece is `piece` steps of the middle axis. The order of combination depends on those numbers
+// alone.
 #include "interpreter.h"
 
 namespace nuvec {
 namespace {
 
 // The interpreter's code follows. The last binding is the output.
-struct ReduceParams { long outer, length, inner, piece, source; };
+struct ReduceParams {
+  long outer, length, inner, piece, source;
+};
 
-constexpr long kBand = 8 * kTile;    // columns that one task accumulates
+constexpr long kBand = 8 * kTile;     // columns that one task accumulates
 constexpr long kStretch = 8 * kTile;  // values of a row that are summed in their own precision
-constexpr long kGrain = 64 * kTile;  // elements that are worth a task
+constexpr long kGrain = 64 * kTile;   // elements that are worth a task
 
 const char* code_of(const Command* command) { return command->params + sizeof(ReduceParams); }
 
@@ -47,10 +50,11 @@ inline T fold(const T* x, long n) {
   }
 }
 
-// Calls `visit(row, column, values, count)` over rows [first, last) of a matrix `width` wide, and over
-// its columns [from, to). Short rows are computed several to a tile.
+// Calls `visit(row, column, values, count)` over rows [first, last) of a matrix `width` wide, and
+// over its columns [from, to). Short rows are computed several to a tile.
 template <typename T, typename Visit>
-inline void visit_rows(Interpreter& interpreter, long source, long width, long first, long last, long from, long to, Visit visit) {
+inline void visit_rows(Interpreter& interpreter, long source, long width, long first, long last,
+                       long from, long to, Visit visit) {
   if (2 * width <= kTile) {
     for (long row = first, together = kTile / width; row < last; row += together) {
       long rows = std::min(together, last - row);
@@ -89,7 +93,8 @@ inline T fold_tiles(Interpreter& interpreter, long source, long start, long n) {
 
 template <typename Op, typename T>
 void reduce_rows(const Command* command, const ReduceParams& p, T* out) {
-  // The sums of a row's stretches meet in double precision, so that long rows lose no more than short ones.
+  // The sums of a row's stretches meet in double precision, so that long rows lose no more than
+  // short ones.
   typedef std::conditional_t<std::is_same_v<T, float> && std::is_same_v<Op, Sum>, double, T> Total;
   long pieces = divide_up(p.length, p.piece);
   // Few, long runs of memory let the processor's own prefetcher get going.
@@ -97,13 +102,17 @@ void reduce_rows(const Command* command, const ReduceParams& p, T* out) {
   parallel_for(p.outer * pieces, grain, [&](long first, long last) {
     Interpreter interpreter(command, code_of(command), (last - first) * p.piece);
     if (p.length <= kTile) {
-      return visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length, [&](long row, long, const T* values, long n) { out[row] = fold<Op>(values, n); });
+      return visit_rows<T>(
+          interpreter, p.source, p.length, first, last, 0, p.length,
+          [&](long row, long, const T* values, long n) { out[row] = fold<Op>(values, n); });
     }
     for (long task = first; task < last; task++) {
-      const long row = task / pieces, from = task % pieces * p.piece, to = std::min(from + p.piece, p.length);
+      const long row = task / pieces, from = task % pieces * p.piece,
+                 to = std::min(from + p.piece, p.length);
       Total total{};
       for (long at = from; at < to; at += kStretch) {
-        Total part = fold_tiles<Op, T>(interpreter, p.source, row * p.length + at, std::min(kStretch, to - at));
+        Total part = fold_tiles<Op, T>(interpreter, p.source, row * p.length + at,
+                                       std::min(kStretch, to - at));
         total = at == from ? part : Op::apply(total, part);
       }
       out[task] = T(total);
@@ -121,11 +130,13 @@ inline void visit_columns(const Command* command, const ReduceParams& p, long ex
     Interpreter interpreter(command, code_of(command), task_size, extra);
     for (long task = first; task < last; task++) {
       long piece = task / bands, from = task % bands * kBand, step = piece % pieces * p.piece;
-      long top = piece / pieces * p.length + step, bottom = top + std::min(p.piece, p.length - step);
-      visit_rows<T>(interpreter, p.source, p.inner, top, bottom, from, std::min(from + kBand, p.inner),
-                    [&](long row, long column, const T* values, long n) {
-                      visit(interpreter, piece * p.inner + column, column - from, row - top, values, n);
-                    });
+      long top = piece / pieces * p.length + step,
+           bottom = top + std::min(p.piece, p.length - step);
+      visit_rows<T>(
+          interpreter, p.source, p.inner, top, bottom, from, std::min(from + kBand, p.inner),
+          [&](long row, long column, const T* values, long n) {
+            visit(interpreter, piece * p.inner + column, column - from, row - top, values, n);
+          });
     }
   });
 }
@@ -138,20 +149,23 @@ const char* reduce(const Command* command) {
     reduce_rows<Op>(command, p, out);
     return nullptr;
   }
-  visit_columns<T>(command, p, 0, [&](Interpreter&, long at, long, long step, const T* values, long n) {
-    if (step) {
-      combine<Op>(out + at, values, n);
-    } else {
-      memcpy(out + at, values, n * sizeof(T));
-    }
-  });
+  visit_columns<T>(command, p, 0,
+                   [&](Interpreter&, long at, long, long step, const T* values, long n) {
+                     if (step) {
+                       combine<Op>(out + at, values, n);
+                     } else {
+                       memcpy(out + at, values, n * sizeof(T));
+                     }
+                   });
   return nullptr;
 }
 
-// Whether `value` takes the place of an earlier `best`. The first NaN wins, as does the first of a tie.
+// Whether `value` takes the place of an earlier `best`. The first NaN wins, as does the first of a
+// tie.
 template <typename Op, typename T>
 inline bool displaces(T value, T best) {
-  return (best == best) & ((std::is_same_v<Op, Largest> ? best < value : value < best) | !(value == value));
+  return (best == best) &
+         ((std::is_same_v<Op, Largest> ? best < value : value < best) | !(value == value));
 }
 
 // The whole axis is one piece.
@@ -160,28 +174,31 @@ const char* find_extreme(const Command* command) {
   const auto& p = command->as<ReduceParams>();
   uint* out = command->buffer<uint>(command->count - 1);
   if (p.inner > 1) {
-    visit_columns<T>(command, p, kBand * sizeof(T), [&](Interpreter& interpreter, long at, long lane, long step, const T* values, long n) {
-      T* best = static_cast<T*>(interpreter.extra()) + lane;
+    visit_columns<T>(
+        command, p, kBand * sizeof(T),
+        [&](Interpreter& interpreter, long at, long lane, long step, const T* values, long n) {
+          T* best = static_cast<T*>(interpreter.extra()) + lane;
 #pragma omp simd
-      for (long i = 0; i < n; i++) {
-        bool better = (step == 0) | displaces<Op>(values[i], best[i]);
-        best[i] = better ? values[i] : best[i];
-        out[at + i] = better ? uint(step) : out[at + i];
-      }
-    });
+          for (long i = 0; i < n; i++) {
+            bool better = (step == 0) | displaces<Op>(values[i], best[i]);
+            best[i] = better ? values[i] : best[i];
+            out[at + i] = better ? uint(step) : out[at + i];
+          }
+        });
     return nullptr;
   }
   parallel_for(p.outer, kGrain / p.length, [&](long first, long last) {
     Interpreter interpreter(command, code_of(command), (last - first) * p.length);
     T best{};
-    visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length, [&](long row, long column, const T* values, long n) {
-      T extreme = fold<Op>(values, n);
-      if (column && !displaces<Op>(extreme, best)) return;
-      best = extreme;
-      long i = 0;
-      while (values[i] == values[i] && !(values[i] == extreme)) i++;
-      out[row] = column + i;
-    });
+    visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length,
+                  [&](long row, long column, const T* values, long n) {
+                    T extreme = fold<Op>(values, n);
+                    if (column && !displaces<Op>(extreme, best)) return;
+                    best = extreme;
+                    long i = 0;
+                    while (values[i] == values[i] && !(values[i] == extreme)) i++;
+                    out[row] = column + i;
+                  });
   });
   return nullptr;
 }

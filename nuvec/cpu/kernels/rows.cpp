@@ -31,13 +31,14 @@ const char* softmax(const Command* command) {
       const T* x = command->buffer<T>(0) + row * p.step;
       T* out = command->buffer<T>(1) + row * n;
       Floats most = -infinity();
-      for (long i = 0; i < n; i += kLanes) most = maximum(pick(first_lanes(n - i), load(x + i, n - i), most), most);
+      for (long i = 0; i < n; i += kLanes)
+        most = maximum(pick(first_lanes(n - i), load(x + i, n - i), most), most);
       most = max_lanes(most);
       Floats scale = 1.0f / sum_row(n, [&](long i, long valid) {
-        Floats weight = precise::exp(load(x + i, valid) - most);
-        store(weights + i, weight);
-        return weight;
-      });
+                       Floats weight = precise::exp(load(x + i, valid) - most);
+                       store(weights + i, weight);
+                       return weight;
+                     });
       for (long i = 0; i < n; i += kLanes) store(out + i, load(weights + i) * scale, n - i);
     }
   });
@@ -54,7 +55,8 @@ const char* normalize(const Command* command) {
     for (long row = first; row < last; row++) {
       const T* x = command->buffer<T>(0) + row * p.step;
       T* out = command->buffer<T>(3) + row * n;
-      Floats mean = kCentre ? sum_row(n, [&](long i, long valid) { return load(x + i, valid); }) / n : 0.0f;
+      Floats mean =
+          kCentre ? sum_row(n, [&](long i, long valid) { return load(x + i, valid); }) / n : 0.0f;
       float squares = sum_row(n, [&](long i, long valid) {
         Floats deviation = load(x + i, valid) - mean;
         return deviation * deviation;
@@ -82,11 +84,14 @@ const char* rope(const Command* command) {
     float* rates = work_space<float>(3 * padded + p.dims);
     float *cosines = rates + padded, *sines = cosines + padded, *turned = sines + padded;
     for (long i = 0; i < padded; i++) {
-      rates[i] = i >= pairs ? 0.0f : p.has_frequencies ? 1.0f / command->buffer<float>(2)[i] : precise::exp2(-float(i) / pairs * p.log2_base.value);
+      rates[i] = i >= pairs          ? 0.0f
+                 : p.has_frequencies ? 1.0f / command->buffer<float>(2)[i]
+                                     : precise::exp2(-float(i) / pairs * p.log2_base.value);
     }
     for (long task = first; task < last; task++) {
       long sequence = task / p.length, position = task % p.length;
-      long offset = p.offset_step < 0 ? p.offset : command->buffer<int>(1)[sequence * p.offset_step];
+      long offset =
+          p.offset_step < 0 ? p.offset : command->buffer<int>(1)[sequence * p.offset_step];
       for (long i = 0; i < padded; i += kLanes) {
         Floats angles = load(rates + i) * (p.scale.value * float(position + offset));
         store(cosines + i, precise::cos(angles));

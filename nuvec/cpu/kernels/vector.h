@@ -66,43 +66,70 @@ inline Floats each_lane(Floats x, Function function) {
 
 #if defined(__AVX512F__)
 #define NUVEC_ROUND(x, mode) (FloatLanes) _mm512_roundscale_ps(x.v, mode | _MM_FROUND_NO_EXC)
-inline Floats multiply_add(Floats a, Floats b, Floats c) { return (FloatLanes)_mm512_fmadd_ps(a.v, b.v, c.v); }
+inline Floats multiply_add(Floats a, Floats b, Floats c) {
+  return (FloatLanes)_mm512_fmadd_ps(a.v, b.v, c.v);
+}
 inline Floats square_root(Floats x) { return (FloatLanes)_mm512_sqrt_ps(x.v); }
 inline bool any(Ints mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask); }
-inline Uints load_shorts(const ushort* p) { return (Uints)_mm512_cvtepu16_epi32(read_lanes<__m256i>(p)); }
+inline Uints load_shorts(const ushort* p) {
+  return (Uints)_mm512_cvtepu16_epi32(read_lanes<__m256i>(p));
+}
 inline Shorts to_shorts(Uints x) { return (Shorts)_mm512_cvtepi32_epi16((__m512i)x); }
-inline Floats load_half(const ushort* p) { return (FloatLanes)_mm512_cvtph_ps(read_lanes<__m256i>(p)); }
-inline Shorts to_halves(Floats x) { return (Shorts)_mm512_cvtps_ph(x.v, _MM_FROUND_TO_NEAREST_INT); }
+inline Floats load_half(const ushort* p) {
+  return (FloatLanes)_mm512_cvtph_ps(read_lanes<__m256i>(p));
+}
+inline Shorts to_halves(Floats x) {
+  return (Shorts)_mm512_cvtps_ph(x.v, _MM_FROUND_TO_NEAREST_INT);
+}
 #elif defined(__AVX2__)
 #define NUVEC_ROUND(x, mode) (FloatLanes) _mm256_round_ps(x.v, mode | _MM_FROUND_NO_EXC)
-inline Floats multiply_add(Floats a, Floats b, Floats c) { return (FloatLanes)_mm256_fmadd_ps(a.v, b.v, c.v); }
+inline Floats multiply_add(Floats a, Floats b, Floats c) {
+  return (FloatLanes)_mm256_fmadd_ps(a.v, b.v, c.v);
+}
 inline Floats square_root(Floats x) { return (FloatLanes)_mm256_sqrt_ps(x.v); }
 inline bool any(Ints mask) { return _mm256_movemask_ps((__m256)mask); }
-inline Uints load_shorts(const ushort* p) { return (Uints)_mm256_cvtepu16_epi32(read_lanes<__m128i>(p)); }
-inline Shorts to_shorts(Uints x) {
-  return (Shorts)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+inline Uints load_shorts(const ushort* p) {
+  return (Uints)_mm256_cvtepu16_epi32(read_lanes<__m128i>(p));
 }
-inline Floats load_half(const ushort* p) { return (FloatLanes)_mm256_cvtph_ps(read_lanes<__m128i>(p)); }
-inline Shorts to_halves(Floats x) { return (Shorts)_mm256_cvtps_ph(x.v, _MM_FROUND_TO_NEAREST_INT); }
+inline Shorts to_shorts(Uints x) {
+  return (Shorts)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x),
+                                  _mm256_extracti128_si256((__m256i)x, 1));
+}
+inline Floats load_half(const ushort* p) {
+  return (FloatLanes)_mm256_cvtph_ps(read_lanes<__m128i>(p));
+}
+inline Shorts to_halves(Floats x) {
+  return (Shorts)_mm256_cvtps_ph(x.v, _MM_FROUND_TO_NEAREST_INT);
+}
 #else
 inline bool any(Ints mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
-inline Uints load_shorts(const ushort* p) { return __builtin_convertvector(read_lanes<Shorts>(p), Uints); }
+inline Uints load_shorts(const ushort* p) {
+  return __builtin_convertvector(read_lanes<Shorts>(p), Uints);
+}
 inline Shorts to_shorts(Uints x) { return __builtin_convertvector(x, Shorts); }
 #if defined(NUVEC_NEON)
 inline Floats multiply_add(Floats a, Floats b, Floats c) {
   return (FloatLanes)vfmaq_f32((float32x4_t)c.v, (float32x4_t)a.v, (float32x4_t)b.v);
 }
 inline Floats square_root(Floats x) { return (FloatLanes)vsqrtq_f32((float32x4_t)x.v); }
-inline Floats load_half(const ushort* p) { return (FloatLanes)vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
-inline Shorts to_halves(Floats x) { return (Shorts)vreinterpret_u16_f16(vcvt_f16_f32((float32x4_t)x.v)); }
-#else
-inline Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
-inline Floats square_root(Floats x) { return each_lane(x, [](float lane) { return __builtin_sqrtf(lane); }); }
 inline Floats load_half(const ushort* p) {
-  return FloatLanes{half_to_float(p[0]), half_to_float(p[1]), half_to_float(p[2]), half_to_float(p[3])};
+  return (FloatLanes)vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p)));
 }
 inline Shorts to_halves(Floats x) {
-  return Shorts{float_to_half(x.v[0]), float_to_half(x.v[1]), float_to_half(x.v[2]), float_to_half(x.v[3])};
+  return (Shorts)vreinterpret_u16_f16(vcvt_f16_f32((float32x4_t)x.v));
+}
+#else
+inline Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+inline Floats square_root(Floats x) {
+  return each_lane(x, [](float lane) { return __builtin_sqrtf(lane); });
+}
+inline Floats load_half(const ushort* p) {
+  return FloatLanes{half_to_float(p[0]), half_to_float(p[1]), half_to_float(p[2]),
+                    half_to_float(p[3])};
+}
+inline Shorts to_halves(Floats x) {
+  return Shorts{float_to_half(x.v[0]), float_to_half(x.v[1]), float_to_half(x.v[2]),
+                float_to_half(x.v[3])};
 }
 #endif
 #endif
@@ -147,8 +174,12 @@ inline float fold_lanes(Floats x, Combine combine) {
   Four four = combine(parts[0], __builtin_shufflevector(parts[0], parts[0], 2, 3, 0, 1));
   return combine(four, __builtin_shufflevector(four, four, 1, 0, 3, 2))[0];
 }
-inline float sum_lanes(Floats x) { return fold_lanes(x, [](auto a, auto b) { return a + b; }); }
-inline float max_lanes(Floats x) { return fold_lanes(x, [](auto a, auto b) { return a > b ? a : b; }); }
+inline float sum_lanes(Floats x) {
+  return fold_lanes(x, [](auto a, auto b) { return a + b; });
+}
+inline float max_lanes(Floats x) {
+  return fold_lanes(x, [](auto a, auto b) { return a > b ? a : b; });
+}
 
 // A mask of the first `n` lanes.
 inline Ints first_lanes(long n) {

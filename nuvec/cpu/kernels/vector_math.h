@@ -17,9 +17,11 @@ inline Floats sqrt(Floats x) { return square_root(x); }
 inline Floats exp(Floats x) {
   // x = n log 2 + r. The bounds give 0 and infinity, and let a NaN through.
   x = minimum(89.0f, maximum(-104.0f, x));
-  Floats shifter = 12582912.0f, shifted = multiply_add(x, 1.44269504f, shifter), n = shifted - shifter;
+  Floats shifter = 12582912.0f, shifted = multiply_add(x, 1.44269504f, shifter),
+         n = shifted - shifter;
   Floats r = multiply_add(n, 2.12194440e-4f, multiply_add(n, -0.693359375f, x));
-  Floats near = series(r, 0.00139504706f, 0.00836888142f, 0.041666206f, 0.166665196f, 0.5f, 1.0f, 1.0f);
+  Floats near =
+      series(r, 0.00139504706f, 0.00836888142f, 0.041666206f, 0.166665196f, 0.5f, 1.0f, 1.0f);
 #if defined(__AVX512F__)
   return (FloatLanes)_mm512_scalef_ps(near.v, n.v);
 #else
@@ -50,7 +52,8 @@ inline Floats log10(Floats x) { return logarithm(x, 0.30078125f, 2.48745664e-4f,
 
 inline Floats tanh(Floats x) {
   Floats size = fabs(x), square = x * x;
-  Floats near = series(square, -0.0057254089f, 0.0206584334f, -0.0537460744f, 0.13331525f, -0.333332866f);
+  Floats near =
+      series(square, -0.0057254089f, 0.0206584334f, -0.0537460744f, 0.13331525f, -0.333332866f);
   Floats far = 1.0f - 2.0f / (exp(minimum(20.0f, size + size)) + 1.0f);
   return copysign(pick(size < 0.6245f, multiply_add(near * square, size, size), far), x);
 }
@@ -67,9 +70,11 @@ inline Floats shifted_sine(Floats x, int quarters) {
   Floats sine = multiply_add(series(z, -0.000195175133f, 0.00833217986f, -0.166666552f) * z, r, r);
   Floats cosine = series(z, 2.44393941e-05f, -0.0013887377f, 0.0416666456f, -0.5f, 1.0f);
   Ints quadrant = __builtin_convertvector(n.v, Ints) + quarters;
-  Floats result = from_bits(bits_of(pick((quadrant & 1) != 0, cosine, sine)) ^ (Uints)(quadrant & 2) << 30);
+  Floats result =
+      from_bits(bits_of(pick((quadrant & 1) != 0, cosine, sine)) ^ (Uints)(quadrant & 2) << 30);
   if (!any(~reducible)) return result;
-  return pick(reducible, result, each_lane(x, [=](float lane) { return quarters ? cos(lane) : sin(lane); }));
+  return pick(reducible, result,
+              each_lane(x, [=](float lane) { return quarters ? cos(lane) : sin(lane); }));
 }
 inline Floats sin(Floats x) { return pick(x == 0.0f, x, shifted_sine(x, 0)); }
 inline Floats cos(Floats x) { return shifted_sine(x, 1); }

@@ -36,7 +36,8 @@ class Nvrtc:
         if library is None:
             wheel = "nvidia-cuda-nvrtc-cu12" if newest == 12 else "nvidia-cuda-nvrtc"
             raise RuntimeError(
-                f"NVIDIA's run-time compiler (libnvrtc, for CUDA {newest}) was not found. Install it with: pip install {wheel}"
+                f"NVIDIA's run-time compiler (libnvrtc, for CUDA {newest}) was not found. Install "
+                f"it with: pip install {wheel}"
             )
         self._api = libraries.Api(library, libraries.explaining(library.nvrtcGetErrorString))
         major, minor = ctypes.c_int(), ctypes.c_int()
@@ -59,7 +60,8 @@ class Nvrtc:
             ):
                 log = self._output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
                 raise RuntimeError(
-                    f"[eval] NVRTC {self.version} cannot compile a kernel for {architecture}:\n{log}"
+                    f"[eval] NVRTC {self.version} cannot compile a kernel for "
+                    f"{architecture}:\n{log}"
                 )
             return self._output(program, "CUBIN")
         finally:

@@ -54,7 +54,8 @@ class CudaDriver(Driver):
         api("cuDeviceGetName", name, len(name), device)
         if major < 8 or self._version < 12:
             raise RuntimeError(
-                f"{name.value.decode()} is sm_{major}{minor} under CUDA {self._version}; nuvec needs sm_80 and CUDA 12, or later."
+                f"{name.value.decode()} is sm_{major}{minor} under CUDA {self._version}; nuvec "
+                "needs sm_80 and CUDA 12, or later."
             )
         self._nvrtc = nvrtc or compiler.Nvrtc(self._version)
         self._architecture = f"sm_{major}{minor}"

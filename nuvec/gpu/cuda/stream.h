@@ -18,7 +18,8 @@ namespace cuda {
 struct Api {
   int (*push)(void* context);
   int (*pop)(void** context);
-  int (*launch)(void* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared, void* stream, void** arguments, void** extra);
+  int (*launch)(void* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                unsigned shared, void* stream, void** arguments, void** extra);
   int (*to_device)(void* target, const void* source, size_t bytes, void* stream);
   int (*to_host)(void* target, const void* source, size_t bytes);
   int (*record)(void* event, void* stream);
@@ -57,7 +58,8 @@ class Stream {
   // An event that is recorded again before it was seen to pass only makes a wait longer.
   void fence(uint64_t ticket) {
     std::lock_guard<std::mutex> guard(mutex_);
-    if (int status = within([&] { return api.record(events[recorded_ % kEvents], handle); })) broken_ = status;
+    if (int status = within([&] { return api.record(events[recorded_ % kEvents], handle); }))
+      broken_ = status;
     tickets_[recorded_++ % kEvents] = ticket;
     if (recorded_ - passed_ > kEvents) passed_++;
   }
@@ -105,10 +107,16 @@ class Stream {
 };
 
 // What a command's `kernel` points to.
-struct Launch { Stream* stream; void* function; };
+struct Launch {
+  Stream* stream;
+  void* function;
+};
 struct Multiply {
   Stream* stream;
-  int (*call)(void* handle, void* operation, const void* alpha, const void* a, void* a_layout, const void* b, void* b_layout, const void* beta, const void* c, void* c_layout, void* d, void* d_layout, const void* algorithm, void* workspace, size_t bytes, void* stream);
+  int (*call)(void* handle, void* operation, const void* alpha, const void* a, void* a_layout,
+              const void* b, void* b_layout, const void* beta, const void* c, void* c_layout,
+              void* d, void* d_layout, const void* algorithm, void* workspace, size_t bytes,
+              void* stream);
   void *handle, *operation, *a_layout, *b_layout, *out_layout;
   uint64_t one, workspace_bytes, algorithm[8];
 };
@@ -123,14 +131,16 @@ inline const char* run_launch(const Command* c) {
   }
   arguments[c->count] = c->params;
   return s.failure(s.within([&] {
-    return s.api.launch(kernel.function, c->groups[0], c->groups[1], c->groups[2], c->threads[0], c->threads[1], c->threads[2], 0, s.handle, arguments, nullptr);
+    return s.api.launch(kernel.function, c->groups[0], c->groups[1], c->groups[2], c->threads[0],
+                        c->threads[1], c->threads[2], 0, s.handle, arguments, nullptr);
   }));
 }
 
 // The source is pageable, so CUDA has read it by the time the call returns.
 inline const char* run_upload(const Command* c) {
   const Stream& s = **static_cast<Stream**>(c->kernel);
-  return s.failure(s.within([&] { return s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), s.handle); }));
+  return s.failure(s.within(
+      [&] { return s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), s.handle); }));
 }
 
 inline const char* run_fence(const Command* c) {
@@ -143,7 +153,9 @@ inline const char* run_multiply(const Command* c) {
   const Multiply& m = *static_cast<const Multiply*>(c->kernel);
   const uint64_t zero = 0;
   int status = m.stream->within([&] {
-    return m.call(m.handle, m.operation, &m.one, c->buffer(0), m.a_layout, c->buffer(1), m.b_layout, &zero, c->buffer(2), m.out_layout, c->buffer(2), m.out_layout, m.algorithm, c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->handle);
+    return m.call(m.handle, m.operation, &m.one, c->buffer(0), m.a_layout, c->buffer(1), m.b_layout,
+                  &zero, c->buffer(2), m.out_layout, c->buffer(2), m.out_layout, m.algorithm,
+                  c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->handle);
   });
   static thread_local std::string message;
   if (status) message = "[matmul] cuBLASLt failed with status " + std::to_string(status) + ".";

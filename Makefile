@@ -1,0 +1,48 @@
+# Each target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= examples,test,lint
+BIN := $(VENV)/bin
+
+ifneq ($(shell command -v nvidia-smi),)
+override EXTRAS := $(EXTRAS),cuda
+endif
+comma := ,
+INSTALLED := $(VENV)/installed-$(subst $(comma),-,$(EXTRAS))
+
+.PHONY: demo test lint bench build clean
+
+demo: build
+	$(BIN)/python examples/generate.py
+
+test: build
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(shell find nuvec -name '*.pyx' -o -name '*.pxd')
+	$(BIN)/mypy
+
+bench: build
+	$(BIN)/python -m nuvec.bench
+
+# Compiles in place, and only what has changed.
+build: $(INSTALLED)
+	@echo "Compiling nuvec. The first time takes a few minutes."
+	$(BIN)/python setup.py -q build_ext --inplace
+
+# The dependencies, and a path entry for this folder: pip's editable install would compile twice.
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nuvec needs Python 3.11 or later: set PYTHON.")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -c 'import tomllib; t = tomllib.load(open("pyproject.toml", "rb")); p = t["project"]; \
+	  extras = [r for e in "$(EXTRAS)".split(",") for r in p["optional-dependencies"][e]]; \
+	  print(*t["build-system"]["requires"], *p["dependencies"], *extras, sep="\n")' > $@.txt
+	$(BIN)/python -m pip install -q -r $@.txt
+	echo "$(CURDIR)" > "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nuvec.pth"
+	mv $@.txt $@
+
+clean:
+	rm -rf build
+	find nuvec -name '*.so' -delete

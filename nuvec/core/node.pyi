@@ -1,0 +1,17 @@
+from nuvec.core.device import Stream
+from nuvec.core.dtype import Dtype
+from nuvec.core.primitive import Primitive
+
+class Trace:
+    alive: bool
+    def __enter__(self) -> Trace: ...
+    def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+
+class Node:
+    primitive: Primitive  # None once an evaluated node has let go of its inputs
+    dtype: Dtype
+    stream: Stream
+    serial: int
+    evaluated: bool
+    dims: tuple[int, ...]
+    operands: list[Node]

@@ -1,0 +1,2 @@
+class Recording:
+    captures_tracer: bool

@@ -1,0 +1,25 @@
+from collections.abc import Sequence
+
+STATUS: int
+
+class Kernel:
+    name: str
+    def __init__(self, name: str, run: int, handle: int = 0, owner: object = None) -> None: ...
+
+class Step:
+    kernel: Kernel
+    def __init__(
+        self,
+        kernel: Kernel,
+        params: bytes,
+        buffers: Sequence[tuple[int, int, str]],
+        literals: Sequence[tuple[int, int]] = (),
+        groups: tuple[int, int, int] = ...,
+        threads: tuple[int, int, int] = ...,
+    ) -> None: ...
+
+class Plan:
+    steps: list[Step]
+    def __init__(
+        self, steps: list[Step], scratch: Sequence[int], provisional: bool = False
+    ) -> None: ...
