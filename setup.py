@@ -1,19 +1,24 @@
-"""Builds the Cython modules, and the CPU kernels once per vector level."""
+"""Builds the Cython modules, the CPU kernels per vector level, and on macOS the Metal parts."""
 
+import importlib
+import multiprocessing
 import os
 import platform
 import runpy
 import shutil
+import sys
+import types
 from collections.abc import Iterator
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Command, Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 GENERATED = Path("build/generated")
-INCLUDES = ["nuvec/core", "nuvec/runtime", "shaders", str(GENERATED)]
+MACOS = sys.platform == "darwin"
+INCLUDES = ["nuvec/core", "nuvec/runtime", "objc", "shaders", str(GENERATED)]
 JOBS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 # Fusion keeps every bit only while the compiler contracts nothing and reorders nothing.
@@ -68,6 +73,22 @@ def files(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
 
 
+def frameworks(*names: str) -> list[str]:
+    return [word for name in names if MACOS for word in ("-framework", name)]
+
+
+def metal_shim() -> list[Extension]:
+    """A plain shared library. Without CoreGraphics, a process with no window may find no GPU."""
+    shim = Extension(
+        "nuvec.gpu.metal._shim",
+        ["objc/shim.m"],
+        depends=["objc/shim.h"],
+        extra_compile_args=["-fno-objc-arc", "-Wno-deprecated-declarations", "-Wno-unguarded-availability-new"],
+        extra_link_args=frameworks("Foundation", "Metal", "CoreGraphics"),
+    )
+    return [shim] if MACOS else []
+
+
 def kernel_libraries() -> list[Extension]:
     """Plain shared libraries, which `nuvec/cpu/library.py` opens."""
     generate("loops.inc", "\n".join(loop_rows()) + "\n")
@@ -89,7 +110,7 @@ def kernel_libraries() -> list[Extension]:
                 include_dirs=["nuvec/cpu/kernels", *INCLUDES],
                 depends=[*map(str, sources), *headers, *shared, "nuvec/base/elementwise.py"],
                 extra_compile_args=FLAGS + KERNEL_FLAGS + flags,
-                extra_link_args=["-pthread"],
+                extra_link_args=["-pthread", *frameworks("Accelerate")],
             )
         )
     return libraries
@@ -102,23 +123,56 @@ def cython_modules() -> list[Extension]:
             [source],
             language="c++",
             include_dirs=[os.path.dirname(source), *INCLUDES],
-            depends=files("nuvec/core/*.h", "nuvec/runtime/*.h", f"{os.path.dirname(source)}/*.h"),
+            depends=files("nuvec/core/*.h", "nuvec/runtime/*.h", "objc/*.h", f"{os.path.dirname(source)}/*.h"),
             extra_compile_args=[*FLAGS, "-O2"],
             extra_link_args=["-pthread"],
         )
         for source in files("nuvec/**/*.pyx")
     ]
+    # A process that is spawned instead would run this file again.
+    jobs = JOBS if multiprocessing.get_start_method() == "fork" else 0
     directives = {"language_level": 3, "cdivision": True, "auto_pickle": False}
     compiled: list[Extension] = cythonize(
-        modules, build_dir="build/cython", nthreads=JOBS, compiler_directives=directives
+        modules, build_dir="build/cython", nthreads=jobs, compiler_directives=directives
     )
     return compiled
+
+
+def precompile_shaders(folder: Path) -> None:
+    # An empty package stands in for nuvec, whose own __init__ needs what is being built.
+    package = sys.modules.setdefault("nuvec", types.ModuleType("nuvec"))
+    package.__path__ = [os.path.abspath("nuvec")]
+    if not importlib.import_module("nuvec.gpu.metal.source").precompile(folder):
+        print(
+            "Apple's shader compiler was not found, so shaders will compile at run time. To get it: "
+            "xcodebuild -downloadComponent MetalToolchain",
+            file=sys.stderr,
+        )
 
 
 class BuildInParallel(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or JOBS
+
+    def run(self) -> None:
+        super().run()
+        if MACOS:
+            precompile_shaders(Path(self.get_ext_fullpath("nuvec.gpu.metal._shim")).parent)
+
+
+class BuildShaders(Command):
+    description = "precompile the Metal shaders"
+    user_options = [("output=", None, "the folder for the library")]
+
+    def initialize_options(self) -> None:
+        self.output = "nuvec/gpu/metal"
+
+    def finalize_options(self) -> None:
+        pass
+
+    def run(self) -> None:
+        precompile_shaders(Path(self.output))
 
 
 class BuildWithData(build_py):
@@ -132,7 +186,8 @@ class BuildWithData(build_py):
 
 
 if __name__ == "__main__":
+    only_shaders = "build_shaders" in sys.argv
     setup(
-        ext_modules=kernel_libraries() + cython_modules(),
-        cmdclass={"build_ext": BuildInParallel, "build_py": BuildWithData},
+        ext_modules=[] if only_shaders else kernel_libraries() + metal_shim() + cython_modules(),
+        cmdclass={"build_ext": BuildInParallel, "build_py": BuildWithData, "build_shaders": BuildShaders},
     )

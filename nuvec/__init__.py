@@ -12,7 +12,7 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis
 
-from nuvec import fast, ops, random
+from nuvec import cuda, fast, metal, ops, random
 from nuvec.core.device import (
     Device,
     DeviceType,

@@ -73,12 +73,16 @@ inline void attention(device const T* q, device const T* k, device const T* v,
       most = larger(most, float(mine[j]));
     }
     most = larger(most, shuffle(most, lane ^ 1));
-    NUVEC_ROLLED for (int j = 0; j < kTile; j++)
-      total += mine[j] = precise::exp(mine[j] - most);
+    // A NaN stays in the query's total, and out of the tiles, where it would reach other queries.
+    NUVEC_ROLLED for (int j = 0; j < kTile; j++) {
+      const float weight = precise::exp(mine[j] - most);
+      total += weight;
+      mine[j] = weight == weight ? weight : 0.0f;
+    }
     const float shrink = precise::exp(query.most - most);
     query.total = multiply_add(query.total, shrink, total + shuffle(total, lane ^ 1));
     query.most = most;
-    if (at.member % 2 == 0) factors[row * 8 + row % 8] = shrink;
+    if (at.member % 2 == 0) factors[row * 8 + row % 8] = shrink == shrink ? shrink : 0.0f;
     barrier();
     NUVEC_UNROLL for (int s = 0; s < kSlabs; s++) {
       sums[s].scale_rows(factors + tile_row(at) * 8, lane);
@@ -91,13 +95,14 @@ inline void attention(device const T* q, device const T* k, device const T* v,
       }
     }
   }
-  if (at.member % 2 == 0) factors[row * 8 + row % 8] = 1.0f / query.total;
-  barrier();
+  if (at.member % 2 == 0) factors[row] = query.total;
   out += ((batch * p.heads + head) * p.queries + first) * p.value_width + column;
   NUVEC_UNROLL for (int s = 0; s < kSlabs; s++) {
-    sums[s].scale_rows(factors + tile_row(at) * 8, lane);
-    store_block(out + s * kBlock, I(p.value_width), queries.rows, values.columns - s * kBlock,
-                sums[s], scores, at);
+    collect(sums[s], scores, at);
+    NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
+      const I i = n / kBlock, j = s * kBlock + n % kBlock;
+      if (i < queries.rows && j < values.columns) put(out + i * I(p.value_width) + j, scores[n] / factors[i]);
+    }
   }
 }
 

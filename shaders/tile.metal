@@ -33,7 +33,8 @@ struct Tile {
     }
   }
 
-  // `factors` is [32, 8]: four diagonal matrices, one above the other.
+  // `factors` is [32, 8]: four diagonal matrices, one above the other. A NaN in a row, or
+  // in its factor, may spread to the rows that share its matrix.
   void scale_rows(threadgroup const T* factors, uint lane) {
     NUVEC_UNROLL for (int i = 0; i < 8; i++) {
       const uint row = lane / 8 + 4 * i;
@@ -49,6 +50,43 @@ struct Tile {
     }
   }
 };
+
+#ifdef NUVEC_HAS_SIMD_MATRIX
+// 4 × 4 of Metal's 8 × 8 matrices. Which lane holds which element is Metal's business.
+template <>
+struct Tile<float> {
+  typedef metal::simdgroup_matrix<float, 8, 8> Matrix;
+  Matrix sums[4][4];
+
+  void clear() {
+    NUVEC_UNROLL for (int i = 0; i < 16; i++) sums[i / 4][i % 4] = metal::make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
+  }
+
+  void add(threadgroup const float* a, int a_step, threadgroup const float* b, int b_step, uint lane) {
+    NUVEC_UNROLL for (int k = 0; k < kDepth; k += 8) {
+      Matrix left, right[4];
+      NUVEC_UNROLL for (int j = 0; j < 4; j++) metal::simdgroup_load(right[j], b + k * b_step + 8 * j, ulong(b_step));
+      NUVEC_UNROLL for (int i = 0; i < 4; i++) {
+        metal::simdgroup_load(left, a + 8 * i * a_step + k, ulong(a_step));
+        NUVEC_UNROLL for (int j = 0; j < 4; j++) metal::simdgroup_multiply_accumulate(sums[i][j], left, right[j], sums[i][j]);
+      }
+    }
+  }
+
+  void scale_rows(threadgroup const float* factors, uint lane) {
+    const Matrix zero = metal::make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
+    NUVEC_UNROLL for (int i = 0; i < 4; i++) {
+      Matrix diagonal;
+      metal::simdgroup_load(diagonal, factors + 64 * i, ulong(8));
+      NUVEC_UNROLL for (int j = 0; j < 4; j++) metal::simdgroup_multiply_accumulate(sums[i][j], diagonal, sums[i][j], zero);
+    }
+  }
+
+  void store(threadgroup float* out, int step, uint lane) const {
+    NUVEC_UNROLL for (int i = 0; i < 16; i++) metal::simdgroup_store(sums[i / 4][i % 4], out + 8 * (i / 4 * step + i % 4), ulong(step));
+  }
+};
+#endif
 
 // The part of a matrix from one element on. Outside `rows` and `columns` it reads as zeros.
 template <typename S, typename I>
@@ -97,17 +135,10 @@ inline Tile<typename Value<S>::type> block_product(Window<S, I> a, Window<S, I> 
   return tile;
 }
 
-// Writes the part of a block that lies inside [rows, columns], by way of 64 × 64 values of
-// `scratch`.
-template <typename S, typename I>
-inline void store_block(device S* out, I step, I rows, I columns,
-                        Tile<typename Value<S>::type> tile,
-                        threadgroup typename Value<S>::type* scratch, Position at) {
+// Gathers the tiles in 64 × 64 values of `scratch`, from where any thread can read them.
+template <typename T>
+inline void collect(Tile<T> tile, threadgroup T* scratch, Position at) {
   barrier();
   tile.store(scratch + tile_row(at) * kBlock + tile_column(at), kBlock, at.member % kSimd);
   barrier();
-  NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
-    if (n / kBlock < rows && n % kBlock < columns)
-      put(out + n / kBlock * step + n % kBlock, read(scratch + n));
-  }
 }

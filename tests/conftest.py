@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -13,10 +14,16 @@ os.environ.setdefault("NUVEC_JIT", "wait")
 
 import nuvec as mx  # noqa: E402
 from tests import devices  # noqa: E402
+from tests.software import metal  # noqa: E402
 
 
 def pytest_addoption(parser):
     parser.addoption("--devices", default=",".join(devices.NAMES), help="the devices to test on")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if sys.platform == "linux" and not metal.is_available():
+        terminalreporter.write_line(f"Metal was not tested: its software device needs {metal.NEEDS}.")
 
 
 def pytest_generate_tests(metafunc):
@@ -32,6 +39,7 @@ def _as_default(name):
     with mx.stream(found):
         yield found
         mx.synchronize()
+    assert name != "software-metal" or metal.violations() == []
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The devices that tests run on. Each software GPU takes an index that no real one has."""
 
+import os
 import sys
 
 import pytest
@@ -8,9 +9,9 @@ import nuvec as mx
 from nuvec.base import config
 from nuvec.core import device as registry
 from nuvec.gpu.backend import GpuBackend
-from tests.software import cuda
+from tests.software import cuda, metal
 
-SOFTWARE = {"software-cuda": (100, cuda.driver)}
+SOFTWARE = {"software-cuda": (100, cuda.driver), "software-metal": (101, metal.driver)}
 NAMES = ["cpu", "gpu", *SOFTWARE]
 
 _open_real = registry.openers[mx.gpu]
@@ -29,6 +30,11 @@ def _open(index):
 registry.openers[mx.gpu] = _open
 
 
+def lacking(reason):
+    """Skips a test for want of a tool or a download. CI must have them all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def find(name):
     """The device of that name, or else the test is skipped."""
     if name == "cpu":
@@ -36,6 +42,8 @@ def find(name):
     if name in SOFTWARE:
         if sys.platform != "linux":
             pytest.skip("The software GPUs run on Linux.")
+        if name == "software-metal" and not metal.is_available():
+            lacking(f"The software Metal device needs {metal.NEEDS}.")
         return mx.Device(mx.gpu, SOFTWARE[name][0])
     try:
         return mx.default_stream(mx.gpu).device

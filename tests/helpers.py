@@ -96,7 +96,7 @@ def launches(*arrays):
 
 def need(dtype):
     """Skips the test where the default device lacks the dtype."""
-    if dtype is mx.float64 and not mx.device_info().get("float64", True):
+    if dtype is mx.float64 and registry.backend(None).lacks_float64:
         pytest.skip("Metal has no float64.")
 
 

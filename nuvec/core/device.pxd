@@ -8,6 +8,7 @@ cdef class Device:
 cdef class Stream:
     cdef readonly Device device
     cdef readonly int index
+    cdef bint lacks_float64
 
 
 cdef object backend_of(Device device)

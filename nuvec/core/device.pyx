@@ -168,7 +168,7 @@ def new_stream(device):
     """A new stream on `device`."""
     cdef Stream made = Stream.__new__(Stream)
     made.device = to_device(device)
-    backend_of(made.device)
+    made.lacks_float64 = backend_of(made.device).lacks_float64
     made.index = next(stream_numbers)
     return made
 

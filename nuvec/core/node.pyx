@@ -10,6 +10,7 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
+from nuvec.core.dtype cimport FLOAT64
 from nuvec.core.layout cimport checked_size, to_tuple
 
 import os
@@ -145,11 +146,25 @@ cdef Node new_leaf(Dtype dtype, const int64_t* shape, int ndim):
     return node
 
 
+cdef int refuse_float64(Node node) except -1:
+    cdef bint found = node.dtype.code == FLOAT64
+    cdef int i
+    for i in range(node.arity):
+        found |= node.input(i).dtype.code == FLOAT64
+    if found:
+        raise ValueError(
+            f"[{node.primitive.name}] Metal has no float64. Pass stream=mx.cpu, or compute inside "
+            "`with mx.stream(mx.cpu):`.")
+    return 0
+
+
 cdef Node new_node(Primitive primitive, Dtype dtype, const int64_t* shape, int ndim,
                    PyObject** inputs, int arity, Stream stream):
     cdef Node node = new_leaf(dtype, shape, ndim)
     node.primitive, node.stream = primitive, stream
     node.connect(inputs, arity)
+    if stream.lacks_float64:
+        refuse_float64(node)
     if node.size >= LARGE or arity == 0:
         node.site = user_site()
     return node

@@ -14,7 +14,7 @@ class CpuBackend(Backend):
         address = ctypes.addressof(self._status)
         super().__init__(True, address, address, 1 << 10)
         self.memory_size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self.cache_limit = self.memory_size // 4
+        self.cache_limit, self.memory_limit = self.memory_size // 4, self.memory_size
 
     def __repr__(self) -> str:
         return "The CPU"
@@ -26,6 +26,9 @@ class CpuBackend(Backend):
             "threads": library.THREADS,
             "total_memory": self.memory_size,
         }
+
+    def set_wired_limit(self, limit: int) -> int:
+        return 0
 
     def planner(self, slots: int) -> CpuPlanner:
         return CpuPlanner(slots)

@@ -1,11 +1,13 @@
 """A GPU as a back end, over whichever driver the machine has."""
 
 import collections
+import sys
 
 from nuvec.core.device import Device, gpu
 from nuvec.gpu.cuda.driver import CudaDriver
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.lowerings import LOWERINGS
+from nuvec.gpu.metal.driver import MetalDriver
 from nuvec.gpu.planner import GpuPlanner
 from nuvec.runtime.backend import Backend
 
@@ -18,7 +20,10 @@ class GpuBackend(Backend):
         super().__init__(False, *driver.status, 1 << 16)
         self.device, self.driver = Device(gpu, index), driver
         self.upload, self.download = driver.upload, driver.download
-        self.cache_limit = int(driver.info["total_memory"]) * 3 // 4
+        self.shares_memory, self.lacks_float64 = driver.shares_memory, not driver.has_float64
+        self.set_wired_limit, driver.on_failure = driver.set_wired_limit, self.lose
+        self.memory_limit = int(driver.info["total_memory"])
+        self.cache_limit = self.memory_limit * 3 // 4
         self._fences: collections.deque[int] = collections.deque([0], maxlen=64)
         self._passed = 0
         self._forked = False
@@ -39,6 +44,9 @@ class GpuBackend(Backend):
 
     def give_back(self, address: int, nbytes: int) -> None:
         self.driver.free(address, nbytes)
+
+    def share(self, address: int, nbytes: int, owner: object) -> object:
+        return self.driver.share(address, nbytes, owner)
 
     def end_batch(self) -> None:
         self._check_process()
@@ -75,6 +83,6 @@ class GpuBackend(Backend):
 
 def open(index: int) -> GpuBackend:
     try:
-        return GpuBackend(index, CudaDriver(index))
+        return GpuBackend(index, (MetalDriver if sys.platform == "darwin" else CudaDriver)(index))
     except RuntimeError as error:
         raise RuntimeError(f"[Device] GPU {index} is not available: {error}") from None

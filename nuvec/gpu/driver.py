@@ -1,6 +1,7 @@
 """The interface between the GPU back end and one vendor's API."""
 
 import abc
+from collections.abc import Callable
 
 from nuvec.gpu.cache import KernelCache
 from nuvec.gpu.shader import Shader
@@ -20,6 +21,11 @@ class Driver(abc.ABC):
     status: tuple[int, int]  # the address of 64 zeroed bytes, on the GPU and on the host
     upload: Kernel  # copies a host buffer to a GPU buffer; its parameter is the number of bytes
     fence: Kernel  # makes `finished` reach its ticket once all earlier commands have run
+
+    shares_memory = False  # whether `upload` is done by the CPU, at once
+    has_float64 = True
+    # Told the first ticket of work that the GPU has given up on, and why. The back end sets it.
+    on_failure: Callable[[int, str], None]
 
     def __init__(self) -> None:
         self.kernels = KernelCache(self.build)
@@ -46,7 +52,19 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     def wait(self, ticket: int, milliseconds: int) -> bool:
-        """Whether `finished` reached `ticket` in that time. Raises if the GPU has failed."""
+        """Whether `finished` reached `ticket` in that time. Raises if the GPU is lost for good."""
+
+    def share(self, address: int, nbytes: int, owner: object) -> object:
+        """An object that, while it lives, lets the GPU read `owner`'s memory in place; or None."""
+        return None
+
+    def set_wired_limit(self, limit: int) -> int:
+        """Keep that many bytes from being paged out, if they can be. Returns the old limit."""
+        return 0
+
+    def libraries(self) -> dict[str, str]:
+        """The optional parts, each with whether it is in use."""
+        return {}
 
     def library_product(self, planner: Planner, product: Product, out: Operand) -> bool:
         """Add a vendor library's steps for the product, or return False."""

@@ -45,7 +45,9 @@ def _over(memory: Any, entry: safetensors.Entry) -> array:
     part = np.frombuffer(memory, np.uint8, entry.nbytes, entry.position)
     if part.ctypes.data % entry.dtype.size:
         part = part.copy()
-    return calls.over_memory(part, part.ctypes.data, entry.dtype, entry.shape)
+    # A GPU can read a mapping in place, and knows it by its owner.
+    owner = memory if isinstance(memory, mapping.mmap) and part.base is not None else part
+    return calls.over_memory(owner, part.ctypes.data, entry.dtype, entry.shape)
 
 
 def _read(file: File, path: str, mmap: bool) -> tuple[dict[str, array], dict[str, str]]:

@@ -30,7 +30,8 @@ from nuvec.ops.shape import (
 )
 from nuvec.ops.system import (
     async_eval, clear_cache, device_info, eval, get_active_memory, get_cache_memory,
-    get_peak_memory, reset_peak_memory, set_cache_limit, synchronize,
+    get_peak_memory, reset_peak_memory, set_cache_limit, set_memory_limit, set_wired_limit,
+    synchronize,
 )
 
 __all__ = [
@@ -47,11 +48,11 @@ __all__ = [
     "logical_not", "logical_or", "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum",
     "moveaxis", "multiply", "nan_to_num", "negative", "not_equal", "ones", "ones_like", "outer",
     "power", "prod", "put_along_axis", "radians", "real", "reciprocal", "remainder", "repeat",
-    "reset_peak_memory", "reshape", "right_shift", "round", "rsqrt", "set_cache_limit", "sigmoid",
-    "sign", "sin", "sinh", "softmax", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "stop_gradient", "subtract", "sum", "swapaxes", "synchronize", "take", "take_along_axis", "tan",
-    "tanh", "tile", "transpose", "tri", "tril", "triu", "trunc", "unflatten", "var", "view",
-    "where", "zeros", "zeros_like",
+    "reset_peak_memory", "reshape", "right_shift", "round", "rsqrt", "set_cache_limit",
+    "set_memory_limit", "set_wired_limit", "sigmoid", "sign", "sin", "sinh", "softmax", "split",
+    "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "swapaxes",
+    "synchronize", "take", "take_along_axis", "tan", "tanh", "tile", "transpose", "tri", "tril",
+    "triu", "trunc", "unflatten", "var", "view", "where", "zeros", "zeros_like",
 ]
 # fmt: on
 

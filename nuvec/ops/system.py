@@ -1,10 +1,17 @@
 """Evaluation on demand, and the memory of the default device."""
 
+import operator
 from typing import Any
 
 from nuvec.core import device
 from nuvec.frontend import calls
 from nuvec.ops.common import Place
+
+
+def _bytes(limit: int, operation: str) -> int:
+    if not 0 <= operator.index(limit) < 2**63:
+        raise ValueError(f"[{operation}] The limit, {limit}, is not a number of bytes.")
+    return limit
 
 
 def eval(*args: Any) -> None:
@@ -25,6 +32,13 @@ def synchronize(stream: Place = None) -> None:
 def device_info(d: device.Device | device.DeviceType | None = None) -> dict[str, str | int]:
     """The name and limits of a device, or of the default one."""
     return device.backend(d).info()
+
+
+def gpu_info() -> dict[str, str | int]:
+    """`device_info` of the default device if that is a GPU, or else of the first GPU, if any."""
+    current = device.default_device()
+    gpu = current if current.type is device.gpu else device.gpu
+    return device_info(gpu) if device.is_available(gpu) else {}
 
 
 def get_active_memory() -> int:
@@ -49,11 +63,27 @@ def get_cache_memory() -> int:
 
 def set_cache_limit(limit: int) -> int:
     """Keep at most that many bytes for reuse between evaluations. Returns the previous limit."""
-    if limit < 0:
-        raise ValueError(f"[set_cache_limit] The limit, {limit}, is negative.")
     backend = device.backend(None)
-    previous, backend.cache_limit = backend.cache_limit, limit
+    previous, backend.cache_limit = backend.cache_limit, _bytes(limit, "set_cache_limit")
     return previous
+
+
+def set_memory_limit(limit: int) -> int:
+    """Empty the cache rather than hold more than that many bytes. Returns the previous limit.
+
+    Arrays that need more still get it, as long as the device has it.
+    """
+    backend = device.backend(None)
+    previous, backend.memory_limit = backend.memory_limit, _bytes(limit, "set_memory_limit")
+    return previous
+
+
+def set_wired_limit(limit: int) -> int:
+    """Keep up to that many bytes from being paged out. Returns the previous limit.
+
+    It has an effect on Metal from macOS 15 on, and none elsewhere.
+    """
+    return device.backend(None).set_wired_limit(_bytes(limit, "set_wired_limit"))
 
 
 def clear_cache() -> None:

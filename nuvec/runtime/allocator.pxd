@@ -14,7 +14,7 @@ cdef class Allocator(Memory):
     cdef list borrowed  # (ticket, block, owner) of foreign memory that commands may still use
     cdef uint64_t clock
     cdef readonly int64_t active, cached
-    cdef public int64_t peak, cache_limit
+    cdef public int64_t peak, cache_limit, memory_limit
 
     cpdef uint64_t finished(self)
     cdef Buffer allocate(self, int64_t nbytes, bint for_host)

@@ -53,7 +53,7 @@ cdef class Allocator(Memory):
             if not for_host:
                 block = blocks.back()
                 blocks.pop_back()
-            elif blocks.front().used <= self.queue.completed():
+            elif blocks.front().used <= self.finished():
                 block = blocks.front()
                 blocks.pop_front()
                 block.poison = NULL
@@ -68,6 +68,8 @@ cdef class Allocator(Memory):
         return buffer
 
     cdef Block* obtain_block(self, int64_t size) except NULL:
+        if self.cached and self.active + self.cached + size > self.memory_limit:
+            self.clear_cache()
         cdef size_t address = self.obtain(size)
         if not address:
             self.clear_cache()
@@ -96,7 +98,7 @@ cdef class Allocator(Memory):
             self.active -= block.size
             self.cached += block.size
             self.cache[size_class(block.size, &size)].push_back(block)
-        elif block.used <= self.queue.completed():
+        elif block.used <= self.finished():
             free(block)
         else:
             self.borrowed.append((block.used, <size_t>block, owner))
@@ -104,7 +106,7 @@ cdef class Allocator(Memory):
     cdef int tick(self) except -1:
         """Housekeeping, once per evaluation."""
         self.clock += 1
-        while self.borrowed and self.borrowed[0][0] <= self.queue.completed():
+        while self.borrowed and self.borrowed[0][0] <= self.finished():
             free(<void*><size_t>self.borrowed.pop(0)[1])
         if self.cached > self.cache_limit or self.clock % (PATIENCE // 4) == 0:
             self.trim(self.cache_limit, max(self.clock, PATIENCE) - PATIENCE)

@@ -15,12 +15,17 @@ cdef class Backend(Allocator):
     cdef object held  # (ticket, object) that queued commands point into
     cdef object batches  # the last ticket of each recent evaluation
     cdef int64_t launch_cost, pending_cost
+    cdef list lost  # (first ticket, last ticket, reason) of commands that the device failed to run
+    cdef str unreported
     cdef readonly uint64_t launches
+    cdef public bint shares_memory, lacks_float64
 
     cdef Plan known_plan(self, object signature)
     cdef int remember(self, object signature, Plan plan) except -1
     cdef Storage new_storage(self, int64_t nbytes)
     cdef Buffer resident(self, Node node)
+    cdef Buffer moved(self, Storage storage)
+    cdef int check_not_lost(self, Buffer buffer) except -1
     cdef char* readable(self, Node node) except NULL
     cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1

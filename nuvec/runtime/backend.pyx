@@ -43,7 +43,7 @@ cdef class Backend(Allocator):
         self.status = self.wrap(status, 4 * len(OUT_OF_RANGE), True)
         self.status_words = <int*>status_on_host
         self.launch_cost = launch_cost
-        self.plans, self.older_plans = {}, {}
+        self.plans, self.older_plans, self.lost = {}, {}, []
         self.held, self.batches = collections.deque(), collections.deque()
 
     @property
@@ -58,6 +58,21 @@ cdef class Backend(Allocator):
     def download(self, target, source, nbytes):
         """Copy finished device memory to the host, now."""
         raise NotImplementedError
+
+    def share(self, address, nbytes, owner):
+        """An object that lets this GPU read the host's memory in place while it lives, or None."""
+
+    def lose(self, uint64_t first, str reason):
+        """Note that a command failed on the device. Any that was queued since may depend on it."""
+        self.lost.append((first, self.queue.submitted, reason))
+        self.unreported = reason
+
+    cdef int check_not_lost(self, Buffer buffer) except -1:
+        for first, last, reason in self.lost:
+            if first <= buffer.block.written <= last:
+                self.unreported = None
+                raise RuntimeError(reason)
+        return 0
 
     def end_batch(self):
         """Called after the last command of an evaluation."""
@@ -89,18 +104,27 @@ cdef class Backend(Allocator):
     cdef Buffer resident(self, Node node):
         """The buffer with an evaluated node's bytes on this device, moved here if need be."""
         cdef Storage storage = node.storage
-        cdef Buffer source, target
-        cdef Command* command
         if storage is not None and storage.remote is not None and storage.remote.memory is self:
+            if self.lost:
+                self.check_not_lost(storage.remote)
             return storage.remote
         if storage is None or storage.host is None:
             self.host.readable(node)
             storage = node.storage
-        if self.host is self:
-            return storage.host
-        source = storage.host
+        return storage.host if self.host is self else self.moved(storage)
+
+    cdef Buffer moved(self, Storage storage):
+        """Give a storage a buffer on this GPU: over the host's very memory, or a copy."""
+        cdef Buffer source = storage.host, target
+        cdef Command* command
+        cdef size_t address = <size_t>source.block.address
         self.host.wait_for(source)
-        target = self.allocate(storage.nbytes, False)
+        shared = None if source.owner is None else self.share(address, storage.nbytes, source.owner)
+        if shared is not None:
+            storage.remote = self.wrap(address, storage.nbytes, shared)
+            return storage.remote
+        # Where memory is shared the CPU does the copying, into a block that the GPU is done with.
+        target = self.allocate(storage.nbytes, self.shares_memory)
         if storage.nbytes:
             command = self.command(self.upload, 2, sizeof(int64_t))
             command.bindings[0] = Binding(source.block, 0)
@@ -237,6 +261,7 @@ cdef class Backend(Allocator):
         """Wait until a buffer of this device is final, and raise if its command failed."""
         cdef int i
         self.wait(buffer.block.written)
+        self.check_not_lost(buffer)
         if buffer.block.written and buffer.block.poison != NULL:
             raise RuntimeError(buffer.block.poison.decode(errors="replace"))
         for i in range(len(OUT_OF_RANGE)):
@@ -249,6 +274,9 @@ cdef class Backend(Allocator):
         """Wait for everything queued so far."""
         self.wait(self.queue.submitted)
         self.let_go()
+        reason, self.unreported = self.unreported, None
+        if reason is not None:
+            raise RuntimeError(reason)
 
     def drain(self):
         """Wait until the worker is idle."""

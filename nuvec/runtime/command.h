@@ -37,7 +37,7 @@ struct Command {
   }
 };
 
-// One kernel takes at most this many buffers; Metal has 31 slots.
-constexpr int kMaxBindings = 30;
+// One kernel takes at most this many buffers; Metal has 31 slots, and parameters take two.
+constexpr int kMaxBindings = 29;
 
 }  // namespace nuvec

@@ -16,7 +16,7 @@ cdef extern from "command.h" namespace "nuvec" nogil:
         uint32_t groups[3]
         uint32_t threads[3]
         uint64_t reads, writes
-        int32_t count
+        int32_t count, param_bytes
         Binding* bindings
         char* params
 

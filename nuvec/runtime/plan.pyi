@@ -5,6 +5,8 @@ STATUS: int
 class Kernel:
     name: str
     def __init__(self, name: str, run: int, handle: int = 0, owner: object = None) -> None: ...
+    @staticmethod
+    def over(name: str, run: int, words: Sequence[int], owner: object = None) -> Kernel: ...
 
 class Step:
     kernel: Kernel

@@ -8,6 +8,8 @@ cimport cython
 
 from nuvec.runtime.command cimport kMaxBindings
 
+import struct
+
 STATUS = -1
 
 
@@ -20,6 +22,12 @@ cdef class Kernel:
 
     def __init__(self, str name, size_t run, size_t handle=0, owner=None):
         self.name, self.run, self.handle, self.owner = name, run, handle, owner
+
+    @staticmethod
+    def over(str name, size_t run, words, owner=None):
+        """A kernel whose handle points to a struct of those 64-bit words."""
+        cdef bytes block = struct.pack(f"{len(words)}Q", *words)
+        return Kernel(name, run, <size_t><char*>block, (block, owner))
 
 
 @cython.final

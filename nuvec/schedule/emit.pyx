@@ -53,6 +53,7 @@ cdef bint can_donate(Node source, int uses, Node target) noexcept:
         source.handles == 0 and source.consumers == uses and not source.literal
         and storage.nodes == 1 and storage.exports == 0
         and (storage.host is None or storage.host.owner is None)
+        and (storage.remote is None or storage.remote.owner is None)
         and source.offset == 0 and storage.nbytes == nbytes(target)
         and source.dtype.size == target.dtype.size and source.ndim == target.ndim
         and source.size == target.size

@@ -12,7 +12,7 @@ from nuvec.core.layout cimport equal_dims
 from nuvec.schedule.emit cimport backend_for, emit_group, emit_node
 
 cdef int MAX_INSTRUCTIONS = 64
-# Buffers read and written. It leaves a reduction room within the 30 of one kernel.
+# Buffers read and written. It leaves a reduction room within the 29 of one kernel.
 cdef int MAX_BUFFERS = 26
 
 

@@ -10,11 +10,11 @@ from tests import devices
 
 @pytest.fixture(scope="session")
 def reference():
-    """PyTorch and transformers. CI must have them; elsewhere their tests are skipped."""
-    if not os.environ.get("CI") and not all(
+    """PyTorch and transformers."""
+    if not all(
         map(importlib.util.find_spec, ("torch", "transformers"))
     ):
-        pytest.skip("The examples' references are not installed: pip install '.[reference]'")
+        devices.lacking("The examples' references are not installed: pip install '.[reference]'")
     return importlib.import_module("torch"), importlib.import_module("transformers")
 
 
@@ -29,6 +29,6 @@ def published():
         try:
             return checkpoint.locate(local if os.path.isdir(local) else name)
         except FileNotFoundError as error:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            devices.lacking(str(error))
 
     return find

@@ -61,9 +61,11 @@ class CudaDriver(Driver):
         self._architecture = f"sm_{major}{minor}"
         self._portable = config.flag("NUVEC_PORTABLE")
         self.info = {
+            "driver": "cuda",
             "device_name": name.value.decode(),
             "architecture": self._architecture,
             "multiprocessors": cores,
+            "nvrtc": self._nvrtc.version,
             "total_memory": api.make("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t).value,
         }
         # The primary context, which PyTorch and JAX share.
@@ -93,8 +95,7 @@ class CudaDriver(Driver):
 
     def _kernel(self, runner: str, name: str, *words: int, owner: object = None) -> Kernel:
         """A kernel whose handle points to the stream, followed by `words`."""
-        handle = (ctypes.c_uint64 * (1 + len(words)))(self._stream.address, *words)
-        return Kernel(name, RUNNERS[runner], ctypes.addressof(handle), (handle, owner))
+        return Kernel.over(name, RUNNERS[runner], [self._stream.address, *words], owner)
 
     def build(self, shader: Shader) -> Kernel:
         binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), self._architecture)
@@ -130,6 +131,10 @@ class CudaDriver(Driver):
         library = None if self._portable else libraries.find("cublasLt", "cublas", self._version)
         with self._current():
             return cublas.Blas(library) if library else None
+
+    def libraries(self) -> dict[str, str]:
+        absent = "not found, so products are slow: pip install nvidia-cublas"
+        return {"cuBLASLt": "in use" if self._blas else "turned off" if self._portable else absent}
 
     def library_product(self, planner: Planner, product: Product, out: Operand) -> bool:
         if self._blas is None:

@@ -1,0 +1,1 @@
+"""The Metal driver, over the shim in `objc/`."""

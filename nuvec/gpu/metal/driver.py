@@ -1,0 +1,124 @@
+"""Apple's GPU, through the shim."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import platform
+from pathlib import Path
+
+from nuvec.base import config
+from nuvec.gpu.driver import Driver
+from nuvec.gpu.metal import source
+from nuvec.gpu.metal.memory import Memory
+from nuvec.gpu.metal.objects import Gpu, Object
+from nuvec.gpu.metal.stream import RUNNERS, Stream
+from nuvec.gpu.shader import SIMD, Shader
+from nuvec.runtime.plan import Kernel
+
+THREADGROUP_MEMORY = 32768
+
+
+def open_shim(path: str | None = None) -> int:
+    """The address of the shim's functions."""
+    if path is None:
+        release = platform.mac_ver()[0]
+        # A Python built for an old macOS is told that any newer one is 10.16.
+        if release != "10.16" and int(release.partition(".")[0] or 0) < 14:
+            raise RuntimeError(f"Metal's kernels need macOS 14 or later, and this is {release or platform.system()}.")
+        spec = importlib.util.find_spec("nuvec.gpu.metal._shim")
+        if spec is None:
+            raise RuntimeError("nuvec was built without its Metal shim. Install it again.")
+        path = spec.origin
+    table = ctypes.CDLL(path).nuvec_metal_shim
+    table.restype = ctypes.c_void_p
+    return int(table())
+
+
+class MetalDriver(Driver):
+    shares_memory, has_float64 = True, False
+
+    def __init__(self, index: int, shim: int | None = None, folder: Path = Path(__file__).parent) -> None:
+        """`folder` is where the precompiled library is looked for."""
+        if index != 0:
+            raise RuntimeError("Metal's GPU is number 0.")
+        self._gpu = gpu = Gpu(shim or open_shim())
+        name, limits = gpu.limits["name"].decode(errors="replace"), gpu.limits
+        if not (limits["apple7"] and limits["unified_memory"] and limits["threadgroup_memory"] >= THREADGROUP_MEMORY):
+            raise RuntimeError(
+                f"{name} is not of the family Apple7 (M1) or later, so it lacks the SIMD-group "
+                "operations that the kernels use. The GPU of a virtual machine never is."
+            )
+        self.info = {
+            "driver": "metal",
+            "device_name": name,
+            "total_memory": limits["working_set"],
+            "memory_size": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            "max_recommended_working_set_size": limits["working_set"],
+            "max_buffer_length": limits["max_buffer_length"],
+        }
+        self._folder = None if config.choice("NUVEC_METALLIB", ("off",)) else folder
+        self._stream = Stream(gpu)
+        self.memory = Memory(gpu, self._stream)
+        status = self.memory.allocate(64)
+        if not status:
+            raise RuntimeError("Metal cannot allocate a buffer.")
+        ctypes.memset(status, 0, 64)
+        self.status = (status, status)
+        self.upload = Kernel.over("nuvec_upload", RUNNERS["upload"], [])
+        self.fence = Kernel.over("nuvec_fence", RUNNERS["fence"], [self._stream.address])
+        super().__init__()
+
+    @functools.cached_property
+    def _precompiled(self) -> Object | str:
+        """The library, or why there is none."""
+        if self._folder is None:
+            return "turned off by NUVEC_METALLIB"
+        path = self._folder / source.library_name()
+        if not path.exists():
+            return "not built, for want of Apple's shader compiler"
+        try:
+            return self._gpu.library_from_file(os.fsencode(path))
+        except RuntimeError as error:
+            return f"{path} does not load: {error}"
+
+    def libraries(self) -> dict[str, str]:
+        found = self._precompiled
+        return {"precompiled shaders": f"{found}; they compile at run time" if isinstance(found, str) else "in use"}
+
+    def build(self, shader: Shader) -> Kernel:
+        try:
+            library = self._precompiled if shader in source.precompiled() else None
+            if not isinstance(library, Object):
+                library = self._gpu.library_from_source(source.source(shader).encode())
+            pipeline, threads, width = self._gpu.pipeline(library, shader.name.encode())
+        except RuntimeError as error:
+            raise RuntimeError(f"[eval] Metal cannot compile {shader.name}:\n{error}") from None
+        if threads < shader.threads or width != SIMD:
+            raise RuntimeError(f"[eval] {shader.name} needs {shader.threads} threads in SIMD groups of {SIMD}; Metal offers {threads} in groups of {width}.")
+        return Kernel.over(shader.name, RUNNERS["launch"], [self._stream.address, pipeline.address], pipeline)
+
+    def allocate(self, nbytes: int) -> int:
+        return self.memory.allocate(nbytes)
+
+    def free(self, address: int, nbytes: int) -> None:
+        self.memory.free(address, nbytes)
+
+    def share(self, address: int, nbytes: int, owner: object) -> object:
+        return self.memory.share(address, nbytes, owner)
+
+    def set_wired_limit(self, limit: int) -> int:
+        return self.memory.set_wired_limit(limit)
+
+    def download(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+    def finished(self) -> int:
+        return self._stream.progress()[0]
+
+    def busy_seconds(self) -> float:
+        """The time that the GPU has spent on completed command buffers, by its own clock."""
+        return self._stream.progress()[1]
+
+    def wait(self, ticket: int, milliseconds: int) -> bool:
+        return self._stream.wait(ticket, milliseconds, self.on_failure)

@@ -1,0 +1,14 @@
+from nuvec.gpu.metal.shim cimport MetalRef, Shim
+
+
+cdef class Object:
+    cdef const Shim* shim
+    cdef MetalRef handle
+
+
+cdef class Gpu(Object):
+    cdef readonly Object queue
+    cdef readonly dict limits
+
+    cdef Object own(self, MetalRef handle)
+    cdef Object own_or_raise(self, MetalRef handle, char* error)

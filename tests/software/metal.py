@@ -1,0 +1,99 @@
+"""The real Metal driver and the real shim, over stand-ins for Apple's frameworks in `apple/`."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import subprocess
+import sys
+
+from nuvec.gpu.metal import source
+from nuvec.gpu.metal.driver import MetalDriver, open_shim
+from tests.software import metal_compiler, toolchain
+from tests.software.metal_compiler import APPLE, CLANG
+
+NEEDS = "clang and GCC's Objective-C runtime (Debian 12: apt install clang-19 libobjc-12-dev libblocksruntime-dev)"
+SHIM = toolchain.ROOT / "objc"
+
+_COMPILE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+_COUNTS = "family max_buffers hold fail_next objects buffers buffers_created resident commits dispatches barriers source_libraries file_libraries"
+
+
+class Controls(ctypes.Structure):
+    _fields_ = [("compile", _COMPILE), *((name, ctypes.c_long) for name in _COUNTS.split())]
+
+
+@_COMPILE
+def _compile(text, function, result, room):
+    try:
+        built, answer = True, str(metal_compiler.build(text.decode(), function and function.decode()))
+    except RuntimeError as error:
+        built, answer = False, str(error)
+    data = answer.encode()[: room - 1] + b"\0"
+    ctypes.memmove(result, data, len(data))
+    return built
+
+
+@functools.cache
+def _gcc_file(name):
+    return subprocess.run(["gcc", f"-print-file-name={name}"], capture_output=True, text=True).stdout.strip()
+
+
+def is_available():
+    return bool(CLANG) and all(os.path.isabs(_gcc_file(name)) for name in ("libobjc.so", "libBlocksRuntime.so"))
+
+
+@functools.cache
+def path():
+    flags = ["-O2", "-fblocks", "-fobjc-runtime=gcc", "-fno-exceptions", "-fno-objc-exceptions", "-Wall", "-Werror", "-I", APPLE]
+    # The digest makes an edit of the shim build it again.
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(SHIM.iterdir()))).hexdigest()
+    sources = [SHIM / "shim.m", *sorted(APPLE.glob("*.mm")), toolchain.runner(), _gcc_file("libobjc.so")]
+    libraries = ["-lBlocksRuntime", "-lstdc++", "-ldl", "-pthread", "-Wl,-z,nodelete"]
+    return toolchain.shared_object([CLANG, *flags, "-idirafter", _gcc_file("include"), f"-DSHIM_{digest}", *sources, *libraries])
+
+
+@functools.cache
+def library():
+    opened = ctypes.CDLL(path())
+    opened.software_metal_controls.restype = ctypes.POINTER(Controls)
+    opened.software_metal_violations.restype = ctypes.c_char_p
+    opened.software_metal_controls().contents.compile = _compile
+    return opened
+
+
+def controls():
+    return library().software_metal_controls().contents
+
+
+def violations():
+    """The rules that were broken since the last call."""
+    return library().software_metal_violations().decode().splitlines()
+
+
+def shim():
+    library()
+    return open_shim(str(path()))
+
+
+def with_xcrun():
+    """Environment variables under which `xcrun` is the stand-in."""
+    return {"PATH": f"{APPLE}{os.pathsep}{os.environ['PATH']}", "SOFTWARE_PYTHON": sys.executable}
+
+
+def precompiled_folder():
+    """Where `setup.py` has put the library, with the stand-in for Apple's compiler."""
+    folder = toolchain.CACHE / f"metallib-{toolchain.fingerprint()[:16]}-{source.library_name()}"
+    if not (folder / source.library_name()).exists():
+        own = folder.with_suffix(f".{os.getpid()}")
+        command = [sys.executable, "setup.py", "-q", "build_shaders", "--output", own]
+        subprocess.run(command, cwd=toolchain.ROOT, env=os.environ | with_xcrun(), check=True)
+        # Another process may have been quicker.
+        folder.mkdir(exist_ok=True)
+        os.replace(own / source.library_name(), folder / source.library_name())
+        own.rmdir()
+    return folder
+
+
+def driver():
+    return MetalDriver(0, shim(), precompiled_folder())
