@@ -10,6 +10,7 @@ import sys
 import types
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
 from Cython.Build import cythonize
 from setuptools import Command, Extension, setup
@@ -83,7 +84,11 @@ def metal_shim() -> list[Extension]:
         "nuvec.gpu.metal._shim",
         ["objc/shim.m"],
         depends=["objc/shim.h"],
-        extra_compile_args=["-fno-objc-arc", "-Wno-deprecated-declarations", "-Wno-unguarded-availability-new"],
+        extra_compile_args=[
+            "-fno-objc-arc",
+            "-Wno-deprecated-declarations",
+            "-Wno-unguarded-availability-new",
+        ],
         extra_link_args=frameworks("Foundation", "Metal", "CoreGraphics"),
     )
     return [shim] if MACOS else []
@@ -123,7 +128,9 @@ def cython_modules() -> list[Extension]:
             [source],
             language="c++",
             include_dirs=[os.path.dirname(source), *INCLUDES],
-            depends=files("nuvec/core/*.h", "nuvec/runtime/*.h", "objc/*.h", f"{os.path.dirname(source)}/*.h"),
+            depends=files(
+                "nuvec/core/*.h", "nuvec/runtime/*.h", "objc/*.h", f"{os.path.dirname(source)}/*.h"
+            ),
             extra_compile_args=[*FLAGS, "-O2"],
             extra_link_args=["-pthread"],
         )
@@ -144,7 +151,8 @@ def precompile_shaders(folder: Path) -> None:
     package.__path__ = [os.path.abspath("nuvec")]
     if not importlib.import_module("nuvec.gpu.metal.source").precompile(folder):
         print(
-            "Apple's shader compiler was not found, so shaders will compile at run time. To get it: "
+            "Apple's shader compiler was not found, so shaders will compile at run time. To get "
+            "it: "
             "xcodebuild -downloadComponent MetalToolchain",
             file=sys.stderr,
         )
@@ -163,7 +171,7 @@ class BuildInParallel(build_ext):
 
 class BuildShaders(Command):
     description = "precompile the Metal shaders"
-    user_options = [("output=", None, "the folder for the library")]
+    user_options: ClassVar[list[tuple[str, str | None, str]]] = [("output=", None, "the folder for the library")]
 
     def initialize_options(self) -> None:
         self.output = "nuvec/gpu/metal"
@@ -189,5 +197,9 @@ if __name__ == "__main__":
     only_shaders = "build_shaders" in sys.argv
     setup(
         ext_modules=[] if only_shaders else kernel_libraries() + metal_shim() + cython_modules(),
-        cmdclass={"build_ext": BuildInParallel, "build_py": BuildWithData, "build_shaders": BuildShaders},
+        cmdclass={
+            "build_ext": BuildInParallel,
+            "build_py": BuildWithData,
+            "build_shaders": BuildShaders,
+        },
     )

@@ -1,7 +1,7 @@
 // Metal as plain C. The shim holds no policy: each function is one or two calls of Apple's API.
 //
-// Every handle that a function returns is owned, and goes back through `release`. A function with an
-// `error` argument returns null on failure, and a text that the caller must `free`.
+// Every handle that a function returns is owned, and goes back through `release`. A function with
+// an `error` argument returns null on failure, and a text that the caller must `free`.
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
@@ -18,7 +18,8 @@ typedef struct {
   int unified_memory, apple7;
 } Limits;
 
-// Called on one of Metal's threads. `error` is null on success; the times are the GPU's, in seconds.
+// Called on one of Metal's threads. `error` is null on success; the times are the GPU's, in
+// seconds.
 typedef void (*Completion)(void* context, const char* error, double start, double end);
 
 typedef struct {

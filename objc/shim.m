@@ -1,4 +1,5 @@
-// Compiled without ARC: methods named new… return an owned object, and the others' are retained here.
+// Compiled without ARC: methods named new… return an owned object, and the others' are retained
+// here.
 #include "shim.h"
 
 #import <Foundation/Foundation.h>
@@ -60,7 +61,10 @@ static MetalRef buffer(MetalRef gpu, size_t length) {
 
 static MetalRef wrap(MetalRef gpu, void* address, size_t length) {
   @autoreleasepool {
-    return [(Device)gpu newBufferWithBytesNoCopy:address length:length options:OPTIONS deallocator:nil];
+    return [(Device)gpu newBufferWithBytesNoCopy:address
+                                          length:length
+                                         options:OPTIONS
+                                     deallocator:nil];
   }
 }
 
@@ -70,7 +74,8 @@ static MetalRef residency(MetalRef gpu, MetalRef commands) {
 #ifdef __MAC_15_0
   if (@available(macOS 15.0, *)) {
     @autoreleasepool {
-      MTLResidencySetDescriptor* descriptor = [[[MTLResidencySetDescriptor alloc] init] autorelease];
+      MTLResidencySetDescriptor* descriptor =
+          [[[MTLResidencySetDescriptor alloc] init] autorelease];
       id<MTLResidencySet> set = [(Device)gpu newResidencySetWithDescriptor:descriptor error:NULL];
       [set requestResidency];
       if (set) [(id<MTLCommandQueue>)commands addResidencySet:set];
@@ -143,7 +148,9 @@ static MetalRef event(MetalRef gpu) {
   }
 }
 
-static void set_event(MetalRef shared, uint64_t value) { [(id<MTLSharedEvent>)shared setSignaledValue:value]; }
+static void set_event(MetalRef shared, uint64_t value) {
+  [(id<MTLSharedEvent>)shared setSignaledValue:value];
+}
 
 static MetalRef commands(MetalRef handle) {
   @autoreleasepool {
@@ -168,7 +175,8 @@ static void commit(MetalRef batch, Completion completion, void* context) {
     [(Commands)batch addCompletedHandler:^(Commands done) {
       @autoreleasepool {
         BOOL failed = [done status] == MTLCommandBufferStatusError;
-        completion(context, failed ? describe([done error]) : NULL, [done GPUStartTime], [done GPUEndTime]);
+        completion(context, failed ? describe([done error]) : NULL, [done GPUStartTime],
+                   [done GPUEndTime]);
       }
     }];
     [(Commands)batch commit];
@@ -177,7 +185,8 @@ static void commit(MetalRef batch, Completion completion, void* context) {
 
 static MetalRef encoder(MetalRef batch) {
   @autoreleasepool {
-    return [[(Commands)batch computeCommandEncoderWithDispatchType:MTLDispatchTypeConcurrent] retain];
+    return
+        [[(Commands)batch computeCommandEncoderWithDispatchType:MTLDispatchTypeConcurrent] retain];
   }
 }
 
@@ -210,12 +219,31 @@ static void end_encoder(MetalRef to) {
 
 const Shim* nuvec_metal_shim(void) {
 #define ENTRY(name) .name = name
-  static const Shim shim = {
-      ENTRY(release), ENTRY(device), ENTRY(limits), ENTRY(queue), ENTRY(buffer), ENTRY(wrap),
-      ENTRY(contents), ENTRY(residency), ENTRY(set_resident), ENTRY(library_from_file),
-      ENTRY(library_from_source), ENTRY(pipeline), ENTRY(pipeline_limits), ENTRY(event),
-      ENTRY(set_event), ENTRY(commands), ENTRY(wait_for_event), ENTRY(signal_event), ENTRY(commit),
-      ENTRY(encoder), ENTRY(set_pipeline), ENTRY(set_buffer), ENTRY(set_bytes), ENTRY(dispatch),
-      ENTRY(barrier), ENTRY(end_encoder)};
+  static const Shim shim = {ENTRY(release),
+                            ENTRY(device),
+                            ENTRY(limits),
+                            ENTRY(queue),
+                            ENTRY(buffer),
+                            ENTRY(wrap),
+                            ENTRY(contents),
+                            ENTRY(residency),
+                            ENTRY(set_resident),
+                            ENTRY(library_from_file),
+                            ENTRY(library_from_source),
+                            ENTRY(pipeline),
+                            ENTRY(pipeline_limits),
+                            ENTRY(event),
+                            ENTRY(set_event),
+                            ENTRY(commands),
+                            ENTRY(wait_for_event),
+                            ENTRY(signal_event),
+                            ENTRY(commit),
+                            ENTRY(encoder),
+                            ENTRY(set_pipeline),
+                            ENTRY(set_buffer),
+                            ENTRY(set_bytes),
+                            ENTRY(dispatch),
+                            ENTRY(barrier),
+                            ENTRY(end_encoder)};
   return &shim;
 }

@@ -101,7 +101,8 @@ inline void attention(device const T* q, device const T* k, device const T* v,
     collect(sums[s], scores, at);
     NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
       const I i = n / kBlock, j = s * kBlock + n % kBlock;
-      if (i < queries.rows && j < values.columns) put(out + i * I(p.value_width) + j, scores[n] / factors[i]);
+      if (i < queries.rows && j < values.columns)
+        put(out + i * I(p.value_width) + j, scores[n] / factors[i]);
     }
   }
 }

@@ -13,6 +13,7 @@ inline void gemm(device const S* a, device const S* b, device S* out, constant P
   out += (batch * I(p.m) + row) * I(p.n) + column;
   collect(block_product<kLeftTransposed, kRightTransposed>(left, right, scratch, at), scratch, at);
   NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
-    if (n / kBlock < rows && n % kBlock < columns) put(out + n / kBlock * I(p.n) + n % kBlock, read(scratch + n));
+    if (n / kBlock < rows && n % kBlock < columns)
+      put(out + n / kBlock * I(p.n) + n % kBlock, read(scratch + n));
   }
 }

@@ -17,14 +17,35 @@ typedef int8_t schar;
 #define NUVEC_BINARY(name) \
   inline float name(float x, float y) { return metal::precise::name(x, y); }
 
-NUVEC_UNARY(fabs) NUVEC_UNARY(floor) NUVEC_UNARY(ceil) NUVEC_UNARY(trunc) NUVEC_UNARY(rint)
-NUVEC_BINARY(copysign) NUVEC_BINARY(fmod)
+NUVEC_UNARY(fabs)
+NUVEC_UNARY(floor)
+NUVEC_UNARY(ceil)
+NUVEC_UNARY(trunc)
+NUVEC_UNARY(rint)
+NUVEC_BINARY(copysign)
+NUVEC_BINARY(fmod)
 
 namespace precise {
-NUVEC_UNARY(sqrt) NUVEC_UNARY(exp) NUVEC_UNARY(exp2) NUVEC_UNARY(log) NUVEC_UNARY(log2)
-NUVEC_UNARY(log10) NUVEC_UNARY(sin) NUVEC_UNARY(cos) NUVEC_UNARY(tan) NUVEC_UNARY(sinh)
-NUVEC_UNARY(cosh) NUVEC_UNARY(tanh) NUVEC_UNARY(asin) NUVEC_UNARY(acos) NUVEC_UNARY(atan)
-NUVEC_UNARY(asinh) NUVEC_UNARY(acosh) NUVEC_UNARY(atanh) NUVEC_BINARY(pow) NUVEC_BINARY(atan2)
+NUVEC_UNARY(sqrt)
+NUVEC_UNARY(exp)
+NUVEC_UNARY(exp2)
+NUVEC_UNARY(log)
+NUVEC_UNARY(log2)
+NUVEC_UNARY(log10)
+NUVEC_UNARY(sin)
+NUVEC_UNARY(cos)
+NUVEC_UNARY(tan)
+NUVEC_UNARY(sinh)
+NUVEC_UNARY(cosh)
+NUVEC_UNARY(tanh)
+NUVEC_UNARY(asin)
+NUVEC_UNARY(acos)
+NUVEC_UNARY(atan)
+NUVEC_UNARY(asinh)
+NUVEC_UNARY(acosh)
+NUVEC_UNARY(atanh)
+NUVEC_BINARY(pow)
+NUVEC_BINARY(atan2)
 }  // namespace precise
 
 inline float multiply_add(float a, float b, float c) { return metal::fma(a, b, c); }
@@ -37,10 +58,22 @@ inline ushort float_to_bfloat(float value) {
 }
 
 // Structs cross between address spaces only through these.
-template <typename T> inline T read(device const T* p) { return *p; }
-template <typename T> inline void write(device T* p, T value) { *p = value; }
-template <typename T> inline T read(threadgroup const T* p) { return *p; }
-template <typename T> inline void write(threadgroup T* p, T value) { *p = value; }
+template <typename T>
+inline T read(device const T* p) {
+  return *p;
+}
+template <typename T>
+inline void write(device T* p, T value) {
+  *p = value;
+}
+template <typename T>
+inline T read(threadgroup const T* p) {
+  return *p;
+}
+template <typename T>
+inline void write(threadgroup T* p, T value) {
+  *p = value;
+}
 
 inline void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
 inline uint shuffle_word(uint word, uint lane) { return metal::simd_shuffle(word, ushort(lane)); }

@@ -59,16 +59,20 @@ struct Tile<float> {
   Matrix sums[4][4];
 
   void clear() {
-    NUVEC_UNROLL for (int i = 0; i < 16; i++) sums[i / 4][i % 4] = metal::make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
+    NUVEC_UNROLL for (int i = 0; i < 16; i++)
+      sums[i / 4][i % 4] = metal::make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
   }
 
-  void add(threadgroup const float* a, int a_step, threadgroup const float* b, int b_step, uint lane) {
+  void add(threadgroup const float* a, int a_step, threadgroup const float* b, int b_step,
+           uint lane) {
     NUVEC_UNROLL for (int k = 0; k < kDepth; k += 8) {
       Matrix left, right[4];
-      NUVEC_UNROLL for (int j = 0; j < 4; j++) metal::simdgroup_load(right[j], b + k * b_step + 8 * j, ulong(b_step));
+      NUVEC_UNROLL for (int j = 0; j < 4; j++)
+        metal::simdgroup_load(right[j], b + k * b_step + 8 * j, ulong(b_step));
       NUVEC_UNROLL for (int i = 0; i < 4; i++) {
         metal::simdgroup_load(left, a + 8 * i * a_step + k, ulong(a_step));
-        NUVEC_UNROLL for (int j = 0; j < 4; j++) metal::simdgroup_multiply_accumulate(sums[i][j], left, right[j], sums[i][j]);
+        NUVEC_UNROLL for (int j = 0; j < 4; j++)
+          metal::simdgroup_multiply_accumulate(sums[i][j], left, right[j], sums[i][j]);
       }
     }
   }
@@ -78,12 +82,14 @@ struct Tile<float> {
     NUVEC_UNROLL for (int i = 0; i < 4; i++) {
       Matrix diagonal;
       metal::simdgroup_load(diagonal, factors + 64 * i, ulong(8));
-      NUVEC_UNROLL for (int j = 0; j < 4; j++) metal::simdgroup_multiply_accumulate(sums[i][j], diagonal, sums[i][j], zero);
+      NUVEC_UNROLL for (int j = 0; j < 4; j++)
+        metal::simdgroup_multiply_accumulate(sums[i][j], diagonal, sums[i][j], zero);
     }
   }
 
   void store(threadgroup float* out, int step, uint lane) const {
-    NUVEC_UNROLL for (int i = 0; i < 16; i++) metal::simdgroup_store(sums[i / 4][i % 4], out + 8 * (i / 4 * step + i % 4), ulong(step));
+    NUVEC_UNROLL for (int i = 0; i < 16; i++)
+      metal::simdgroup_store(sums[i / 4][i % 4], out + 8 * (i / 4 * step + i % 4), ulong(step));
   }
 };
 #endif

@@ -23,7 +23,9 @@ def pytest_addoption(parser):
 
 def pytest_terminal_summary(terminalreporter):
     if sys.platform == "linux" and not metal.is_available():
-        terminalreporter.write_line(f"Metal was not tested: its software device needs {metal.NEEDS}.")
+        terminalreporter.write_line(
+            f"Metal was not tested: its software device needs {metal.NEEDS}."
+        )
 
 
 def pytest_generate_tests(metafunc):

@@ -11,9 +11,7 @@ from tests import devices
 @pytest.fixture(scope="session")
 def reference():
     """PyTorch and transformers."""
-    if not all(
-        map(importlib.util.find_spec, ("torch", "transformers"))
-    ):
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         devices.lacking("The examples' references are not installed: pip install '.[reference]'")
     return importlib.import_module("torch"), importlib.import_module("transformers")
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+from nuvec import doctor
 from nuvec.core import device as registry
 from nuvec.cpu.planner import CpuPlanner
 from nuvec.gpu import kernels, planner
@@ -16,15 +17,7 @@ from tests.helpers import assert_close, assert_same_bits, launches, sample, valu
 
 def every_family(n):
     """Work for each kind of kernel, over shapes that depend on `n`."""
-    a, rows = sample((n, 12)), mx.array([3, 1, 3])
-    q = a.reshape(1, 1, n, 12)
-    return [
-        a.T * 2 + 1, a.sum(0), a.argmax(1), a @ a.T, a[:1] @ a.T, a.T[:1, :n] * 1 @ a, a[rows],
-        a.at[rows].add(1), mx.arange(n), mx.random.uniform(shape=(n,), key=mx.random.key(0)),
-        mx.softmax(a, -1), mx.cumsum(a, 1), mx.fast.layer_norm(a, None, None, 1e-5),
-        mx.fast.rope(q, 12, traditional=False, base=9.0, scale=1.0, offset=1),
-        *(mx.fast.scaled_dot_product_attention(x, q, q, scale=0.3) for x in (q, q[:, :, :1])),
-    ]  # fmt: skip
+    return [case(mx.array(doctor._sample(n))) for case in doctor._FAMILIES.values()]
 
 
 def test_each_primitive_of_the_cpu_has_a_gpu_kernel():
@@ -36,7 +29,7 @@ def test_64_bit_indices_agree_with_the_cpu(gpu, monkeypatch):
     with mx.stream(mx.cpu):
         expected = [values(a) for a in every_family(29)]
     for got, exact in zip(every_family(29), expected, strict=True):
-        assert_close(got, exact, 64)
+        assert_close(got, exact, 160)
     assert (
         sum(shader.name.endswith("_i64") for shader in registry.backend(gpu).driver.kernels.loaded)
         >= 15

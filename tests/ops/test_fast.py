@@ -165,7 +165,9 @@ def test_a_query_that_sees_no_key_averages_all(queries):
 def test_a_nan_in_one_query_stays_there(queries):
     k = sample((1, 1, 70, 8))
     q = sample((1, 1, queries, 8), seed=1).at[0, 0, 1, 0].set(mx.nan)
-    assert_close(mx.fast.scaled_dot_product_attention(q, k, k, scale=1.0), attended(q, k, k, 1.0), 32)
+    assert_close(
+        mx.fast.scaled_dot_product_attention(q, k, k, scale=1.0), attended(q, k, k, 1.0), 32
+    )
 
 
 X = np.ones((1, 2, 3, 4), np.float32)

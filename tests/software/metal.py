@@ -12,11 +12,19 @@ from nuvec.gpu.metal.driver import MetalDriver, open_shim
 from tests.software import metal_compiler, toolchain
 from tests.software.metal_compiler import APPLE, CLANG
 
-NEEDS = "clang and GCC's Objective-C runtime (Debian 12: apt install clang-19 libobjc-12-dev libblocksruntime-dev)"
+NEEDS = (
+    "clang and GCC's Objective-C runtime (Debian 12: apt install clang-19 libobjc-12-dev "
+    "libblocksruntime-dev)"
+)
 SHIM = toolchain.ROOT / "objc"
 
-_COMPILE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
-_COUNTS = "family max_buffers hold fail_next objects buffers buffers_created resident commits dispatches barriers source_libraries file_libraries"
+_COMPILE = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t
+)
+_COUNTS = (
+    "family max_buffers hold fail_next objects buffers buffers_created resident commits dispatches "
+    "barriers source_libraries file_libraries"
+)
 
 
 class Controls(ctypes.Structure):
@@ -26,7 +34,10 @@ class Controls(ctypes.Structure):
 @_COMPILE
 def _compile(text, function, result, room):
     try:
-        built, answer = True, str(metal_compiler.build(text.decode(), function and function.decode()))
+        built, answer = (
+            True,
+            str(metal_compiler.build(text.decode(), function and function.decode())),
+        )
     except RuntimeError as error:
         built, answer = False, str(error)
     data = answer.encode()[: room - 1] + b"\0"
@@ -36,21 +47,52 @@ def _compile(text, function, result, room):
 
 @functools.cache
 def _gcc_file(name):
-    return subprocess.run(["gcc", f"-print-file-name={name}"], capture_output=True, text=True).stdout.strip()
+    return subprocess.run(
+        ["gcc", f"-print-file-name={name}"], capture_output=True, text=True
+    ).stdout.strip()
 
 
 def is_available():
-    return bool(CLANG) and all(os.path.isabs(_gcc_file(name)) for name in ("libobjc.so", "libBlocksRuntime.so"))
+    return bool(CLANG) and all(
+        os.path.isabs(_gcc_file(name)) for name in ("libobjc.so", "libBlocksRuntime.so")
+    )
 
 
 @functools.cache
 def path():
-    flags = ["-O2", "-fblocks", "-fobjc-runtime=gcc", "-fno-exceptions", "-fno-objc-exceptions", "-Wall", "-Werror", "-I", APPLE]
+    flags = [
+        "-O2",
+        "-fblocks",
+        "-fobjc-runtime=gcc",
+        "-fno-exceptions",
+        "-fno-objc-exceptions",
+        "-Wall",
+        "-Werror",
+        "-I",
+        APPLE,
+    ]
     # The digest makes an edit of the shim build it again.
-    digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(SHIM.iterdir()))).hexdigest()
-    sources = [SHIM / "shim.m", *sorted(APPLE.glob("*.mm")), toolchain.runner(), _gcc_file("libobjc.so")]
+    digest = hashlib.sha256(
+        b"".join(file.read_bytes() for file in sorted(SHIM.iterdir()))
+    ).hexdigest()
+    sources = [
+        SHIM / "shim.m",
+        *sorted(APPLE.glob("*.mm")),
+        toolchain.runner(),
+        _gcc_file("libobjc.so"),
+    ]
     libraries = ["-lBlocksRuntime", "-lstdc++", "-ldl", "-pthread", "-Wl,-z,nodelete"]
-    return toolchain.shared_object([CLANG, *flags, "-idirafter", _gcc_file("include"), f"-DSHIM_{digest}", *sources, *libraries])
+    return toolchain.shared_object(
+        [
+            CLANG,
+            *flags,
+            "-idirafter",
+            _gcc_file("include"),
+            f"-DSHIM_{digest}",
+            *sources,
+            *libraries,
+        ]
+    )
 
 
 @functools.cache

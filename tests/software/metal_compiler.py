@@ -15,7 +15,9 @@ if __name__ == "__main__":
 
 from tests.software import toolchain
 
-CLANG = next(filter(None, map(shutil.which, ["clang", *(f"clang-{n}" for n in range(24, 15, -1))])), None)
+CLANG = next(
+    filter(None, map(shutil.which, ["clang", *(f"clang-{n}" for n in range(24, 15, -1))])), None
+)
 APPLE = toolchain.HERE / "apple"
 MAGIC = "software metallib\n"
 
@@ -24,9 +26,14 @@ _KERNEL = re.compile(
     r"kernel void (?P<name>\w+)\((?P<arguments>[^{]*)\) \{(?P<body>.*?)\n\}",
     re.DOTALL,
 )
-_ARGUMENT = re.compile(r"\s*(?P<type>.+?) (?P<name>\w+) \[\[(?P<role>\w+)(?:\((?P<slot>\d+)\))?\]\],?", re.DOTALL)
+_ARGUMENT = re.compile(
+    r"\s*(?P<type>.+?) (?P<name>\w+) \[\[(?P<role>\w+)(?:\((?P<slot>\d+)\))?\]\],?", re.DOTALL
+)
 _ARRAY = re.compile(r"threadgroup (.+) (\w+)\[(.+)\];")
-_POSITIONS = {"threadgroup_position_in_grid": "runner::group()", "thread_index_in_threadgroup": "runner::member()"}
+_POSITIONS = {
+    "threadgroup_position_in_grid": "runner::group()",
+    "thread_index_in_threadgroup": "runner::member()",
+}
 # What clang accepts and Metal does not.
 _FORBIDDEN = {
     r"\blong long\b": "long long",
@@ -37,13 +44,17 @@ _FORBIDDEN = {
 
 
 def _plain(kernel, body):
-    arguments = ", ".join(f"{a['type']} {a['name']}" for a in _ARGUMENT.finditer(kernel["arguments"]))
+    arguments = ", ".join(
+        f"{a['type']} {a['name']}" for a in _ARGUMENT.finditer(kernel["arguments"])
+    )
     return f"void {kernel['name']}({arguments}) {{{body}\n}}"
 
 
 def _for_checking(kernel):
     # clang allows an address space on no variable with automatic storage.
-    return _plain(kernel, _ARRAY.sub(r"threadgroup \1* \2 = nullptr; (void)sizeof(char[\3]);", kernel["body"]))
+    return _plain(
+        kernel, _ARRAY.sub(r"threadgroup \1* \2 = nullptr; (void)sizeof(char[\3]);", kernel["body"])
+    )
 
 
 def _for_running(kernel):
@@ -54,13 +65,20 @@ def _for_running(kernel):
             values.append(_POSITIONS[argument["role"]])
             continue
         pointee = argument["type"][:-1]
-        values.append("*" * argument["type"].endswith("&") + f"static_cast<{pointee}*>(slots[{argument['slot']}])")
+        values.append(
+            "*" * argument["type"].endswith("&")
+            + f"static_cast<{pointee}*>(slots[{argument['slot']}])"
+        )
         described.append(f"{argument['slot']}, sizeof({pointee}), {int('const' not in pointee)}")
     name = kernel["name"]
     return f"""__attribute__((noinline)) static {_plain(kernel, _ARRAY.sub(memory, kernel["body"]))}
-        __attribute__((no_sanitize("kernel-address"))) static void {name}_call(void** slots) {{ {name}({", ".join(values)}); }}
-        extern "C" {{ struct {{ void (*call)(void**); ulong words[{2 + 3 * 31}]; }} {name}_reflection =
-          {{{name}_call, {{{kernel["threads"] or 0}, {len(described)}, {", ".join(described)}}}}}; }}"""
+        __attribute__((no_sanitize("kernel-address"))) static void {name}_call(void** slots) {{
+          {name}({", ".join(values)});
+        }}
+        extern "C" {{
+          struct {{ void (*call)(void**); ulong words[{2 + 3 * 31}]; }} {name}_reflection = {{
+            {name}_call, {{{kernel["threads"] or 0}, {len(described)}, {", ".join(described)}}}}};
+        }}"""
 
 
 def check(source):
@@ -71,13 +89,27 @@ def check(source):
             raise RuntimeError(f"error: Metal does not allow {what}")
     if "#pragma METAL fp contract(off)" not in code:
         raise RuntimeError("error: a multiply and an add would be contracted")
-    passed = toolchain.CACHE / (hashlib.sha256((toolchain.fingerprint() + source).encode()).hexdigest() + ".checked")
+    passed = toolchain.CACHE / (
+        hashlib.sha256((toolchain.fingerprint() + source).encode()).hexdigest() + ".checked"
+    )
     if passed.exists():
         return
     # Metal copies a struct between address spaces, and clang does not, so the prelude's two
     # functions for that are checked by their signatures.
     text = re.sub(r"{\s*(return \*p|\*p = value);\s*}", ";", _KERNEL.sub(_for_checking, source))
-    command = [CLANG, "-std=c++14", "-fsyntax-only", "-nostdinc", "-w", "-DCHECK_ADDRESS_SPACES", "-I", APPLE, "-x", "c++", "-"]
+    command = [
+        CLANG,
+        "-std=c++14",
+        "-fsyntax-only",
+        "-nostdinc",
+        "-w",
+        "-DCHECK_ADDRESS_SPACES",
+        "-I",
+        APPLE,
+        "-x",
+        "c++",
+        "-",
+    ]
     done = subprocess.run(command, input=text, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)

@@ -56,7 +56,8 @@ def _instrumentation(compiler):
     )
     settings = ["asan-instrumentation-with-call-threshold=0", "asan-stack=0", "asan-globals=0"]
     if clang:
-        settings.append("asan-kernel-mem-intrinsic-prefix")
+        # Otherwise a store goes unreported after a load from the same place.
+        settings += ["asan-opt-same-temp=0", "asan-kernel-mem-intrinsic-prefix"]
     flags = [word for s in settings for word in (("-mllvm", f"-{s}") if clang else ("--param", s))]
     return ["-fsanitize=kernel-address,alignment", *flags]
 

@@ -25,7 +25,10 @@ def open_shim(path: str | None = None) -> int:
         release = platform.mac_ver()[0]
         # A Python built for an old macOS is told that any newer one is 10.16.
         if release != "10.16" and int(release.partition(".")[0] or 0) < 14:
-            raise RuntimeError(f"Metal's kernels need macOS 14 or later, and this is {release or platform.system()}.")
+            raise RuntimeError(
+                "Metal's kernels need macOS 14 or later, and this is "
+                f"{release or platform.system()}."
+            )
         spec = importlib.util.find_spec("nuvec.gpu.metal._shim")
         if spec is None:
             raise RuntimeError("nuvec was built without its Metal shim. Install it again.")
@@ -38,13 +41,19 @@ def open_shim(path: str | None = None) -> int:
 class MetalDriver(Driver):
     shares_memory, has_float64 = True, False
 
-    def __init__(self, index: int, shim: int | None = None, folder: Path = Path(__file__).parent) -> None:
+    def __init__(
+        self, index: int, shim: int | None = None, folder: Path = Path(__file__).parent
+    ) -> None:
         """`folder` is where the precompiled library is looked for."""
         if index != 0:
             raise RuntimeError("Metal's GPU is number 0.")
         self._gpu = gpu = Gpu(shim or open_shim())
         name, limits = gpu.limits["name"].decode(errors="replace"), gpu.limits
-        if not (limits["apple7"] and limits["unified_memory"] and limits["threadgroup_memory"] >= THREADGROUP_MEMORY):
+        if not (
+            limits["apple7"]
+            and limits["unified_memory"]
+            and limits["threadgroup_memory"] >= THREADGROUP_MEMORY
+        ):
             raise RuntimeError(
                 f"{name} is not of the family Apple7 (M1) or later, so it lacks the SIMD-group "
                 "operations that the kernels use. The GPU of a virtual machine never is."
@@ -84,7 +93,11 @@ class MetalDriver(Driver):
 
     def libraries(self) -> dict[str, str]:
         found = self._precompiled
-        return {"precompiled shaders": f"{found}; they compile at run time" if isinstance(found, str) else "in use"}
+        return {
+            "precompiled shaders": f"{found}; they compile at run time"
+            if isinstance(found, str)
+            else "in use"
+        }
 
     def build(self, shader: Shader) -> Kernel:
         try:
@@ -95,8 +108,13 @@ class MetalDriver(Driver):
         except RuntimeError as error:
             raise RuntimeError(f"[eval] Metal cannot compile {shader.name}:\n{error}") from None
         if threads < shader.threads or width != SIMD:
-            raise RuntimeError(f"[eval] {shader.name} needs {shader.threads} threads in SIMD groups of {SIMD}; Metal offers {threads} in groups of {width}.")
-        return Kernel.over(shader.name, RUNNERS["launch"], [self._stream.address, pipeline.address], pipeline)
+            raise RuntimeError(
+                f"[eval] {shader.name} needs {shader.threads} threads in SIMD groups of {SIMD}; "
+                f"Metal offers {threads} in groups of {width}."
+            )
+        return Kernel.over(
+            shader.name, RUNNERS["launch"], [self._stream.address, pipeline.address], pipeline
+        )
 
     def allocate(self, nbytes: int) -> int:
         return self.memory.allocate(nbytes)

@@ -7,7 +7,8 @@ import weakref
 from nuvec.gpu.metal.objects import Gpu, Object
 from nuvec.gpu.metal.stream import Stream
 
-# Only about 499,000 buffers can exist at once, and each takes whole pages, so small blocks share one.
+# Only about 499,000 buffers can exist at once, and each takes whole pages, so small blocks share
+# one.
 SMALL = 16 << 10
 SLAB = 256 << 10
 
@@ -46,7 +47,11 @@ class Memory:
         roomy = self._roomy[nbytes]
         if not roomy:
             length = SLAB if nbytes <= SMALL else nbytes
-            buffer = self._gpu.buffer(length) if length <= self._gpu.limits["max_buffer_length"] else None
+            buffer = (
+                self._gpu.buffer(length)
+                if length <= self._gpu.limits["max_buffer_length"]
+                else None
+            )
             if buffer is None:
                 return 0
             roomy[_Slab(buffer, self._gpu.contents(buffer), length, nbytes)] = None
@@ -73,7 +78,12 @@ class Memory:
         page = self._gpu.limits["page_size"]
         offset = address % page
         length = -(-(offset + nbytes) // page) * page
-        if not isinstance(owner, mmap.mmap) or not nbytes or address % 16 or length > self._gpu.limits["max_buffer_length"]:
+        if (
+            not isinstance(owner, mmap.mmap)
+            or not nbytes
+            or address % 16
+            or length > self._gpu.limits["max_buffer_length"]
+        ):
             return None
         shared = self._mapped.get(address)
         if shared is None and (buffer := self._gpu.wrap(address - offset, length)):
@@ -89,7 +99,10 @@ class Memory:
 
     def set_wired_limit(self, limit: int) -> int:
         if limit > self._gpu.limits["working_set"]:
-            raise ValueError(f"[set_wired_limit] {limit:,} bytes are more than the {self._gpu.limits['working_set']:,} that macOS lets the GPU wire.")
+            raise ValueError(
+                f"[set_wired_limit] {limit:,} bytes are more than the "
+                f"{self._gpu.limits['working_set']:,} that macOS lets the GPU wire."
+            )
         if limit and self._residency is None:
             self._residency = self._gpu.residency()
         previous, self._wired_limit, room = self._wired_limit, limit, limit

@@ -33,7 +33,10 @@ def entry(shader: Shader) -> str:
     body = [
         "using namespace nuvec;",
         f"threadgroup {shader.scratch[0]} scratch[{shader.scratch[1]}];",
-        *(f"device {t}* b{i} = reinterpret_cast<device {t}*>(m{i} + offsets[{i}]);" for i, t in enumerate(shader.buffers)),
+        *(
+            f"device {t}* b{i} = reinterpret_cast<device {t}*>(m{i} + offsets[{i}]);"
+            for i, t in enumerate(shader.buffers)
+        ),
         "const Position at = {group, member};",
         shader.call,
     ]
@@ -58,7 +61,9 @@ def library_name() -> str:
 
 
 def _metal(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["xcrun", "-sdk", "macosx", "metal", *arguments], capture_output=True, text=True)
+    return subprocess.run(
+        ["xcrun", "-sdk", "macosx", "metal", *arguments], capture_output=True, text=True
+    )
 
 
 def compile_library(text: str, target: Path) -> None:

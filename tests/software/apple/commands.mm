@@ -1,6 +1,7 @@
 // Command buffers and encoders, and the thread that runs them.
 //
-// It runs each one late, so a host that reads a result early, or reuses an input, gets wrong values.
+// It runs each one late, so a host that reads a result early, or reuses an input, gets wrong
+// values.
 #include <Block.h>
 
 #include <chrono>
@@ -13,7 +14,7 @@
 
 typedef void (^Handler)(id<MTLCommandBuffer>);
 
-@interface SoftwareCommands : NSObject<MTLCommandBuffer> {
+@interface SoftwareCommands : NSObject <MTLCommandBuffer> {
  @public
   Work* work;
   Handler handler;
@@ -24,7 +25,7 @@ typedef void (^Handler)(id<MTLCommandBuffer>);
 }
 @end
 
-@interface SoftwareEncoder : NSObject<MTLComputeCommandEncoder> {
+@interface SoftwareEncoder : NSObject <MTLComputeCommandEncoder> {
  @public
   SoftwareCommands* commands;
   Operation* next;
@@ -41,7 +42,9 @@ struct Pending {
   std::atomic<long> completed{0};
 };
 
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 void serve(Pending* pending) {
   for (;;) {
@@ -51,13 +54,15 @@ void serve(Pending* pending) {
     SoftwareCommands* commands = pending->queue.front();
     pending->queue.pop_front();
     lock.unlock();
-    for (bool late = !idle; !late || controls.hold; late = true) std::this_thread::sleep_for(std::chrono::microseconds(500));
+    for (bool late = !idle; !late || controls.hold; late = true)
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
     @autoreleasepool {
       commands->started = now();
       const std::string reason = execute(*commands->work);
       commands->ended = now();
       if (!reason.empty()) commands->failure = [make_error(reason.c_str()) retain];
-      commands->state = reason.empty() ? MTLCommandBufferStatusCompleted : MTLCommandBufferStatusError;
+      commands->state =
+          reason.empty() ? MTLCommandBufferStatusCompleted : MTLCommandBufferStatusError;
       pending->completed++;
       if (commands->handler) commands->handler(commands);
       [commands release];
@@ -75,17 +80,21 @@ Pending& pending() {
 }
 
 bool is_open(SoftwareCommands* commands) {
-  if (commands->state != MTLCommandBufferStatusNotEnqueued) return violation("a command buffer was changed after commit");
+  if (commands->state != MTLCommandBufferStatusNotEnqueued)
+    return violation("a command buffer was changed after commit");
   return !commands->encoding || violation("an encoder was not ended first");
 }
 
-bool is_slot(NSUInteger index) { return index < kSlots || violation("there are only 31 buffer slots"); }
+bool is_slot(NSUInteger index) {
+  return index < kSlots || violation("there are only 31 buffer slots");
+}
 
 bool is_complete(const Operation& dispatch) {
   for (unsigned long i = 0; i < dispatch.kernel->count; i++) {
     const auto& argument = dispatch.kernel->arguments[i];
     const Slot& slot = dispatch.slots[argument.slot];
-    if (!slot.buffer && slot.bytes.size() < argument.size) return violation("an argument is not bound, or has too few bytes");
+    if (!slot.buffer && slot.bytes.size() < argument.size)
+      return violation("an argument is not bound, or has too few bytes");
     if (slot.offset % 4 || (slot.offset % argument.size && argument.size <= 16)) {
       return violation("a buffer's offset is not a multiple of 4 and of the element's size");
     }
@@ -109,17 +118,21 @@ bool is_complete(const Operation& dispatch) {
   if (is_slot(index)) next->slots[index] = {nullptr, 0, {first, first + length}};
 }
 - (void)dispatchThreadgroups:(MTLSize)groups threadsPerThreadgroup:(MTLSize)threads {
-  if (!commands || !next->kernel) return void(violation("a dispatch needs an open encoder with a pipeline"));
+  if (!commands || !next->kernel)
+    return void(violation("a dispatch needs an open encoder with a pipeline"));
   if (!groups.width || !threads.width) return void(violation("a dispatch is empty"));
-  if (groups.height * groups.depth * threads.height * threads.depth != 1) return void(violation("only grids of one dimension are modelled"));
-  if (threads.width > max_threads) return void(violation("a threadgroup is larger than its pipeline allows"));
+  if (groups.height * groups.depth * threads.height * threads.depth != 1)
+    return void(violation("only grids of one dimension are modelled"));
+  if (threads.width > max_threads)
+    return void(violation("a threadgroup is larger than its pipeline allows"));
   next->groups = groups.width;
   next->threads = threads.width;
   if (is_complete(*next)) commands->work->operations.push_back(*next);
   controls.dispatches++;
 }
 - (void)memoryBarrierWithScope:(NSUInteger)scope {
-  if (commands && scope & MTLBarrierScopeBuffers) commands->work->operations.push_back({Operation::kBarrier, next->encoder});
+  if (commands && scope & MTLBarrierScopeBuffers)
+    commands->work->operations.push_back({Operation::kBarrier, next->encoder});
   controls.barriers++;
 }
 - (void)endEncoding {
@@ -142,18 +155,24 @@ bool is_complete(const Operation& dispatch) {
   if (type != MTLDispatchTypeConcurrent) violation("only concurrent encoders are modelled");
   SoftwareEncoder* encoder = [[[SoftwareEncoder alloc] init] autorelease];
   encoder->commands = [self retain];
-  encoder->next = new Operation{Operation::kDispatch, ++encoders, nullptr, std::vector<Slot>(kSlots)};
+  encoder->next =
+      new Operation{Operation::kDispatch, ++encoders, nullptr, std::vector<Slot>(kSlots)};
   encoding = YES;
   return encoder;
 }
 - (void)encodeWaitForEvent:(id<MTLSharedEvent>)event value:(uint64_t)value {
-  if (is_open(self)) work->operations.push_back({.kind = Operation::kWait, .event = (SoftwareEvent*)event, .value = value});
+  if (is_open(self))
+    work->operations.push_back(
+        {.kind = Operation::kWait, .event = (SoftwareEvent*)event, .value = value});
 }
 - (void)encodeSignalEvent:(id<MTLSharedEvent>)event value:(uint64_t)value {
-  if (is_open(self)) work->operations.push_back({.kind = Operation::kSignal, .event = (SoftwareEvent*)event, .value = value});
+  if (is_open(self))
+    work->operations.push_back(
+        {.kind = Operation::kSignal, .event = (SoftwareEvent*)event, .value = value});
 }
 - (void)addCompletedHandler:(Handler)given {
-  if (state != MTLCommandBufferStatusNotEnqueued) return void(violation("a handler was added after commit"));
+  if (state != MTLCommandBufferStatusNotEnqueued)
+    return void(violation("a handler was added after commit"));
   handler = Block_copy(given);
 }
 - (void)commit {
@@ -165,10 +184,18 @@ bool is_complete(const Operation& dispatch) {
   pending().queue.push_back([self retain]);
   pending().arrival.notify_one();
 }
-- (NSInteger)status { return state; }
-- (NSError*)error { return failure; }
-- (double)GPUStartTime { return started; }
-- (double)GPUEndTime { return ended; }
+- (NSInteger)status {
+  return state;
+}
+- (NSError*)error {
+  return failure;
+}
+- (double)GPUStartTime {
+  return started;
+}
+- (double)GPUEndTime {
+  return ended;
+}
 - (void)dealloc {
   if (handler) Block_release(handler);
   [failure release];
@@ -189,5 +216,6 @@ bool is_complete(const Operation& dispatch) {
   commands->work = new Work();
   return commands;
 }
-- (void)addResidencySet:(id<MTLResidencySet>)set {}
+- (void)addResidencySet:(id<MTLResidencySet>)set {
+}
 @end

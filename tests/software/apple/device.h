@@ -7,7 +7,8 @@
 
 // What tests set and read, through `software_metal_controls`. Each field is one 64-bit word.
 struct Controls {
-  // Builds `source`, or only the one `function` of it. Writes a path, or else a message, to `result`.
+  // Builds `source`, or only the one `function` of it. Writes a path, or else a message, to
+  // `result`.
   int (*compile)(const char* source, const char* function, char* result, size_t room);
   std::atomic<long> family{7}, max_buffers{499000};
   std::atomic<long> hold;       // while set, no command buffer runs
@@ -26,7 +27,9 @@ struct Reflection {
   void (*call)(void* slots);
   unsigned long max_threads;  // 0 if the kernel does not say
   unsigned long count;
-  struct { unsigned long slot, size, writable; } arguments[31];
+  struct {
+    unsigned long slot, size, writable;
+  } arguments[31];
 };
 
 // The GPU's side of a buffer, which outlives it so that a late use can be reported.
@@ -36,24 +39,24 @@ struct Allocation {
   std::atomic<bool> alive{true};
 };
 
-@interface SoftwareBuffer : NSObject<MTLBuffer> {
+@interface SoftwareBuffer : NSObject <MTLBuffer> {
  @public
   Allocation* allocation;
   BOOL owned;
 }
 @end
 
-@interface SoftwarePipeline : NSObject<MTLComputePipelineState> {
+@interface SoftwarePipeline : NSObject <MTLComputePipelineState> {
  @public
   const Reflection* kernel;
 }
 @end
 
-@interface SoftwareEvent : NSObject<MTLSharedEvent> {
+@interface SoftwareEvent : NSObject <MTLSharedEvent> {
  @public
   uint64_t signaled;
 }
 @end
 
-@interface SoftwareQueue : NSObject<MTLCommandQueue>
+@interface SoftwareQueue : NSObject <MTLCommandQueue>
 @end

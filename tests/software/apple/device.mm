@@ -21,15 +21,21 @@ static id failed(NSError** error, const char* reason) {
 }
 
 @implementation MTLCompileOptions
-- (void)setFastMathEnabled:(BOOL)enabled { exact = !enabled; }
-- (void)setLanguageVersion:(NSUInteger)number { version = number; }
+- (void)setFastMathEnabled:(BOOL)enabled {
+  exact = !enabled;
+}
+- (void)setLanguageVersion:(NSUInteger)number {
+  version = number;
+}
 @end
 
 @implementation MTLResidencySetDescriptor
 @end
 
 @implementation SoftwareBuffer
-- (void*)contents { return allocation->start; }
+- (void*)contents {
+  return allocation->start;
+}
 - (void)dealloc {
   allocation->alive = false;
   if (owned) free(allocation->start);
@@ -38,17 +44,20 @@ static id failed(NSError** error, const char* reason) {
 }
 @end
 
-@interface SoftwareResidency : NSObject<MTLResidencySet> {
+@interface SoftwareResidency : NSObject <MTLResidencySet> {
   long pending;
 }
 @end
 @implementation SoftwareResidency
-- (void)addAllocation:(id)buffer { pending += ((SoftwareBuffer*)[buffer retain])->allocation->length; }
+- (void)addAllocation:(id)buffer {
+  pending += ((SoftwareBuffer*)[buffer retain])->allocation->length;
+}
 - (void)removeAllocation:(id)buffer {
   pending -= ((SoftwareBuffer*)buffer)->allocation->length;
   [buffer release];
 }
-- (void)requestResidency {}
+- (void)requestResidency {
+}
 - (void)commit {
   controls.resident += pending;
   pending = 0;
@@ -57,11 +66,15 @@ static id failed(NSError** error, const char* reason) {
 
 @implementation SoftwarePipeline
 // As on a real GPU, it is below 1,024 for a kernel that does not ask for a number.
-- (NSUInteger)maxTotalThreadsPerThreadgroup { return kernel->max_threads ? kernel->max_threads : 448; }
-- (NSUInteger)threadExecutionWidth { return 32; }
+- (NSUInteger)maxTotalThreadsPerThreadgroup {
+  return kernel->max_threads ? kernel->max_threads : 448;
+}
+- (NSUInteger)threadExecutionWidth {
+  return 32;
+}
 @end
 
-@interface SoftwareFunction : NSObject<MTLFunction> {
+@interface SoftwareFunction : NSObject <MTLFunction> {
  @public
   const Reflection* kernel;
 }
@@ -72,13 +85,15 @@ static id failed(NSError** error, const char* reason) {
 // The loaded shared object, or null with the reason in `message`.
 static void* build(const char* source, const char* function, std::string& message) {
   std::vector<char> result(1 << 16);
-  void* module = controls.compile(source, function, result.data(), result.size()) ? dlopen(result.data(), RTLD_NOW) : nullptr;
+  void* module = controls.compile(source, function, result.data(), result.size())
+                     ? dlopen(result.data(), RTLD_NOW)
+                     : nullptr;
   const char* loading = module ? nullptr : dlerror();
   message = loading ? loading : result.data();
   return module;
 }
 
-@interface SoftwareLibrary : NSObject<MTLLibrary> {
+@interface SoftwareLibrary : NSObject <MTLLibrary> {
  @public
   NSString* source;
   void* module;
@@ -88,7 +103,8 @@ static void* build(const char* source, const char* function, std::string& messag
 - (id)newFunctionWithName:(NSString*)name {
   std::string message;
   void* built = module ? module : build([source UTF8String], [name UTF8String], message);
-  void* symbol = built ? dlsym(built, (std::string([name UTF8String]) + "_reflection").c_str()) : nullptr;
+  void* symbol =
+      built ? dlsym(built, (std::string([name UTF8String]) + "_reflection").c_str()) : nullptr;
   if (!symbol) return nil;
   SoftwareFunction* function = [[SoftwareFunction alloc] init];
   function->kernel = static_cast<const Reflection*>(symbol);
@@ -100,21 +116,39 @@ static void* build(const char* source, const char* function, std::string& messag
 }
 @end
 
-@interface SoftwareDevice : NSObject<MTLDevice>
+@interface SoftwareDevice : NSObject <MTLDevice>
 @end
 @implementation SoftwareDevice
-- (NSString*)name { return [NSString stringWithUTF8String:"software Metal"]; }
-- (NSUInteger)maxBufferLength { return kMaxBuffer; }
-- (uint64_t)recommendedMaxWorkingSetSize { return 4 * kMaxBuffer; }
-- (NSUInteger)maxThreadgroupMemoryLength { return 32768; }
-- (BOOL)hasUnifiedMemory { return YES; }
-- (BOOL)supportsFamily:(NSInteger)family { return family <= 1000 + controls.family; }
-- (id)newCommandQueue { return [[SoftwareQueue alloc] init]; }
-- (id)newSharedEvent { return [[SoftwareEvent alloc] init]; }
+- (NSString*)name {
+  return [NSString stringWithUTF8String:"software Metal"];
+}
+- (NSUInteger)maxBufferLength {
+  return kMaxBuffer;
+}
+- (uint64_t)recommendedMaxWorkingSetSize {
+  return 4 * kMaxBuffer;
+}
+- (NSUInteger)maxThreadgroupMemoryLength {
+  return 32768;
+}
+- (BOOL)hasUnifiedMemory {
+  return YES;
+}
+- (BOOL)supportsFamily:(NSInteger)family {
+  return family <= 1000 + controls.family;
+}
+- (id)newCommandQueue {
+  return [[SoftwareQueue alloc] init];
+}
+- (id)newSharedEvent {
+  return [[SoftwareEvent alloc] init];
+}
 
 static id new_buffer(void* address, size_t length, NSUInteger options) {
-  if (options != MTLResourceHazardTrackingModeUntracked) return refused("only shared, untracked buffers are modelled");
-  if (!length || length > kMaxBuffer) return refused("a buffer's length is 0 or above maxBufferLength");
+  if (options != MTLResourceHazardTrackingModeUntracked)
+    return refused("only shared, untracked buffers are modelled");
+  if (!length || length > kMaxBuffer)
+    return refused("a buffer's length is 0 or above maxBufferLength");
   if (controls.buffers >= controls.max_buffers) return refused("too many buffers exist at once");
   SoftwareBuffer* buffer = [[SoftwareBuffer alloc] init];
   buffer->owned = !address;
@@ -124,9 +158,15 @@ static id new_buffer(void* address, size_t length, NSUInteger options) {
   controls.buffers_created++;
   return buffer;
 }
-- (id)newBufferWithLength:(NSUInteger)length options:(NSUInteger)options { return new_buffer(nullptr, length, options); }
-- (id)newBufferWithBytesNoCopy:(void*)address length:(NSUInteger)length options:(NSUInteger)options deallocator:(void (^)(void*, NSUInteger))deallocator {
-  if ((uintptr_t(address) | length) % NSPageSize()) return refused("a no-copy buffer is not whole pages");
+- (id)newBufferWithLength:(NSUInteger)length options:(NSUInteger)options {
+  return new_buffer(nullptr, length, options);
+}
+- (id)newBufferWithBytesNoCopy:(void*)address
+                        length:(NSUInteger)length
+                       options:(NSUInteger)options
+                   deallocator:(void (^)(void*, NSUInteger))deallocator {
+  if ((uintptr_t(address) | length) % NSPageSize())
+    return refused("a no-copy buffer is not whole pages");
   return new_buffer(address, length, options);
 }
 
@@ -144,8 +184,11 @@ static id new_buffer(void* address, size_t length, NSUInteger options) {
   return library;
 }
 
-- (id)newLibraryWithSource:(NSString*)source options:(MTLCompileOptions*)options error:(NSError**)error {
-  if (!options || !options->exact || options->version != MTLLanguageVersion3_1) violation("a shader was compiled with fast math, or not as MSL 3.1");
+- (id)newLibraryWithSource:(NSString*)source
+                   options:(MTLCompileOptions*)options
+                     error:(NSError**)error {
+  if (!options || !options->exact || options->version != MTLLanguageVersion3_1)
+    violation("a shader was compiled with fast math, or not as MSL 3.1");
   std::string message;
   void* module = build([source UTF8String], nullptr, message);
   if (!module) return failed(error, message.c_str());

@@ -44,7 +44,9 @@ extern "C" const char* software_metal_violations() {
   controls.objects++;
   return object;
 }
-- (id)init { return self; }
+- (id)init {
+  return self;
+}
 - (id)retain {
   __atomic_add_fetch(&references, 1, __ATOMIC_SEQ_CST);
   return self;
@@ -86,7 +88,9 @@ extern "C" const char* software_metal_violations() {
   string->text = strdup(characters);
   return string;
 }
-- (const char*)UTF8String { return text; }
+- (const char*)UTF8String {
+  return text;
+}
 - (void)dealloc {
   free(text);
   [super dealloc];
@@ -99,7 +103,9 @@ extern "C" const char* software_metal_violations() {
   url->file = [path retain];
   return url;
 }
-- (NSString*)path { return file; }
+- (NSString*)path {
+  return file;
+}
 - (void)dealloc {
   [file release];
   [super dealloc];
@@ -107,7 +113,9 @@ extern "C" const char* software_metal_violations() {
 @end
 
 @implementation NSError
-- (NSString*)localizedDescription { return reason; }
+- (NSString*)localizedDescription {
+  return reason;
+}
 - (void)dealloc {
   [reason release];
   [super dealloc];

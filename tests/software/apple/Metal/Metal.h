@@ -15,7 +15,9 @@ enum {
   MTLCommandBufferStatusError = 5,
 };
 
-typedef struct MTLSize { NSUInteger width, height, depth; } MTLSize;
+typedef struct MTLSize {
+  NSUInteger width, height, depth;
+} MTLSize;
 static inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUInteger depth) {
   MTLSize size = {width, height, depth};
   return size;
@@ -96,14 +98,19 @@ static inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUIntege
 - (id)newCommandQueue;
 - (id)newSharedEvent;
 - (id)newBufferWithLength:(NSUInteger)length options:(NSUInteger)options;
-- (id)newBufferWithBytesNoCopy:(void*)address length:(NSUInteger)length options:(NSUInteger)options deallocator:(void (^)(void*, NSUInteger))deallocator;
+- (id)newBufferWithBytesNoCopy:(void*)address
+                        length:(NSUInteger)length
+                       options:(NSUInteger)options
+                   deallocator:(void (^)(void*, NSUInteger))deallocator;
 - (id)newResidencySetWithDescriptor:(MTLResidencySetDescriptor*)descriptor error:(NSError**)error;
 - (id)newLibraryWithURL:(NSURL*)file error:(NSError**)error;
-- (id)newLibraryWithSource:(NSString*)source options:(MTLCompileOptions*)options error:(NSError**)error;
+- (id)newLibraryWithSource:(NSString*)source
+                   options:(MTLCompileOptions*)options
+                     error:(NSError**)error;
 - (id)newComputePipelineStateWithFunction:(id<MTLFunction>)function error:(NSError**)error;
 @end
 
 #ifdef __cplusplus
 extern "C"
 #endif
-id<MTLDevice> MTLCreateSystemDefaultDevice(void);
+    id<MTLDevice> MTLCreateSystemDefaultDevice(void);

@@ -1,0 +1,135 @@
+"""The shaders and the stand-ins, held against what can be known of Metal without a Mac."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from nuvec.gpu.metal import source
+from tests import devices
+from tests.gpu.generated import generated_shaders
+from tests.helpers import run_python
+from tests.software import metal, metal_compiler, toolchain
+
+HEADER = (metal_compiler.APPLE / "Metal" / "Metal.h").read_text()
+TYPES = {
+    "void": "v",
+    "void*": "^v",
+    "const void*": "^v",
+    "BOOL": "Z",
+    "double": "d",
+    "NSUInteger": "Q",
+    "uint64_t": "Q",
+    "NSInteger": "q",
+    "MTLSize": "{MTLSize=QQQ}",
+    "NSError**": "^@",
+}
+
+
+def test_every_shader_passes_the_address_space_check():
+    shaders = generated_shaders(float64=False)
+    assert len(shaders) > 15 and len(source.precompiled()) > 300
+    for text in (source.source(*source.precompiled()), *map(source.source, shaders)):
+        metal_compiler.check(text)
+
+
+@pytest.fixture(scope="module")
+def apples_list():
+    """PyObjC's metadata, which is generated from Apple's headers."""
+    folder = toolchain.CACHE / f"pyobjc-{os.environ.get('PYTEST_XDIST_WORKER')}"
+    if not list(folder.glob("*.whl")):
+        options = [
+            "--no-deps",
+            "--only-binary=:all:",
+            "--platform=macosx_10_9_universal2",
+            "--python-version=3.11",
+            "--retries=1",
+        ]
+        done = subprocess.run(
+            [
+                sys.executable,
+                "-m",
+                "pip",
+                "download",
+                *options,
+                "-d",
+                folder,
+                "pyobjc-framework-Metal",
+            ],
+            capture_output=True,
+        )
+        if done.returncode:
+            devices.lacking("pyobjc-framework-Metal could not be downloaded.")
+    return zipfile.ZipFile(next(folder.glob("*.whl"))).read("Metal/_metadata.py").decode()
+
+
+def test_the_constants_are_apples(apples_list):
+    ours = re.findall(r"^  (MTL\w+) = (\d+),", HEADER, re.MULTILINE)
+    assert len(ours) >= 10
+    assert [name for name, value in ours if f"${name}@{value}$" not in apples_list] == []
+
+
+def encoded(kind):
+    kind = " ".join(kind.split())
+    return "@?" if "^" in kind else TYPES.get(kind, "@")
+
+
+def test_the_selectors_and_their_types_are_apples(apples_list):
+    theirs = {}
+    for call in ast.walk(ast.parse(apples_list)):
+        if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "r":
+            theirs[call.args[1].value.decode()] = eval(
+                ast.unparse(call.args[2]),
+                {"sel32or64": lambda a, b: b, "selAorI": lambda a, b: a, "objc": Anything()},
+            )
+    kind = r"\(((?:[^()]|\([^()]*\))*)\)"
+    methods = re.findall(rf"^- {kind}([^;]*);", HEADER[HEADER.index("@protocol") :], re.MULTILINE)
+    assert len(methods) >= 35
+    for result, rest in methods:
+        parts = re.findall(rf"(\w+):\s*{kind}", rest)
+        selector = "".join(f"{name}:" for name, _ in parts) or rest
+        known = theirs[selector]
+        assert known["retval"]["type"].decode() == encoded(result), selector
+        assert [known["arguments"][2 + i]["type"].decode() for i in range(len(parts))] == [
+            encoded(t) for _, t in parts
+        ], selector
+        assert known["retval"].get("already_retained", False) == selector.startswith("new"), (
+            selector
+        )
+
+
+class Anything:
+    def __getattr__(self, name):
+        return b""
+
+
+def build_shaders(folder, **variables):
+    return run_python(
+        "setup.py", "-q", "build_shaders", "--output", folder, check=False, **variables
+    )
+
+
+def test_the_build_precompiles_the_list_and_drops_a_stale_library(tmp_path):
+    (tmp_path / "kernels-old.metallib").touch()
+    assert build_shaders(tmp_path, **metal.with_xcrun()).returncode == 0
+    (library,) = tmp_path.iterdir()
+    assert library.name == source.library_name()
+    assert library.read_text().count("\nkernel void ") == len(source.precompiled())
+
+
+@pytest.mark.parametrize(
+    "script, status, words",
+    [
+        ("exit 72", 0, "compile at run time"),
+        ('[ "$4" = --version ] || { echo bad shader >&2; exit 1; }', 1, "bad shader"),
+    ],
+)
+def test_a_missing_compiler_is_no_failure_but_a_bad_shader_is(tmp_path, script, status, words):
+    (tmp_path / "xcrun").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "xcrun").chmod(0o755)
+    done = build_shaders(tmp_path / "out", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert (done.returncode, words in done.stderr) == (status, True)
