@@ -171,7 +171,9 @@ class BuildInParallel(build_ext):
 
 class BuildShaders(Command):
     description = "precompile the Metal shaders"
-    user_options: ClassVar[list[tuple[str, str | None, str]]] = [("output=", None, "the folder for the library")]
+    user_options: ClassVar[list[tuple[str, str | None, str]]] = [
+        ("output=", None, "the folder for the library")
+    ]
 
     def initialize_options(self) -> None:
         self.output = "nuvec/gpu/metal"

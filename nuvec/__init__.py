@@ -12,7 +12,7 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis
 
-from nuvec import cuda, fast, metal, ops, random
+from nuvec import cuda, fast, graph, metal, ops, random
 from nuvec.core.device import (
     Device,
     DeviceType,
@@ -46,10 +46,13 @@ from nuvec.core.dtype import (
     uint64,
 )
 from nuvec.frontend.array import array
+from nuvec.io.dot import export_to_dot
 from nuvec.io.files import load, save_safetensors
 from nuvec.ops import *  # noqa: F403
-from nuvec.transforms.autodiff import grad, value_and_grad, vjp
-from nuvec.transforms.compile import compile
+from nuvec.transforms.autodiff import grad, jvp, value_and_grad, vjp
+from nuvec.transforms.compile import compile, disable_compile, enable_compile
+from nuvec.transforms.custom import checkpoint, custom_function
+from nuvec.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 

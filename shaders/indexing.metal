@@ -54,8 +54,11 @@ inline void range(device T* out, constant RangeParams<T>& p, Position at) {
 template <typename I>
 inline void random_bits(device const uint* key, device uint* out, constant RandomParams& p,
                         Position at) {
-  const I i = thread_number<I>(at), pairs = I(p.count / 2), middle = I(p.count) - pairs;
-  if (i >= middle) return;
+  const I pairs = I(p.count / 2), middle = I(p.count) - pairs;
+  const I row = thread_number<I>(at) / middle, i = thread_number<I>(at) % middle;
+  if (row >= I(p.keys)) return;
+  key += row * p.keys_step;
+  out += row * I(p.count);
   const Words words =
       threefry(Words{key[0], key[p.key_step]}, Words{uint(i), i < pairs ? uint(i + middle) : 0u});
   out[i] = words.first;

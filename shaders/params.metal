@@ -88,5 +88,6 @@ inline T range_element(constant RangeParams<T>& p, long i) {
 
 // Word i of the first half and word i of the second come from one block of the cipher.
 struct RandomParams {
-  long count, key_step;
+  long count, key_step;  // per key
+  long keys, keys_step;
 };

@@ -34,7 +34,7 @@ IMPORT = re.compile(
 )
 def test_a_layer_imports_only_those_below_it(layer):
     for path in (ROOT / "nuvec" / layer).rglob("*.p[yx]*"):
-        if path.suffix != ".pyc":
+        if path.suffix in (".py", ".pyx", ".pxd"):
             for name in (
                 name
                 for match in IMPORT.findall(path.read_text())

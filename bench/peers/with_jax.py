@@ -1,5 +1,6 @@
 """The workloads in JAX, under `jit`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,14 @@ class contender:
 
     def gelu(self, values: np.ndarray) -> Pair:
         return self._pair(lambda x: workloads.gelu(jax.numpy.tanh, x), values)
+
+    def training(self, start: list[list[np.ndarray]], *batch: np.ndarray) -> Pair:
+        gradient = jax.grad(functools.partial(workloads.mlp_loss, jax.nn.relu))
+        step = jax.jit(lambda layers, x, y: workloads.descended(layers, gradient(layers, x, y)))
+        given = jax.device_put((start, *batch))
+        return lambda: jax.block_until_ready(step(*given)), lambda: np.array(
+            step(*given)[0][0] - start[0][0]
+        ).ravel()[: workloads.CHECKED]
 
     def total(self, values: np.ndarray, axis: int) -> Pair:
         return self._pair(lambda x: x.sum(axis), values)

@@ -1,4 +1,4 @@
-"""The workloads in PyTorch: eager, in inference mode, TF32 off. GELU is under `compile`."""
+"""The workloads in PyTorch: inference mode, TF32 off. GELU and training are compiled."""
 
 from collections.abc import Callable
 from typing import Any
@@ -43,6 +43,20 @@ class contender:
     def matmul(self, left: np.ndarray, right: np.ndarray, dtype: str) -> Pair:
         a, b = self._tensor(left, dtype), self._tensor(right, dtype)
         return self._pair(lambda: a @ b)
+
+    def training(self, start: list[list[np.ndarray]], *batch: np.ndarray) -> Pair:
+        # As a pure function the whole step is one graph, with the backward pass and the update.
+        gradient = torch.func.grad(lambda *given: workloads.mlp_loss(torch.relu, *given))
+        step = torch.compile(
+            lambda layers, x, y: workloads.descended(layers, gradient(layers, x, y)), fullgraph=True
+        )
+        layers, (x, y) = (
+            [list(map(self._tensor, layer)) for layer in start],
+            map(self._tensor, batch),
+        )
+        wait = getattr(torch, self.device).synchronize
+        change = (step(layers, x, y)[0][0] - layers[0][0]).ravel()[:CHECKED].cpu().numpy()
+        return lambda: (step(layers, x, y), wait()), lambda: change
 
     def decode(self, model: Llama, embeddings: np.ndarray, layer: list[np.ndarray]) -> Pair:
         table, width = self._tensor(embeddings, "bfloat16"), model.width

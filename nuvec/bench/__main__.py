@@ -7,11 +7,11 @@ import sys
 from typing import Any
 
 import nuvec as mx
-from nuvec.bench import footprint, measure
+from nuvec.bench import footprint, measure, transforms
 from nuvec.bench.workloads import WORKLOADS
 
 PEERS = ("mlx", "torch", "jax", "numpy")
-NAMES = (*WORKLOADS, "import", "memory")
+NAMES = (*WORKLOADS, *transforms.FIGURES, "import", "memory")
 
 
 def _options() -> argparse.Namespace:
@@ -82,6 +82,10 @@ def _timed_rows(
 
 def _footprint_rows(names: list[str], device: str) -> list[dict[str, Any]]:
     rows = []
+    for name in filter(names.__contains__, transforms.FIGURES):
+        with mx.stream(getattr(mx, device)):
+            value, limit, text = transforms.FIGURES[name]()
+        rows.append({"name": name, "value": value, "text": text, "met": value <= limit})
     if "import" in names:
         extra = footprint.extra_import_seconds()
         text = f"{extra:.3f} s more than NumPy (at most {footprint.IMPORT_LIMIT})"

@@ -1,5 +1,9 @@
-"""The workloads in MLX's API, without `compile`. They run on nuvec, and on MLX as a peer."""
+"""The workloads in MLX's API.
 
+Only training uses `compile`. They run on nuvec, and on MLX as a peer.
+"""
+
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -87,6 +91,15 @@ class Contender:
     def matmul(self, left: np.ndarray, right: np.ndarray, dtype: str) -> Pair:
         a, b = self._arrays(dtype, left, right)
         return self._pair(lambda: a @ b)
+
+    def training(self, start: list[list[np.ndarray]], *batch: np.ndarray) -> Pair:
+        mx, (x, y) = self.mx, self._arrays("float32", *batch)
+        gradient = mx.grad(functools.partial(workloads.mlp_loss, lambda a: mx.maximum(a, 0)))
+        step = mx.compile(lambda layers, x, y: workloads.descended(layers, gradient(layers, x, y)))
+        layers = [self._arrays("float32", *layer) for layer in start]
+        return lambda: mx.eval(step(layers, x, y)), lambda: self._head(
+            step(layers, x, y)[0][0] - layers[0][0]
+        )
 
     def decode(self, model: Llama, table: np.ndarray, layer: list[np.ndarray]) -> Pair:
         layers = [self._arrays("bfloat16", *layer) for _ in range(model.layers)]

@@ -13,6 +13,7 @@ import numpy as np
 CHAIN_LENGTH = 1000
 CHECKED = 1000  # how many leading values of a result are compared
 PROMPT, DECODED = 128, 32
+RATE = 0.05
 
 
 class Llama(NamedTuple):
@@ -92,6 +93,35 @@ def _matmul(dtype: str) -> Callable[[str], Case]:
     return case
 
 
+def _training(device: str) -> Case:
+    """A 4-layer MLP with ReLU and a squared error.
+
+    The first layer's first step of SGD is checked.
+    """
+    x, y = noise(256, 512), noise(256, 512, seed=1)
+    layers = [[noise(512, 512, seed=2 + i) / 16, noise(512, seed=6 + i) / 16] for i in range(4)]
+    states = [x.astype(np.float64)]
+    for weight, bias in layers:
+        states.append((np.maximum(states[-1], 0) if len(states) > 1 else x) @ weight + bias)
+    g = 2 * (states[-1] - y) / y.size
+    for i in (3, 2, 1):
+        g = g @ layers[i][0].T * (states[i] > 0)
+    return (layers, x, y), (-RATE * x.T @ g).ravel()[:CHECKED]
+
+
+def mlp_loss(relu: Callable[[Any], Any], layers: Any, x: Any, y: Any) -> Any:
+    for i, (weight, bias) in enumerate(layers):
+        x = (relu(x) if i else x) @ weight + bias
+    return ((x - y) ** 2).mean()
+
+
+def descended(layers: Any, gradients: Any) -> Any:
+    return [
+        [w - RATE * g for w, g in zip(*pair, strict=True)]
+        for pair in zip(layers, gradients, strict=True)
+    ]
+
+
 def _decode(device: str) -> Case:
     """Each layer gets its own copy of the same matrices.
 
@@ -148,5 +178,8 @@ WORKLOADS = {
         "matmul", _matmul("float32"), 1e-5, Target(0.9, ("numpy",)), Target(0.95, _TORCH)
     ),
     "matmul-bfloat16": Workload("matmul", _matmul("bfloat16"), 1e-2, None, Target(0.95, _TORCH)),
+    "training": Workload(
+        "training", _training, 1e-2, Target(1.0, ("mlx", "torch", "jax")), Target(1.0, _TORCH)
+    ),
     "decode": Workload("decode", _decode, 5e-2, Target(1.2, _TORCH), Target(2.0, _TORCH), DECODED),
 }

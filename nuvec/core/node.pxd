@@ -9,6 +9,7 @@ from nuvec.core.storage cimport Storage
 
 cdef class Trace:
     cdef readonly bint alive
+    cdef public int64_t shape_reads  # how often a result could have come to depend on a shape
     cdef uint64_t serial
 
 
@@ -16,7 +17,7 @@ cdef class Node:
     cdef readonly Primitive primitive  # None once the node has let go of its inputs
     cdef readonly Dtype dtype
     cdef readonly Stream stream
-    cdef Trace trace  # the outermost transform that it depends on
+    cdef readonly Trace trace  # the outermost transform that it depends on
     cdef object site  # (code, instruction) of the user's call, where evaluation may fail
     cdef readonly uint64_t serial  # grows with the time of creation, so inputs have lower ones
 
@@ -54,6 +55,10 @@ cdef class Node:
 
     cdef inline bint traced(self) noexcept:
         return self.trace is not None and self.trace.alive
+
+    cdef inline void shape_was_read(self) noexcept:
+        if self.trace is not None:
+            self.trace.shape_reads += 1
 
     cdef int connect(self, PyObject** inputs, int arity) except -1
     cdef void detach(self) noexcept

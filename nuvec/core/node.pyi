@@ -4,13 +4,17 @@ from nuvec.core.primitive import Primitive
 
 class Trace:
     alive: bool
+    shape_reads: int
     def __enter__(self) -> Trace: ...
     def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
+
+def is_tracing() -> bool: ...
 
 class Node:
     primitive: Primitive  # None once an evaluated node has let go of its inputs
     dtype: Dtype
     stream: Stream
+    trace: Trace | None
     serial: int
     evaluated: bool
     dims: tuple[int, ...]

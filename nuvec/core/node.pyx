@@ -27,6 +27,7 @@ cdef int64_t LARGE = 1 << 22
 cdef str PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 cdef uint64_t next_serial = 1
+cdef int live_traces = 0
 cdef vector[PyObject*] dying
 cdef bint draining = False
 
@@ -37,11 +38,20 @@ cdef class Trace:
     """The token of one run of a transform, alive inside its `with` block."""
 
     def __enter__(self):
+        global live_traces
         self.alive, self.serial = True, reserve_serials(1)
+        live_traces += 1
         return self
 
     def __exit__(self, kind, error, traceback):
+        global live_traces
         self.alive = False
+        live_traces -= 1
+
+
+def is_tracing():
+    """Whether any thread is inside a transform."""
+    return live_traces > 0
 
 
 @cython.final

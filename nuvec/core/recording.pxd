@@ -9,9 +9,13 @@ cdef class Recording:
     cdef list steps  # nodes without inputs, which lend their primitive, dtype, shape and stream
     cdef vector[int] edges  # per step: its arity, then its inputs' positions
     cdef vector[int] results
+    cdef vector[int] twins  # per position: the first that holds the same value
+    cdef list projections  # per result: its primitive in a call
     cdef readonly bint captures_tracer
 
-    cdef list replay(self, list arguments, unsigned long long first_serial)
+    cdef int find_twins(self) except -1
+    cdef list replay(self, list arguments, unsigned long long first_serial, bint merged)
+    cdef list inlined(self, list arguments)
     cdef list call(self, list arguments)
 
 

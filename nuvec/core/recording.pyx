@@ -62,12 +62,44 @@ cdef class Recording:
                 self.edges.push_back(position[source])
         for node in outputs:
             self.results.push_back(position[node])
+        self.projections = [Primitive("Compiled", PROJECTION, (i,)) for i in range(len(outputs))]
+        self.find_twins()
+
+    cdef int find_twins(self) except -1:
+        cdef dict first = {}
+        cdef Node node
+        cdef size_t at = 0
+        cdef int i, position
+        for position in range(self.arguments):
+            self.twins.push_back(position)
+        for node in self.constants:
+            key = (node.dtype, node.dims, node.value) if node.literal else node
+            self.twins.push_back(first.setdefault(key, self.twins.size()))
+        for node in self.steps:
+            inputs = tuple([self.twins[self.edges[at + 1 + i]] for i in range(self.edges[at])])
+            at += 1 + self.edges[at]
+            key = node if node.primitive.name == "Copy" else (
+                node.primitive.name, node.primitive.params, node.dtype, node.dims, node.stream, inputs)
+            self.twins.push_back(first.setdefault(key, self.twins.size()))
+        return 0
+
+    def lift(self):
+        """Turn the constants into further arguments, and return them."""
+        constants, self.constants = self.constants, []
+        self.arguments += len(constants)
+        for node in constants:
+            (<Node>node).handles -= 1
+        return constants
 
     def __dealloc__(self):
         for node in self.constants or ():
             (<Node>node).handles -= 1
 
-    cdef list replay(self, list arguments, unsigned long long first_serial):
+    cdef list inlined(self, list arguments):
+        # Merging repeated work would change the order in which a derivative adds its terms.
+        return self.replay(arguments, reserve_serials(len(self.steps)), False)
+
+    cdef list replay(self, list arguments, unsigned long long first_serial, bint merged):
         cdef list values = arguments + self.constants
         cdef vector[PyObject*] inputs
         cdef Node step, node
@@ -79,6 +111,9 @@ cdef class Recording:
             for i in range(arity):
                 inputs.push_back(<PyObject*>values[self.edges[at + 1 + i]])
             at += 1 + arity
+            if merged and self.twins[len(values)] != len(values):
+                values.append(values[self.twins[len(values)]])
+                continue
             node = new_leaf(step.dtype, step.shape, step.ndim)
             node.primitive, node.stream, node.site = step.primitive, step.stream, step.site
             node.connect(inputs.data(), arity)
@@ -90,7 +125,6 @@ cdef class Recording:
     cdef list call(self, list arguments):
         """The outputs for `arguments`: projections of one producer, which `expand` opens later."""
         cdef int first_step = self.arguments + len(self.constants)
-        cdef unsigned long long first_serial = reserve_serials(len(self.steps))
         cdef vector[PyObject*] inputs
         cdef Node node, producer, step
         cdef bint traced = self.captures_tracer
@@ -100,7 +134,8 @@ cdef class Recording:
             traced |= node.traced()
         # Under a transform the body joins the graph at once, so no rule ever meets a producer.
         if traced:
-            return self.replay(arguments, first_serial)
+            return self.inlined(arguments)
+        cdef unsigned long long first_serial = reserve_serials(len(self.steps))
         producer = new_node(Primitive("Compiled", COMPILED, (self, first_serial)), dtype_of(BOOL),
                             NULL, 0, inputs.data(), inputs.size(), current_stream())
         cdef PyObject* only = <PyObject*>producer
@@ -113,15 +148,15 @@ cdef class Recording:
                 outputs.append(self.constants[at - self.arguments])
             else:
                 step = self.steps[at - first_step]
-                outputs.append(new_node(Primitive("Compiled", PROJECTION, (i,)), step.dtype,
-                                        step.shape, step.ndim, &only, 1, step.stream))
+                outputs.append(new_node(self.projections[i], step.dtype, step.shape, step.ndim,
+                                        &only, 1, step.stream))
         return outputs
 
 
 cdef int expand(Node producer) except -1:
     """Replace a compiled call's arguments by its body, so that it fuses like any other graph."""
     recording, first_serial = producer.primitive.params
-    cdef list outputs = (<Recording>recording).replay(producer.operands, first_serial)
+    cdef list outputs = (<Recording>recording).replay(producer.operands, first_serial, True)
     cdef vector[PyObject*] inputs
     for node in outputs:
         inputs.push_back(<PyObject*>node)

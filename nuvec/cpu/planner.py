@@ -108,7 +108,8 @@ def _arange(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
 
 
 def _random_bits(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
-    planner.launch("random_bits", pack(out.size, inputs[0].strides[0]), inputs, out)
+    keys, _, params = shapes.random_bits(planner, inputs[0], out)
+    planner.launch("random_bits", params, [keys], out)
 
 
 def _rows(name: str, planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:

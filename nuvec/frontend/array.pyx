@@ -132,6 +132,7 @@ cdef class array:
     @property
     def shape(self):
         """The length of each axis."""
+        self.node.shape_was_read()
         return to_tuple(self.node.shape, self.node.ndim)
 
     @property
@@ -142,6 +143,7 @@ cdef class array:
     @property
     def size(self):
         """The number of elements."""
+        self.node.shape_was_read()
         return self.node.size
 
     @property
@@ -157,6 +159,7 @@ cdef class array:
     @property
     def nbytes(self):
         """The bytes of all elements."""
+        self.node.shape_was_read()
         return self.node.size * self.node.dtype.size
 
     @property
@@ -170,6 +173,7 @@ cdef class array:
 
     def reshape(self, *shape, stream=None):
         """The same elements in another shape, given as integers or as one sequence."""
+        self.node.shape_was_read()
         return wrap(build.reshape(self.node, shape[0] if len(shape) == 1 else shape,
                                   to_stream(stream)))
 
@@ -207,6 +211,7 @@ cdef class array:
     def __len__(self):
         if self.node.ndim == 0:
             raise TypeError("[len] A 0-d array has no length.")
+        self.node.shape_was_read()
         return self.node.shape[0]
 
     def __iter__(self):
@@ -243,6 +248,7 @@ cdef class array:
 
     def __getitem__(self, index):
         cdef tuple items = index if type(index) is tuple else (index,)
+        self.node.shape_was_read()
         if slicing.is_basic(items):
             return wrap(slicing.get_slice(self.node, items, current_stream()))
         return hooks["getitem"](self, items)
@@ -250,6 +256,7 @@ cdef class array:
     def __setitem__(self, index, value):
         cdef tuple items = index if type(index) is tuple else (index,)
         cdef Node node = to_node(value, self.node.dtype)
+        self.node.shape_was_read()
         if slicing.is_basic(items):
             self.point_at(slicing.set_slice(self.node, items, node, current_stream()))
         else:

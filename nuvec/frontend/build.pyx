@@ -146,6 +146,9 @@ cdef Node matmul(Node a, Node b, Stream stream):
         raise ValueError(f"[matmul] The batch axes of shapes {a.dims} and {b.dims} cannot be "
                          "broadcast together.")
     shape[ndim], shape[ndim + 1] = left.shape[left.ndim - 2], right.shape[right.ndim - 1]
+    if inner == 0 or a.ndim == 1 or b.ndim == 1:
+        a.shape_was_read()
+        b.shape_was_read()
     if inner == 0:
         result = derive(FULL, literal(0, dtype), dtype, shape, ndim + 2, stream)
     else:

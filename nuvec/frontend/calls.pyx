@@ -13,11 +13,10 @@ from nuvec.core.primitive cimport Kind, Primitive
 from nuvec.core.recording cimport Recording, since
 from nuvec.frontend cimport build, exchange
 from nuvec.frontend.array cimport array, operand, to_node, wrap
+from nuvec.frontend.trees cimport collect
 from nuvec.schedule.evaluate cimport evaluate as evaluate_nodes
 
-cdef int MAX_DEPTH = 500
 cdef Primitive ARGUMENT = Primitive("Argument", Kind.IDENTITY)
-cdef Primitive PLACEHOLDER = Primitive("Placeholder", Kind.PLACEHOLDER)
 
 
 cdef list nodes_of(object arrays):
@@ -72,6 +71,7 @@ def select(array condition not None, x, y, stream=None):
 def broadcast(array a not None, dims, str operation, stream=None):
     cdef int64_t shape[MAX_DIMS]
     cdef int ndim = layout.from_sequence(dims, shape, operation)
+    a.node.shape_was_read()
     return wrap(build.broadcast(a.node, shape, ndim, operation, to_stream(stream)))
 
 
@@ -85,22 +85,11 @@ def assign(array target not None, array source not None):
     target.point_at(source.node)
 
 
-cdef int collect(object tree, list nodes, int depth) except -1:
-    if isinstance(tree, array):
-        nodes.append((<array>tree).node)
-    elif isinstance(tree, (list, tuple, dict)):
-        if depth > MAX_DEPTH:
-            raise ValueError("[eval] The arguments are nested too deeply, or contain themselves.")
-        for child in tree.values() if isinstance(tree, dict) else tree:
-            collect(child, nodes, depth + 1)
-    return 0
-
-
 def evaluate(tree, bint synchronous):
     """Evaluate every array in `tree`."""
-    cdef list nodes = []
-    collect(tree, nodes, 0)
-    evaluate_nodes(nodes, synchronous)
+    cdef list arrays = []
+    collect(tree, arrays, 0)
+    evaluate_nodes(nodes_of(arrays), synchronous)
 
 
 def node_of(array a not None):
@@ -119,17 +108,17 @@ def tracer(Trace trace not None, array a not None):
     """`a` under a new node, by which the transform that owns `trace` knows its argument."""
     cdef Node node = build.derive(ARGUMENT, a.node, a.node.dtype, a.node.shape, a.node.ndim,
                                   current_stream())
+    node.shape_was_read()
     if node.trace is None:
         node.trace = trace
     return wrap(node)
 
 
-def placeholder(Trace trace not None, array like not None):
-    """An array with the shape and dtype of `like`, and no value."""
-    cdef Node node = new_node(PLACEHOLDER, like.node.dtype, like.node.shape, like.node.ndim,
-                              NULL, 0, current_stream())
-    node.trace = trace
-    return wrap(node)
+def placeholder(Trace trace not None, dims, Dtype dtype not None, str label not None):
+    """An array without a value. `label` says what it stands for, if someone evaluates it."""
+    cdef array made = apply(Primitive("Placeholder", Kind.PLACEHOLDER, (label,)), (), dims, dtype)
+    made.node.trace = trace
+    return made
 
 
 def traced_nodes(Trace trace not None, outputs):
@@ -141,25 +130,10 @@ def record(Trace trace not None, placeholders, outputs):
     return Recording(trace, nodes_of(placeholders), nodes_of(outputs))
 
 
+def inline(Recording recording not None, arguments):
+    """The outputs of a recording, with its operations in the graph as they were recorded."""
+    return [wrap(node) for node in recording.inlined(nodes_of(arguments))]
+
+
 def replay(Recording recording not None, arguments):
     return [wrap(node) for node in recording.call(nodes_of(arguments))]
-
-
-cpdef int describe(tree, list arrays, list words, int depth=0) except -1:
-    """Append the arrays of `tree` to `arrays`, and all else that a trace depends on to `words`."""
-    cdef Node node
-    if isinstance(tree, array):
-        node = (<array>tree).node
-        arrays.append(tree)
-        words += (node.dtype, node.dims)
-    elif isinstance(tree, (list, tuple, dict)):
-        if depth > MAX_DEPTH:
-            raise ValueError(
-                "[compile] The arguments are nested too deeply, or contain themselves.")
-        words += (type(tree), tuple(tree) if isinstance(tree, dict) else len(tree))
-        for child in tree.values() if isinstance(tree, dict) else tree:
-            describe(child, arrays, words, depth + 1)
-    else:
-        # By its text, a NaN equals itself and -0.0 differs from 0.0.
-        words += (type(tree), repr(tree) if isinstance(tree, (float, complex)) else tree)
-    return 0

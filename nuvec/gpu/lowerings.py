@@ -85,8 +85,11 @@ def _arange(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
 
 
 def _random_bits(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
-    shader, params = kernels.random_bits(index_type(out)), pack(out.size, inputs[0].strides[0])
-    planner.launch(shader, params, [inputs[0], out], divide_up(out.size, 2 * THREADS))
+    keys, count, params = shapes.random_bits(planner, inputs[0], out)
+    threads = count * divide_up(out.size // count, 2)
+    planner.launch(
+        kernels.random_bits(index_type(out)), params, [keys, out], divide_up(threads, THREADS)
+    )
 
 
 def _rows(

@@ -103,7 +103,7 @@ def load(
 
 
 @contextlib.contextmanager
-def _replacing(path: str) -> Iterator[IO[bytes]]:
+def replacing(path: str) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` once it is whole.
 
     So a failure loses nothing, and arrays loaded from the old file stay valid.
@@ -131,7 +131,7 @@ def save_safetensors(
         return safetensors.write(file, arrays, metadata or {})
     path = os.fspath(file).removesuffix(_SUFFIX) + _SUFFIX
     try:
-        with _replacing(path) as opened:
+        with replacing(path) as opened:
             safetensors.write(opened, arrays, metadata or {})
     except OSError as error:
         raise RuntimeError(

@@ -14,6 +14,7 @@ from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims, Place, as_array, joint_shape, on
+from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.reduce import widened
 
 
@@ -114,12 +115,14 @@ def _norm(
     return _fused(name, [a.astype(dtype) for a in inputs], shape, params)
 
 
+@polymorphic
 def rms_norm(x: array, weight: array | None, eps: float, *, stream: Place = None) -> array:
     """x / sqrt(mean(x²) + eps) over the last axis, times `weight`."""
     with on(stream):
         return _norm("RMSNorm", "rms_norm", x, weight, None, eps)
 
 
+@polymorphic
 def layer_norm(
     x: array, weight: array | None, bias: array | None, eps: float, *, stream: Place = None
 ) -> array:
@@ -128,6 +131,7 @@ def layer_norm(
         return _norm("LayerNorm", "layer_norm", x, weight, bias, eps)
 
 
+@polymorphic
 def rope(
     a: array,
     dims: int,
@@ -173,6 +177,7 @@ def rope(
         )
 
 
+@polymorphic
 def scaled_dot_product_attention(
     q: array,
     k: array,

@@ -20,7 +20,7 @@ _COMBINE = {"add": m.add, "multiply": m.multiply, "maximum": m.maximum, "minimum
 
 
 def gather(table: array, rows: array, folded: bool = False) -> array:
-    """The rows of `table`. `folded` says that `_fold` made their numbers."""
+    """The rows of `table`. `folded` says that `fold` made their numbers."""
     if rows.size and not table.shape[0]:
         raise ValueError("[gather] Cannot take elements from an axis of length 0.")
     primitive = Primitive("Gather", Kind.KERNEL, (folded,))
@@ -42,7 +42,7 @@ def _positions(value: Any, operation: str) -> array:
     return positions if positions.itemsize >= 4 else positions.astype(int32)
 
 
-def _fold(indices: Sequence[array], lengths: Sequence[int], trusted: Sequence[int] = ()) -> array:
+def fold(indices: Sequence[array], lengths: Sequence[int], trusted: Sequence[int] = ()) -> array:
     """One row number from an index per axis, each clamped to its axis.
 
     Where one was out of range the table's length is added, so that the kernel can report it.
@@ -95,7 +95,7 @@ class _Selection:
         indices = [item for item in items if isinstance(item, array)]
         lengths = [self.view.shape[axis] for axis in self.axes]
         self.folded = len(indices) > 1
-        self.rows = _fold(indices, lengths, trusted) if self.folded else indices[0]
+        self.rows = fold(indices, lengths, trusted) if self.folded else indices[0]
         self.order = self.axes + [i for i in range(self.view.ndim) if i not in self.axes]
         self.moved = self.view.transpose(self.order)
         self.table = flatten(self.moved, 0, len(lengths) - 1) if self.folded else self.moved

@@ -2,6 +2,7 @@
 
 from nuvec.frontend.array import array
 from nuvec.ops.common import Place, as_array, on
+from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import broadcast_to, flatten
 
 
@@ -14,6 +15,7 @@ def matmul(a: array, b: array, /, *, stream: Place = None) -> array:
         return as_array(a, "matmul") @ as_array(b, "matmul")
 
 
+@polymorphic
 def addmm(
     c: array, a: array, b: array, /, alpha: float = 1.0, beta: float = 1.0, *, stream: Place = None
 ) -> array:

@@ -13,6 +13,7 @@ from nuvec.frontend.array import array
 from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Axes, Dims, Place, as_array, on, one_axis, some_axes
 from nuvec.ops.creation import full, zeros_like
+from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import along, concatenate, flatten, stop_gradient, swapaxes
 
 _SOFTMAX = Primitive("Softmax", Kind.KERNEL)
@@ -61,6 +62,7 @@ def widened(a: array) -> array:
     return a.astype(promote(a.dtype, float32))
 
 
+@polymorphic
 def sum(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -68,6 +70,7 @@ def sum(
     return _reduce("sum", "sum", _summed(a, "sum", stream), axis, keepdims, stream)
 
 
+@polymorphic
 def prod(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -75,6 +78,7 @@ def prod(
     return _reduce("prod", "prod", _summed(a, "prod", stream), axis, keepdims, stream)
 
 
+@polymorphic
 def max(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -82,6 +86,7 @@ def max(
     return _reduce("max", "max", as_array(a, "max"), axis, keepdims, stream)
 
 
+@polymorphic
 def min(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -89,6 +94,7 @@ def min(
     return _reduce("min", "min", as_array(a, "min"), axis, keepdims, stream)
 
 
+@polymorphic
 def all(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -96,6 +102,7 @@ def all(
     return _reduce("all", "min", as_array(a, "all").astype(bool_, stream), axis, keepdims, stream)
 
 
+@polymorphic
 def any(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -111,6 +118,7 @@ def _find(name: str, a: ArrayLike, axis: int | None, keepdims: bool, stream: Pla
     return found.reshape((1,) * a.ndim * keepdims, stream=stream)
 
 
+@polymorphic
 def argmax(
     a: ArrayLike, /, axis: int | None = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -118,6 +126,7 @@ def argmax(
     return _find("argmax", a, axis, keepdims, stream)
 
 
+@polymorphic
 def argmin(
     a: ArrayLike, /, axis: int | None = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -130,6 +139,7 @@ def _counted(a: array, axis: Axes, name: str) -> tuple[Dims, int]:
     return axes, math.prod([a.shape[i] for i in axes])
 
 
+@polymorphic
 def mean(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -150,6 +160,7 @@ def _variance(a: array, axis: Axes, keepdims: bool, ddof: int, name: str) -> tup
     return sum(squares, axes, keepdims) / builtins.max(count - ddof, 0), dtype
 
 
+@polymorphic
 def var(
     a: ArrayLike,
     /,
@@ -165,6 +176,7 @@ def var(
         return variance.astype(dtype)
 
 
+@polymorphic
 def std(
     a: ArrayLike,
     /,
@@ -180,6 +192,7 @@ def std(
         return m.sqrt(variance).astype(dtype)
 
 
+@polymorphic
 def logsumexp(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
@@ -193,6 +206,7 @@ def logsumexp(
         return (m.log(total) + shift.reshape(total.shape)).astype(at_least_float(a.dtype))
 
 
+@polymorphic
 def softmax(
     a: ArrayLike, /, axis: Axes = None, *, precise: bool = False, stream: Place = None
 ) -> array:
@@ -210,6 +224,7 @@ def softmax(
         return (weights / sum(weights, axes, True)).astype(a.dtype)
 
 
+@polymorphic
 def cumsum(
     a: ArrayLike,
     /,

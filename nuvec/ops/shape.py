@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from nuvec.core.dtype import Dtype, promote
 from nuvec.core.primitive import Kind, Primitive
@@ -22,9 +23,11 @@ from nuvec.ops.common import (
     one_axis,
     some_axes,
 )
+from nuvec.ops.polymorphic import polymorphic
 
 _CONTIGUOUS = Primitive("Contiguous", Kind.CONTIGUOUS)
 _STOP_GRADIENT = Primitive("StopGradient", Kind.IDENTITY)
+_DEPENDS = Primitive("Depends", Kind.IDENTITY)
 _VIEW = Primitive("View", Kind.REINTERPRET)
 
 
@@ -43,6 +46,7 @@ def transpose(a: array, /, axes: Sequence[int] | None = None, *, stream: Place =
     return as_array(a, "transpose").transpose(axes, stream=stream)
 
 
+@polymorphic
 def swapaxes(a: array, /, axis1: int, axis2: int, *, stream: Place = None) -> array:
     """`a` with two axes exchanged."""
     a = as_array(a, "swapaxes")
@@ -52,6 +56,7 @@ def swapaxes(a: array, /, axis1: int, axis2: int, *, stream: Place = None) -> ar
     return a.transpose(axes, stream=stream)
 
 
+@polymorphic
 def moveaxis(a: array, /, source: int, destination: int, *, stream: Place = None) -> array:
     """`a` with one axis moved, and the others in their order."""
     a = as_array(a, "moveaxis")
@@ -61,6 +66,7 @@ def moveaxis(a: array, /, source: int, destination: int, *, stream: Place = None
     return a.transpose(axes, stream=stream)
 
 
+@polymorphic
 def flatten(a: array, /, start_axis: int = 0, end_axis: int = -1, *, stream: Place = None) -> array:
     """`a` with the axes from `start_axis` to `end_axis`, inclusive, merged into one."""
     a = as_array(a, "flatten")
@@ -80,6 +86,7 @@ def unflatten(a: array, /, axis: int, shape: Sequence[int], *, stream: Place = N
     return a.reshape((*a.shape[:axis], *shape, *a.shape[axis + 1 :]), stream=stream)
 
 
+@polymorphic
 def squeeze(a: array, /, axis: Axes = None, *, stream: Place = None) -> array:
     """`a` without the given axes of length 1, or without all of them."""
     a = as_array(a, "squeeze")
@@ -89,6 +96,7 @@ def squeeze(a: array, /, axis: Axes = None, *, stream: Place = None) -> array:
     return a.reshape([n for i, n in enumerate(a.shape) if n != 1 or i not in axes], stream=stream)
 
 
+@polymorphic
 def expand_dims(a: array, /, axis: int | Sequence[int], *, stream: Place = None) -> array:
     """`a` with new axes of length 1 at those positions of the result."""
     a = as_array(a, "expand_dims")
@@ -116,6 +124,7 @@ def broadcast_arrays(*arrays: array, stream: Place = None) -> list[array]:
     return [broadcast_to(a, shape, stream=stream) for a in arrays]
 
 
+@polymorphic
 def contiguous(a: array, /, allow_col_major: bool = False, *, stream: Place = None) -> array:
     """`a` in row-major order, copied only if it is not.
 
@@ -125,10 +134,19 @@ def contiguous(a: array, /, allow_col_major: bool = False, *, stream: Place = No
     return calls.apply(_CONTIGUOUS, [a], a.shape, a.dtype, stream)
 
 
+@polymorphic
 def stop_gradient(a: array, /, *, stream: Place = None) -> array:
     """`a` as a constant: no derivative passes through it."""
     a = as_array(a, "stop_gradient")
     return calls.apply(_STOP_GRADIENT, [a], a.shape, a.dtype, stream)
+
+
+def depends(inputs: Any, dependencies: array | Sequence[array]) -> Any:
+    """`inputs`, an array or a list of them, such that evaluating one evaluates `dependencies` first."""
+    if not isinstance(inputs, array):
+        return [depends(a, dependencies) for a in _parts(inputs, "depends")]
+    others = [dependencies] if isinstance(dependencies, array) else list(dependencies)
+    return calls.apply(_DEPENDS, [inputs, *others], inputs.shape, inputs.dtype)
 
 
 def view(a: ArrayLike, dtype: Dtype, stream: Place = None) -> array:
@@ -152,6 +170,7 @@ def _parts(arrays: Sequence[array], operation: str) -> list[array]:
     return [as_array(a, operation) for a in arrays]
 
 
+@polymorphic
 def concatenate(arrays: Sequence[array], axis: int | None = 0, *, stream: Place = None) -> array:
     """The arrays joined along an axis, or flattened and joined if it is None."""
     parts = _parts(arrays, "concatenate")
@@ -170,6 +189,7 @@ def concatenate(arrays: Sequence[array], axis: int | None = 0, *, stream: Place 
     return calls.apply(primitive, [a.astype(dtype, stream) for a in parts], shape, dtype, stream)
 
 
+@polymorphic
 def stack(arrays: Sequence[array], axis: int = 0, *, stream: Place = None) -> array:
     """Arrays of one shape, joined along a new axis."""
     parts = _parts(arrays, "stack")

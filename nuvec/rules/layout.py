@@ -32,6 +32,7 @@ def _concatenate(g: array, out: array, inputs: Sequence[array], axis: int) -> li
 
 VJP: dict[str, Any] = {
     **dict.fromkeys(("Argument", "Broadcast", "Contiguous"), lambda g, out, inputs: [g]),
+    "Depends": lambda g, out, inputs: [g, *[None] * (len(inputs) - 1)],
     "Reshape": lambda g, out, inputs: [g.reshape(inputs[0].shape)],
     "Transpose": lambda g, out, inputs, *axes: [g.transpose(inverse(axes))],
     "Slice": _slice,

@@ -1,8 +1,8 @@
-"""The derivatives of reductions, products and softmax."""
+"""The derivatives of reductions, products, softmax and the parts of complex numbers."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from nuvec import ops as m
 from nuvec.frontend.array import array
@@ -67,4 +67,26 @@ VJP: dict[str, Any] = {
     "Matmul": _matmul,
     "Softmax": _softmax,
     "CumSum": lambda g, out, inputs: [m.cumsum(g, -1, reverse=True)],
+}
+
+
+class Linear(NamedTuple):
+    """A map that is linear over the reals, and its transpose: each of a vector, output and operand."""
+
+    jvp: Callable[[array, array, array], array]
+    vjp: Callable[[array, array, array], array]
+
+
+def _direction(out: array, a: array) -> array:
+    return m.conj(a) / m.where(out == 0, 1, out)
+
+
+# What these operations use in place of the table's derivative, for a complex operand.
+NOT_HOLOMORPHIC = {
+    "Conjugate": Linear(lambda t, out, a: m.conj(t), lambda g, out, a: m.conj(g)),
+    "Imag": Linear(lambda t, out, a: m.imag(t), lambda g, out, a: m.real(g) * -1j),
+    "Abs": Linear(
+        lambda t, out, a: m.real(t * _direction(out, a)),
+        lambda g, out, a: m.real(g) * _direction(out, a),
+    ),
 }

@@ -160,3 +160,11 @@ def attention(
     sizes = (batch, heads, heads // k.shape[1], queries, k.shape[2], width, v.shape[3])
     strides = (*q.strides[:3], *k.strides[:3], *v.strides[:3], *mask.strides)
     return [q, k, v, mask, sinks], pack(*sizes, causal, masking, has_sinks, scale, *strides)
+
+
+def random_bits(planner: Planner, keys: Operand, out: Operand) -> tuple[Operand, int, bytes]:
+    """The keys as rows, how many there are, and the `RandomParams`."""
+    if len(keys.shape) > 1:
+        keys = planner.as_rows(keys)
+    count = keys.size // 2
+    return keys, count, pack(out.size // count, keys.strides[-1], count, keys.strides[0])

@@ -36,8 +36,8 @@ cdef list order(list roots):
             expand(node)
         elif node.primitive.kind == Kind.PLACEHOLDER:
             raise ValueError(
-                "[eval] This array depends on an argument of a function that compile traced, so it "
-                "has no value. Return it from the function, or list it in `outputs`.")
+                f"[eval] This array depends on {node.primitive.params[0]}, so it has no value. "
+                "Return it from the function instead or, under compile, list it in `outputs`.")
         for i in range(node.arity):
             source = node.input(i)
             visit(source, found)

@@ -1,95 +1,16 @@
-"""Reverse-mode differentiation."""
+"""The public forms of differentiation."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec import rules
-from nuvec.base.elementwise import OPS
 from nuvec.base.trees import leaves, with_leaves
-from nuvec.core.node import Node, Trace
-from nuvec.core.primitive import Kind
+from nuvec.core.node import Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.ops.common import on
-
-
-def _fit(g: array, like: Node) -> array:
-    """A cotangent summed over the axes along which `like` was broadcast, in the dtype of `like`."""
-    dims = like.dims
-    if g.shape != dims:
-        padded = (1,) * (g.ndim - len(dims)) + dims
-        g = m.sum(g, [axis for axis, n in enumerate(g.shape) if n != padded[axis]]).reshape(dims)
-    return g.astype(like.dtype)
-
-
-def _carries(node: Node) -> bool:
-    """Whether a derivative can pass through `node`."""
-    name = node.primitive.name
-    if name in rules.CONSTANT or (name in OPS and not any(OPS[name].derivatives)):
-        return False
-    # A view to integers counts, so that a derivative that reaches it raises instead of being zero.
-    return node.dtype.kind in "fc" or name != "AsType" or node.operands[0].dtype.kind not in "fc"
-
-
-def _step(node: Node, g: array, wanted: list[bool]) -> Sequence[array | None]:
-    """The cotangents of a node's inputs."""
-    primitive = node.primitive
-    name, out = primitive.name, calls.array_of(node)
-    inputs = [calls.array_of(source) for source in node.operands]
-    if name == "View":
-        raise ValueError(
-            f"[grad] Cannot differentiate through a view of {inputs[0].dtype.name} as "
-            f"{out.dtype.name}: use stop_gradient."
-        )
-    if any(a.dtype.kind == "c" for a in (out, *inputs)):
-        raise ValueError(f"[grad] Cannot differentiate {name} of complex arrays.")
-    if primitive.kind == Kind.ELEMENTWISE:
-        pairs = zip(OPS[name].derivatives, wanted, strict=True)
-        return [rule(m, g, out, *inputs) if rule and needed else None for rule, needed in pairs]
-    if name in rules.VJP:
-        return rules.VJP[name](g, out, inputs, *primitive.params)
-    with Trace() as trace:
-        inputs = [
-            calls.tracer(trace, a) if needed else a
-            for a, needed in zip(inputs, wanted, strict=True)
-        ]
-        composed = rules.COMPOSED[name](inputs, *primitive.params)
-        chosen = [calls.node_of(a) for a, needed in zip(inputs, wanted, strict=True) if needed]
-        found = iter(_pull_back(trace, chosen, [composed], [g]))
-    return [next(found) if needed else None for needed in wanted]
-
-
-def _pull_back(
-    trace: Trace, arguments: list[Node], outputs: Sequence[array], cotangents: Sequence[array]
-) -> list[array]:
-    active = set(arguments)
-    tape = []
-    for node in calls.traced_nodes(trace, outputs):
-        if node not in active and not active.isdisjoint(node.operands) and _carries(node):
-            active.add(node)
-            tape.append(node)
-    totals: dict[Node, array] = {}
-
-    def add(node: Node, g: array) -> None:
-        g = _fit(g, node)
-        totals[node] = totals[node] + g if node in totals else g
-
-    for output, g in zip(outputs, cotangents, strict=True):
-        if calls.node_of(output) in active:
-            add(calls.node_of(output), g)
-    for node in reversed(tape):
-        if node in totals:
-            sources = node.operands
-            with on(node.stream):
-                parts = _step(node, totals.pop(node), [source in active for source in sources])
-                for source, part in zip(sources, parts, strict=True):
-                    if part is not None and source in active:
-                        add(source, part)
-    return [
-        totals[node] if node in totals else m.zeros(node.dims, node.dtype) for node in arguments
-    ]
+from nuvec.transforms.forward import push_forward
+from nuvec.transforms.reverse import pull_back
 
 
 def _arrays(values: Any, operation: str, what: str) -> list[array]:
@@ -102,6 +23,35 @@ def _arrays(values: Any, operation: str, what: str) -> list[array]:
     return found
 
 
+def _match(given: list[array], expected: list[array], what: str, partner: str) -> None:
+    if len(given) != len(expected):
+        raise ValueError(f"{what}s: got {len(given)}, for {len(expected)} {partner}s.")
+    for i, (a, b) in enumerate(zip(given, expected, strict=True)):
+        if a.shape != b.shape:
+            raise ValueError(f"{what} {i} has shape {a.shape}, but its {partner} {b.shape}.")
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[array], tangents: Sequence[array]
+) -> tuple[list[array], list[array]]:
+    """The outputs of `fun(*primals)`, and the product of its Jacobian with the tangents."""
+    primals, tangents = (
+        _arrays(primals, "jvp", "The primals"),
+        _arrays(tangents, "jvp", "The tangents"),
+    )
+    _match(tangents, primals, "[jvp] Tangent", "primal")
+    with Trace() as trace:
+        tracers = [calls.tracer(trace, a) for a in primals]
+        known = {
+            calls.node_of(a): t.astype(a.dtype) for a, t in zip(tracers, tangents, strict=True)
+        }
+        outputs = _arrays(fun(*tracers), "jvp", "The function's results")
+        found = push_forward(trace, known, outputs)
+    return outputs, [
+        m.zeros_like(out) if t is None else array(t) for out, t in zip(outputs, found, strict=True)
+    ]
+
+
 def vjp(
     fun: Callable[..., Any], primals: Sequence[array], cotangents: Sequence[array]
 ) -> tuple[list[array], list[array]]:
@@ -111,12 +61,8 @@ def vjp(
         tracers = [calls.tracer(trace, a) for a in _arrays(primals, "vjp", "The primals")]
         arguments = [calls.node_of(a) for a in tracers]
         outputs = _arrays(fun(*tracers), "vjp", "The function's results")
-        shapes, given = [a.shape for a in outputs], [g.shape for g in cotangents]
-        if shapes != given:
-            raise ValueError(
-                f"[vjp] Cotangents of shapes {given} do not match the outputs, {shapes}."
-            )
-        return outputs, _pull_back(trace, arguments, outputs, cotangents)
+        _match(cotangents, outputs, "[vjp] Cotangent", "output")
+        return outputs, pull_back(trace, arguments, outputs, cotangents)
 
 
 def _chosen(
@@ -169,7 +115,7 @@ def value_and_grad(
                     f"shape {loss.shape}" if isinstance(loss, array) else f"a {type(loss).__name__}"
                 )
                 raise ValueError(f"[grad] The function must return a 0-d array first, not {found}.")
-            found_gradients = _pull_back(trace, arguments, [loss], [array(1, loss.dtype)])
+            found_gradients = pull_back(trace, arguments, [loss], [array(1, loss.dtype)])
         positional, named = with_leaves(tree, found_gradients)
         by_position = (
             positional[numbers[0]] if len(numbers) == 1 else tuple(positional.values()) or None

@@ -7,119 +7,119 @@ import nuvec as mx
 from nuvec import rules
 from nuvec.base.elementwise import OPS
 from nuvec.frontend import calls
+from tests import devices
 from tests.helpers import ROOT, assert_close, sample, values, wide
+from tests.transforms.table import FUNCTIONS, SAMPLED, inputs_of
 
-ROWS = np.array([2, 0, 2])
-attention = mx.fast.scaled_dot_product_attention
 
-# Functions of `a` with shape (3, 4) and `b` with shape (4,), both between 0.2 and 0.9.
-ELEMENTWISE = {
-    op.function: (
-        lambda a, b, f=op.function, n=op.arity: getattr(mx, f)(*(a + (f == "arccosh"), b)[:n])
+def derivatives(function, dtype):
+    """The inputs, some tangents and a cotangent; then the jvp and the vjp."""
+    inputs, tangents = inputs_of(dtype), inputs_of(dtype, 5)
+    cotangent = sample(function(*inputs).shape, seed=9).astype(dtype)
+    forward, backward = (
+        mx.jvp(function, inputs, tangents)[1][0],
+        mx.vjp(function, inputs, [cotangent])[1],
     )
-    for op in OPS.values()
-    if any(op.derivatives) and op.promotion != "given"
-}
-OTHERS = {
-    "where": lambda a, b: mx.where(a > 0.5, a, b),
-    "full and copy": lambda a, b: mx.full((2, 4), b) * mx.copy(a[:2]),
-    "sum and mean": lambda a, b: a.sum(0) * b + a.mean(),
-    "prod": lambda a, b: (a * (a > 0.4)).prod(0) + a.prod() + a.prod(1)[0] * b,
-    "max and min": lambda a, b: a.max(0) + (a * b).min(),
-    "var and logsumexp": lambda a, b: a.var(0) + mx.logsumexp(a * b, 0),
-    "softmax": lambda a, b: mx.softmax(a * b, 0),
-    "cumsum": lambda a, b: mx.cumsum(a * b, 0, reverse=True),
-    "matmul": lambda a, b: (a @ b) * (a @ a.T),
-    "batched matmul": lambda a, b: (
-        a.reshape(3, 2, 2) @ b.reshape(1, 2, 2) + a.reshape(3, 2, 2) @ b.reshape(2, 2)
-    ),
-    "views": lambda a, b: mx.contiguous(mx.broadcast_to(b, (3, 4)).T).reshape(3, 4) * a[::-1],
-    "slices": lambda a, b: a[2:0:-4, ::-2] * b[1:3] + a.at[1, ::2].set(b[:2])[1:, 2:],
-    "concatenate": lambda a, b: mx.concatenate([a, b[None], a]),
-    "gather": lambda a, b: a[ROWS] * b + a[ROWS, ROWS][:, None],
-    **{
-        f"scatter {mode}": (lambda a, b, mode=mode: getattr(a.at[ROWS], mode)(a[::-1] * b * 1.5))
-        for mode in ("set", "add", "multiply", "maximum", "minimum")
-    },
-    "rms_norm": lambda a, b: mx.fast.rms_norm(a, b, 1e-3),
-    "layer_norm": lambda a, b: mx.fast.layer_norm(a, b, b * b, 1e-3),
-    "rope": lambda a, b: mx.fast.rope(
-        (a * b)[None], 2, traditional=True, base=9.0, scale=1.0, offset=3
-    ),
-    "attention": lambda a, b: attention(
-        a[None, None], (a * b)[None, None], a[None, None], scale=2.0, mask="causal", sinks=b[:1]
-    ),
-}
-FUNCTIONS = ELEMENTWISE | OTHERS
+    return inputs, tangents, cotangent, forward, backward
 
 
-def gradients(function, dtype):
-    inputs = [
-        sample(shape, seed=seed, low=0.2, high=0.9).astype(dtype)
-        for seed, shape in enumerate([(3, 4), 4])
-    ]
-    weights = sample(function(*inputs).shape, seed=9).astype(dtype)
-
-    def loss(a, b):
-        return (function(a, b) * weights).sum()
-
-    return inputs, loss, mx.grad(loss, (0, 1))(*inputs)
+def check_in_float64(function):
+    inputs, tangents, cotangent, forward, backward = derivatives(function, mx.float64)
+    for position, (x, gradient) in enumerate(zip(inputs, backward, strict=True)):
+        for index in np.ndindex(x.shape):
+            ends = [
+                (
+                    function(*inputs[:position], x.at[index].add(step), *inputs[position + 1 :])
+                    * cotangent
+                )
+                .sum()
+                .item()
+                for step in (1e-6, -1e-6)
+            ]
+            assert gradient[index].item() == pytest.approx(
+                (ends[0] - ends[1]) / 2e-6, rel=1e-6, abs=1e-6
+            )
+    paired = sum((g * t).sum() for g, t in zip(backward, tangents, strict=True))
+    assert (cotangent * forward).sum().item() == pytest.approx(paired.item(), rel=1e-9, abs=1e-9)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_gradients_equal_central_differences(name):
+def test_derivatives_equal_central_differences(name):
     with mx.stream(mx.cpu):
-        inputs, loss, found = gradients(FUNCTIONS[name], mx.float64)
-        for position, (x, gradient) in enumerate(zip(inputs, found, strict=True)):
-            for index in np.ndindex(x.shape):
-                ends = [
-                    loss(*inputs[:position], x.at[index].add(step), *inputs[position + 1 :]).item()
-                    for step in (1e-6, -1e-6)
-                ]
-                assert gradient[index].item() == pytest.approx(
-                    (ends[0] - ends[1]) / 2e-6, rel=1e-6, abs=1e-6
-                )
+        check_in_float64(FUNCTIONS[name])
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_derivatives_of_derivatives_equal_central_differences(name):
+    def function(a, b):
+        return mx.sin(FUNCTIONS[name](a, b))
+
+    with mx.stream(mx.cpu):
+        check_in_float64(mx.grad(lambda a, b: function(a, b).sum()))
+        check_in_float64(lambda a, b: mx.jvp(function, [a, b], [a * a, b])[1][0])
+
+
+@pytest.mark.parametrize("dtype, epsilons", [(mx.float32, 200), (mx.bfloat16, 32)], ids=str)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_derivatives_agree_with_float64_on_the_cpu(name, dtype, epsilons, device):
+    if devices.is_software() and (name not in SAMPLED or dtype is mx.bfloat16):
+        pytest.skip("A software GPU takes a sample.")
+    inputs, tangents, cotangent, forward, backward = derivatives(FUNCTIONS[name], dtype)
+    with mx.stream(mx.cpu):
+        inputs, tangents, cotangents = (
+            [x.astype(mx.float64) for x in group] for group in (inputs, tangents, [cotangent])
+        )
+        expected = (
+            mx.jvp(FUNCTIONS[name], inputs, tangents)[1]
+            + mx.vjp(FUNCTIONS[name], inputs, cotangents)[1]
+        )
+    for got, exact in zip([forward, *backward], expected, strict=True):
+        assert_close(got, values(exact), epsilons, dtype)
 
 
 @pytest.mark.parametrize(
-    "name",
+    "function",
     [
-        "power",
-        "tanh",
-        "softmax",
-        "batched matmul",
-        "slices",
-        "gather",
-        "rms_norm",
-        "layer_norm",
-        "rope",
-        "attention",
+        lambda z: mx.abs(mx.exp(z) * z),
+        lambda z: (z.conj() * z * z).imag,
+        lambda z: (z[None].T @ (z.real * 2j + z)[None]).sum(0),
     ],
 )
-def test_float32_gradients_agree_with_float64_on_the_cpu(name, device):
-    with mx.stream(mx.cpu):
-        expected = [values(g) for g in gradients(FUNCTIONS[name], mx.float64)[2]]
-    for got, exact in zip(gradients(FUNCTIONS[name], mx.float32)[2], expected, strict=True):
-        assert_close(got, exact, 200, mx.float32)
+def test_complex_derivatives(function, device):
+    z, t = sample(3, mx.complex64), sample(3, mx.complex64, 1)
+    (out,), (forward,) = mx.jvp(function, [z], [t])
+    difference = (wide(function(z + 1e-2 * t)) - wide(function(z - 1e-2 * t))) / 2e-2
+    np.testing.assert_allclose(wide(forward), difference, rtol=1e-2, atol=1e-2)
+    cotangent = sample(3, out.dtype, 2)
+    (backward,) = mx.vjp(function, [z], [cotangent])[1]
+    assert np.vdot(wide(backward), wide(t)).real == pytest.approx(
+        np.vdot(wide(cotangent), wide(forward)).real, rel=1e-4
+    )
 
 
-def test_every_primitive_has_a_rule_or_a_reason():
+def test_every_primitive_has_its_rules_or_a_reason():
     sources = "".join(
         path.read_text()
         for path in (ROOT / "nuvec").rglob("*.py*")
         if path.suffix in (".py", ".pyx")
     )
-    names = (
-        set(re.findall(r'Primitive\(\s*"(\w+)"', sources))
-        | set(mx.ops.reduce._NAMES.values())
-        | set(rules.COMPOSED)
-    )
-    # A compiled body joins the graph under a transform, and a view raises.
-    assert names - {*rules.VJP, *rules.CONSTANT, *rules.COMPOSED} == {
-        "Compiled",
-        "Placeholder",
-        "View",
+    names = {
+        *re.findall(r'Primitive\(\s*"(\w+)"', sources),
+        *mx.ops.reduce._NAMES.values(),
+        *rules.COMPOSED,
+        *OPS,
     }
+    structural = {
+        "Compiled": "its body joins the graph under a transform",
+        "Placeholder": "it is an argument",
+        "Call": "it brings its rules",
+        "Output": "it is part of a call",
+    }
+    assert names - {*OPS, *rules.VJP, *rules.CONSTANT, *rules.COMPOSED} == {
+        *structural,
+        "View",
+    }  # a view raises
+    assert names - set(rules.BATCH) == {*structural, "Arange", "Load"}  # no array is their input
 
 
 def test_trees_extra_outputs_and_unused_arguments(device):
@@ -192,8 +192,13 @@ def test_a_result_is_an_ordinary_array_even_after_an_exception():
         (lambda: mx.grad(lambda a: a, 1)(mx.array(1.0)), "no argument 1"),
         (lambda: mx.grad(lambda a: (a, a))(mx.array(1.0)), "value_and_grad"),
         (lambda: mx.grad(lambda a: a.view(mx.int32).astype(mx.float32))(mx.array(1.0)), "view"),
-        (lambda: mx.grad(lambda a: mx.abs(a * 1j))(mx.array(1.0)), "complex"),
-        (lambda: mx.vjp(mx.exp, [mx.ones(2)], [mx.ones(3)]), "Cotangents"),
+        (
+            lambda: mx.grad(lambda a: (a.view(mx.int32) >> 1).view(mx.float32))(mx.array(1.0)),
+            "view",
+        ),
+        (lambda: mx.jvp(lambda a: a.view(mx.int32) * 1.0, [mx.ones(2)], [mx.ones(2)]), "view"),
+        (lambda: mx.jvp(mx.add, [mx.ones(2)] * 2, [mx.ones(2), mx.ones(3)]), "Tangent 1"),
+        (lambda: mx.vjp(mx.exp, [mx.ones(2)], [mx.ones(3)]), "Cotangent 0"),
     ],
 )
 def test_misuse_says_which_argument(call, message):

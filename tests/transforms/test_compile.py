@@ -172,3 +172,78 @@ def test_an_exception_leaves_the_state_as_it_was():
 def test_an_argument_that_is_no_constant_raises():
     with pytest.raises(ValueError, match="ndarray"):
         mx.compile(lambda a: a)(np.ones(2))
+
+
+def test_outputs_show_as_one_compiled_operation():
+    a = sample(4)
+    same, first, second = mx.compile(lambda x: (x, x + 1, x * 2))(a)
+    assert mx.graph.id(same) == mx.graph.id(a) != mx.graph.id(first) == mx.graph.id(second)
+    assert [mx.graph.primitive(x).name for x in (first, mx.copy(a), a + 1)] == [
+        "Compiled",
+        "Copy",
+        "Add",
+    ]
+    mx.eval(first)
+    assert mx.graph.primitive(first) is None
+
+
+def test_unused_repeated_and_constant_work_is_removed():
+    w = sample((4, 4))
+
+    def function(x):
+        mx.softmax(x, -1)
+        return (x * 2) @ (w @ w) + (x * 2) @ x - (x * 2) @ x
+
+    compiled, a = mx.compile(function), sample((4, 4), seed=1)
+    assert launches(function(a)) == 8
+    assert [launches(compiled(a)) for _ in range(2)] == [5, 4]
+    assert_same_bits(compiled(a), function(a))
+
+
+def test_vmap_of_a_compiled_function_keeps_its_bits():
+    def function(a):
+        return mx.softmax(a * a + a * a) * mx.stop_gradient(a)
+
+    a = sample((3, 5))
+    assert_same_bits(mx.vmap(mx.compile(function))(a), mx.vmap(function)(a))
+
+
+@pytest.mark.parametrize(
+    "function, expected_traces",
+    [
+        (
+            lambda a, b: (
+                mx.softmax(a * b, -1) / mx.sqrt(a.square().mean(-1, keepdims=True)) + a.sum(0)
+            ),
+            1,
+        ),
+        (lambda a, b: mx.fast.rms_norm(mx.concatenate([a, a]), b, 1e-5) @ a.T, 1),
+        (lambda a, b: a / a.shape[0], 3),
+        (lambda a, b: a[:2] * b, 3),
+        (lambda a, b: mx.zeros_like(a) + b, 3),
+        (lambda a, b: mx.grad(lambda a, b: b.sum())(a, b), 3),
+    ],
+)
+def test_a_shapeless_function_runs_again_only_if_it_depends_on_a_shape(function, expected_traces):
+    compiled, traces = counted(function, shapeless=True)
+    for rows, columns in [(1, 4), (3, 4), (2, 8)]:
+        a, b = sample((rows, columns)), sample(columns, seed=1)
+        assert_same_bits(compiled(a, b), function(a, b))
+    assert len(traces) == expected_traces
+
+
+def test_compilation_can_be_turned_off():
+    compiled = mx.compile(lambda a: a * a.item())
+    mx.disable_compile()
+    try:
+        assert compiled(mx.array(3)).item() == 9
+    finally:
+        mx.enable_compile()
+    assert mx.graph.primitive(mx.compile(mx.exp)(mx.array(1.0))).name == "Compiled"
+
+
+def test_a_tracer_that_escaped_names_its_argument():
+    leaked = []
+    mx.compile(lambda a, tree: leaked.append(tree["w"] + 1))(mx.ones(1), tree={"w": mx.ones(1)})
+    with pytest.raises(ValueError, match="argument tree.w of a function that compile traced"):
+        mx.eval(leaked)

@@ -67,21 +67,27 @@ const char* range(const Command* command) {
   return nullptr;
 }
 
-// Buffers: key, output.
+// Buffers: keys, output. A task is some pairs of words of one key.
 const char* random_bits(const Command* command) {
   const auto& p = command->as<RandomParams>();
-  const Words key = {command->buffer<uint>(0)[0], command->buffer<uint>(0)[p.key_step]};
-  uint* out = command->buffer<uint>(1);
-  const long pairs = p.count / 2, half = p.count - pairs;
-  parallel_for(pairs, kGrain / 4, [=](long first, long last) {
+  const long pairs = p.count / 2, half = p.count - pairs, piece = kGrain / 4,
+             pieces = divide_up(half, piece);
+  parallel_for(p.keys * pieces, piece / half, [&](long first, long last) {
+    for (long task = first; task < last; task++) {
+      const uint* words = command->buffer<uint>(0) + task / pieces * p.keys_step;
+      const Words key = {words[0], words[p.key_step]};
+      uint* out = command->buffer<uint>(1) + task / pieces * p.count;
+      const long from = task % pieces * piece, to = std::min(from + piece, pairs), gap = half;
 #pragma GCC ivdep
-    for (long i = first; i < last; i++) {
-      Words words = threefry(key, Words{uint(i), uint(i + half)});
-      out[i] = words.first;
-      out[i + half] = words.second;
+      for (long i = from; i < to; i++) {
+        Words drawn = threefry(key, Words{uint(i), uint(i + gap)});
+        out[i] = drawn.first;
+        out[i + gap] = drawn.second;
+      }
+      if (half > pairs && from + piece >= half)
+        out[pairs] = threefry(key, Words{uint(pairs), 0}).first;
     }
   });
-  if (half > pairs) out[pairs] = threefry(key, Words{uint(pairs), 0}).first;
   return nullptr;
 }
 

@@ -1,0 +1,1 @@
+cdef int collect(object tree, list found, int depth) except -1

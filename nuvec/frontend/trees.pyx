@@ -1,0 +1,104 @@
+"""Trees of arrays, taken apart and put together as quickly as a compiled call needs.
+
+A skeleton is a copy of a tree with a mark in place of each array.
+"""
+
+from nuvec.core.node cimport Node
+from nuvec.frontend.array cimport array
+
+from nuvec.base.trees import rebuild
+
+cdef int MAX_DEPTH = 500
+cdef object SLOT = object()
+
+
+cdef inline bint is_branch(object tree, int depth) except -1:
+    if not isinstance(tree, (list, tuple, dict)):
+        return False
+    if depth > MAX_DEPTH:
+        raise ValueError("[eval] The arguments are nested too deeply, or contain themselves.")
+    return True
+
+
+cdef int collect(object tree, list found, int depth) except -1:
+    if isinstance(tree, array):
+        found.append(tree)
+    elif is_branch(tree, depth):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            collect(child, found, depth + 1)
+    return 0
+
+
+def arrays_in(tree):
+    cdef list found = []
+    collect(tree, found, 0)
+    return found
+
+
+cpdef int describe(tree, list arrays, list words, int depth=0) except -1:
+    """Append the arrays of `tree` to `arrays`, and all but their shapes to `words`."""
+    cdef Node node
+    if isinstance(tree, array):
+        node = (<array>tree).node
+        arrays.append(tree)
+        words.append(node.ndim << 8 | <int>node.dtype.code)
+    elif is_branch(tree, depth):
+        words.append(type(tree))
+        words.append(tuple(tree) if isinstance(tree, dict) else len(tree))
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            describe(child, arrays, words, depth + 1)
+    else:
+        # By its text, a NaN equals itself and -0.0 differs from 0.0.
+        words += (type(tree), repr(tree) if isinstance(tree, (float, complex)) else tree)
+    return 0
+
+
+def shapes_of(list arrays not None):
+    """The lengths of all the arrays' axes, as bytes."""
+    cdef bytearray lengths = bytearray()
+    cdef array a
+    for a in arrays:
+        a.node.shape_was_read()
+        lengths += (<char*>a.node.shape)[:8 * a.node.ndim]
+    return bytes(lengths)
+
+
+cpdef skeleton(tree, int depth=0):
+    if not is_branch(tree, depth):
+        return SLOT if isinstance(tree, array) else tree
+    if isinstance(tree, dict):
+        return {key: skeleton(child, depth + 1) for key, child in tree.items()}
+    return rebuild(tree, [skeleton(child, depth + 1) for child in tree])
+
+
+cpdef filled(bones, arrays):
+    """A new tree from a skeleton and an iterator over its arrays."""
+    if bones is SLOT:
+        return next(arrays)
+    if type(bones) is dict:
+        return {key: filled(child, arrays) for key, child in (<dict>bones).items()}
+    if not isinstance(bones, (list, tuple)):
+        return bones
+    cdef list children = [filled(child, arrays) for child in bones]
+    if type(bones) is list:
+        return children
+    return tuple(children) if type(bones) is tuple else rebuild(bones, children)
+
+
+cpdef write(tree, bones, arrays):
+    """Put the arrays where the skeleton has them, in the very dicts and lists of `tree`.
+
+    Returns `tree`, or what must take its place if it cannot be changed.
+    """
+    if type(bones) is dict and isinstance(tree, dict):
+        for key, child in (<dict>bones).items():
+            tree[key] = next(arrays) if child is SLOT else write(tree.get(key), child, arrays)
+        return tree
+    if not (isinstance(bones, (list, tuple)) and isinstance(tree, (list, tuple))):
+        return filled(bones, arrays)
+    cdef list children = [
+        write(tree[i] if i < len(tree) else None, child, arrays) for i, child in enumerate(bones)]
+    if isinstance(tree, tuple):
+        return rebuild(bones, children)
+    tree[:] = children
+    return tree

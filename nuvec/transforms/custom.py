@@ -1,0 +1,182 @@
+"""`checkpoint` and `custom_function`: functions that transforms treat as one operation."""
+
+import functools
+import itertools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nuvec import ops as m
+from nuvec.base.trees import leaves, with_leaves
+from nuvec.core.node import Trace, is_tracing
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.frontend.trees import arrays_in, filled, skeleton
+from nuvec.rules.batching import spread
+from nuvec.transforms.call import Call, Flat, projections
+from nuvec.transforms.vmap import leaf_axes
+
+
+def _as_one_operation(
+    fun: Callable[..., Any], args: Any, kwargs: Any, with_rules: Callable[[Call, Any], Call]
+) -> Any:
+    """Run `fun` and record it, so that running it again draws the same random numbers.
+
+    The call's inputs are the arrays among the arguments, and then those that `fun` captured.
+    """
+    if not is_tracing():
+        return fun(*args, **kwargs)
+    inputs = [array(a) for a in arrays_in((args, kwargs))]
+    with Trace() as trace:
+        tracers = [calls.tracer(trace, a) for a in inputs]
+        args, kwargs = filled(skeleton((args, kwargs)), map(array, tracers))
+        result = fun(*args, **kwargs)
+        outputs = arrays_in(result)
+        recording = calls.record(trace, tracers, outputs)
+    inputs += map(calls.array_of, recording.lift())
+    bones = skeleton(result)
+    call = with_rules(Call(functools.partial(calls.inline, recording)), bones)
+    return filled(bones, iter(projections(calls.node_of(call.node(inputs, outputs)))))
+
+
+def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
+    """`fun`, whose intermediate values a gradient computes again instead of keeping them."""
+
+    @functools.wraps(fun, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        return _as_one_operation(fun, args, kwargs, lambda call, _: call)
+
+    return checkpointed
+
+
+class _Rules:
+    """The user's rules for one call, as functions of flat lists."""
+
+    def __init__(
+        self, owner: "custom_function", args: Any, kwargs: Any, result: Any, default: Call
+    ) -> None:
+        self.owner, self.result, self.default = owner, result, default
+        self.arguments, self.keywords = (
+            skeleton(args[0] if len(args) == 1 else args),
+            skeleton(kwargs),
+        )
+        self.count = len(arrays_in(args))
+
+    def _run(self, rule: str, inputs: Flat, *rest: Any) -> Any:
+        remaining = iter(inputs)
+        primals = filled(self.arguments, remaining)
+        return self.owner._rules[rule](primals, *rest, **filled(self.keywords, remaining))
+
+    def _matching(self, rule: str, tree: Any, bones: Any) -> Flat:
+        """The leaves of `tree` at the places where `bones` has arrays."""
+        places, values = leaves(filled(bones, itertools.repeat(_HERE))), leaves(tree)
+        if len(values) == len(places):
+            values = [value for value, place in zip(values, places, strict=True) if place is _HERE]
+        if len(values) != sum(place is _HERE for place in places) or not all(
+            v is None or isinstance(v, array) for v in values
+        ):
+            raise ValueError(
+                f"[custom_function] The {rule} rule of {self.owner._name} must return one array "
+                f"for each of {'the arguments' if rule == 'vjp' else 'the results'}."
+            )
+        return values
+
+    def _checked(self, rule: str, values: Flat, shapes: Sequence[tuple[int, ...]]) -> Flat:
+        for i, (value, shape) in enumerate(zip(values, shapes, strict=True)):
+            if value is not None and value.shape != shape:
+                raise ValueError(
+                    f"[custom_function] The {rule} rule of {self.owner._name} gives shape "
+                    f"{value.shape} for array {i}, which has shape {shape}."
+                )
+        return values
+
+    def vjp(self, inputs: Flat, cotangents: Flat, outputs: Flat) -> Flat:
+        tree = self._run(
+            "vjp", inputs, filled(self.result, iter(cotangents)), filled(self.result, iter(outputs))
+        )
+        found = self._checked(
+            "vjp",
+            self._matching("vjp", tree, self.arguments),
+            [a.shape for a in inputs[: self.count]],
+        )
+        return found + [None] * (len(inputs) - self.count)
+
+    def jvp(self, inputs: Flat, tangents: Flat) -> Flat:
+        shapes = [out.shape for out in self.default.function(inputs)]
+        if all(t is None for t in tangents[: self.count]):
+            return [None] * len(shapes)
+        tree = self._run("jvp", inputs, filled(self.arguments, iter(tangents)))
+        return self._checked("jvp", self._matching("jvp", tree, self.result), shapes)
+
+    def vmap(self, inputs: Flat, flags: Sequence[bool]) -> Flat:
+        if any(flags[self.count :]):
+            raise ValueError(
+                f"[custom_function] The vmap rule of {self.owner._name} cannot see a batched array "
+                "that is captured or passed by keyword."
+            )
+        given = leaves(filled(self.arguments, iter(0 if flag else None for flag in flags)))
+        places = leaves(filled(self.arguments, itertools.repeat(_HERE)))
+        axes = with_leaves(
+            self.arguments,
+            [axis if place is _HERE else None for axis, place in zip(given, places, strict=True)],
+        )
+        tree, out_axes = self._run("vmap", inputs, axes)
+        size = len(inputs[list(flags).index(True)])
+        pairs = zip(
+            leaves(tree),
+            leaf_axes(out_axes, tree, f"the result of the vmap rule of {self.owner._name}"),
+            strict=True,
+        )
+        moved = [
+            spread(a if axis is None else m.moveaxis(a, axis, 0), axis is not None, size)
+            if isinstance(a, array)
+            else a
+            for a, axis in pairs
+        ]
+        return self._matching("vmap", moved, self.result)
+
+
+_HERE: Any = object()
+
+
+class custom_function:
+    """A decorator for a function whose derivatives or batching you define.
+
+    The methods `vjp`, `jvp` and `vmap` are decorators for those rules; one that is not given is
+    derived as usual. A rule gets the positional arguments as one tree, or a single one as it is,
+    and the keyword arguments as keywords. To a rule, any other array that the function uses is a
+    constant.
+    """
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._function, self._name = f, getattr(f, "__name__", "the function")
+        self._rules: dict[str, Callable[..., Any]] = {}
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def vjp(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """`f(primals, cotangents, outputs)` gives the cotangents of the primals."""
+        self._rules["vjp"] = f
+        return f
+
+    def jvp(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """`f(primals, tangents)` gives the tangents of the outputs.
+
+        A tangent may be None for zero.
+        """
+        self._rules["jvp"] = f
+        return f
+
+    def vmap(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """`f(inputs, axes)` gives the batched outputs and their axes. An axis may be None."""
+        self._rules["vmap"] = f
+        return f
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        def with_rules(default: Call, result: Any) -> Call:
+            rules = _Rules(self, args, kwargs, result, default)
+            return default._replace(**{name: getattr(rules, name) for name in self._rules})
+
+        return _as_one_operation(self._function, args, kwargs, with_rules)
