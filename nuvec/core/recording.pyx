@@ -79,7 +79,8 @@ cdef class Recording:
             inputs = tuple([self.twins[self.edges[at + 1 + i]] for i in range(self.edges[at])])
             at += 1 + self.edges[at]
             key = node if node.primitive.name == "Copy" else (
-                node.primitive.name, node.primitive.params, node.dtype, node.dims, node.stream, inputs)
+                node.primitive.name, node.primitive.params, node.dtype, node.dims, node.stream,
+                inputs)
             self.twins.push_back(first.setdefault(key, self.twins.size()))
         return 0
 

@@ -25,7 +25,8 @@ def _lines(outputs: list[Node], names: dict[Node, str]) -> Iterator[str]:
         label = "\n".join(
             filter(None, [names.get(node), operation, f"{node.dtype.name} {node.dims}"])
         )
-        yield f"  n{number} [label={json.dumps(label, ensure_ascii=False)}, shape={'rectangle' if operation else 'ellipse'}];"
+        shape = "rectangle" if operation else "ellipse"
+        yield f"  n{number} [label={json.dumps(label, ensure_ascii=False)}, shape={shape}];"
         yield from (
             f"  n{numbers[source]} -> n{number};" for source in (node.operands if operation else ())
         )

@@ -142,7 +142,7 @@ def stop_gradient(a: array, /, *, stream: Place = None) -> array:
 
 
 def depends(inputs: Any, dependencies: array | Sequence[array]) -> Any:
-    """`inputs`, an array or a list of them, such that evaluating one evaluates `dependencies` first."""
+    """`inputs`, an array or a list of them, whose evaluation first evaluates `dependencies`."""
     if not isinstance(inputs, array):
         return [depends(a, dependencies) for a in _parts(inputs, "depends")]
     others = [dependencies] if isinstance(dependencies, array) else list(dependencies)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from nuvec import ops as m
+from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims
 from nuvec.ops.reduce import widened
@@ -49,9 +50,11 @@ def _matmul(g: array, out: array, inputs: Sequence[array]) -> list[array]:
     a, b = inputs
     if b.ndim > 2:
         return [g @ m.swapaxes(b, -1, -2), m.swapaxes(a, -1, -2) @ g]
-    # One product over the whole batch, laid out like the weight whose transpose `b` usually is.
+    # One product over the whole batch, laid out like the weight that it will meet in an update.
     rows = math.prod(a.shape[:-1])
-    return [g @ b.T, (g.reshape(rows, b.shape[1]).T @ a.reshape(rows, b.shape[0])).T]
+    flat_a, flat_g = a.reshape(rows, b.shape[0]), g.reshape(rows, b.shape[1])
+    transposed = calls.is_traced(b) and calls.node_of(b).primitive.name == "Transpose"
+    return [g @ b.T, (flat_g.T @ flat_a).T if transposed else flat_a.T @ flat_g]
 
 
 def _softmax(g: array, out: array, inputs: Sequence[array]) -> list[array]:
@@ -71,7 +74,7 @@ VJP: dict[str, Any] = {
 
 
 class Linear(NamedTuple):
-    """A map that is linear over the reals, and its transpose: each of a vector, output and operand."""
+    """A real-linear map and its transpose, as functions of a vector, the output and the operand."""
 
     jvp: Callable[[array, array, array], array]
     vjp: Callable[[array, array, array], array]

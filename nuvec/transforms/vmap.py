@@ -142,7 +142,8 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
     @functools.wraps(fun, updated=())
     def mapped(*args: Any) -> Any:
         named, axes = tree_flatten(args), _input_axes(in_axes, args)
-        inputs, sizes = [value for _, value in named], {}
+        inputs = [value for _, value in named]
+        sizes: dict[int, str] = {}
         for i, ((name, value), axis) in enumerate(zip(named, axes, strict=True)):
             if axis is not None:
                 if not isinstance(value, array):
