@@ -18,6 +18,8 @@ demo: build
 test: build
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
+# cython-lint looks for its helpers on the path.
+lint: export PATH := $(abspath $(BIN)):$(PATH)
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

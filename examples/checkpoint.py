@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import io
 import json
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,9 +37,13 @@ def positive(text: str) -> int:
 @contextlib.contextmanager
 def command(device: str | None) -> Iterator[None]:
     """Run on that device, and end with one line where the input is at fault."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may lack some of the characters
     try:
         with mx.stream(getattr(mx, device) if device else None):
             yield
+    except BrokenPipeError:
+        os._exit(141)  # the reader has had enough, and nothing more can be flushed
     except (OSError, ValueError, RuntimeError, MemoryError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -54,11 +54,18 @@ def embed(folder: Path, sentences: Sequence[str], dtype: mx.Dtype | None = None)
     return mx.concatenate(parts)
 
 
+def read_sentences(path: Path) -> list[str]:
+    sentences = [line.strip() for line in checkpoint.read_text(path).splitlines() if line.strip()]
+    if not sentences:
+        raise ValueError(f"{path} has only blank lines.")
+    return sentences
+
+
 def main() -> None:
     parser = checkpoint.parser(__doc__)
     parser.add_argument("sentences", nargs="*", default=SENTENCES, help="the sentences")
     parser.add_argument(
-        "--file", type=Path, help="a text file with one sentence per line, to use instead"
+        "--file", type=Path, help="a text file with one sentence per line; blank lines are skipped"
     )
     parser.add_argument(
         "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="a hub name or a folder"
@@ -70,9 +77,7 @@ def main() -> None:
     options = parser.parse_args()
 
     with checkpoint.command(options.device):
-        sentences = (
-            checkpoint.read_text(options.file).splitlines() if options.file else options.sentences
-        )
+        sentences = read_sentences(options.file) if options.file else options.sentences
         progress(f"Loading {options.model} on the {checkpoint.device_name()}")
         folder, start = checkpoint.locate(options.model), time.perf_counter()
         vectors = embed(folder, sentences, checkpoint.DTYPES.get(options.dtype))

@@ -20,6 +20,7 @@ from nuvec.schedule.evaluate cimport evaluate
 
 import numpy as np
 
+from nuvec.core.device import cpu
 from nuvec.core.dtype import BY_NAME
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
 
@@ -85,6 +86,9 @@ cdef Node from_data(object data, Dtype dtype):
                 dtype = dtype_of(Code.INT32)
     if dtype.code == Code.BFLOAT16:
         return cast(from_data(values, dtype_of(Code.FLOAT32)), dtype, current_stream())
+    if natural.kind in "fc" and dtype.kind in "ui":
+        # NumPy's cast is undefined out of range, where ours saturates.
+        return cast(copied(values.real, dtype_of(Code.FLOAT64), np.float64), dtype, to_stream(cpu))
     if natural.code == Code.COMPLEX64 and dtype.code not in (Code.BOOL, Code.COMPLEX64):
         values = values.real
     return copied(values, dtype, NUMPY_DTYPES[dtype])

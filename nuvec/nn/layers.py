@@ -9,6 +9,13 @@ from nuvec.nn.module import Module
 from nuvec.ops import fast, random
 
 
+def _scale(dims: int, layer: str) -> float:
+    """The size of a layer's initial weights."""
+    if dims <= 0:
+        raise ValueError(f"[{layer}] The number of dimensions, {dims}, is not positive.")
+    return math.sqrt(1 / dims)
+
+
 class Identity(Module):
     """Returns its input. It accepts and ignores any arguments."""
 
@@ -24,7 +31,7 @@ class Linear(Module):
 
     def __init__(self, input_dims: int, output_dims: int, bias: bool = True) -> None:
         super().__init__()
-        bound = math.sqrt(1 / input_dims)
+        bound = _scale(input_dims, "Linear")
         self.weight = random.uniform(-bound, bound, (output_dims, input_dims))
         if bias:
             self.bias = random.uniform(-bound, bound, (output_dims,))
@@ -43,7 +50,7 @@ class Embedding(Module):
 
     def __init__(self, num_embeddings: int, dims: int) -> None:
         super().__init__()
-        self.weight = random.normal((num_embeddings, dims), scale=math.sqrt(1 / dims))
+        self.weight = random.normal((num_embeddings, dims), scale=_scale(dims, "Embedding"))
 
     def _extra_repr(self) -> str:
         return ", ".join(map(str, self.weight.shape))

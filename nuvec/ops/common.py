@@ -8,6 +8,7 @@ import numpy as np
 
 from nuvec.core.device import Device, DeviceType, Stream
 from nuvec.core.device import stream as on
+from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
 from nuvec.frontend.calls import as_array
 
@@ -19,6 +20,12 @@ Shape: TypeAlias = int | Sequence[int]
 Dims: TypeAlias = tuple[int, ...]
 
 __all__ = ["as_array", "on"]
+
+
+def as_dtype(dtype: Any, operation: str) -> Dtype:
+    if not isinstance(dtype, Dtype):
+        raise TypeError(f"[{operation}] Expected a dtype such as nuvec.float32, not {dtype!r}.")
+    return dtype
 
 
 def integers(values: Any, operation: str) -> Dims:

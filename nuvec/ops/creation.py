@@ -7,7 +7,7 @@ from nuvec.core.dtype import Dtype, bool_, float32, float64, int32, int64
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES, Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.ops.common import ArrayLike, Place, Shape, as_array, integers, joint_shape, on
+from nuvec.ops.common import ArrayLike, Place, Shape, as_array, as_dtype, integers, joint_shape, on
 from nuvec.ops.math import where
 
 _FULL = ELEMENTWISE_PRIMITIVES["Full"]
@@ -47,16 +47,16 @@ def ones(shape: Shape, dtype: Dtype | None = float32, *, stream: Place = None) -
     return full(shape, 1, dtype or float32, stream=stream)
 
 
-def zeros_like(a: ArrayLike, /, *, stream: Place = None) -> array:
-    """Zeros with the shape and dtype of `a`."""
+def zeros_like(a: ArrayLike, /, dtype: Dtype | None = None, *, stream: Place = None) -> array:
+    """Zeros with the shape of `a` and, unless given, its dtype."""
     a = as_array(a, "zeros_like")
-    return full(a.shape, 0, a.dtype, stream=stream)
+    return full(a.shape, 0, dtype or a.dtype, stream=stream)
 
 
-def ones_like(a: ArrayLike, /, *, stream: Place = None) -> array:
-    """Ones with the shape and dtype of `a`."""
+def ones_like(a: ArrayLike, /, dtype: Dtype | None = None, *, stream: Place = None) -> array:
+    """Ones with the shape of `a` and, unless given, its dtype."""
     a = as_array(a, "ones_like")
-    return full(a.shape, 1, a.dtype, stream=stream)
+    return full(a.shape, 1, dtype or a.dtype, stream=stream)
 
 
 def arange(
@@ -80,7 +80,7 @@ def arange(
     whole = all(isinstance(x, int) for x in bounds)
     if dtype is None:
         dtype = float32 if not whole else int32 if max(abs(first), abs(last)) < 2**31 else int64
-    if dtype is bool_:
+    if as_dtype(dtype, "arange") is bool_:
         raise ValueError("[arange] Not defined for bool.")
     if math.isinf(stride):
         count, stride = int((last - first) * stride > 0), 0

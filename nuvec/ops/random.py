@@ -20,6 +20,7 @@ from nuvec.ops.common import (
     Place,
     Shape,
     as_array,
+    as_dtype,
     integers,
     joint_shape,
     on,
@@ -64,7 +65,7 @@ def split(key: array, num: int = 2, stream: Place = None) -> array:
 
 
 def _float_dtype(dtype: Dtype | None, operation: str) -> Dtype:
-    dtype = dtype or float32
+    dtype = as_dtype(dtype or float32, operation)
     if dtype.kind != "f":
         raise ValueError(f"[{operation}] Needs a float dtype, not {dtype.name}.")
     return dtype
@@ -144,7 +145,7 @@ def randint(
     stream: Place = None,
 ) -> array:
     """Integers from `low` up to but without `high`. They are drawn as float32."""
-    dtype = dtype or int32
+    dtype = as_dtype(dtype or int32, "randint")
     if dtype.kind not in "bui":
         raise ValueError(f"[randint] Needs an integer dtype, not {dtype.name}.")
     with on(stream):

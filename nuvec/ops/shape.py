@@ -17,6 +17,7 @@ from nuvec.ops.common import (
     Place,
     Shape,
     as_array,
+    as_dtype,
     integers,
     joint_shape,
     on,
@@ -153,7 +154,7 @@ def view(a: ArrayLike, dtype: Dtype, stream: Place = None) -> array:
     """The bytes of `a` as another dtype. The last axis scales by the ratio of the item sizes."""
     a = as_array(a, "view")
     shape = a.shape
-    if dtype.size != a.itemsize:
+    if as_dtype(dtype, "view").size != a.itemsize:
         if a.ndim == 0 or shape[-1] * a.itemsize % dtype.size:
             raise ValueError(
                 f"[view] The last axis of {a.dtype.name} {shape} does not divide into {dtype.name}."

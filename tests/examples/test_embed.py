@@ -27,7 +27,7 @@ def test_minilm_agrees_with_transformers(reference, published, device, dtype):
 
 
 def test_the_command_pairs_sentences_that_mean_the_same(published, device, tmp_path):
-    (tmp_path / "lines.txt").write_text("\r\n".join(embed.SENTENCES), encoding="utf-16")
+    (tmp_path / "lines.txt").write_text(" \r\n\r\n".join(embed.SENTENCES), encoding="utf-16")
     options = [
         "--device",
         device.type.name,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+from nuvec import nn
 from tests.helpers import on_every_device, sample, values
 
 pytestmark = on_every_device
@@ -75,7 +76,10 @@ def test_exported_memory_is_read_only():
     (lambda: mx.array(None), ValueError), (lambda: mx.array(2**70), ValueError),
     (lambda: mx.array(1, "float32"), TypeError), (lambda: bool(mx.ones(2)), ValueError),
     (lambda: len(mx.array(1)), TypeError), (lambda: np.array(mx.ones(2, mx.bfloat16)), TypeError),
-    (lambda: mx.exp([1.0]), TypeError), (lambda: mx.ones(2, stream="cpu"), TypeError),
+    (lambda: mx.exp([1.0]), TypeError), (lambda: mx.arange(3, dtype=np.float32), TypeError),
+    (lambda: mx.ones(2).view(None), TypeError),
+    (lambda: mx.random.normal((), "float32"), TypeError), (lambda: nn.Linear(0, 2), ValueError),
+    (lambda: nn.Embedding(2, 0), ValueError), (lambda: mx.ones(2, stream="cpu"), TypeError),
 ])  # fmt: skip
 def test_misuse_raises(misuse, error):
     with pytest.raises(error):

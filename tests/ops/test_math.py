@@ -261,6 +261,7 @@ def test_casts_between_all_dtypes(source):
 def test_casts_of_floats_truncate_and_saturate():
     x = mx.array([1.9, -1.9, 1e20, -1e20, math.nan])
     assert x.astype(mx.int32).tolist() == [1, -1, 2**31 - 1, -(2**31), 0]
+    assert mx.array(x.tolist(), mx.int32).tolist() == [1, -1, 2**31 - 1, -(2**31), 0]
     assert x.astype(mx.uint64).tolist() == [1, 0, 2**64 - 1, 0, 0]
 
 

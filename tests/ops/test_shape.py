@@ -12,9 +12,9 @@ SHARED_WITH_NUMPY = [
     "broadcast_to(a, (2, 2, 3, 4))", "concatenate([a, a[:, :1], a[:, :0]], 1)",
     "concatenate([a, a], None)", "stack([a, a], -1)", "split(a, 2, -1)[1]",
     "split(a, [1, 9], 1)[1]", "repeat(a, 2, 1)", "repeat(a, 3)", "tile(a, (2, 1, 1, 2))",
-    "tile(a, 2)", "tril(a, -1)", "triu(a, 1)", "zeros_like(a)", "copy(a)", "full((2, 4), a[0, 0])",
-    "eye(3, 4, 1)", "tri(3, 4, -1)", "arange(9, -3, -2)", "arange(0.5, 3, 0.25)", "arange(3, 1)",
-    "linspace(-1, 2, 7)", "outer(a[0, 0], a[1])",
+    "tile(a, 2)", "tril(a, -1)", "triu(a, 1)", "zeros_like(a)", "ones_like(a, m.int8)", "copy(a)",
+    "full((2, 4), a[0, 0])", "eye(3, 4, 1)", "tri(3, 4, -1)", "arange(9, -3, -2)",
+    "arange(0.5, 3, 0.25)", "arange(3, 1)", "linspace(-1, 2, 7)", "outer(a[0, 0], a[1])",
 ]  # fmt: skip
 
 
