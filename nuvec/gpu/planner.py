@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nuvec.base.elementwise import STORED_TYPES
-from nuvec.core.dtype import Dtype, uint8
+from nuvec.core.dtype import uint8
 from nuvec.gpu import codegen
-from nuvec.gpu import reduction as sharing
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.kernels import label
-from nuvec.gpu.reduction import Split, divide_up
+from nuvec.gpu.reduction import Pass, divide_up
 from nuvec.gpu.shader import THREADS, Shader
 from nuvec.runtime.plan import STATUS, Step
 from nuvec.runtime.planner import Planner, accumulator
@@ -124,87 +122,23 @@ class GpuPlanner(Planner):
 
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
         given = program.dtypes[reduction.value]
-        chunk = 8 if given.size <= 2 else 4
-        shared, dtype = sharing.split(reduction, chunk), accumulator(given)
+        step = Pass(reduction, accumulator(given), out.dtype, chunk=8 if given.size <= 2 else 4)
         index = index_type(*program.operands)
         period = reduction.length if reduction.inner == 1 else reduction.inner
         code = codegen.generate(
-            program, "ReduceParams", index, chunk, period, result=reduction.value
+            program, "ReduceParams", index, step.chunk, period, result=reduction.value
         )
-        target = self._target(reduction, shared, dtype, out)
         variant = f"{given.name}_{'fused' if program.instructions else code.layout}"
-        shader = _reduce_shader(
-            reduction, shared, dtype, out, variant, index, chunk, code.construction, "p.head"
-        )
-        shader = shader._replace(
-            buffers=code.types + shader.buffers,
-            params="Params",
-            definitions=code.definitions,
-            call=shader.call.replace("OUT", f"b{len(code.types)}"),
-        )
-        if not self._fused(
-            program, shader, code, sharing.params(reduction, shared, dtype), shared.groups, target
-        ):
+        shader, target = step.of_program(code, variant, index), self._target(step, out)
+        if not self._fused(program, shader, code, step.params(), step.split.groups, target):
             value = self._unfused(program)[reduction.value]
             return self.reduce(Program(value.shape, (value,)), reduction._replace(value=0), out)
-        while shared.pieces > 1:
-            reduction, source = reduction._replace(length=shared.pieces), target
-            shared, index = sharing.split(reduction, 1), index_type(source)
-            state = f"{sharing.reducer(reduction.op, dtype)}::State"
-            shader = _reduce_shader(
-                reduction,
-                shared,
-                dtype,
-                out,
-                f"{dtype.name}_partials",
-                index,
-                1,
-                f"Partials<{state}, {index}>{{b0}}",
-                "p",
-            )
-            shader = shader._replace(
-                buffers=(f"const {state}", *shader.buffers), call=shader.call.replace("OUT", "b1")
-            )
-            target = self._target(reduction, shared, dtype, out)
-            self.launch(
-                shader, sharing.params(reduction, shared, dtype), [source, target], shared.groups
-            )
+        while step.split.pieces > 1:
+            step, source = step.following(), target
+            shader, target = step.of_partials(index_type(source)), self._target(step, out)
+            self.launch(shader, step.params(), [source, target], step.split.groups)
 
-    def _target(self, reduction: Reduction, shared: Split, dtype: Dtype, out: Operand) -> Operand:
+    def _target(self, step: Pass, out: Operand) -> Operand:
         """`out`, or room for the states of the pieces."""
-        if shared.pieces == 1:
-            return out
-        state_size = 2 * max(dtype.size, 4) if reduction.op.startswith("arg") else dtype.size
-        return self.scratch(uint8, (out.size * shared.pieces * state_size,))
-
-
-def _reduce_shader(
-    reduction: Reduction,
-    shared: Split,
-    dtype: Dtype,
-    out: Operand,
-    variant: str,
-    index: str,
-    chunk: int,
-    program: str,
-    params: str,
-) -> Shader:
-    """A reduction of the program that `program` constructs. Its one buffer is called OUT."""
-    reducer = sharing.reducer(reduction.op, dtype)
-    if reduction.inner == 1:
-        function, length = f"reduce_rows<{reducer}, {shared.team}>", "kThreads / kSimd"
-    else:
-        function, length = f"reduce_columns<{reducer}>", f"{chunk} * kThreads / 2"
-    name = label(
-        "reduce", reduction.op, "rows" if reduction.inner == 1 else "columns", variant, index=index
-    )
-    target = STORED_TYPES[out.dtype.name] if shared.pieces == 1 else f"{reducer}::State"
-    call = f"{function}({program}, OUT, {params}, scratch, at);"
-    return Shader(
-        name,
-        ("map.metal", "reduce.metal"),
-        (target,),
-        "ReduceParams",
-        call,
-        (f"{reducer}::State", length),
-    )
+        pieces = step.split.pieces
+        return out if pieces == 1 else self.scratch(uint8, (out.size * pieces * step.state_size,))

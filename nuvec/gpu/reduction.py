@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nuvec.base.elementwise import VALUE_TYPES
+from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import Dtype
-from nuvec.gpu.kernels import OPERATORS
-from nuvec.gpu.shader import SIMD, THREADS
+from nuvec.gpu.codegen import Generated
+from nuvec.gpu.kernels import OPERATORS, label
+from nuvec.gpu.shader import SIMD, THREADS, Shader
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Reduction
 
@@ -53,26 +54,68 @@ def split(reduction: Reduction, chunk: int) -> Split:
     return Split(team, piece, pieces, divide_up(tasks * pieces * team, THREADS))
 
 
-def reducer(op: str, dtype: Dtype) -> str:
-    """The C++ type that combines values of `dtype`, which is not of half precision."""
-    value = VALUE_TYPES[dtype.name]
-    if op.startswith("arg"):
-        return f"Finding<{str(op == 'argmax').lower()}, {value}>"
-    return f"Folding<{OPERATORS[op]}, {value}>"
-
-
-def params(reduction: Reduction, shared: Split, dtype: Dtype) -> bytes:
-    """A `ReduceParams`."""
-    op = reduction.op.removeprefix("arg")
-    identity: float | complex
+def _identity(op: str, dtype: Dtype) -> float | complex:
     if op in ("sum", "prod"):
-        identity = op == "prod"
-    elif dtype.kind in "ui":
-        identity = getattr(np.iinfo(dtype.name), "min" if op == "max" else "max")
-    elif dtype.kind == "b":
-        identity = op == "min"
-    else:
-        bound = -np.inf if op == "max" else np.inf
-        identity = bound if dtype.kind == "f" else complex(bound, bound)
-    sizes = pack(*reduction[2:], shared.piece, shared.pieces, shared.team)
-    return sizes + np.array(identity, dtype.name).tobytes().ljust(8, b"\0")
+        return op == "prod"
+    if dtype.kind in "ui":
+        limits = np.iinfo(dtype.name)
+        return int(limits.min if op == "max" else limits.max)
+    if dtype.kind == "b":
+        return op == "min"
+    bound = -np.inf if op == "max" else np.inf
+    return bound if dtype.kind == "f" else complex(bound, bound)
+
+
+class Pass:
+    """One kernel of a reduction, which combines in `dtype`. Only the last has a single piece."""
+
+    def __init__(self, reduction: Reduction, dtype: Dtype, result: Dtype, chunk: int) -> None:
+        self.reduction, self.dtype, self.result, self.chunk = reduction, dtype, result, chunk
+        self.split = split(reduction, chunk)
+        op, value = reduction.op, VALUE_TYPES[dtype.name]
+        if op.startswith("arg"):
+            self.reducer = f"Finding<{str(op == 'argmax').lower()}, {value}>"
+            self.state_size = 2 * max(dtype.size, 4)
+        else:
+            self.reducer, self.state_size = f"Folding<{OPERATORS[op]}, {value}>", dtype.size
+        self.state = f"{self.reducer}::State"
+
+    def following(self) -> "Pass":
+        """The pass over this one's pieces."""
+        return Pass(self.reduction._replace(length=self.split.pieces), self.dtype, self.result, 1)
+
+    def params(self) -> bytes:
+        """A `ReduceParams`."""
+        sizes = pack(*self.reduction[2:], self.split.piece, self.split.pieces, self.split.team)
+        identity = _identity(self.reduction.op.removeprefix("arg"), self.dtype)
+        return sizes + np.array(identity, self.dtype.name).tobytes().ljust(8, b"\0")
+
+    def of_program(self, code: Generated, variant: str, index: str) -> Shader:
+        shader = self._shader(variant, index, code.types, code.construction, "p.head")
+        return shader._replace(params="Params", definitions=code.definitions)
+
+    def of_partials(self, index: str) -> Shader:
+        program = f"Partials<{self.state}, {index}>{{b0}}"
+        return self._shader(
+            f"{self.dtype.name}_partials", index, (f"const {self.state}",), program, "p"
+        )
+
+    def _shader(
+        self, variant: str, index: str, inputs: tuple[str, ...], program: str, params: str
+    ) -> Shader:
+        if self.reduction.inner == 1:
+            kind, template, length = (
+                "rows",
+                f"{self.reducer}, {self.split.team}",
+                "kThreads / kSimd",
+            )
+        else:
+            kind, template, length = "columns", self.reducer, f"{self.chunk} * kThreads / 2"
+        return Shader(
+            label("reduce", self.reduction.op, kind, variant, index=index),
+            ("map.metal", "reduce.metal"),
+            (*inputs, STORED_TYPES[self.result.name] if self.split.pieces == 1 else self.state),
+            "ReduceParams",
+            f"reduce_{kind}<{template}>({program}, b{len(inputs)}, {params}, scratch, at);",
+            (self.state, length),
+        )
