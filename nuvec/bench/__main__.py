@@ -43,13 +43,20 @@ def _options() -> argparse.Namespace:
     return options
 
 
+def _is_installed(library: str) -> bool:
+    # Any folder counts as a package, so look for a module that has a file.
+    try:
+        spec = importlib.util.find_spec("mlx.core" if library == "mlx" else library)
+    except ModuleNotFoundError:
+        return False
+    return spec is not None and spec.origin is not None
+
+
 def _timed_rows(
     names: list[str], device: str, against: list[str], versions: dict[str, str]
 ) -> list[dict[str, Any]]:
     pools = {
-        library: measure.process()
-        for library in ("nuvec", *against)
-        if importlib.util.find_spec(library)
+        library: measure.process() for library in ("nuvec", *against) if _is_installed(library)
     }
     rows = []
     for name in names:

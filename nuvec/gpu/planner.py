@@ -1,7 +1,7 @@
 """A GPU's plans for element-wise programs and reductions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec.core.dtype import uint8
@@ -68,7 +68,7 @@ class GpuPlanner(Planner):
         ]
         self.add(shader, params, buffers + [(STATUS, 0, "")] * status, groups, literals)
 
-    def _fused(
+    def _generated(
         self,
         program: Program,
         shader: Shader,
@@ -76,23 +76,26 @@ class GpuPlanner(Planner):
         head: bytes,
         groups: int,
         *more: Operand,
-    ) -> bool:
-        """Add a generated kernel, unless its program should run one instruction at a time."""
-        if len(program.instructions) + len(more) > 1:
-            if len(head + code.params) > MAX_PARAMS:
-                return False
-            if math.prod(program.shape) < SMALL and not self.driver.kernels.prepare(shader):
+    ) -> list[Operand] | None:
+        """Add a generated kernel; or else one step per instruction, and return each value's place."""
+        fuses, ready = len(program.instructions) + len(more) > 1, self.driver.kernels.prepare
+        if fuses and len(head + code.params) > MAX_PARAMS:
+            return self._unfused(program, lambda: False)
+        if fuses and math.prod(program.shape) < SMALL and not ready(shader):
+            # The single steps may need compiling too, and meanwhile the fused kernel gets done.
+            values = self._unfused(program, lambda: ready(shader))
+            if values is not None:
                 self.provisional = True
-                return False
+                return values
         literals = [(slot, len(head) + position) for slot, position in code.literals]
         self.add(
             shader, head + code.params, code.buffers + [x.bind("w") for x in more], groups, literals
         )
-        return True
+        return None
 
-    def _unfused(self, program: Program) -> list[Operand]:
-        """Run each instruction by itself, and return where each value is."""
+    def _unfused(self, program: Program, give_up: Callable[[], bool]) -> list[Operand] | None:
         values, stored = list(program.inputs), dict(program.outputs)
+        steps, scratch = len(self.steps), len(self._scratch)
         for op, dtype, args in program.instructions:
             out = stored.get(len(values)) or self.scratch(dtype, program.shape)
             single = Instruction(op, dtype, tuple(range(len(args))))
@@ -102,6 +105,9 @@ class GpuPlanner(Planner):
                 )
             )
             values.append(out)
+            if give_up():
+                del self.steps[steps:], self._scratch[scratch:]
+                return None
         return values
 
     def map(self, program: Program, access: str = "w") -> None:
@@ -117,8 +123,7 @@ class GpuPlanner(Planner):
         shader = Shader(
             name, ("map.metal",), code.types, "Params", call, definitions=code.definitions
         )
-        if not self._fused(program, shader, code, pack(size), divide_up(size, chunk * THREADS)):
-            self._unfused(program)
+        self._generated(program, shader, code, pack(size), divide_up(size, chunk * THREADS))
 
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
         given = program.dtypes[reduction.value]
@@ -130,8 +135,10 @@ class GpuPlanner(Planner):
         )
         variant = f"{given.name}_{'fused' if program.instructions else code.layout}"
         shader, target = step.of_program(code, variant, index), self._target(step, out)
-        if not self._fused(program, shader, code, step.params(), step.split.groups, target):
-            value = self._unfused(program)[reduction.value]
+        if values := self._generated(
+            program, shader, code, step.params(), step.split.groups, target
+        ):
+            value = values[reduction.value]
             return self.reduce(Program(value.shape, (value,)), reduction._replace(value=0), out)
         while step.split.pieces > 1:
             step, source = step.following(), target

@@ -1,5 +1,6 @@
 """What only a GPU has: index widths, compilation in the background, and the list of kernels."""
 
+import concurrent.futures
 import threading
 
 import numpy as np
@@ -79,6 +80,26 @@ def test_a_small_group_runs_unfused_while_it_compiles(gpu, monkeypatch):
     assert_close(fused[1], (np.cos(wide(a)) * wide(a)).sum(1), 8)
     for pair in zip(unfused, fused, strict=True):
         assert_same_bits(*pair)
+
+
+def test_single_steps_are_not_compiled_once_the_fused_kernel_is_done(gpu, monkeypatch):
+    driver, started = registry.backend(gpu).driver, threading.Event()
+
+    def build(shader):
+        if "fused" in shader.name:
+            assert started.wait(60)
+        else:
+            started.set()
+            concurrent.futures.wait(cache._pending.values())
+        return driver.build(shader)
+
+    cache = KernelCache(build)
+    cache.always_wait = False
+    monkeypatch.setattr(driver, "kernels", cache)
+    a = sample(52)
+    result = mx.cos(mx.exp(a) - a) * 3
+    assert (launches(result), len(cache.loaded)) == (1, 2)
+    assert_close(result, np.cos(np.exp(wide(a)) - wide(a)) * 3, 32)
 
 
 def test_a_kernel_that_does_not_compile_raises_with_the_message(gpu):
