@@ -77,7 +77,7 @@ class GpuPlanner(Planner):
         groups: int,
         *more: Operand,
     ) -> list[Operand] | None:
-        """Add a generated kernel; or else one step per instruction, and return each value's place."""
+        """Add a generated kernel, or else a step per instruction and return where each value is."""
         fuses, ready = len(program.instructions) + len(more) > 1, self.driver.kernels.prepare
         if fuses and len(head + code.params) > MAX_PARAMS:
             return self._unfused(program, lambda: False)
