@@ -7,6 +7,7 @@ import platform
 import runpy
 import shutil
 import sys
+import sysconfig
 import types
 from collections.abc import Iterator
 from pathlib import Path
@@ -72,6 +73,14 @@ def generate(name: str, text: str) -> None:
 
 def files(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
+
+
+def target_this_mac() -> None:
+    """python.org's Python asks for both architectures, and for a macOS too old for C++17."""
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+    oldest = str(sysconfig.get_config_var("MACOSX_DEPLOYMENT_TARGET") or "10")
+    if int(oldest.partition(".")[0]) < 11:
+        os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", "11.0")
 
 
 def frameworks(*names: str) -> list[str]:
@@ -196,6 +205,8 @@ class BuildWithData(build_py):
 
 
 if __name__ == "__main__":
+    if MACOS:
+        target_this_mac()
     only_shaders = "build_shaders" in sys.argv
     setup(
         ext_modules=[] if only_shaders else kernel_libraries() + metal_shim() + cython_modules(),

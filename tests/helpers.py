@@ -1,5 +1,6 @@
 """Arrays to test with, and comparisons with NumPy."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -92,6 +93,12 @@ def launches(*arrays):
     before = backend.launches
     mx.eval(arrays)
     return backend.launches - before
+
+
+def active_memory():
+    """The bytes in use, without those of arrays that earlier tests left in cycles."""
+    gc.collect()
+    return mx.get_active_memory()
 
 
 def need(dtype):

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 import nuvec as mx
 from nuvec.core.dtype import BY_NAME
-from tests.helpers import assert_same_bits, laid_out
+from tests.helpers import active_memory, assert_same_bits, laid_out
 
 DATA = {
     name: np.arange(6).reshape(2, 3).astype(name)
@@ -70,10 +70,10 @@ def test_open_files_work_too():
 def test_lazy_and_mapped_arrays_take_no_memory(path):
     with mx.stream(mx.cpu):
         mx.save_safetensors(path, {"a": mx.ones(100_000), "b": mx.ones(100_000)})
-        before = mx.get_active_memory()
+        before = active_memory()
         lazy, mapped = mx.load(path), mx.load(path, mmap=True)
         mx.eval(lazy["a"], mapped)
-        assert 400_000 <= mx.get_active_memory() - before < 500_000
+        assert 400_000 <= active_memory() - before < 500_000
         mapped["a"] += 1
         assert (mapped["a"][0].item(), mx.load(path)["a"][0].item()) == (2, 1)
 

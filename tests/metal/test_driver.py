@@ -13,7 +13,7 @@ from nuvec.gpu import kernels
 from nuvec.gpu.metal import memory, source
 from nuvec.gpu.metal.driver import MetalDriver
 from tests import devices
-from tests.helpers import ROOT, sample, values
+from tests.helpers import ROOT, active_memory, sample, values
 from tests.software import metal
 
 LAYERS = 4
@@ -151,12 +151,12 @@ def test_mapped_weights_are_read_in_place(tmp_path, controls):
         "odd": np.arange(9, dtype=np.int32),
     }
     mx.save_safetensors(tmp_path / "w", {name: mx.array(a) for name, a in data.items()})
-    before = mx.get_active_memory()
+    before = active_memory()
     mapped = mx.load(tmp_path / "w.safetensors", mmap=True)
     assert {name: a.sum().item() for name, a in mapped.items()} == {
         name: a.sum() for name, a in data.items()
     }
-    assert mx.get_active_memory() - before < 1000
+    assert active_memory() - before < 1000
     buffers = controls.buffers
     changed = mapped.pop("a") + 1
     assert changed[-1].item() == 30_000

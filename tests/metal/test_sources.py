@@ -12,7 +12,7 @@ import pytest
 from nuvec.gpu.metal import source
 from tests import devices
 from tests.gpu.generated import generated_shaders
-from tests.helpers import run_python
+from tests.helpers import run_python, run_script
 from tests.software import metal, metal_compiler, toolchain
 
 HEADER = (metal_compiler.APPLE / "Metal" / "Metal.h").read_text()
@@ -133,3 +133,20 @@ def test_a_missing_compiler_is_no_failure_but_a_bad_shader_is(tmp_path, script, 
     (tmp_path / "xcrun").chmod(0o755)
     done = build_shaders(tmp_path / "out", PATH=f"{tmp_path}:{os.environ['PATH']}")
     assert (done.returncode, words in done.stderr) == (status, True)
+
+
+def test_on_macos_the_build_has_the_shim_and_targets_one_architecture():
+    script = """
+        import os, platform, runpy, sysconfig
+        setup = runpy.run_path("setup.py")["metal_shim"].__globals__
+        setup["MACOS"], platform.machine = True, lambda: "arm64"
+        sysconfig.get_config_vars()["MACOSX_DEPLOYMENT_TARGET"] = "10.13"
+        setup["target_this_mac"]()
+        (shim,), neon = setup["metal_shim"](), setup["kernel_libraries"]()[0]
+        print(os.environ["ARCHFLAGS"], os.environ["MACOSX_DEPLOYMENT_TARGET"])
+        print(*shim.sources, *shim.extra_link_args[1::2], neon.name, neon.extra_link_args[-1])
+    """
+    assert run_script(script).stdout.splitlines() == [
+        "-arch arm64 11.0",
+        "objc/shim.m Foundation Metal CoreGraphics nuvec.cpu._kernels_neon Accelerate",
+    ]

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from tests.helpers import on_every_device, sample, values
+from tests.helpers import active_memory, on_every_device, sample, values
 
 pytestmark = on_every_device
 
 
 def extra_peak(work):
     """The bytes that `work` holds at most, beyond those held before it."""
-    before = mx.get_active_memory()
+    before = active_memory()
     mx.reset_peak_memory()
     work()
     return mx.get_peak_memory() - before
@@ -66,7 +66,7 @@ def test_memory_stays_steady_over_many_shapes():
     def work(first):
         for n in range(first, first + 40):
             mx.eval(mx.ones(4 * n) * 2)
-        return mx.get_active_memory()
+        return active_memory()
 
     assert work(100) == work(200)
 

@@ -4,7 +4,14 @@ import pytest
 import nuvec as mx
 from nuvec import nn
 from nuvec.core.node import is_tracing
-from tests.helpers import assert_close, assert_same_bits, on_every_device, sample, wide
+from tests.helpers import (
+    active_memory,
+    assert_close,
+    assert_same_bits,
+    on_every_device,
+    sample,
+    wide,
+)
 
 pytestmark = on_every_device
 
@@ -113,7 +120,7 @@ def test_checkpoint_halves_the_peak_memory_of_a_deep_network(outer):
                 x = wrap(lambda w, x: x + mx.tanh(mx.tanh(mx.tanh(x @ w) @ w) @ w))(w, x)
             return x.sum()
 
-        before = mx.get_active_memory()
+        before = active_memory()
         mx.reset_peak_memory()
         gradient = outer(mx.grad(loss))(w, x)
         mx.eval(gradient)
