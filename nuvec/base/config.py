@@ -1,4 +1,4 @@
-"""The environment variables that configure nuvec."""
+"""What nuvec takes from its surroundings: environment variables, limits and folders."""
 
 import math
 import os
@@ -41,6 +41,17 @@ def cgroup_cores(root: Path) -> int | None:
         if quota > 0:
             return math.ceil(quota / period)
     return None
+
+
+def physical_memory() -> int:
+    """The machine's bytes of memory."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def data_folder(installed: str, in_checkout: str) -> Path:
+    """A folder that the build copies into the package, or else its source in the checkout."""
+    package = Path(__file__).parents[1]
+    return package / installed if (package / installed).is_dir() else package.parent / in_checkout
 
 
 def cache_directory() -> Path:

@@ -10,12 +10,12 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import nuvec
+from nuvec.base import config
 from nuvec.bench.contender import Contender
 from nuvec.bench.workloads import WORKLOADS
 
@@ -46,8 +46,7 @@ def _prepare(library: str, device: str, name: str) -> str:
     if library == "nuvec":
         contender = Contender(nuvec, device)
     else:
-        here = Path(__file__).parent
-        peers = here / "peers" if (here / "peers").is_dir() else here.parents[1] / "bench" / "peers"
+        peers = config.data_folder("bench/peers", "bench/peers")
         contender = runpy.run_path(str(peers / f"with_{library}.py"))["contender"](device)
     _run = checked(contender, device, name)
     _run()

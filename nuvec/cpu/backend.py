@@ -3,6 +3,7 @@
 import ctypes
 import os
 
+from nuvec.base import config
 from nuvec.cpu import library, system
 from nuvec.cpu.planner import CpuPlanner
 from nuvec.runtime.backend import Backend
@@ -13,7 +14,7 @@ class CpuBackend(Backend):
         self._status = (ctypes.c_int * 16)()
         address = ctypes.addressof(self._status)
         super().__init__(True, address, address, 1 << 10)
-        self.memory_size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        self.memory_size = config.physical_memory()
         self.cache_limit, self.memory_limit = self.memory_size // 4, self.memory_size
 
     def __repr__(self) -> str:

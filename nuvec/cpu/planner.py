@@ -10,7 +10,7 @@ from nuvec.runtime import shapes
 from nuvec.runtime.plan import STATUS, Step
 from nuvec.runtime.planner import Planner, accumulator
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import Operand, Program, Reduction
+from nuvec.runtime.task import Operand, Program, Reduction, divide_up
 
 # How many steps of a reduced axis one task combines: along a row (whole tiles), and down a column.
 ROW_PIECE = 1 << 16
@@ -44,7 +44,7 @@ class CpuPlanner(Planner):
         dtype = accumulator(program.dtypes[value])
         finds = op.startswith("arg")
         piece = length if finds else min(length, ROW_PIECE if inner == 1 else COLUMN_PIECE)
-        pieces = -(-length // piece)
+        pieces = divide_up(length, piece)
         final = finds or (pieces == 1 and dtype is out.dtype)
         target = out if final else self.scratch(dtype, (outer, pieces, inner))
         code = assemble(program, result=value)

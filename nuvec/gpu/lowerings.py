@@ -9,11 +9,11 @@ from nuvec.core.dtype import float32, int64
 from nuvec.gpu import kernels
 from nuvec.gpu.kernels import BLOCK
 from nuvec.gpu.planner import GpuPlanner, index_type
-from nuvec.gpu.reduction import divide_up, power_of_two
+from nuvec.gpu.reduction import power_of_two
 from nuvec.gpu.shader import SIMD, THREADS
 from nuvec.runtime import shapes
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import Operand
+from nuvec.runtime.task import Operand, divide_up
 
 # Up to this many rows, a product's time is that of reading the other matrix.
 FEW_ROWS = 4

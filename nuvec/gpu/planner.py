@@ -8,12 +8,12 @@ from nuvec.core.dtype import uint8
 from nuvec.gpu import codegen
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.kernels import label
-from nuvec.gpu.reduction import Pass, divide_up
+from nuvec.gpu.reduction import Pass
 from nuvec.gpu.shader import THREADS, Shader
 from nuvec.runtime.plan import STATUS, Step
 from nuvec.runtime.planner import Planner, accumulator
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import Instruction, Operand, Program, Reduction, collapse
+from nuvec.runtime.task import Instruction, Operand, Program, Reduction, collapse, divide_up
 
 # Offsets below this are computed in 32 bits. The rest of that range is room for ragged edges.
 INDEX_LIMIT = 2**31 - 2**22

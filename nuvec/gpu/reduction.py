@@ -10,16 +10,12 @@ from nuvec.gpu.codegen import Generated
 from nuvec.gpu.kernels import OPERATORS, label
 from nuvec.gpu.shader import SIMD, THREADS, Shader
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import Reduction
+from nuvec.runtime.task import Reduction, divide_up
 
 # With fewer threadgroups than this a large GPU has idle cores, and a long axis is split.
 ENOUGH_GROUPS = 1024
 # The most values that one accumulator takes in sequence, which bounds a float sum's error.
 MAX_STEPS = 128
-
-
-def divide_up(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def power_of_two(n: int) -> int:

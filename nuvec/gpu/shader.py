@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
+
+from nuvec.base import config
 
 THREADS = 256
 SIMD = 32
@@ -26,8 +27,7 @@ class Shader(NamedTuple):
 @functools.cache
 def read(name: str) -> str:
     """A file of `shaders/`, which is inside the package once that is installed."""
-    here = Path(__file__).parent
-    folder = here / "shaders" if (here / "shaders").is_dir() else here.parents[1] / "shaders"
+    folder = config.data_folder("gpu/shaders", "shaders")
     return f'#line 1 "{name}"\n' + (folder / name).read_text(encoding="utf-8")
 
 

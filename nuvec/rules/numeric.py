@@ -8,6 +8,7 @@ from nuvec import ops as m
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims
+from nuvec.ops.indexing import inverse
 from nuvec.ops.reduce import widened
 
 
@@ -35,9 +36,7 @@ def _prod(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) ->
     for level in reversed(levels):
         left, right = m.split(level, 2, -1)
         others = m.concatenate([others * right, others * left], -1)
-    return [
-        others[..., :length].reshape(moved.shape).transpose([order.index(i) for i in range(a.ndim)])
-    ]
+    return [others[..., :length].reshape(moved.shape).transpose(inverse(order))]
 
 
 def _extreme(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) -> list[array]:

@@ -9,6 +9,10 @@ from nuvec.core.dtype import Dtype
 Dims = tuple[int, ...]
 
 
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def row_major(shape: Sequence[int]) -> Dims:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

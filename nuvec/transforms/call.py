@@ -25,9 +25,10 @@ class Call(NamedTuple):
     # Of inputs and which have a batch axis, at 0. Each result has one.
     vmap: Callable[[Flat, Sequence[bool]], Flat] | None = None
 
-    def node(self, inputs: Flat, outputs: Flat) -> array:
+    def results(self, inputs: Flat, outputs: Flat) -> list[array]:
+        """`outputs`, as the results of this call on `inputs`."""
         primitive = Primitive("Call", Kind.BUNDLE, (self, len(outputs)))
-        return calls.apply(primitive, [*outputs, *inputs], (), bool_)
+        return projections(calls.node_of(calls.apply(primitive, [*outputs, *inputs], (), bool_)))
 
 
 def projections(call: Node) -> list[array]:

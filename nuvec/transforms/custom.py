@@ -13,7 +13,7 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, filled, skeleton
 from nuvec.rules.batching import spread
-from nuvec.transforms.call import Call, Flat, projections
+from nuvec.transforms.call import Call, Flat
 from nuvec.transforms.vmap import leaf_axes
 
 
@@ -34,9 +34,8 @@ def _as_one_operation(
         outputs = arrays_in(result)
         recording = calls.record(trace, tracers, outputs)
     inputs += map(calls.array_of, recording.lift())
-    bones = skeleton(result)
-    call = with_rules(Call(functools.partial(calls.inline, recording)), bones)
-    return filled(bones, iter(projections(calls.node_of(call.node(inputs, outputs)))))
+    call = with_rules(Call(functools.partial(calls.inline, recording)), result)
+    return filled(skeleton(result), iter(call.results(inputs, outputs)))
 
 
 def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,10 +51,9 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
 class _Rules:
     """The user's rules for one call, as functions of flat lists."""
 
-    def __init__(
-        self, owner: "custom_function", args: Any, kwargs: Any, result: Any, default: Call
-    ) -> None:
-        self.owner, self.result, self.default = owner, result, default
+    def __init__(self, owner: "custom_function", args: Any, kwargs: Any, result: Any) -> None:
+        self.owner, self.result = owner, skeleton(result)
+        self.result_shapes = [out.shape for out in arrays_in(result)]
         self.arguments, self.keywords = (
             skeleton(args[0] if len(args) == 1 else args),
             skeleton(kwargs),
@@ -102,11 +100,10 @@ class _Rules:
         return found + [None] * (len(inputs) - self.count)
 
     def jvp(self, inputs: Flat, tangents: Flat) -> Flat:
-        shapes = [out.shape for out in self.default.function(inputs)]
         if all(t is None for t in tangents[: self.count]):
-            return [None] * len(shapes)
+            return [None] * len(self.result_shapes)
         tree = self._run("jvp", inputs, filled(self.arguments, iter(tangents)))
-        return self._checked("jvp", self._matching("jvp", tree, self.result), shapes)
+        return self._checked("jvp", self._matching("jvp", tree, self.result), self.result_shapes)
 
     def vmap(self, inputs: Flat, flags: Sequence[bool]) -> Flat:
         if any(flags[self.count :]):
@@ -176,7 +173,7 @@ class custom_function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         def with_rules(default: Call, result: Any) -> Call:
-            rules = _Rules(self, args, kwargs, result, default)
+            rules = _Rules(self, args, kwargs, result)
             return default._replace(**{name: getattr(rules, name) for name in self._rules})
 
         return _as_one_operation(self._function, args, kwargs, with_rules)

@@ -14,7 +14,7 @@ from nuvec.frontend.array import array
 from nuvec.ops.common import on, one_axis
 from nuvec.rules.batching import Batch, spread
 from nuvec.transforms import tape
-from nuvec.transforms.call import Call, Flat, projections
+from nuvec.transforms.call import Call, Flat
 
 
 def _batched(
@@ -92,7 +92,7 @@ def _step(node: Node, inputs: Flat, flags: list[bool], size: int) -> Any:
     primitive = node.primitive
     if primitive.kind == Kind.BUNDLE:
         call = _batched_call(primitive.params[0], flags, size)
-        return projections(calls.node_of(call.node(inputs, call.function(inputs))))
+        return call.results(inputs, call.function(inputs))
     if primitive.kind == Kind.PROJECTION:
         return inputs[0][primitive.params[0]]
     result = rules.BATCH[primitive.name](

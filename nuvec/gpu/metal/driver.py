@@ -62,7 +62,7 @@ class MetalDriver(Driver):
             "driver": "metal",
             "device_name": name,
             "total_memory": limits["working_set"],
-            "memory_size": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            "memory_size": config.physical_memory(),
             "max_recommended_working_set_size": limits["working_set"],
             "max_buffer_length": limits["max_buffer_length"],
         }

@@ -6,6 +6,7 @@ import weakref
 
 from nuvec.gpu.metal.objects import Gpu, Object
 from nuvec.gpu.metal.stream import Stream
+from nuvec.runtime.task import divide_up
 
 # Only about 499,000 buffers can exist at once, and each takes whole pages, so small blocks share
 # one.
@@ -77,7 +78,7 @@ class Memory:
         """Wrap the pages of a mapping. Kernels count on blocks that start at a multiple of 16."""
         page = self._gpu.limits["page_size"]
         offset = address % page
-        length = -(-(offset + nbytes) // page) * page
+        length = divide_up(offset + nbytes, page) * page
         if (
             not isinstance(owner, mmap.mmap)
             or not nbytes
