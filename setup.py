@@ -54,7 +54,11 @@ def loop_rows() -> Iterator[str]:
             if op.name == "AsType":
                 for target, result in types.items():
                     yield f'SCALAR_LOOP("{label}.{target}", {result}, {ctype}, {ctype}, ({text}))'
-            elif text is None or (op.promotion == "given" and name[0] != "u") or op.name == "Full":
+            elif (
+                text is None
+                or (op.promotion == "given" and name[0] != "u" and name != "complex128")
+                or op.name == "Full"
+            ):
                 continue  # copies and selections move bits, so they need one loop per size
             elif op.vector and name == "float32":
                 yield f'VECTOR_LOOP("{label}", ({text}))'
@@ -108,7 +112,13 @@ def kernel_libraries() -> list[Extension]:
     generate("loops.inc", "\n".join(loop_rows()) + "\n")
     shared = [
         f"shaders/{name}"
-        for name in ("prelude_cpp.h", "scalar.metal", "special.metal", "params.metal")
+        for name in (
+            "prelude_cpp.h",
+            "scalar.metal",
+            "special.metal",
+            "complex.metal",
+            "params.metal",
+        )
     ]
     headers = files("nuvec/cpu/kernels/*.h", "nuvec/core/*.h", "nuvec/runtime/*.h")
     libraries = []

@@ -12,18 +12,23 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis
 
-from nuvec import cuda, fast, graph, metal, ops, random
+from nuvec import cuda, fast, fft, graph, linalg, metal, ops, random
 from nuvec.core.device import (
     Device,
     DeviceType,
     Stream,
     StreamContext,
+    ThreadLocalStream,
+    clear_streams,
     cpu,
     default_device,
     default_stream,
+    device_count,
     gpu,
     is_available,
     new_stream,
+    new_thread_local_stream,
+    new_thread_unsafe_stream,
     set_default_device,
     set_default_stream,
     stream,
@@ -33,6 +38,7 @@ from nuvec.core.dtype import (
     bfloat16,
     bool_,
     complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -45,10 +51,13 @@ from nuvec.core.dtype import (
     uint32,
     uint64,
 )
-from nuvec.frontend.array import array
+from nuvec.frontend.array import ArrayIterator, array
+from nuvec.frontend.printing import PrintOptions, get_printoptions, printoptions, set_printoptions
 from nuvec.io.dot import export_to_dot
 from nuvec.io.files import load, save_safetensors
 from nuvec.ops import *  # noqa: F403
+from nuvec.ops.common import Convertible as ArrayLike
+from nuvec.ops.dtypes import NamespaceInfo as __array_namespace_info__
 from nuvec.transforms.autodiff import grad, jvp, value_and_grad, vjp
 from nuvec.transforms.compile import compile, disable_compile, enable_compile
 from nuvec.transforms.custom import checkpoint, custom_function
@@ -64,3 +73,11 @@ integer = ops.DtypeCategory.integer
 number = ops.DtypeCategory.number
 signedinteger = ops.DtypeCategory.signedinteger
 unsignedinteger = ops.DtypeCategory.unsignedinteger
+
+# The array API standard's names.
+acos, acosh, asin, asinh = ops.arccos, ops.arccosh, ops.arcsin, ops.arcsinh
+atan, atan2, atanh = ops.arctan, ops.arctan2, ops.arctanh
+bitwise_left_shift, bitwise_right_shift, pow = ops.left_shift, ops.right_shift, ops.power
+concat, permute_dims, matrix_norm = ops.concatenate, ops.transpose, linalg.norm
+cumulative_prod, cumulative_sum = ops.cumprod, ops.cumsum
+empty, empty_like = ops.zeros, ops.zeros_like

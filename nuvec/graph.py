@@ -16,5 +16,7 @@ def primitive(a: array) -> Primitive | None:
 def id(a: array) -> int:
     """An integer that names the operation behind `a`. The outputs of one operation share it."""
     node = calls.node_of(a)
-    shared = not node.evaluated and node.primitive.kind == Kind.PROJECTION
+    shared = not node.evaluated and (
+        node.primitive.kind == Kind.PROJECTION or node.primitive.name == "Part"
+    )
     return (node.operands[0] if shared else node).serial

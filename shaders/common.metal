@@ -39,6 +39,8 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Chunk {
   T at[N];
 };
 
+typedef Chunk<uint, 4> Bits128;
+
 template <int N, bool kAligned, typename T, typename I>
 inline Chunk<T, N> load(device const T* p, I step, int valid) {
   if (kAligned && valid == N) return read(reinterpret_cast<device const Chunk<T, N>*>(p));
@@ -75,6 +77,11 @@ NUVEC_BITS(Complex, Bits<float>::of(x.re) | Bits<float>::of(x.im) << 32,
            Complex(Bits<float>::value(bits), Bits<float>::value(bits >> 32)))
 #ifdef NUVEC_HAS_DOUBLE
 NUVEC_BITS(double, as_type<ulong>(x), as_type<double>(bits))
+// Only identities travel so, and floats hold those exactly.
+template <>
+struct Bits<WideComplex> {
+  static WideComplex value(ulong bits) { return convert<WideComplex>(Bits<Complex>::value(bits)); }
+};
 #endif
 
 // The `x` of another lane of this SIMD group.
@@ -83,6 +90,11 @@ inline T shuffle(T x, uint lane) {
   ulong bits = Bits<T>::of(x), moved = shuffle_word(uint(bits), lane);
   if (sizeof(T) > 4) moved |= ulong(shuffle_word(uint(bits >> 32), lane)) << 32;
   return Bits<T>::value(moved);
+}
+
+template <typename F>
+inline ComplexOf<F> shuffle(ComplexOf<F> x, uint lane) {
+  return ComplexOf<F>(shuffle(x.re, lane), shuffle(x.im, lane));
 }
 
 // Combines `x` over each team of kTeam threads (1, a SIMD group or the threadgroup), in a fixed

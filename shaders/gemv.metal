@@ -9,14 +9,14 @@ struct Band {
   long column;
   int rows;
 
-  Band(device const T* left, device const T* right, device T* product, constant ProductParams& p,
-       uint width, Position at) {
+  Band(device const T* left, device const T* right, device const uint* chosen, device T* product,
+       constant ProductParams& p, uint width, Position at) {
     // Blocks of rows are neighbours in the grid, so that they find `b` in the cache.
     const uint blocks = uint(divide_up(p.m, long(kRows))),
                bands = uint(divide_up(p.n, long(width)));
     const long row = at.group % blocks * kRows, batch = at.group / blocks / bands;
     a = left + locate(p.a_batch, batch) + row * p.a_step;
-    b = right + locate(p.b_batch, batch);
+    b = right + locate(p.b_batch, p.chooses ? long(chosen[batch]) : batch);
     out = product + (batch * p.m + row) * p.n;
     column = long(at.group / blocks % bands) * width;
     rows = int(lesser(long(kRows), p.m - row));
@@ -25,10 +25,11 @@ struct Band {
 
 // `b` is transposed: a SIMD group reads one of its rows.
 template <typename T, int kRows, bool kAligned, typename I>
-inline void gemv_dots(device const T* a, device const T* b, device T* out,
-                      constant ProductParams& p, threadgroup float* scratch, Position at) {
+inline void gemv_dots(device const T* a, device const T* b, device const uint* chosen,
+                      device T* out, constant ProductParams& p, threadgroup float* scratch,
+                      Position at) {
   enum { kChunk = 16 / sizeof(T), kAhead = 4, kStep = kSimd * kChunk };
-  const Band<kRows, T> band(a, b, out, p, kThreads / kSimd, at);
+  const Band<kRows, T> band(a, b, chosen, out, p, kThreads / kSimd, at);
   const long column = band.column + at.member / kSimd;
   if (column >= p.n) return;
   const I depth = I(p.k);
@@ -65,10 +66,11 @@ enum { kGemvBand = 32 };
 
 // `b` is not transposed: 8 threads read a band of one row, and 32 such teams share out the rows.
 template <typename T, int kRows, bool kAligned, typename I>
-inline void gemv_sums(device const T* a, device const T* b, device T* out,
-                      constant ProductParams& p, threadgroup float* scratch, Position at) {
+inline void gemv_sums(device const T* a, device const T* b, device const uint* chosen,
+                      device T* out, constant ProductParams& p, threadgroup float* scratch,
+                      Position at) {
   enum { kChunk = 4, kAcross = kGemvBand / kChunk, kDown = kThreads / kAcross };
-  const Band<kRows, T> band(a, b, out, p, kGemvBand, at);
+  const Band<kRows, T> band(a, b, chosen, out, p, kGemvBand, at);
   const long column = band.column + at.member % kAcross * kChunk;
   const int valid = int(lesser(long(kChunk), p.n - column));
   float sums[kRows][kChunk] = {};

@@ -8,41 +8,64 @@ inline void gather(device const T* table, device const Index* indices, device T*
   if (position >= I(p.count) * width) return;
   const Row row = row_of(indices[position / width], p);
   if (!row.valid) status[0] = 1;
-  out[position] = table[locate(p.rows, I(row.number)) + locate(p.columns, position % width)];
+  write(out + position,
+        read(table + locate(p.rows, I(row.number)) + locate(p.columns, position % width)));
 }
 
-enum { kScatterBand = 128 };
+// The row of each index, as a key to sort by. One out of range gets the table's length.
+template <typename K>
+inline void scatter_keys(device const long* indices, device K* keys, constant IndexParams& p,
+                         Position at) {
+  const long i = thread_number<long>(at);
+  if (i >= p.count) return;
+  const Row row = row_of(indices[i], p);
+  keys[i] = K(row.valid ? row.number : p.limit);
+}
 
 struct ScatterParams {
   IndexParams index;
-  long owners;  // a power of two
+  long across;  // the threads that share out a row's columns
 };
 
-// A SIMD group owns a band of columns in the rows whose number, modulo `owners`, is its own. It
-// looks at every index and applies its updates in order, so there are no atomics and runs repeat
-// exactly.
+// `order` sorts the updates by their row. The threads at a row's first update apply all of them in
+// their order, so there are no atomics and runs repeat exactly.
 template <typename Op, typename T, typename I>
-inline void scatter(device const T* updates, device const long* indices, device T* table,
-                    device int* status, constant ScatterParams& params, Position at) {
+inline void scatter(device const T* updates, device const long* indices, device const uint* order,
+                    device T* table, device int* status, constant ScatterParams& params,
+                    Position at) {
   constant IndexParams& p = params.index;
-  const I task = thread_number<I>(at) / kSimd, owners = I(params.owners), width = I(p.width);
-  const I first = task / owners * kScatterBand, end = lesser(first + kScatterBand, width);
-  const uint lane = at.member % kSimd;
-  if (first >= width) return;
-  NUVEC_ROLLED for (I start = 0; start < I(p.count); start += kSimd) {
-    Row row = {0, false};
-    if (start + I(lane) < I(p.count)) {
-      row = row_of(indices[start + I(lane)], p);
-      if (!row.valid && task == 0) status[1] = 1;
-    }
-    for (uint owned = ballot(row.valid && ((I(row.number) ^ task) & (owners - 1)) == 0); owned;
-         owned &= owned - 1) {
-      device const T* from = updates + locate(p.rows, start + I(lowest_bit(owned)));
-      device T* to = table + shuffle(I(row.number), lowest_bit(owned)) * width;
-      NUVEC_ROLLED for (I j = first + I(lane); j < end; j += kSimd)
-        put(to + j, Op::apply(widen(read(to + j)), get(from + locate(p.columns, j))));
-    }
+  const I across = I(params.across), count = I(p.count), first = thread_number<I>(at) / across;
+  if (first >= count) return;
+  const Row row = row_of(indices[count > 1 ? order[first] : 0], p);
+  if (!row.valid) {
+    status[1] = 1;
+    return;
   }
+  if (first && row_of(indices[order[first - 1]], p).number == row.number) return;
+  device T* to = table + I(row.number) * I(p.width);
+  NUVEC_ROLLED for (I i = first; i < count; i++) {
+    const uint update = count > 1 ? order[i] : 0;
+    const Row next = row_of(indices[update], p);
+    if (!next.valid || next.number != row.number) return;
+    device const T* from = updates + locate(p.rows, I(update));
+    NUVEC_ROLLED for (I j = thread_number<I>(at) % across; j < I(p.width); j += across)
+      put(to + j, Op::apply(widen(read(to + j)), get(from + locate(p.columns, j))));
+  }
+}
+
+// Additions in any order, one per thread.
+template <typename T, typename Index, typename I>
+inline void scatter_atomic(device const T* updates, device const Index* indices, device T* table,
+                           device int* status, constant IndexParams& p, Position at) {
+  const I position = thread_number<I>(at), width = I(p.width), i = position / width;
+  if (i >= I(p.count)) return;
+  const Row row = row_of(indices[i], p);
+  if (!row.valid) {
+    status[1] = 1;
+    return;
+  }
+  atomic_add(table + I(row.number) * width + position % width,
+             T(updates[locate(p.rows, i) + locate(p.columns, position % width)]));
 }
 
 template <typename T, typename I>

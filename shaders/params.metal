@@ -25,6 +25,7 @@ inline I locate(constant Walk& walk, I position) {
 struct ProductParams {
   long batch, m, n, k;
   long a_transposed, b_transposed, a_step, b_step;
+  long chooses;  // whether a list names the matrix of `b` for each of the batch
   Walk a_batch, b_batch;
 };
 
@@ -48,6 +49,43 @@ inline Row row_of(T index, constant IndexParams& p) {
   if (row < p.limit) return Row{row, true};
   return Row{p.folded ? row - p.limit : p.limit - 1, false};
 }
+
+struct ScanParams {
+  long outer, length, inner;
+};
+
+struct SortParams {
+  long rows, length, bits;  // only that many low bits of a key can be set
+};
+
+// Rows `first` to `first + rows` of the matrix [images × output pixels, groups × taps ×
+// group_width], from an input [images, size[0], size[1], size[2], channels] that has `spacing`
+// between its pixels.
+struct PatchParams {
+  long first, rows, channels, group_width;
+  long size[3], out[3], taps[3], stride[3], padding[3], dilation[3], spacing[3];
+};
+
+template <typename I>
+struct Patch {
+  I image, corner[3];
+
+  Patch(constant PatchParams& p, I row) {
+    for (int axis = 2; axis >= 0; axis--) {
+      corner[axis] = row % I(p.out[axis]) * I(p.stride[axis]) - I(p.padding[axis]);
+      row /= I(p.out[axis]);
+    }
+    image = row;
+  }
+
+  // From the number of an image, plane or line to that of a tap's part of it. -1 stands for zeros.
+  I step(constant PatchParams& p, I outer, int axis, I tap) const {
+    I place = corner[axis] + tap * I(p.dilation[axis]);
+    if (p.spacing[axis] > 1) place = place % I(p.spacing[axis]) ? -1 : place / I(p.spacing[axis]);
+    return outer < 0 || place < 0 || place >= I(p.size[axis]) ? -1
+                                                              : outer * I(p.size[axis]) + place;
+  }
+};
 
 struct NormParams {
   long rows, width, step;

@@ -84,5 +84,12 @@ inline void barrier() { __syncthreads(); }
 inline uint shuffle_word(uint word, uint lane) { return __shfl_sync(~0u, word, lane); }
 inline uint ballot(bool vote) { return __ballot_sync(~0u, vote); }
 inline uint lowest_bit(uint word) { return __ffs(word) - 1; }
+inline uint bit_count(uint word) { return __popc(word); }
+
+template <typename T>
+inline void atomic_add(T* p, T value) {
+  atomicAdd(p, value);
+}
+inline uint count_up(uint* counter, uint step) { return atomicAdd(counter, step); }
 
 }  // namespace nuvec

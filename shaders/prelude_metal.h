@@ -79,5 +79,18 @@ inline void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadg
 inline uint shuffle_word(uint word, uint lane) { return metal::simd_shuffle(word, ushort(lane)); }
 inline uint ballot(bool vote) { return uint(metal::simd_vote::vote_t(metal::simd_ballot(vote))); }
 inline uint lowest_bit(uint word) { return metal::ctz(word); }
+inline uint bit_count(uint word) { return metal::popcount(word); }
+
+template <typename T>
+inline void atomic_add(device T* p, T value) {
+  metal::atomic_fetch_add_explicit(reinterpret_cast<device metal::atomic<T>*>(p), value,
+                                   metal::memory_order_relaxed);
+}
+// Returns what the counter held before.
+inline uint count_up(threadgroup uint* counter, uint step) {
+  return metal::atomic_fetch_add_explicit(
+      reinterpret_cast<threadgroup metal::atomic_uint*>(counter), step,
+      metal::memory_order_relaxed);
+}
 
 }  // namespace nuvec

@@ -1,4 +1,4 @@
-// Kernels that work a row at a time: softmax, the norms, running sums and rotary embeddings.
+// Kernels that work a row at a time: softmax, the norms and rotary embeddings.
 // A row's result depends on its width alone, not on the other rows or on its alignment.
 
 enum { kRowChunk = 4 };
@@ -88,40 +88,6 @@ inline void normalize(device const T* x, device const T* weight, device const T*
       values.at[j] = narrow<T>(p.has_bias ? y + widen(biases.at[j]) : y);
     }
     walk.to(out + walk.row * p.width, i, values);
-  }
-}
-
-template <typename T, int kTeam, bool kAligned, typename I>
-inline void running_sum(device const T* x, device T* out, constant NormParams& p,
-                        threadgroup T* scratch, Position at) {
-  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
-  const uint lane = at.member % kSimd;
-  T carried = T();
-  for (I i = walk.first; i - walk.first < walk.width; i += walk.kStep) {
-    Chunk<T, kRowChunk> sums = walk.from(x + walk.row * p.step, i);
-    NUVEC_UNROLL for (int j = 1; j < kRowChunk; j++)
-      sums.at[j] = Sum::apply(sums.at[j - 1], sums.at[j]);
-    T through = sums.at[kRowChunk - 1];
-    NUVEC_UNROLL for (uint gap = 1; gap < kSimd; gap *= 2) {
-      T earlier = shuffle(through, (lane - gap) % kSimd);
-      if (lane >= gap) through = Sum::apply(earlier, through);
-    }
-    T before = carried, previous = shuffle(through, (lane - 1) % kSimd);
-    if (kTeam == kSimd) {
-      carried = Sum::apply(carried, shuffle(through, kSimd - 1));
-    } else {
-      barrier();
-      if (lane == kSimd - 1) write(scratch + at.member / kSimd, through);
-      barrier();
-      for (uint other = 0; other < kTeam / kSimd; other++) {
-        if (other == at.member / kSimd) before = carried;
-        carried = Sum::apply(carried, read(scratch + other));
-      }
-    }
-    if (lane) before = Sum::apply(before, previous);
-    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
-      sums.at[j] = Sum::apply(before, sums.at[j]);
-    walk.to(out + walk.row * p.width, i, sums);
   }
 }
 

@@ -7,12 +7,17 @@ struct BFloat16 {
   ushort bits;
 };
 
-struct Complex {
-  float re, im;
-  Complex() = default;
-  explicit Complex(float real) : re(real), im(0.0f) {}
-  Complex(float real, float imaginary) : re(real), im(imaginary) {}
+template <typename F>
+struct ComplexOf {
+  F re, im;
+  ComplexOf() = default;
+  explicit ComplexOf(F real) : re(real), im(0) {}
+  ComplexOf(F real, F imaginary) : re(real), im(imaginary) {}
 };
+typedef ComplexOf<float> Complex;
+#ifdef NUVEC_HAS_DOUBLE
+typedef ComplexOf<double> WideComplex;
+#endif
 
 inline float infinity() { return as_type<float>(0x7f800000u); }
 
@@ -72,47 +77,44 @@ struct Wrapping<long> {
   typedef ulong type;
 };
 
-inline Complex operator+(Complex a, Complex b) { return Complex(a.re + b.re, a.im + b.im); }
-inline Complex operator-(Complex a, Complex b) { return Complex(a.re - b.re, a.im - b.im); }
-inline Complex operator-(Complex a) { return Complex(-a.re, -a.im); }
-inline Complex operator*(Complex a, Complex b) {
-  return Complex(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
+template <typename F>
+inline ComplexOf<F> operator+(ComplexOf<F> a, ComplexOf<F> b) {
+  return ComplexOf<F>(a.re + b.re, a.im + b.im);
 }
-inline Complex operator/(Complex a, Complex b) {
+template <typename F>
+inline ComplexOf<F> operator-(ComplexOf<F> a, ComplexOf<F> b) {
+  return ComplexOf<F>(a.re - b.re, a.im - b.im);
+}
+template <typename F>
+inline ComplexOf<F> operator-(ComplexOf<F> a) {
+  return ComplexOf<F>(-a.re, -a.im);
+}
+template <typename F>
+inline ComplexOf<F> operator*(ComplexOf<F> a, ComplexOf<F> b) {
+  return ComplexOf<F>(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
+}
+template <typename F>
+inline ComplexOf<F> operator/(ComplexOf<F> a, ComplexOf<F> b) {
   // Scaled by the divisor's larger part, so that its square neither overflows nor vanishes.
-  float scale = fabs(b.re) > fabs(b.im) ? fabs(b.re) : fabs(b.im);
-  if (scale == 0.0f) return Complex(a.re / scale, a.im / scale);
-  float re = b.re / scale, im = b.im / scale, norm = b.re * re + b.im * im;
-  return Complex((a.re * re + a.im * im) / norm, (a.im * re - a.re * im) / norm);
+  if (b.re == F(0) && b.im == F(0)) return ComplexOf<F>(a.re / F(0), a.im / F(0));
+  const bool flat = fabs(b.re) >= fabs(b.im);
+  const F re = flat ? F(1) : b.re / b.im, im = flat ? b.im / b.re : F(1);
+  const F norm = b.re * re + b.im * im;
+  return ComplexOf<F>((a.re * re + a.im * im) / norm, (a.im * re - a.re * im) / norm);
 }
-inline bool operator==(Complex a, Complex b) { return a.re == b.re && a.im == b.im; }
+template <typename F>
+inline bool operator==(ComplexOf<F> a, ComplexOf<F> b) {
+  return a.re == b.re && a.im == b.im;
+}
 // Ordered by the real part, then by the imaginary part.
-inline bool operator<(Complex a, Complex b) { return a.re < b.re || (a.re == b.re && a.im < b.im); }
-inline bool operator<=(Complex a, Complex b) { return a < b || a == b; }
-
-inline Complex fabs(Complex a) {
-  float x = fabs(a.re), y = fabs(a.im), high = x > y ? x : y, low = x > y ? y : x;
-  float ratio = low == high ? 1.0f : low / high;
-  return Complex(high * precise::sqrt(1.0f + ratio * ratio));
+template <typename F>
+inline bool operator<(ComplexOf<F> a, ComplexOf<F> b) {
+  return a.re < b.re || (a.re == b.re && a.im < b.im);
 }
-
-namespace precise {
-inline Complex exp(Complex a) {
-  float size = exp(a.re);
-  return Complex(size * cos(a.im), a.im == 0.0f ? a.im : size * sin(a.im));
+template <typename F>
+inline bool operator<=(ComplexOf<F> a, ComplexOf<F> b) {
+  return a < b || a == b;
 }
-inline Complex log(Complex a) { return Complex(log(fabs(a).re), atan2(a.im, a.re)); }
-inline Complex sqrt(Complex a) {
-  float major = sqrt(0.5f * fabs(a).re + 0.5f * fabs(a.re));
-  float minor = major == 0.0f ? 0.0f : 0.5f * fabs(a.im) / major;
-  return a.re >= 0.0f ? Complex(major, copysign(minor, a.im))
-                      : Complex(minor, copysign(major, a.im));
-}
-inline Complex pow(Complex a, Complex b) {
-  if (b == Complex(0.0f)) return Complex(1.0f);
-  return a == Complex(0.0f) && b.re > 0.0f ? a : exp(b * log(a));
-}
-}  // namespace precise
 
 // A float outside an integer type's range saturates and NaN gives 0, where C++ leaves both
 // undefined. Types narrower than 32 bits wrap what int32 gives.
@@ -163,25 +165,32 @@ template <typename R>
 inline R convert(float x) {
   return Converter<R>::from_float(x);
 }
-template <typename R>
-inline R convert(Complex x) {
-  return convert<R>(x.re);
-}
-template <>
-inline bool convert<bool>(Complex x) {
-  return x.re != 0.0f || x.im != 0.0f;
-}
-template <>
-inline Complex convert<Complex>(Complex x) {
-  return x;
-}
 #ifdef NUVEC_HAS_DOUBLE
 NUVEC_CONVERTER(double, double(x), double(x))
+NUVEC_CONVERTER(WideComplex, WideComplex(double(x)), WideComplex(double(x)))
 template <typename R>
 inline R convert(double x) {
   return Converter<R>::from_float(x);
 }
 #endif
+
+// The second argument only names the result's type.
+template <typename R, typename F>
+inline R from_complex(ComplexOf<F> x, R) {
+  return convert<R>(x.re);
+}
+template <typename F>
+inline bool from_complex(ComplexOf<F> x, bool) {
+  return x.re != F(0) || x.im != F(0);
+}
+template <typename G, typename F>
+inline ComplexOf<G> from_complex(ComplexOf<F> x, ComplexOf<G>) {
+  return ComplexOf<G>(G(x.re), G(x.im));
+}
+template <typename R, typename F>
+inline R convert(ComplexOf<F> x) {
+  return from_complex(x, R());
+}
 
 // A NaN wins.
 template <typename T>

@@ -7,7 +7,10 @@ enum { kBlockThreads = 4 * kSimd, kBlock = 64, kTile = 32, kDepth = 16 };
 enum { kLeftStep = kDepth + 1, kRightStep = kBlock + 1 };
 enum { kPanels = kBlock * kLeftStep + kDepth * kRightStep };
 
-inline Complex multiply_add(Complex a, Complex b, Complex c) { return a * b + c; }
+template <typename F>
+inline ComplexOf<F> multiply_add(ComplexOf<F> a, ComplexOf<F> b, ComplexOf<F> c) {
+  return a * b + c;
+}
 
 // A lane holds the rows lane / 8 + 4 i and the columns lane % 8 + 8 j.
 template <typename T>

@@ -20,6 +20,7 @@ EPSILON = {
     mx.float32: 2.0**-23,
     mx.float64: 2.0**-52,
     mx.complex64: 2.0**-23,
+    mx.complex128: 2.0**-52,
 }
 FLOATS = [mx.float32, mx.float16, mx.bfloat16]
 LAYOUTS = ["contiguous", "transposed", "stepped", "reversed", "offset", "broadcast"]
@@ -34,7 +35,7 @@ def values(a):
 
 
 def wide(a):
-    return values(a).astype(np.complex128 if a.dtype is mx.complex64 else np.float64)
+    return values(a).astype(np.complex128 if a.dtype.kind == "c" else np.float64)
 
 
 def sample(shape, dtype=mx.float32, seed=0, low=-2, high=2):
@@ -103,7 +104,7 @@ def active_memory():
 
 def need(dtype):
     """Skips the test where the default device lacks the dtype."""
-    if dtype is mx.float64 and registry.backend(None).lacks_float64:
+    if dtype in (mx.float64, mx.complex128) and registry.backend(None).lacks_float64:
         pytest.skip("Metal has no float64.")
 
 

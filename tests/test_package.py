@@ -61,7 +61,7 @@ def test_the_stub_of_array_lists_its_members():
 def test_each_public_function_has_a_docstring():
     members = {
         f"{module.__name__}.{name}": getattr(module, name)
-        for module in (mx.ops, mx.fast, mx.random, nn, optimizers)
+        for module in (mx.ops, mx.fast, mx.fft, mx.linalg, mx.random, nn, optimizers)
         for name in module.__all__
     }
     assert [

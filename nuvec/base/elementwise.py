@@ -1,7 +1,7 @@
 """The table of element-wise operations. The build, both back ends and autodiff all read it.
 
-An expression is in the shader dialect, which is also C++; `shaders/scalar.metal` and
-`shaders/special.metal` define what it calls. Its operands are `a`, `b` and `c`, of type `T`, and
+An expression is in the shader dialect, which is also C++; `scalar`, `special` and `complex` in
+`shaders/` define what it calls. Its operands are `a`, `b` and `c`, of type `T`, and
 `U` is the type in which `T` wraps around. Half-precision values are computed as floats.
 
 A derivative maps `g` (a tangent or a cotangent: the Jacobian is diagonal) through one operand. It
@@ -35,6 +35,7 @@ VALUE_TYPES = {
     "float32": "float",
     "float64": "double",
     "complex64": "Complex",
+    "complex128": "WideComplex",
 }
 # The C++ type of an element in memory.
 STORED_TYPES = {**VALUE_TYPES, "float16": "Float16", "bfloat16": "BFloat16"}
@@ -70,7 +71,7 @@ def _minus(m: Any, g: Any, *_: Any) -> Any:
 
 
 def _library(
-    name: str, call: str, derivative: Derivative, kinds: str = "f", vector: bool = False
+    name: str, call: str, derivative: Derivative, vector: bool = False, kinds: str = "fc"
 ) -> Op:
     return Op(name, name.lower(), "float", {kinds: f"{call}(a)"}, (derivative,), vector)
 
@@ -89,6 +90,11 @@ def _power_base(m: Any, g: Any, out: Any, a: Any, b: Any) -> Any:
 
 def _power_exponent(m: Any, g: Any, out: Any, a: Any, b: Any) -> Any:
     return g * out * m.log(m.where(a == 0, 1, a))
+
+
+def _share(m: Any, a: Any, b: Any) -> Any:
+    # Equal infinities have no difference.
+    return m.sigmoid(m.where((a == b) & m.isinf(a), 0, a - b))
 
 
 # fmt: off
@@ -122,9 +128,9 @@ _TABLE = [
     Op("Minimum", "minimum", "same", {ANY: "smaller(a, b)"}, (
         lambda m, g, out, a, b: m.where(a < b, g, 0),
         lambda m, g, out, a, b: m.where(a < b, 0, g))),
-    Op("LogAddExp", "logaddexp", "float", {"f": "log_add_exp(a, b)"}, (
-        lambda m, g, out, a, b: g * m.sigmoid(a - b),
-        lambda m, g, out, a, b: g * m.sigmoid(b - a)), True),
+    Op("LogAddExp", "logaddexp", "float", {"fc": "log_add_exp(a, b)"}, (
+        lambda m, g, out, a, b: g * _share(m, a, b),
+        lambda m, g, out, a, b: g * _share(m, b, a)), True),
     Op("ArcTan2", "arctan2", "float", {"f": "precise::atan2(a, b)"}, (
         lambda m, g, out, a, b: g * b / (a * a + b * b),
         lambda m, g, out, a, b: -g * a / (a * a + b * b))),
@@ -149,41 +155,42 @@ _TABLE = [
     # The complex forms of Abs and Imag put their result in the real part, for a cast to take.
     Op("Abs", "abs", "same", {"bu": "a", "i": "T(a < 0 ? U(0) - U(a) : U(a))", "fc": "fabs(a)"},
        (lambda m, g, out, a: g * m.sign(a),)),
-    Op("Imag", "imag", "same", {"c": "Complex(a.im)"}, (None,)),
-    Op("Conjugate", "conjugate", "same", {REAL: "a", "c": "Complex(a.re, -a.im)"}, (_same,)),
+    Op("Imag", "imag", "same", {"c": "T(a.im)"}, (None,)),
+    Op("Conjugate", "conjugate", "same", {REAL: "a", "c": "T(a.re, -a.im)"}, (_same,)),
     Op("Sign", "sign", "same",
-       {"bu": "T(a != 0)", "if": "a > T(0) ? T(1) : a < T(0) ? T(-1) : T(0)"}, (None,)),
+       {"bu": "T(a != 0)", "if": "a > T(0) ? T(1) : a < T(0) ? T(-1) : T(0)",
+        "c": "direction(a)"}, (None,)),
     Op("Square", "square", "same", {ANY: "T(U(a) * U(a))"}, (lambda m, g, out, a: g * (a + a),)),
     _rounding("Floor", "floor"),
     _rounding("Ceil", "ceil"),
     _rounding("Trunc", "trunc"),
     _rounding("Round", "rint"),
 
-    _library("Sqrt", "precise::sqrt", lambda m, g, out, a: g / (out + out), "fc", True),
+    _library("Sqrt", "precise::sqrt", lambda m, g, out, a: g / (out + out), True),
     _library("Rsqrt", "T(1) / precise::sqrt",
-             lambda m, g, out, a: g * (-0.5 * out / a), "fc", True),
-    _library("Exp", "precise::exp", lambda m, g, out, a: g * out, "fc", True),
-    _library("Expm1", "exp_minus_one", lambda m, g, out, a: g * m.exp(a), vector=True),
-    _library("Log", "precise::log", lambda m, g, out, a: g / a, "fc", True),
-    _library("Log2", "precise::log2", lambda m, g, out, a: g / (a * math.log(2)), vector=True),
-    _library("Log10", "precise::log10", lambda m, g, out, a: g / (a * math.log(10)), vector=True),
-    _library("Log1p", "log_one_plus", lambda m, g, out, a: g / (1 + a), vector=True),
-    _library("Sigmoid", "logistic", lambda m, g, out, a: g * (out * (1 - out)), vector=True),
+             lambda m, g, out, a: g * (-0.5 * out / a), True),
+    _library("Exp", "precise::exp", lambda m, g, out, a: g * out, True),
+    _library("Expm1", "exp_minus_one", lambda m, g, out, a: g * m.exp(a), True),
+    _library("Log", "precise::log", lambda m, g, out, a: g / a, True),
+    _library("Log2", "precise::log2", lambda m, g, out, a: g / (a * math.log(2)), True),
+    _library("Log10", "precise::log10", lambda m, g, out, a: g / (a * math.log(10)), True),
+    _library("Log1p", "log_one_plus", lambda m, g, out, a: g / (1 + a), True),
+    _library("Sigmoid", "logistic", lambda m, g, out, a: g * (out * (1 - out)), True),
     _library("Erf", "error_function",
-             lambda m, g, out, a: g * (2 / math.sqrt(math.pi) * m.exp(-a * a)), vector=True),
+             lambda m, g, out, a: g * (2 / math.sqrt(math.pi) * m.exp(-a * a)), True, "f"),
     _library("ErfInv", "inverse_error_function",
-             lambda m, g, out, a: g * (math.sqrt(math.pi) / 2 * m.exp(out * out)), vector=True),
-    _library("Sin", "precise::sin", lambda m, g, out, a: g * m.cos(a), vector=True),
-    _library("Cos", "precise::cos", lambda m, g, out, a: -g * m.sin(a), vector=True),
+             lambda m, g, out, a: g * (math.sqrt(math.pi) / 2 * m.exp(out * out)), True, "f"),
+    _library("Sin", "precise::sin", lambda m, g, out, a: g * m.cos(a), True),
+    _library("Cos", "precise::cos", lambda m, g, out, a: -g * m.sin(a), True),
     _library("Tan", "precise::tan", lambda m, g, out, a: g * (1 + out * out)),
     _library("Sinh", "precise::sinh", lambda m, g, out, a: g * m.cosh(a)),
     _library("Cosh", "precise::cosh", lambda m, g, out, a: g * m.sinh(a)),
-    _library("Tanh", "precise::tanh", lambda m, g, out, a: g * (1 - out * out), vector=True),
+    _library("Tanh", "precise::tanh", lambda m, g, out, a: g * (1 - out * out), True),
     _library("ArcSin", "precise::asin", lambda m, g, out, a: g * m.rsqrt(1 - a * a)),
     _library("ArcCos", "precise::acos", lambda m, g, out, a: -g * m.rsqrt(1 - a * a)),
     _library("ArcTan", "precise::atan", lambda m, g, out, a: g / (1 + a * a)),
     _library("ArcSinh", "precise::asinh", lambda m, g, out, a: g * m.rsqrt(a * a + 1)),
-    _library("ArcCosh", "precise::acosh", lambda m, g, out, a: g * m.rsqrt(a * a - 1)),
+    _library("ArcCosh", "precise::acosh", lambda m, g, out, a: g * m.rsqrt(a - 1) * m.rsqrt(a + 1)),
     _library("ArcTanh", "precise::atanh", lambda m, g, out, a: g / (1 - a * a)),
 ]
 # fmt: on

@@ -80,6 +80,25 @@ cdef class Stream:
 
 
 @cython.final
+cdef class ThreadLocalStream:
+    """Stands for another stream in each thread that uses it."""
+
+    cdef readonly Device device
+    cdef object mine
+
+    def __init__(self):
+        raise TypeError("[ThreadLocalStream] Use nuvec.new_thread_local_stream(device).")
+
+    def __repr__(self):
+        return f"ThreadLocalStream({self.device!r})"
+
+    cdef Stream here(self):
+        if not hasattr(self.mine, "stream"):
+            self.mine.stream = new_stream(self.device)
+        return self.mine.stream
+
+
+@cython.final
 cdef class Defaults:
     """One thread's default stream per device, and the stream of its innermost `with`."""
 
@@ -152,6 +171,8 @@ cpdef Stream to_stream(object place):
         return <Stream>place
     if isinstance(place, (Device, DeviceType)):
         return default_stream(place)
+    if isinstance(place, ThreadLocalStream):
+        return (<ThreadLocalStream>place).here()
     raise TypeError(f"[stream] Expected a stream or a device, not {type(place).__name__}.")
 
 
@@ -171,6 +192,32 @@ def new_stream(device):
     made.lacks_float64 = backend_of(made.device).lacks_float64
     made.index = next(stream_numbers)
     return made
+
+
+def new_thread_local_stream(device):
+    """A stream on `device` that is another one in each thread."""
+    cdef ThreadLocalStream made = ThreadLocalStream.__new__(ThreadLocalStream)
+    made.device, made.mine = to_device(device), threading.local()
+    made.here()
+    return made
+
+
+def new_thread_unsafe_stream(device):
+    """The same as `new_stream`: any thread may use any stream."""
+    return new_stream(device)
+
+
+def clear_streams():
+    """Wait for all work, and forget this thread's default streams."""
+    cdef Defaults mine = defaults()
+    for opened in open_backends():
+        opened.synchronize()
+    mine.streams, mine.usual = {}, None
+
+
+def device_count(device_type):
+    """How many devices of that kind can be used."""
+    return next(i for i in itertools.count() if not is_available(Device(device_type, i)))
 
 
 def default_stream(device):

@@ -23,7 +23,9 @@ bfloat16: Dtype
 float32: Dtype
 float64: Dtype
 complex64: Dtype
+complex128: Dtype
 BY_NAME: dict[str, Dtype]
 
 def promote(a: Dtype, b: Dtype) -> Dtype: ...
+def real_dtype(dtype: Dtype) -> Dtype: ...
 def at_least_float(dtype: Dtype) -> Dtype: ...

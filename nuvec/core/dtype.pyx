@@ -43,6 +43,7 @@ bfloat16 = define("bfloat16", "f", 2)
 float32 = define("float32", "f", 4)
 float64 = define("float64", "f", 8)
 complex64 = define("complex64", "c", 8)
+complex128 = define("complex128", "c", 16)
 
 BY_NAME = {dtype.name: dtype for dtype in dtypes}
 
@@ -67,6 +68,11 @@ cpdef Dtype at_least_float(Dtype dtype):
     return dtype if dtype.code >= FLOAT16 else dtype_of(FLOAT32)
 
 
+cpdef Dtype real_dtype(Dtype dtype):
+    """The dtype of the parts of a complex dtype; any other itself."""
+    return dtype if dtype.code < COMPLEX64 else dtype_of(FLOAT32 + dtype.code - COMPLEX64)
+
+
 cdef int encode(object value, Dtype dtype, void* target) except -1:
     """Write a Python number as one element. An integer that does not fit raises."""
     cdef float single
@@ -80,6 +86,8 @@ cdef int encode(object value, Dtype dtype, void* target) except -1:
     elif dtype.code == COMPLEX64:
         pair = value
         (<float*>target)[0], (<float*>target)[1] = pair.real, pair.imag
+    elif dtype.code == COMPLEX128:
+        (<double complex*>target)[0] = value
     else:
         single = <double>value
         if dtype.code == FLOAT32:
@@ -140,4 +148,6 @@ cdef object decode(const void* source, Dtype dtype):
         return single
     if code == FLOAT64:
         return (<double*>source)[0]
+    if code == COMPLEX128:
+        return complex((<double*>source)[0], (<double*>source)[1])
     return complex((<float*>source)[0], (<float*>source)[1])

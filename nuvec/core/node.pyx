@@ -10,8 +10,9 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-from nuvec.core.dtype cimport FLOAT64
+from nuvec.core.dtype cimport COMPLEX128, FLOAT64
 from nuvec.core.layout cimport checked_size, to_tuple
+from nuvec.core.primitive cimport Kind
 
 import os
 
@@ -157,14 +158,14 @@ cdef Node new_leaf(Dtype dtype, const int64_t* shape, int ndim):
 
 
 cdef int refuse_float64(Node node) except -1:
-    cdef bint found = node.dtype.code == FLOAT64
+    cdef bint found = node.dtype.code in (FLOAT64, COMPLEX128)
     cdef int i
     for i in range(node.arity):
-        found |= node.input(i).dtype.code == FLOAT64
+        found |= node.input(i).dtype.code in (FLOAT64, COMPLEX128)
     if found:
         raise ValueError(
-            f"[{node.primitive.name}] Metal has no float64. Pass stream=mx.cpu, or compute inside "
-            "`with mx.stream(mx.cpu):`.")
+            f"[{node.primitive.name}] Metal has no float64 or complex128. Pass stream=mx.cpu, or "
+            "compute inside `with mx.stream(mx.cpu):`.")
     return 0
 
 
@@ -175,6 +176,6 @@ cdef Node new_node(Primitive primitive, Dtype dtype, const int64_t* shape, int n
     node.connect(inputs, arity)
     if stream.lacks_float64:
         refuse_float64(node)
-    if node.size >= LARGE or arity == 0:
+    if node.size >= LARGE or arity == 0 or primitive.kind == Kind.HOSTED:
         node.site = user_site()
     return node

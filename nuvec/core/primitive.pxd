@@ -2,6 +2,7 @@ cpdef enum Kind:
     ELEMENTWISE  # a row of the table; inputs broadcast to the node's shape
     REDUCTION  # params: (operation, axes)
     KERNEL  # a back end lowers it by name, to a new row-major array
+    HOSTED  # a KERNEL that a library runs on the CPU, and that can fail for its values
     UPDATE  # like KERNEL, but the output starts as input 0, which the kernel does not see
     ASSIGN  # input 0 with input 1 written to the window (starts, steps)
     CONCATENATE  # params: (axis,)
@@ -12,6 +13,7 @@ cpdef enum Kind:
     TRANSPOSE  # params: the axes
     BROADCAST
     SLICE  # params: (starts, steps)
+    STRIDED  # params: (strides, offset) in its own elements, over a row-major input
     REINTERPRET
     # An operation with several outputs is a producer and one projection per output.
     COMPILED  # params: (recording,); becomes a BUNDLE when it is evaluated

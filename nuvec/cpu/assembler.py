@@ -64,7 +64,8 @@ class _Translation:
         op, dtype, args = instruction
         if op in MOVES or op == "Select":
             loop = "Select" if op == "Select" else "Copy"
-            return self._call(f"{loop}.uint{8 * dtype.size}", *(self.stored[a] for a in args))
+            bits = f"uint{8 * dtype.size}" if dtype.size <= 8 else dtype.name
+            return self._call(f"{loop}.{bits}", *(self.stored[a] for a in args))
         source, target = accumulator(self.dtypes[args[0]]), accumulator(dtype)
         operands = [self.computed(a) for a in args]
         if op != "AsType":

@@ -5,8 +5,11 @@ import os
 
 from nuvec.base import config
 from nuvec.cpu import library, system
+from nuvec.cpu.lowerings import LOWERINGS
 from nuvec.cpu.planner import CpuPlanner
 from nuvec.runtime.backend import Backend
+
+CpuPlanner.lowerings = LOWERINGS
 
 
 class CpuBackend(Backend):

@@ -3,17 +3,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nuvec.core.device import Device, DeviceType, Stream
+from nuvec.core.device import Device, DeviceType, Stream, ThreadLocalStream
 from nuvec.core.dtype import Dtype
-from nuvec.ops.indexing import At
+from nuvec.ops.subscripts import ArrayAt
 
 _Operand: TypeAlias = array | complex | np.ndarray | np.generic
-_Place: TypeAlias = Stream | Device | DeviceType | None
+_Place: TypeAlias = Stream | ThreadLocalStream | Device | DeviceType | None
 _Axes: TypeAlias = int | Sequence[int] | None
 
-hooks: dict[str, Callable[..., array]]
+hooks: dict[str, Callable[..., Any]]
 
 def attach(name: str, member: object) -> None: ...
+
+class ArrayIterator:
+    def __init__(self, a: array) -> None: ...
+    def __iter__(self) -> ArrayIterator: ...
+    def __next__(self) -> array: ...
 
 class array:
     def __init__(self, val: Any, dtype: Dtype | None = None) -> None: ...
@@ -32,11 +37,13 @@ class array:
     @property
     def T(self) -> array: ...
     @property
+    def mT(self) -> array: ...
+    @property
     def real(self) -> array: ...
     @property
     def imag(self) -> array: ...
     @property
-    def at(self) -> At: ...
+    def at(self) -> ArrayAt: ...
     def item(self) -> Any: ...
     def tolist(self) -> Any: ...
     def astype(self, dtype: Dtype, stream: _Place = None) -> array: ...
@@ -97,10 +104,22 @@ class array:
         self, axis: int | None = None, keepdims: bool = False, *, stream: _Place = None
     ) -> array: ...
     def std(
-        self, axis: _Axes = None, keepdims: bool = False, ddof: int = 0, *, stream: _Place = None
+        self,
+        axis: _Axes = None,
+        keepdims: bool = False,
+        ddof: int = 0,
+        *,
+        correction: float | None = None,
+        stream: _Place = None,
     ) -> array: ...
     def var(
-        self, axis: _Axes = None, keepdims: bool = False, ddof: int = 0, *, stream: _Place = None
+        self,
+        axis: _Axes = None,
+        keepdims: bool = False,
+        ddof: int = 0,
+        *,
+        correction: float | None = None,
+        stream: _Place = None,
     ) -> array: ...
     def cumsum(
         self,
@@ -110,6 +129,53 @@ class array:
         inclusive: bool = True,
         stream: _Place = None,
     ) -> array: ...
+    def cummax(
+        self,
+        axis: int | None = None,
+        *,
+        reverse: bool = False,
+        inclusive: bool = True,
+        stream: _Place = None,
+    ) -> array: ...
+    def cummin(
+        self,
+        axis: int | None = None,
+        *,
+        reverse: bool = False,
+        inclusive: bool = True,
+        stream: _Place = None,
+    ) -> array: ...
+    def cumprod(
+        self,
+        axis: int | None = None,
+        *,
+        reverse: bool = False,
+        inclusive: bool = True,
+        stream: _Place = None,
+    ) -> array: ...
+    def logcumsumexp(
+        self,
+        axis: int | None = None,
+        *,
+        reverse: bool = False,
+        inclusive: bool = True,
+        stream: _Place = None,
+    ) -> array: ...
+    def diag(self, k: int = 0, *, stream: _Place = None) -> array: ...
+    def diagonal(
+        self, offset: int = 0, axis1: int = 0, axis2: int = 1, stream: _Place = None
+    ) -> array: ...
+    def __bytes__(self) -> bytes: ...
+    def __array_namespace__(self, api_version: str | None = None) -> Any: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
     def __bool__(self) -> bool: ...
     def __int__(self) -> int: ...
     def __float__(self) -> float: ...

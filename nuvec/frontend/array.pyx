@@ -6,17 +6,20 @@ from cpython.ref cimport Py_XDECREF
 from cpython.type cimport PyType_Modified
 
 from nuvec.core.device cimport current_stream, to_stream
-from nuvec.core.dtype cimport Code, dtype_of
+from nuvec.core.dtype cimport Code, dtype_of, real_dtype
 from nuvec.core.layout cimport to_tuple
 from nuvec.core.primitive cimport Primitive
 from nuvec.frontend cimport build, exchange, slicing
 
+import sys
+
 import numpy as np
 
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
-from nuvec.frontend import printing
+from nuvec.frontend import dlpack, printing
 
-# What the operators need from the layers above, which fill this in: "stack", "getitem", "setitem".
+# What the array needs from the layers above, which fill this in: "stack", "getitem", "setitem",
+# "foreign", "bytes" and "restore".
 hooks = {}
 
 cdef dict P = ELEMENTWISE_PRIMITIVES
@@ -43,8 +46,17 @@ cdef bint holds_arrays(object value, int depth) except -1:
 cdef Node to_node(object value, Dtype dtype):
     """`value` as a node, in `dtype` unless that is None."""
     cdef Node node
-    if isinstance(value, (list, tuple)) and holds_arrays(value, 0):
-        value = hooks["stack"]([wrap(to_node(item, dtype)) for item in value])
+    if isinstance(value, (list, tuple)):
+        node = exchange.from_plain_lists(value, dtype)
+        if node is not None:
+            return node
+        if holds_arrays(value, 0):
+            value = hooks["stack"]([wrap(to_node(item, dtype)) for item in value])
+    elif not isinstance(value, (array, float, int, np.ndarray)):
+        if hasattr(value, "__mlx_array__"):
+            value = value.__mlx_array__()
+        elif hasattr(value, "__dlpack__"):
+            value = hooks["foreign"](value, dtype)
     if not isinstance(value, array):
         return exchange.from_data(value, dtype)
     node = (<array>value).node
@@ -61,6 +73,8 @@ cdef object operand(object value, object other, str operation):
     if isinstance(value, (np.number, np.bool_)):
         return value.item()
     if not isinstance(value, np.ndarray):
+        if hasattr(value, "__mlx_array__"):
+            return to_node(value, None)
         raise ValueError(
             f"[{operation}] Expected an array or a number, not {type(value).__name__}.")
     if isinstance(other, array):
@@ -72,7 +86,7 @@ cdef object operand(object value, object other, str operation):
 
 cdef inline bint is_operand(object value) except -1:
     return isinstance(value, (array, float, int, complex)) or isinstance(
-        value, (np.ndarray, np.number, np.bool_))
+        value, (np.ndarray, np.number, np.bool_)) or hasattr(value, "__mlx_array__")
 
 
 cdef object combine(Primitive primitive, object x, object y):
@@ -215,7 +229,7 @@ cdef class array:
         return self.node.shape[0]
 
     def __iter__(self):
-        return map(wrap(self.node).__getitem__, range(len(self)))
+        return ArrayIterator(self)
 
     def __hash__(self):
         return <size_t><PyObject*>self >> 4
@@ -234,6 +248,27 @@ cdef class array:
 
     def __deepcopy__(self, memo):
         return wrap(self.node)
+
+    def __bytes__(self):
+        return hooks["bytes"](self)
+
+    def __reduce__(self):
+        return array, (0,), (self.node.dtype.name, self.node.dims, bytes(self))
+
+    def __setstate__(self, state):
+        update(self, hooks["restore"](*state))
+
+    def __array_namespace__(self, api_version=None):
+        if api_version is not None:
+            raise ValueError("[array] nuvec itself follows MLX, and no edition of the standard: "
+                             "use nuvec.array_api.")
+        return sys.modules["nuvec"]
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        return dlpack.lend(self.node, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self):
+        return dlpack.device_of(self.node)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         exchange.export(self.node, view, flags)
@@ -272,9 +307,7 @@ cdef class array:
 
     def __abs__(self):
         cdef Node node = build.unary(P["Abs"], self.node, current_stream())
-        if node.dtype.code == Code.COMPLEX64:
-            node = build.cast(node, dtype_of(Code.FLOAT32), current_stream())
-        return wrap(node)
+        return wrap(build.cast(node, real_dtype(node.dtype), current_stream()))
 
     def __invert__(self):
         return wrap(build.unary(P["BitwiseInvert"], self.node, current_stream()))
@@ -415,6 +448,21 @@ cdef class array:
 
     def __imatmul__(self, other):
         return update(self, product(self, other))
+
+
+cdef class ArrayIterator:
+    """The slices of an array along its first axis."""
+
+    cdef object rows
+
+    def __init__(self, array a not None):
+        self.rows = map(wrap(a.node).__getitem__, range(len(a)))
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return next(self.rows)
 
 
 # What an array shows between `__new__` and `__init__`.

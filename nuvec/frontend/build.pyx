@@ -13,6 +13,8 @@ from nuvec.core.dtype cimport Code, at_least_float, dtype_of, encode, promote
 from nuvec.core.layout cimport MAX_DIMS, to_tuple
 from nuvec.core.node cimport new_leaf, new_node
 from nuvec.core.primitive cimport Kind, Promotion
+from nuvec.core.storage cimport Storage
+from nuvec.runtime.backend cimport host_backend
 
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
 
@@ -24,13 +26,17 @@ cdef Primitive BROADCAST = Primitive("Broadcast", Kind.BROADCAST)
 cdef Primitive FULL = ELEMENTWISE_PRIMITIVES["Full"]
 
 
+class NotDefined(ValueError, RuntimeError):
+    """An operation lacks a dtype. MLX raises one or the other, depending on the operation."""
+
+
 cdef Dtype scalar_dtype(object value, Dtype beside):
     """The dtype of a Python number: on its own if `beside` is None."""
     cdef Code other = Code.BOOL if beside is None else beside.code
     if isinstance(value, float):
         return beside if other >= Code.FLOAT16 else dtype_of(Code.FLOAT32)
     if isinstance(value, complex):
-        return dtype_of(Code.COMPLEX64)
+        return dtype_of(max(other, Code.COMPLEX64))
     if other != Code.BOOL:
         return beside
     if isinstance(value, bool):
@@ -42,8 +48,16 @@ cdef Dtype scalar_dtype(object value, Dtype beside):
 
 cdef Node literal(object value, Dtype dtype):
     cdef Node node = new_leaf(dtype, NULL, 0)
-    encode(value, dtype, &node.value)
-    node.literal = node.evaluated = True
+    cdef Storage storage
+    if dtype.size <= 8:
+        encode(value, dtype, &node.value)
+        node.literal = node.evaluated = True
+    else:
+        # Too wide for a kernel's parameters, so it is an ordinary array.
+        storage = Storage.__new__(Storage)
+        storage.host, storage.nbytes = host_backend().allocate(dtype.size, True), dtype.size
+        encode(value, dtype, storage.host.block.address)
+        node.show(storage, 0)
     return node
 
 
@@ -79,7 +93,7 @@ cdef Dtype working_dtype(Primitive primitive, Dtype dtype):
     elif primitive.promotion == Promotion.LOGICAL:
         dtype = dtype_of(Code.BOOL)
     if not primitive.accepts >> <int>dtype.code & 1:
-        raise ValueError(f"[{primitive.table_row.function}] Not defined for {dtype.name} arrays.")
+        raise NotDefined(f"[{primitive.table_row.function}] Not defined for {dtype.name} arrays.")
     return dtype
 
 

@@ -11,6 +11,7 @@ from nuvec.core.layout cimport MAX_DIMS
 from nuvec.core.node cimport Node, Trace, new_node
 from nuvec.core.primitive cimport Kind, Primitive
 from nuvec.core.recording cimport Recording, since
+from nuvec.core.storage cimport Buffer
 from nuvec.frontend cimport build, exchange
 from nuvec.frontend.array cimport array, operand, to_node, wrap
 from nuvec.frontend.trees cimport collect
@@ -90,6 +91,20 @@ def evaluate(tree, bint synchronous):
     cdef list arrays = []
     collect(tree, arrays, 0)
     evaluate_nodes(nodes_of(arrays), synchronous)
+
+
+def buffer_bytes(tree):
+    """The bytes of the distinct buffers behind the evaluated arrays in `tree`."""
+    cdef list arrays = []
+    cdef set buffers = set()
+    cdef Node node
+    collect(tree, arrays, 0)
+    for node in nodes_of(arrays):
+        if not node.evaluated:
+            raise ValueError("[get_array_buffer_size] The arrays must be evaluated first.")
+        if node.storage is not None:
+            buffers.update((node.storage.host, node.storage.remote))
+    return sum([(<Buffer>buffer).block.size for buffer in buffers - {None}])
 
 
 def node_of(array a not None):

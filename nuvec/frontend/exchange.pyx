@@ -3,6 +3,8 @@
 cimport cython
 from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyBUF_WRITE
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_CONTIGUOUS
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.long cimport PyLong_AsLongAndOverflow
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
@@ -27,7 +29,7 @@ from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
 cdef Primitive COPY = ELEMENTWISE_PRIMITIVES["Copy"]
 # By dtype code. The buffer protocol has no format for bfloat16.
 cdef list FORMATS = [b"?", b"B", b"H", b"I", b"Q", b"b", b"h", b"i", b"q", b"e", None, b"f", b"d",
-                     b"Zf"]
+                     b"Zf", b"Zd"]
 cdef dict NUMPY_DTYPES = {d: np.dtype(name) for name, d in BY_NAME.items() if name != "bfloat16"}
 # By NumPy's character code. Double precision is kept only where it is asked for.
 cdef dict FROM_NUMPY = {
@@ -61,6 +63,48 @@ cdef Node copied(object values, Dtype dtype, object numpy_dtype):
     return node
 
 
+cdef char* fill(object data, Node node, int axis, char* at) except? NULL:
+    """Write a list's numbers, and return the next address; NULL where one does not fit `node`."""
+    cdef int overflow
+    cdef long whole
+    if type(data) is not list or len(<list>data) != node.shape[axis]:
+        return NULL
+    for item in <list>data:
+        if axis + 1 < node.ndim:
+            at = fill(item, node, axis + 1, at)
+            if at == NULL:
+                return NULL
+            continue
+        if type(item) is float and node.dtype.code == Code.FLOAT32:
+            (<float*>at)[0] = <double>item
+        elif type(item) is int and node.dtype.code == Code.INT32:
+            whole = PyLong_AsLongAndOverflow(item, &overflow)
+            if overflow or whole != <int>whole:
+                return NULL
+            (<int*>at)[0] = whole
+        else:
+            return NULL
+        at += 4
+    return at
+
+
+cdef Node from_plain_lists(object data, Dtype dtype):
+    """A copy of even lists that hold only floats, or only small integers; None for any others."""
+    cdef list shape = []
+    cdef double size = 1
+    first = data
+    while type(first) is list and first and len(shape) < MAX_DIMS:
+        shape.append(len(first))
+        size *= len(first)
+        first = first[0]
+    cdef Dtype natural = dtype_of(Code.FLOAT32 if type(first) is float else Code.INT32)
+    if type(first) not in (float, int) or dtype not in (None, natural) or size > 2 ** 31:
+        return None
+    cdef Node node = row_major_leaf(natural, shape)
+    node.storage.host = host_backend().allocate(node.storage.nbytes, True)
+    return None if fill(data, node, 0, node.storage.host.block.address) == NULL else node
+
+
 cdef Node from_data(object data, Dtype dtype):
     """A copy of a number, nested lists of numbers, or whatever NumPy can read."""
     cdef Dtype natural
@@ -89,7 +133,7 @@ cdef Node from_data(object data, Dtype dtype):
     if natural.kind in "fc" and dtype.kind in "ui":
         # NumPy's cast is undefined out of range, where ours saturates.
         return cast(copied(values.real, dtype_of(Code.FLOAT64), np.float64), dtype, to_stream(cpu))
-    if natural.code == Code.COMPLEX64 and dtype.code not in (Code.BOOL, Code.COMPLEX64):
+    if natural.kind == "c" and dtype.kind not in "bc":
         values = values.real
     return copied(values, dtype, NUMPY_DTYPES[dtype])
 
@@ -117,11 +161,16 @@ cdef object to_python(Node node, bint nested):
 
 
 cdef object nest(Node node, char* at, int axis):
-    cdef int64_t i
     if axis == node.ndim:
         return decode(at, node.dtype)
-    return [nest(node, at + i * node.strides[axis] * node.dtype.size, axis + 1)
-            for i in range(node.shape[axis])]
+    cdef int64_t i, step = node.strides[axis] * node.dtype.size
+    cdef list items = PyList_New(node.shape[axis])
+    for i in range(node.shape[axis]):
+        item = (decode(at + i * step, node.dtype) if axis + 1 == node.ndim
+                else nest(node, at + i * step, axis + 1))
+        Py_INCREF(item)
+        PyList_SET_ITEM(items, i, item)
+    return items
 
 
 @cython.final

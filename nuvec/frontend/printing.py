@@ -1,5 +1,9 @@
 """The text form of an array."""
 
+import contextlib
+import dataclasses
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,10 +11,44 @@ import numpy as np
 EDGE = 3  # an axis longer than twice this shows only its ends
 
 
+@dataclasses.dataclass
+class PrintOptions:
+    """How arrays print: floats with `precision` decimal places or, for -1, six digits."""
+
+    precision: int = -1
+
+
+_options = PrintOptions()
+
+
+def get_printoptions() -> PrintOptions:
+    """A copy of the options in effect."""
+    return dataclasses.replace(_options)
+
+
+def set_printoptions(precision: int = -1) -> None:
+    """Print floats with that many decimal places or, for -1, with six significant digits."""
+    if operator.index(precision) < -1:
+        raise ValueError(f"[set_printoptions] The precision, {precision}, is below -1.")
+    _options.precision = precision
+
+
+@contextlib.contextmanager
+def printoptions(precision: int = -1) -> Iterator[None]:
+    """A context manager inside which `set_printoptions(precision)` holds."""
+    before = _options.precision
+    set_printoptions(precision)
+    try:
+        yield
+    finally:
+        _options.precision = before
+
+
 def _number(value: bool | int | float | complex) -> str:
+    style = "g" if _options.precision < 0 else f".{_options.precision}f"
     if isinstance(value, complex):
-        return f"{value.real:g}{value.imag:+g}j"
-    return f"{value:g}" if isinstance(value, float) else str(value)
+        return f"{value.real:{style}}{value.imag:+{style}}j"
+    return f"{value:{style}}" if isinstance(value, float) else str(value)
 
 
 def _nested(values: Any, indent: int) -> str:

@@ -25,6 +25,7 @@ class GpuBackend(Backend):
         self.memory_limit = int(driver.info["total_memory"])
         self.cache_limit = self.memory_limit * 3 // 4
         self._fences: collections.deque[int] = collections.deque([0], maxlen=64)
+        self.shared_stream = driver.shared_stream
         self._passed = 0
         self._forked = False
 
@@ -51,7 +52,21 @@ class GpuBackend(Backend):
     def end_batch(self) -> None:
         self._check_process()
         if self._fences[-1] < self.submitted:
-            self._fences.append(self.enqueue(self.driver.fence))
+            self.mark()
+
+    def mark(self) -> int:
+        """The ticket of a new fence."""
+        self._fences.append(self.enqueue(self.driver.fence))
+        return self._fences[-1]
+
+    def precede(self, stream: int | None) -> None:
+        """Make another library's stream wait for everything queued so far."""
+        self.drain()
+        self.driver.precede(stream)
+
+    def reclaim(self) -> None:
+        if not self._forked:
+            self.driver.wait_for_others()
 
     def finished(self) -> int:
         return self._passed if self._forked else self.driver.finished()

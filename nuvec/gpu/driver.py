@@ -24,6 +24,8 @@ class Driver(abc.ABC):
 
     shares_memory = False  # whether `upload` is done by the CPU, at once
     has_float64 = True
+    # The handle by which other libraries know its stream, if they can share its memory.
+    shared_stream: int | None = None
     # Told the first ticket of work that the GPU has given up on, and why. The back end sets it.
     on_failure: Callable[[int, str], None]
 
@@ -65,6 +67,20 @@ class Driver(abc.ABC):
     def libraries(self) -> dict[str, str]:
         """The optional parts, each with whether it is in use."""
         return {}
+
+    def precede(self, stream: int | None) -> None:
+        """Make another library's stream, as DLPack names it, wait for what has been launched."""
+        raise NotImplementedError
+
+    def wait_for_others(self) -> None:
+        """Wait for all that any library has launched on this GPU."""
+        raise NotImplementedError
+
+    def library_fourier(
+        self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool
+    ) -> bool:
+        """Add a vendor library's steps for a transform over the last axes, or return False."""
+        return False
 
     def library_product(self, planner: Planner, product: Product, out: Operand) -> bool:
         """Add a vendor library's steps for the product, or return False."""

@@ -5,7 +5,7 @@ compiled module, so that the build can read the list.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
@@ -16,6 +16,7 @@ INDICES = ("int", "long")
 OPERATORS = {
     "sum": "Sum", "add": "Sum", "prod": "Product", "multiply": "Product", "set": "Latest",
     "max": "Largest", "maximum": "Largest", "min": "Smallest", "minimum": "Smallest",
+    "logsum": "LogSum",
 }  # fmt: skip
 BLOCK = 64  # the side of a block of a product, and the queries of one threadgroup
 BLOCK_THREADS = 4 * SIMD
@@ -45,7 +46,7 @@ def _shader(
 
 
 def rows(family: str, dtype: str, team: int, aligned: bool, index: str) -> Shader:
-    """softmax, rms_norm, layer_norm or cumsum, with `team` threads to a row."""
+    """softmax, rms_norm or layer_norm, with `team` threads to a row."""
     t = STORED_TYPES[dtype]
     name = label(
         family, "simd" if team == SIMD else "looped", dtype, "aligned" * aligned, index=index
@@ -63,8 +64,7 @@ def rows(family: str, dtype: str, team: int, aligned: bool, index: str) -> Shade
             "NormParams",
             scratch,
         )
-    function = "running_sum" if family == "cumsum" else family
-    return _shader(name, "rows", function, template, (f"const {t}", t), "NormParams", scratch)
+    return _shader(name, "rows", family, template, (f"const {t}", t), "NormParams", scratch)
 
 
 def rope(dtype: str, index: str) -> Shader:
@@ -75,8 +75,12 @@ def rope(dtype: str, index: str) -> Shader:
     )
 
 
+def _unit(size: int) -> str:
+    return "Bits128" if size == 16 else STORED_TYPES[f"uint{8 * size}"]
+
+
 def gather(item_size: int, index_dtype: str, index: str) -> Shader:
-    t, i = STORED_TYPES[f"uint{8 * item_size}"], STORED_TYPES[index_dtype]
+    t, i = _unit(item_size), STORED_TYPES[index_dtype]
     name = label("gather", f"bits{8 * item_size}", index_dtype, index=index)
     return _shader(
         name,
@@ -90,10 +94,65 @@ def gather(item_size: int, index_dtype: str, index: str) -> Shader:
 
 def scatter(mode: str, dtype: str, index: str) -> Shader:
     t, name = STORED_TYPES[dtype], label("scatter", mode, dtype, index=index)
-    buffers = (f"const {t}", "const long", t, "int")
+    buffers = (f"const {t}", "const long", "const uint", t, "int")
     return _shader(
         name, "indexing", "scatter", (OPERATORS[mode], t, index), buffers, "ScatterParams"
     )
+
+
+def scatter_keys(dtype: str) -> Shader:
+    k, name = STORED_TYPES[dtype], label("scatter_keys", dtype)
+    return _shader(name, "indexing", "scatter_keys", (k,), ("const long", k), "IndexParams")
+
+
+def scatter_atomic(dtype: str, index_dtype: str, index: str) -> Shader:
+    t, i = STORED_TYPES[dtype], STORED_TYPES[index_dtype]
+    name = label("scatter_atomic", dtype, index_dtype, index=index)
+    buffers = (f"const {t}", f"const {i}", t, "int")
+    return _shader(name, "indexing", "scatter_atomic", (t, i, index), buffers, "IndexParams")
+
+
+def scan(op: str, dtype: str, by_rows: bool) -> Shader:
+    t, function = STORED_TYPES[dtype], "scan_rows" if by_rows else "scan_columns"
+    name, buffers = label(function, op, dtype), (f"const {t}", f"const {t}", t)
+    return _shader(name, "scan", function, (OPERATORS[op], t), buffers, "PieceParams")
+
+
+def sort(stage: str, dtype: str) -> Shader:
+    k, name = STORED_TYPES[dtype], label("sort", stage, dtype)
+    buffers, scratch = {
+        "short": (("uint",), (f"Keyed<{k}>", "kSortTile")),
+        "count": (("uint",), ("uint", "kDigits")),
+        "move": (
+            ("const uint", "const uint", k, "uint"),
+            (k, f"kSortTile + 4 * kSortCounters / sizeof({k})"),
+        ),
+    }[stage]
+    buffers = (f"const {k}", *buffers)
+    return _shader(name, "scan sort", f"sort_{stage}", (k,), buffers, "RadixParams", scratch)
+
+
+def patches(unit: int, index: str) -> Shader:
+    t, name = _unit(unit), label("patches", f"bits{8 * unit}", index=index)
+    return _shader(name, "patches", "patches", (t, index), (f"const {t}", t), "PatchParams")
+
+
+def _fourier(function: str, dtype: str, inputs: int, params: str, *index: str) -> Shader:
+    t, part = STORED_TYPES[dtype], "float" if dtype == "complex64" else "double"
+    name = label("fft", function, dtype, index="".join(index))
+    return _shader(name, "fft", function, (part, *index), (*[f"const {t}"] * inputs, t), params)
+
+
+def unit_roots(dtype: str) -> Shader:
+    return _fourier("unit_roots", dtype, 0, "RootParams")
+
+
+def fourier_pass(dtype: str, index: str) -> Shader:
+    return _fourier("fourier_pass", dtype, 2, "FourierParams", index)
+
+
+def chirp(dtype: str) -> Shader:
+    return _fourier("chirp", dtype, 2, "ChirpParams")
 
 
 def arange(dtype: str, index: str) -> Shader:
@@ -121,7 +180,7 @@ def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> 
         "gemv", "nt" if transposed else "nn", dtype, f"r{rows}", "aligned" * aligned, index=index
     )
     function, scratch = ("gemv_dots", "1") if transposed else ("gemv_sums", "4 * kThreads")
-    buffers = (f"const {t}", f"const {t}", t)
+    buffers = (f"const {t}", f"const {t}", "const uint", t)
     return _shader(
         name,
         "gemv",
@@ -137,7 +196,7 @@ def gemm(variant: str, dtype: str, index: str) -> Shader:
     t, name = STORED_TYPES[dtype], label("gemm", variant, dtype, index=index)
     template = (t, variant[0] == "t", variant[1] == "t", index)
     scratch = (VALUE_TYPES[dtype], "kBlock * kBlock")
-    buffers = (f"const {t}", f"const {t}", t)
+    buffers = (f"const {t}", f"const {t}", "const uint", t)
     return _shader(
         name, "tile gemm", "gemm", template, buffers, "ProductParams", scratch, BLOCK_THREADS
     )
@@ -193,30 +252,37 @@ def attention_join(dtype: str) -> Shader:
 
 def catalogue(float64: bool) -> Iterator[Shader]:
     """Every instantiation that a planner can ask for."""
-    dtypes = [name for name in STORED_TYPES if float64 or name != "float64"]
-    wide = [name for name in dtypes if name.endswith(("32", "64"))]
-    teams = (SIMD, THREADS)
-    options: dict[Callable[..., Shader], list[Any]] = {
-        rows: [
-            (("softmax", "rms_norm", "layer_norm"), FLOATS, teams, _BOTH),
-            (["cumsum"], wide, teams, _BOTH),
-        ],
-        rope: [(FLOATS,)],
-        gather: [((1, 2, 4, 8), ("int32", "uint32", "int64", "uint64"))],
-        scatter: [(("set", "add", "multiply", "maximum", "minimum"), dtypes)],
-        arange: [([name for name in wide if name.startswith(("int", "float"))],)],
-        random_bits: [()],
-        gemv: [(_BOTH, FLOATS, (1, 4), _BOTH)],
-        gemm: [
-            (
-                ("nn", "nt", "tn", "tt"),
-                [name for name in dtypes if "int" not in name and name != "bool"],
-            )
-        ],
-        attention: [(FLOATS, (1, 2, 4))],
-        attention_decode: [(FLOATS, _BOTH)],
-    }
-    for make, grids in options.items():
-        for grid in grids:
-            yield from itertools.starmap(make, itertools.product(*grid, INDICES))
-    yield from map(attention_join, FLOATS)
+    dtypes = [name for name in STORED_TYPES if float64 or name not in ("float64", "complex128")]
+    wide = [name for name in dtypes if name.endswith(("32", "64", "128"))]
+    inexact = [name for name in dtypes if "float" in name or "complex" in name]
+    complexes = [name for name in dtypes if "complex" in name]
+    positions, keys = ("int32", "uint32", "int64", "uint64"), ("uint32", "uint64")
+    grids: list[tuple[Any, ...]] = [
+        (rows, ("softmax", "rms_norm", "layer_norm"), FLOATS, (SIMD, THREADS), _BOTH, INDICES),
+        (rope, FLOATS, INDICES),
+        (gather, (1, 2, 4, 8, 16), positions, INDICES),
+        (scatter, ("set", "add", "multiply", "maximum", "minimum"), dtypes, INDICES),
+        (scatter_keys, keys),
+        (scatter_atomic, ("float32", "int32", "uint32"), positions, INDICES),
+        (scan, ("sum", "prod", "max", "min"), wide, _BOTH),
+        (scan, ["logsum"], [name for name in wide if name in inexact], _BOTH),
+        (sort, ("short", "count", "move"), keys),
+        (patches, (2, 4, 8, 16), INDICES),
+        (unit_roots, complexes),
+        (fourier_pass, complexes, INDICES),
+        (chirp, complexes),
+        (arange, [name for name in wide if name.startswith(("int", "float"))], INDICES),
+        (random_bits, INDICES),
+        (gemv, _BOTH, FLOATS, (1, 4), _BOTH, INDICES),
+        (
+            gemm,
+            ("nn", "nt", "tn", "tt"),
+            [name for name in inexact if name != "complex128"],
+            INDICES,
+        ),
+        (attention, FLOATS, (1, 2, 4), INDICES),
+        (attention_decode, FLOATS, _BOTH, INDICES),
+        (attention_join, FLOATS),
+    ]
+    for make, *options in grids:
+        yield from itertools.starmap(make, itertools.product(*options))

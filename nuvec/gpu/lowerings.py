@@ -5,21 +5,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from nuvec.core.dtype import float32, int64
-from nuvec.gpu import kernels
+from nuvec.core.dtype import BY_NAME, float32
+from nuvec.gpu import fourier, kernels, ordering
 from nuvec.gpu.kernels import BLOCK
 from nuvec.gpu.planner import GpuPlanner, index_type
 from nuvec.gpu.reduction import power_of_two
 from nuvec.gpu.shader import SIMD, THREADS
-from nuvec.runtime import shapes
+from nuvec.runtime import convolution, shapes
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import Operand, divide_up
+from nuvec.runtime.task import Instruction, Operand, Program, Reduction, divide_up
 
 # Up to this many rows, a product's time is that of reading the other matrix.
 FEW_ROWS = 4
 # Up to this many queries, a block of 64 would be mostly empty.
 FEW_QUERIES = 8
 DECODE_WIDTH = 256
+UNITS = {dtype.size: dtype for dtype in BY_NAME.values()}
 
 
 def _in_chunks(chunk: int, *operands: Operand) -> bool:
@@ -31,47 +32,51 @@ def _in_chunks(chunk: int, *operands: Operand) -> bool:
     )
 
 
+def _by_terms(planner: GpuPlanner, p: shapes.Product, out: Operand) -> None:
+    """A product as a fused sum, for elements whose blocks would not fit in threadgroup memory."""
+    b, shape = p.b, (*p.batch, p.m, p.k, p.n)
+    if p.chosen:
+        b = planner.scratch(b.dtype, (*p.batch, p.k, p.n))
+        planner.run("Gather", [p.b, p.chosen], b, False)
+    a = p.a.part(shape, 0, (*p.a.strides, 0))
+    b = b.part(shape, 0, (*b.strides[:-2], 0, *b.strides[-2:]))
+    program = Program(shape, (a, b), (Instruction("Multiply", out.dtype, (0, 1)),))
+    planner.reduce(program, Reduction("sum", 2, out.size // p.n, p.k, p.n), out)
+
+
 def _matmul(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
-    p = shapes.product(planner, inputs[0], inputs[1], out)
+    p = shapes.product(planner, inputs[0], inputs[1], out, *inputs[2:])
     name, batch, index = out.dtype.name, math.prod(p.batch), index_type(p.a, p.b, out)
-    if p.n == 1 and p.m > 1:
+    if p.n == 1 and p.m > 1 and not p.chosen:
         p = p.transposed()
     if name in kernels.FLOATS and p.m <= FEW_ROWS and not p.a_transposed:
         if p.b_transposed:
             chunk, band = 16 // out.dtype.size, THREADS // SIMD
             aligned = p.k % chunk == 0 and _in_chunks(
-                chunk, p.a, p.b.permuted([*range(len(p.batch)), -1, -2])
+                chunk, p.a, p.b.permuted([*range(len(p.b.shape) - 2), -1, -2])
             )
         else:
             aligned, band = _in_chunks(4, p.b), 32
         shader = kernels.gemv(p.b_transposed, name, 1 if p.m == 1 else FEW_ROWS, aligned, index)
-        planner.launch(shader, p.params(), [p.a, p.b, out], batch * divide_up(p.n, band))
-    elif not planner.driver.library_product(planner, p, out):
+        planner.launch(shader, p.params(), [*p.buffers, out], batch * divide_up(p.n, band))
+    elif p.chosen or not planner.driver.library_product(planner, p, out):
+        if name == "complex128":
+            return _by_terms(planner, p, out)
         groups = batch * divide_up(p.m, BLOCK) * divide_up(p.n, BLOCK)
-        planner.launch(kernels.gemm(p.variant, name, index), p.params(), [p.a, p.b, out], groups)
+        planner.launch(kernels.gemm(p.variant, name, index), p.params(), [*p.buffers, out], groups)
 
 
 def _gather(planner: GpuPlanner, inputs: list[Operand], out: Operand, folded: bool) -> None:
-    indices, table, params = shapes.indexing(planner, inputs[0], inputs[1], inputs[0], folded)
-    shader = kernels.gather(out.dtype.size, indices.dtype.name, index_type(table, out))
-    planner.launch(shader, params, [table, indices, out], divide_up(out.size, THREADS), status=True)
-
-
-def _scatter(
-    planner: GpuPlanner, inputs: list[Operand], out: Operand, mode: str, folded: bool
-) -> None:
-    if not inputs[0].size:
-        return
-    indices, updates, params = shapes.indexing(
-        planner, out, planner.contiguous(inputs[0], int64), inputs[1], folded
-    )
-    bands = divide_up(out.size // out.shape[0], 128)
-    owners = power_of_two(min(out.shape[0], indices.size, 2048 // bands))
-    shader = kernels.scatter(mode, out.dtype.name, index_type(updates, out))
-    groups = divide_up(owners * bands * SIMD, THREADS)
-    planner.launch(
-        shader, params + pack(owners), [updates, indices, out], groups, access="rw", status=True
-    )
+    table, width = inputs[0], math.prod(inputs[0].shape[1:])
+    if table.aligned and table.permuted(range(1, len(table.shape))).is_row_major:
+        # Rows move in the widest units that they are made of.
+        many = math.gcd(16 // out.dtype.size, width, table.strides[0])
+        table = table._replace(dtype=UNITS[many * out.dtype.size])
+        table = table.part((table.shape[0], width // many), 0, (table.strides[0] // many, 1))
+    indices, table, params = shapes.indexing(planner, table, inputs[1], table, folded)
+    shader = kernels.gather(table.dtype.size, indices.dtype.name, index_type(table, out))
+    groups = divide_up(out.size * out.dtype.size // table.dtype.size, THREADS)
+    planner.launch(shader, params, [table, indices, out], groups, status=True)
 
 
 def _arange(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
@@ -149,13 +154,15 @@ def _attention(planner: GpuPlanner, inputs: list[Operand], out: Operand, *option
 
 
 LOWERINGS: dict[str, Callable[..., None]] = {
+    **convolution.LOWERINGS,
+    **fourier.LOWERINGS,
+    **ordering.LOWERINGS,
     "Matmul": _matmul,
+    "GatherMM": _matmul,
     "Gather": _gather,
-    "Scatter": _scatter,
     "Arange": _arange,
     "RandomBits": _random_bits,
     "Softmax": functools.partial(_rows, "softmax"),
-    "CumSum": functools.partial(_rows, "cumsum"),
     "RMSNorm": functools.partial(_rows, "rms_norm"),
     "LayerNorm": functools.partial(_rows, "layer_norm"),
     "RoPE": _rope,

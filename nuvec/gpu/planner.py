@@ -7,9 +7,10 @@ from typing import Any
 from nuvec.core.dtype import uint8
 from nuvec.gpu import codegen
 from nuvec.gpu.driver import Driver
-from nuvec.gpu.kernels import label
+from nuvec.gpu.kernels import label, patches
 from nuvec.gpu.reduction import Pass
 from nuvec.gpu.shader import THREADS, Shader
+from nuvec.runtime.convolution import Patches
 from nuvec.runtime.plan import STATUS, Step
 from nuvec.runtime.planner import Planner, accumulator
 from nuvec.runtime.shapes import pack
@@ -28,6 +29,8 @@ def index_type(*operands: Operand) -> str:
 
 
 class GpuPlanner(Planner):
+    band_bytes = 1 << 27
+
     def __init__(self, slots: int, driver: Driver) -> None:
         super().__init__(slots)
         self.driver = driver
@@ -56,8 +59,8 @@ class GpuPlanner(Planner):
         params: bytes,
         operands: Sequence[Operand],
         groups: int,
-        *,
         access: str = "w",
+        *,
         status: bool = False,
         literals: Any = (),
     ) -> None:
@@ -124,6 +127,14 @@ class GpuPlanner(Planner):
             name, ("map.metal",), code.types, "Params", call, definitions=code.definitions
         )
         self._generated(program, shader, code, pack(size), divide_up(size, chunk * THREADS))
+
+    def patches(self, x: Operand, out: Operand, band: Patches) -> None:
+        unit = math.gcd(16 if x.aligned else x.dtype.size, band.group_width * x.dtype.size)
+        shader, threads = (
+            patches(unit, index_type(x, out)),
+            band.rows * band.channels * x.dtype.size // unit,
+        )
+        self.launch(shader, band.params(unit, x.dtype.size), [x, out], divide_up(threads, THREADS))
 
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
         given = program.dtypes[reduction.value]

@@ -50,7 +50,15 @@ def split(reduction: Reduction, chunk: int) -> Split:
     return Split(team, piece, pieces, divide_up(tasks * pieces * team, THREADS))
 
 
+def identity_bits(op: str, dtype: Dtype) -> bytes:
+    """The value that `op` leaves others unchanged with, as `Bits` reads it."""
+    name = "complex64" if dtype.kind == "c" else dtype.name
+    return np.array(_identity(op, dtype), name).tobytes().ljust(8, b"\0")
+
+
 def _identity(op: str, dtype: Dtype) -> float | complex:
+    if op == "logsum":
+        return -np.inf
     if op in ("sum", "prod"):
         return op == "prod"
     if dtype.kind in "ui":
@@ -83,8 +91,7 @@ class Pass:
     def params(self) -> bytes:
         """A `ReduceParams`."""
         sizes = pack(*self.reduction[2:], self.split.piece, self.split.pieces, self.split.team)
-        identity = _identity(self.reduction.op.removeprefix("arg"), self.dtype)
-        return sizes + np.array(identity, self.dtype.name).tobytes().ljust(8, b"\0")
+        return sizes + identity_bits(self.reduction.op.removeprefix("arg"), self.dtype)
 
     def of_program(self, code: Generated, variant: str, index: str) -> Shader:
         shader = self._shader(variant, index, code.types, code.construction, "p.head")

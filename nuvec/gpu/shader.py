@@ -8,7 +8,7 @@ from nuvec.base import config
 
 THREADS = 256
 SIMD = 32
-COMMON = ("scalar.metal", "special.metal", "params.metal", "common.metal")
+COMMON = ("scalar.metal", "special.metal", "complex.metal", "params.metal", "common.metal")
 
 
 class Shader(NamedTuple):

@@ -15,7 +15,7 @@ from nuvec.core.device import cpu
 from nuvec.frontend.array import array
 
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 BF16 F32 F64 C64"
-DTYPES = dict(zip(_CODES.split(), dtypes.BY_NAME.values(), strict=True))
+DTYPES = dict(zip(_CODES.split(), dtypes.BY_NAME.values(), strict=False))
 _METADATA = "__metadata__"
 _MAX_HEADER = 100_000_000
 

@@ -2,19 +2,27 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from nuvec.core.device import Device, DeviceType, Stream
+from nuvec.core.device import Device, DeviceType, Stream, ThreadLocalStream
 from nuvec.core.device import stream as on
 from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
 from nuvec.frontend.calls import as_array
 
+
+@runtime_checkable
+class Convertible(Protocol):
+    """An object that operations accept in place of the array that it gives."""
+
+    def __mlx_array__(self) -> array: ...
+
+
 Scalar: TypeAlias = bool | int | float | complex
 ArrayLike: TypeAlias = array | Scalar | np.ndarray | np.generic
-Place: TypeAlias = Stream | Device | DeviceType | None
+Place: TypeAlias = Stream | ThreadLocalStream | Device | DeviceType | None
 Axes: TypeAlias = int | Sequence[int] | None
 Shape: TypeAlias = int | Sequence[int]
 Dims: TypeAlias = tuple[int, ...]

@@ -3,21 +3,20 @@
 import math
 from typing import Any
 
-from nuvec.core.dtype import Dtype, bool_, float32, float64, int32, int64
+from nuvec.core.dtype import Dtype, bool_, float32, float64, int32, int64, real_dtype
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES, Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import ArrayLike, Place, Shape, as_array, as_dtype, integers, joint_shape, on
-from nuvec.ops.math import where
+from nuvec.ops.math import cos, where
 
 _FULL = ELEMENTWISE_PRIMITIVES["Full"]
 _COPY = ELEMENTWISE_PRIMITIVES["Copy"]
 _ARANGE = Primitive("Arange", Kind.KERNEL)
 
 
-def asarray(a: Any, dtype: Dtype | None = None) -> array:
-    """`a` as an array, in `dtype` if that is given."""
-    return array(a, dtype)
+def _precise(dtype: Dtype) -> Dtype:
+    return float64 if real_dtype(dtype) is float64 else float32
 
 
 def copy(a: array, /, *, stream: Place = None) -> array:
@@ -59,6 +58,14 @@ def ones_like(a: ArrayLike, /, dtype: Dtype | None = None, *, stream: Place = No
     return full(a.shape, 1, dtype or a.dtype, stream=stream)
 
 
+def full_like(
+    a: ArrayLike, vals: ArrayLike, dtype: Dtype | None = None, *, stream: Place = None
+) -> array:
+    """`vals`, broadcast to the shape of `a`, in its dtype unless one is given."""
+    a = as_array(a, "full_like")
+    return full(a.shape, vals, dtype or a.dtype, stream=stream)
+
+
 def arange(
     start: float = 0,
     stop: float | None = None,
@@ -91,7 +98,7 @@ def arange(
         half = 1 << (8 * working.size - 1)
         first, stride = ((int(x) + half) % (2 * half) - half for x in (first, stride))
     else:
-        working = float64 if dtype is float64 else float32
+        working = _precise(dtype)
     inputs = [calls.literal(first, working), calls.literal(stride, working)]
     return calls.apply(_ARANGE, inputs, (count,), working, stream).astype(dtype, stream)
 
@@ -108,7 +115,7 @@ def linspace(
     if num < 0:
         raise ValueError(f"[linspace] The number of values, {num}, is negative.")
     with on(stream):
-        share = arange(num, dtype=float64 if dtype is float64 else float32) / max(num - endpoint, 1)
+        share = arange(num, dtype=_precise(dtype or float32)) / max(num - endpoint, 1)
         return ((1 - share) * start + share * stop).astype(dtype or float32)
 
 
@@ -156,3 +163,33 @@ def tril(x: array, k: int = 0, *, stream: Place = None) -> array:
 def triu(x: array, k: int = 0, *, stream: Place = None) -> array:
     """`x` with zeros below diagonal `k` of its last two axes."""
     return _triangle(x, k, 1, "triu", stream)
+
+
+def _window(length: int, weights: tuple[float, ...], stream: Place) -> array:
+    """A sum of cosines over `length` points or, without weights, a triangle."""
+    if length <= 1:
+        return ones(max(length, 0), stream=stream)
+    with on(stream):
+        place = linspace(-1, 1, length)
+        terms = [weight * cos(math.pi * i * place) for i, weight in enumerate(weights)]
+        return sum(terms[1:], terms[0]) if terms else 1 - abs(place)
+
+
+def bartlett(M: int, *, stream: Place = None) -> array:
+    """The symmetric triangular window of `M` points."""
+    return _window(M, (), stream)
+
+
+def blackman(M: int, *, stream: Place = None) -> array:
+    """The symmetric Blackman window of `M` points."""
+    return _window(M, (0.42, 0.5, 0.08), stream)
+
+
+def hamming(M: int, *, stream: Place = None) -> array:
+    """The symmetric Hamming window of `M` points."""
+    return _window(M, (0.54, 0.46), stream)
+
+
+def hanning(M: int, *, stream: Place = None) -> array:
+    """The symmetric Hann window of `M` points."""
+    return _window(M, (0.5, 0.5), stream)

@@ -186,13 +186,15 @@ def scaled_dot_product_attention(
     scale: float,
     mask: str | array | None = None,
     sinks: array | None = None,
+    force_fused: bool = False,
     stream: Place = None,
 ) -> array:
     """softmax(q @ k.T * scale + mask) @ v, for arrays shaped (batch, heads, length, width).
 
     Several query heads may share a key head. `mask` is "causal" (the last query sees every key),
     booleans that are true where a key is seen, or floats to add. `sinks` gives each head one more
-    score, whose weight is dropped. A query that sees no key averages them all.
+    score, whose weight is dropped. A query that sees no key averages them all. Scores are never
+    stored, except in float64, which `force_fused` therefore refuses.
     """
     name = "scaled_dot_product_attention"
     q, k, v = as_array(q, name), as_array(k, name), as_array(v, name)
@@ -209,6 +211,8 @@ def scaled_dot_product_attention(
             "heads, length, width), with at least one key and whole groups of query heads."
         )
     dtype = _float_type(name, q, k, v)
+    if force_fused and dtype is float64:
+        raise ValueError(f"[{name}] There is no fused kernel for float64.")
     with on(stream):
         inputs = [q.astype(dtype), k.astype(dtype), v.astype(dtype)]
         causal = isinstance(mask, str)
@@ -234,3 +238,56 @@ def scaled_dot_product_attention(
             inputs.append(as_array(sinks, name))
         params = (float(scale), causal, mask is not None and not causal, sinks is not None)
         return _fused("ScaledDotProductAttention", inputs, (*q_shape[:3], v_shape[3]), params)
+
+
+@polymorphic
+def cross_entropy(logits: array, targets: array, *, stream: Place = None) -> array:
+    """-log(softmax(logits))[target] over the last axis, in at least float32."""
+    logits, targets = as_array(logits, "cross_entropy"), as_array(targets, "cross_entropy")
+    _float_type("cross_entropy", logits)
+    if not logits.ndim or targets.shape != logits.shape[:-1] or targets.dtype.kind not in "ui":
+        raise ValueError(
+            f"[cross_entropy] Logits of shape {logits.shape} need an integer for each row, not "
+            f"{targets.dtype.name} {targets.shape}."
+        )
+    with on(stream):
+        chosen = m.take_along_axis(logits, targets[..., None], -1)[..., 0]
+        return m.logsumexp(widened(logits), -1) - widened(chosen)
+
+
+def gated_delta_update(
+    q: array,
+    k: array,
+    v: array,
+    gamma: array,
+    beta: array,
+    initial_state: array | None = None,
+    mask: array | None = None,
+    stream: Place = None,
+) -> list[array]:
+    """The outputs and the last state of the gated delta rule, a step per position.
+
+    q and k are (batch, length, key heads, key width), v is (batch, length, heads, width), and the
+    state S is (batch, heads, width, key width). A step scales S by `gamma`, moves S @ k towards v
+    by the share `beta`, and gives S @ q. Where `mask` is false it changes nothing and gives zeros.
+    """
+    name = "gated_delta_update"
+    q, k, v, gamma, beta = (as_array(a, name) for a in (q, k, v, gamma, beta))
+    dtype = _float_type(name, q, k, v)
+    fits = q.ndim == v.ndim == 4 and q.shape == k.shape and q.shape[:2] == v.shape[:2]
+    if not fits or v.shape[2] % q.shape[2] or not gamma.shape[:3] == beta.shape == v.shape[:3]:
+        shapes = ", ".join(str(a.shape) for a in (q, k, v, gamma, beta))
+        raise ValueError(f"[{name}] The shapes {shapes} of q, k, v, gamma and beta do not fit.")
+    with on(stream):
+        q, k = (m.repeat(widened(a), v.shape[2] // a.shape[2], 2)[..., None, :] for a in (q, k))
+        shape = (len(v), *v.shape[2:], q.shape[-1])
+        state = m.zeros(shape) if initial_state is None else m.broadcast_to(initial_state, shape)
+        gamma, outputs = gamma.reshape(*beta.shape, 1, math.prod(gamma.shape[3:])), []
+        for t in range(v.shape[1]):
+            decayed = state * gamma[:, t]
+            step = (v[:, t] - (decayed * k[:, t]).sum(-1)) * beta[:, t, :, None]
+            moved = decayed + step[..., None] * k[:, t]
+            seen = True if mask is None else mask[:, t, None, None]
+            outputs.append(m.where(seen, (moved * q[:, t]).sum(-1), 0).astype(dtype))
+            state = moved if mask is None else m.where(mask[:, t, None, None, None], moved, state)
+        return [m.stack(outputs, 1) if outputs else v.astype(dtype), state]

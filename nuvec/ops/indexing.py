@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from nuvec.core.dtype import bool_, int32, int64, uint64
+from nuvec.core.dtype import int32, int64, uint64
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops import math as m
-from nuvec.ops.common import ArrayLike, Place, as_array, joint_shape, on, one_axis
+from nuvec.ops.common import Place, as_array, joint_shape, on, one_axis
 from nuvec.ops.creation import arange
 from nuvec.ops.shape import along, broadcast_to, flatten
 
-_COMBINE = {"add": m.add, "multiply": m.multiply, "maximum": m.maximum, "minimum": m.minimum}
+COMBINE = {"add": m.add, "multiply": m.multiply, "maximum": m.maximum, "minimum": m.minimum}
 
 
 def gather(table: array, rows: array, folded: bool = False) -> array:
@@ -33,9 +33,10 @@ def scatter(table: array, rows: array, updates: array, mode: str, folded: bool =
     return calls.apply(primitive, [table, rows, updates], table.shape, table.dtype)
 
 
-def _positions(value: Any, operation: str) -> array:
+def positions_of(value: Any, operation: str) -> array:
     if isinstance(value, (list, tuple, range)):
-        value = array(list(value), None if len(value) else int32)
+        value = array(list(value))
+        value = value if value.size else value.astype(int32)
     positions = as_array(value, operation)
     if positions.dtype.kind not in "ui":
         raise ValueError(f"[{operation}] Indices must be integers, not {positions.dtype.name}.")
@@ -58,7 +59,7 @@ def fold(indices: Sequence[array], lengths: Sequence[int], trusted: Sequence[int
     return m.where(valid, row, row + math.prod(lengths))
 
 
-def _fitted(value: array, shape: tuple[int, ...]) -> array:
+def fitted(value: array, shape: tuple[int, ...]) -> array:
     """`value` broadcast to `shape`, without its surplus leading axes of length 1."""
     extra = value.ndim - len(shape)
     if extra > 0 and math.prod(value.shape[:extra]) == 1:
@@ -70,13 +71,13 @@ def _item(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if isinstance(item, (array, np.ndarray, list, tuple, range)):
-        return _positions(item, "index")
+        return positions_of(item, "index")
     if isinstance(item, (bool, np.bool_)) or not hasattr(item, "__index__"):
         raise ValueError(f"[index] Cannot index with a {type(item).__name__}.")
     return operator.index(item)
 
 
-class _Selection:
+class Selection:
     """An index in two steps: a window of slices and integers, then rows of that window."""
 
     def __init__(self, a: array, given: Sequence[Any], trusted: Sequence[int] = ()) -> None:
@@ -117,12 +118,10 @@ class _Selection:
     def updated_view(self, value: array, mode: str) -> array:
         if not self.axes:
             return (
-                value
-                if mode == "set"
-                else _COMBINE[mode](self.view, _fitted(value, self.view.shape))
+                value if mode == "set" else COMBINE[mode](self.view, fitted(value, self.view.shape))
             )
         gathered = self.rows.shape + self.table.shape[1:]
-        updates = _fitted(value, tuple(gathered[axis] for axis in self.placement))
+        updates = fitted(value, tuple(gathered[axis] for axis in self.placement))
         updates = updates.transpose(inverse(self.placement))
         table = scatter(self.table, self.rows, updates, mode, self.folded)
         return table.reshape(self.moved.shape).transpose(inverse(self.order))
@@ -132,87 +131,18 @@ def inverse(permutation: Sequence[int]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
 
 
-def getitem(a: array, items: Sequence[Any]) -> array:
-    return _Selection(a, items).get()
-
-
-def setitem(a: array, items: Sequence[Any], value: array, mode: str = "set") -> array:
-    if len(items) == 1 and getattr(items[0], "dtype", None) in (bool_, np.dtype(bool)):
-        return _masked(a, as_array(items[0], "setitem"), value, mode)
-    selection, result = _Selection(a, items), array(a)
-    result[selection.window] = selection.updated_view(value, mode)
-    return result
-
-
-def _masked(a: array, mask: array, value: array, mode: str) -> array:
-    if mask.shape != a.shape[: mask.ndim]:
-        raise ValueError(f"[setitem] A mask of shape {mask.shape} does not fit shape {a.shape}.")
-    rest = a.shape[mask.ndim :]
-    value = _fitted(value, rest)
-    return m.where(
-        mask.reshape(mask.shape + (1,) * len(rest)),
-        value if mode == "set" else _COMBINE[mode](a, value),
-        a,
-    )
-
-
-class At:
-    """`a.at[index]`: updates that return a new array, and in which repeated indices all count."""
-
-    def __init__(self, a: array, items: tuple[Any, ...] | None = None) -> None:
-        self._array, self._items = array(a), items
-
-    def __getitem__(self, index: Any) -> "At":
-        return At(self._array, index if isinstance(index, tuple) else (index,))
-
-    def _update(self, value: ArrayLike, mode: str) -> array:
-        if self._items is None:
-            raise ValueError("[at] Give an index first, as in a.at[0].add(1).")
-        return setitem(self._array, self._items, array(value, self._array.dtype), mode)
-
-    def set(self, value: ArrayLike) -> array:
-        """The array with those places set to `value`."""
-        return self._update(value, "set")
-
-    def add(self, value: ArrayLike) -> array:
-        """The array with `value` added at those places."""
-        return self._update(value, "add")
-
-    def subtract(self, value: ArrayLike) -> array:
-        """The array with `value` subtracted at those places."""
-        return self._update(0 - array(value, self._array.dtype), "add")
-
-    def multiply(self, value: ArrayLike) -> array:
-        """The array with those places multiplied by `value`."""
-        return self._update(value, "multiply")
-
-    def divide(self, value: ArrayLike) -> array:
-        """The array with those places multiplied by the reciprocal of `value`."""
-        if self._array.dtype.kind not in "fc":
-            raise ValueError(f"[at] Cannot divide places of a {self._array.dtype.name} array.")
-        return self._update(1 / array(value, self._array.dtype), "multiply")
-
-    def maximum(self, value: ArrayLike) -> array:
-        """The array with those places raised to at least `value`."""
-        return self._update(value, "maximum")
-
-    def minimum(self, value: ArrayLike) -> array:
-        """The array with those places lowered to at most `value`."""
-        return self._update(value, "minimum")
-
-
 def take(
     a: array, /, indices: int | array, axis: int | None = None, *, stream: Place = None
 ) -> array:
     """The elements at `indices` along an axis, or of the flattened array."""
     with on(stream):
         a = flatten(a) if axis is None else as_array(a, "take")
-        index: Any = indices if isinstance(indices, int) else _positions(indices, "take")
+        index: Any = indices if isinstance(indices, int) else positions_of(indices, "take")
         return a[along(one_axis(axis or 0, a.ndim, "take"), index)]
 
 
-def _along_axis(a: array, indices: array, axis: int, operation: str) -> _Selection:
-    axis, indices = one_axis(axis, a.ndim, operation), _positions(indices, operation)
+def _along_axis(a: array, indices: array, axis: int, operation: str) -> Selection:
+    axis, indices = one_axis(axis, a.ndim, operation), positions_of(indices, operation)
     if indices.ndim != a.ndim:
         raise ValueError(
             f"[{operation}] Indices of shape {indices.shape} need as many axes as shape {a.shape}."
@@ -223,7 +153,7 @@ def _along_axis(a: array, indices: array, axis: int, operation: str) -> _Selecti
         indices if i == axis else arange(n).reshape(n, *[1] * (a.ndim - 1 - i))
         for i, n in enumerate(a.shape)
     ]
-    return _Selection(a, items, others)
+    return Selection(a, items, others)
 
 
 def take_along_axis(

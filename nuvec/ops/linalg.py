@@ -1,33 +1,284 @@
-"""Products of vectors and matrices."""
+"""Norms, and dense decompositions as primitives that LAPACK computes on the CPU."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nuvec.core.device import cpu
+from nuvec.core.dtype import Dtype, at_least_float, complex64, promote, real_dtype, uint32
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.ops.common import Place, as_array, on
-from nuvec.ops.polymorphic import polymorphic
-from nuvec.ops.shape import broadcast_to, flatten
+from nuvec.ops import math as m
+from nuvec.ops import reduce
+from nuvec.ops.arrange import matrix_transpose, pad, parts
+from nuvec.ops.common import Axes, Dims, Place, as_array, integers, joint_shape, on, one_axis
+from nuvec.ops.creation import eye, tril, triu
+from nuvec.ops.dtypes import finfo
+from nuvec.ops.shape import broadcast_to, moveaxis, stack
+from nuvec.ops.sorting import argsort
 
 
-def matmul(a: array, b: array, /, *, stream: Place = None) -> array:
-    """The matrix product over the last two axes; the others broadcast.
-
-    Sums have at least 32 bits.
-    """
-    with on(stream):
-        return as_array(a, "matmul") @ as_array(b, "matmul")
+def adjoint(a: array) -> array:
+    return matrix_transpose(m.conj(a) if a.dtype.kind == "c" else a)
 
 
-@polymorphic
-def addmm(
-    c: array, a: array, b: array, /, alpha: float = 1.0, beta: float = 1.0, *, stream: Place = None
+def matrices(a: array, name: str, square: bool = True) -> array:
+    a = as_array(a, f"linalg.{name}")
+    if a.dtype.kind not in "fc" or a.itemsize < 4:
+        raise ValueError(f"[linalg.{name}] Needs floats of at least 32 bits, not {a.dtype.name}.")
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        raise ValueError(
+            f"[linalg.{name}] Needs {'square ' * square}matrices, not shape {a.shape}."
+        )
+    return a
+
+
+def hosted(
+    name: str, inputs: list[array], shape: Dims, *params: Any, dtype: Dtype | None = None
 ) -> array:
-    """alpha * (a @ b) + beta * c."""
-    with on(stream):
-        product, c = matmul(a, b), as_array(c, "addmm")
-        if c.shape != product.shape[-1:]:
-            c = broadcast_to(c, product.shape)
-        return (product if alpha == 1 else alpha * product) + (c if beta == 1 else beta * c)
+    """A primitive whose result has `shape` for each of the batch."""
+    primitive, a = Primitive(name, Kind.HOSTED, params), inputs[0]
+    return calls.apply(primitive, inputs, a.shape[:-2] + shape, dtype or a.dtype, cpu)
 
 
-def outer(a: array, b: array, /, *, stream: Place = None) -> array:
-    """The product of each element of `a` with each of `b`, both flattened."""
+def result_shapes(name: str, a: array, *params: Any) -> list[Dims]:
+    """The shapes that a primitive with several results packs for each matrix."""
+    rows, columns = a.shape[-2:]
+    k = min(rows, columns)
+    if name == "LogDeterminant":
+        return [(), ()]
+    if name == "LU":
+        return [(rows, columns), (k,), (rows,)]
+    if name == "QR":
+        return [(rows, rows), (rows, columns)] if params[0] else [(rows, k), (k, columns)]
+    if not params[0]:
+        return [(k,)]
+    if name == "SVD":
+        return (
+            [(rows, rows), (k,), (columns, columns)]
+            if params[1]
+            else [(rows, k), (k,), (k, columns)]
+        )
+    return [(k,), (k, k)]
+
+
+def factors(name: str, a: array, *params: Any, dtype: Dtype | None = None) -> list[array]:
+    """The results of such a primitive, all in one dtype."""
+    shapes = result_shapes(name, a, *params)
+    return parts(hosted(name, [a], (sum(map(math.prod, shapes)),), *params, dtype=dtype), shapes)
+
+
+def cholesky(a: array, upper: bool = False, *, stream: Place = None) -> array:
+    """The lower L with L @ Lᴴ = a, or the upper U with Uᴴ @ U = a, from that triangle of `a`."""
+    a = matrices(a, "cholesky")
     with on(stream):
-        return flatten(a)[:, None] * flatten(b)
+        return adjoint(cholesky(adjoint(a))) if upper else hosted("Cholesky", [a], a.shape[-2:])
+
+
+def _solved(primitive: str, a: array, b: array, name: str, option: Any) -> array:
+    a, b = as_array(a, f"linalg.{name}"), as_array(b, f"linalg.{name}")
+    a = matrices(a.astype(promote(a.dtype, b.dtype)), name)
+    if b.ndim == 1:
+        return _solved(primitive, a, b[:, None], name, option)[..., 0]
+    if b.ndim == 0 or b.shape[-2] != a.shape[-1]:
+        raise ValueError(
+            f"[linalg.{name}] Right-hand sides {b.shape} do not fit matrices {a.shape}."
+        )
+    batch = joint_shape([a.shape[:-2], b.shape[:-2]], f"linalg.{name}")
+    inputs = [broadcast_to(x.astype(a.dtype), batch + x.shape[-2:]) for x in (a, b)]
+    return hosted(primitive, inputs, b.shape[-2:], option)
+
+
+def solve(a: array, b: array, *, stream: Place = None) -> array:
+    """The x with a @ x = b, where `b` is one vector or else matrices."""
+    with on(stream):
+        return _solved("Solve", a, b, "solve", "solve")
+
+
+def solve_triangular(a: array, b: array, *, upper: bool = False, stream: Place = None) -> array:
+    """`solve` for the lower triangle of `a`, or for the `upper` one."""
+    with on(stream):
+        return _solved("SolveTriangular", a, b, "solve_triangular", bool(upper))
+
+
+def inv(a: array, *, stream: Place = None) -> array:
+    """The inverse."""
+    a = matrices(a, "inv")
+    with on(stream):
+        return _solved("Solve", a, eye(a.shape[-1], dtype=a.dtype, stream=cpu), "inv", "inv")
+
+
+def tri_inv(a: array, upper: bool = False, *, stream: Place = None) -> array:
+    """The inverse of the lower triangle of `a`, or of the `upper` one."""
+    a = matrices(a, "tri_inv")
+    unit = eye(a.shape[-1], dtype=a.dtype, stream=cpu)
+    return solve_triangular(a, unit, upper=upper, stream=stream)
+
+
+def cholesky_inv(a: array, upper: bool = False, *, stream: Place = None) -> array:
+    """The inverse of the matrix whose `cholesky` factor is `a`."""
+    with on(stream):
+        inverse = tri_inv(matrices(a, "cholesky_inv"), upper)
+        return inverse @ adjoint(inverse) if upper else adjoint(inverse) @ inverse
+
+
+def pinv(a: array, *, stream: Place = None) -> array:
+    """The pseudo-inverse. A singular value below the others' rounding error counts as zero."""
+    a = matrices(a, "pinv", False)
+    cutoff = max(a.shape[-2:]) * finfo(a.dtype).eps
+    return hosted("PseudoInverse", [a], a.shape[:-3:-1], cutoff)
+
+
+def _widened(a: array, name: str) -> array:
+    return matrices(reduce.widened(as_array(a, f"linalg.{name}")), name)
+
+
+def det(a: array, *, stream: Place = None) -> array:
+    """The determinant."""
+    with on(stream):
+        return hosted("Determinant", [_widened(a, "det")], ()).astype(at_least_float(a.dtype))
+
+
+def slogdet(a: array, *, stream: Place = None) -> tuple[array, array]:
+    """The determinant's sign, and the logarithm of its absolute value."""
+    with on(stream):
+        sign, size = factors("LogDeterminant", _widened(a, "slogdet"))
+        dtype = at_least_float(a.dtype)
+        return sign.astype(dtype), size.astype(real_dtype(dtype))
+
+
+def lu_factor(a: array, *, stream: Place = None) -> tuple[array, array]:
+    """Both triangular factors in one matrix, and the row that each step exchanged its own with."""
+    both, pivots, _ = factors("LU", matrices(a, "lu_factor", False))
+    return both, pivots.astype(uint32, stream)
+
+
+def lu(a: array, *, stream: Place = None) -> tuple[array, array, array]:
+    """Row numbers p, a lower L with ones on its diagonal and an upper U, with L[p] @ U = a."""
+    a = matrices(a, "lu", False)
+    (both, _, order), k = factors("LU", a), min(a.shape[-2:])
+    with on(stream):
+        lower = tril(both[..., :k], -1) + eye(a.shape[-2], k, dtype=a.dtype)
+        return argsort(order.astype(uint32)), lower, triu(both[..., :k, :])
+
+
+def qr(a: array, *, stream: Place = None) -> tuple[array, array]:
+    """Q with orthonormal columns and an upper R, with Q @ R = a, in their reduced shapes."""
+    q, r = factors("QR", matrices(a, "qr", False), False)
+    return q, r
+
+
+def svd(a: array, compute_uv: bool = True, *, stream: Place = None) -> Any:
+    """Square unitary U, descending S and square Vᴴ, with U @ diag(S) @ Vᴴ = a; or only S."""
+    found = factors("SVD", matrices(a, "svd", False), bool(compute_uv), True)
+    values = m.real(found[len(found) // 2], stream=stream)
+    return (found[0], values, found[2]) if compute_uv else values
+
+
+def _hermitian(a: array, triangle: str, vectors: bool, name: str) -> list[array]:
+    if triangle not in ("L", "U"):
+        raise ValueError(f'[linalg.{name}] UPLO is "L" or "U", not {triangle!r}.')
+    a = matrices(a, name)
+    return factors("Eigh", a if triangle == "L" else adjoint(a), vectors)
+
+
+def eigh(a: array, UPLO: str = "L", *, stream: Place = None) -> tuple[array, array]:
+    """The ascending eigenvalues, and eigenvectors as columns, of a Hermitian matrix."""
+    with on(stream):
+        values, vectors = _hermitian(a, UPLO, True, "eigh")
+        return m.real(values), vectors
+
+
+def eigvalsh(a: array, UPLO: str = "L", *, stream: Place = None) -> array:
+    """The eigenvalues that `eigh` gives."""
+    with on(stream):
+        return m.real(_hermitian(a, UPLO, False, "eigvalsh")[0])
+
+
+def eig(a: array, *, stream: Place = None) -> tuple[array, array]:
+    """The complex eigenvalues, and the right eigenvectors as columns of length 1."""
+    a = matrices(a, "eig")
+    values, vectors = factors("Eig", a, True, dtype=promote(a.dtype, complex64))
+    return values, vectors
+
+
+def eigvals(a: array, *, stream: Place = None) -> array:
+    """The eigenvalues that `eig` gives."""
+    a = matrices(a, "eigvals")
+    return factors("Eig", a, False, dtype=promote(a.dtype, complex64))[0]
+
+
+def vector_norm(a: array, order: float, axes: Sequence[int] | None, keepdims: bool) -> array:
+    sizes = m.abs(a.astype(at_least_float(a.dtype)))
+    if math.isinf(order):
+        if order > 0 and not a.size:
+            return reduce.sum(sizes, axes, keepdims)
+        return (reduce.max if order > 0 else reduce.min)(sizes, axes, keepdims)
+    wide = reduce.widened(sizes)
+    terms = (wide != 0).astype(wide.dtype) if order == 0 else wide if order == 1 else wide**order
+    total = reduce.sum(terms, axes, keepdims)
+    root = total if order in (0, 1) else m.sqrt(total) if order == 2 else total ** (1 / order)
+    return root.astype(sizes.dtype)
+
+
+def _matrix_norm(a: array, order: float | str, rows: int, columns: int) -> array:
+    """The norm, with both axes kept."""
+    if order in ("fro", "f"):
+        return vector_norm(a, 2, (rows, columns), True)
+    if order in (1, -1, math.inf, -math.inf):
+        inner, outer = (rows, columns) if order in (1, -1) else (columns, rows)
+        return vector_norm(vector_norm(a, 1, [inner], True), math.inf * float(order), [outer], True)
+    if order not in (2, -2, "nuc"):
+        raise ValueError(f"[linalg.norm] There is no matrix norm of order {order!r}.")
+    moved = a.transpose(*(i for i in range(a.ndim) if i not in (rows, columns)), rows, columns)
+    values = svd(reduce.widened(moved), False).astype(real_dtype(at_least_float(a.dtype)))
+    total = vector_norm(values, 1 if order == "nuc" else math.inf * float(order), [-1], False)
+    return total.reshape([1 if i in (rows, columns) else n for i, n in enumerate(a.shape)])
+
+
+def norm(
+    a: array,
+    /,
+    ord: float | str | None = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    stream: Place = None,
+) -> array:
+    """The norm of vectors along one axis, or of matrices over two. The default is Euclidean.
+
+    For vectors, `ord` is any power; 0 counts the non-zero elements, and ±inf gives the largest or
+    smallest. For matrices it is "fro", "nuc", or the largest (if negative, the smallest) of the
+    column sums for 1, the row sums for inf, and the singular values for 2.
+    """
+    a = as_array(a, "linalg.norm")
+    given = range(a.ndim) if axis is None else integers(axis, "linalg.norm")
+    axes = [one_axis(i, a.ndim, "linalg.norm") for i in given]
+    with on(stream):
+        if ord is None and (axis is None or len(axes) <= 2):
+            return vector_norm(a, 2, axes, keepdims)
+        if len(axes) == 1 and not isinstance(ord, str):
+            return vector_norm(a, ord or 0, axes, keepdims)
+        if len(axes) != 2 or axes[0] == axes[1] or ord is None:
+            raise ValueError(
+                f"[linalg.norm] There is no norm of order {ord!r} over the axes {axes}."
+            )
+        kept = _matrix_norm(a, ord, *axes)
+        return kept if keepdims else kept.squeeze(axes)
+
+
+def cross(a: array, b: array, axis: int = -1, *, stream: Place = None) -> array:
+    """The cross product along an axis of length 3. One of length 2 has a zero added."""
+    with on(stream):
+        vectors = [moveaxis(as_array(x, "linalg.cross"), axis, -1) for x in (a, b)]
+        if not {x.shape[-1] for x in vectors} <= {2, 3}:
+            raise ValueError(
+                f"[linalg.cross] Axis {axis} of shapes {a.shape} and {b.shape} must have length 2 "
+                "or 3."
+            )
+        a, b = (
+            x if x.shape[-1] == 3 else pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 1)]) for x in vectors
+        )
+        turns = ((1, 2), (2, 0), (0, 1))
+        return stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in turns], axis)

@@ -4,7 +4,7 @@ import math
 from typing import Any, Protocol
 
 from nuvec.base.elementwise import OPS
-from nuvec.core.dtype import at_least_float, bool_, complex64, float32, promote, uint8
+from nuvec.core.dtype import Dtype, at_least_float, bool_, float32, promote, real_dtype, uint8
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
@@ -69,9 +69,8 @@ bitwise_or = _binary("BitwiseOr", "a | b.")
 bitwise_xor = _binary("BitwiseXor", "a ^ b.")
 
 logical_not = _unary("LogicalNot", "Whether a is zero.")
-bitwise_invert = _unary("BitwiseInvert", "~a.")
 conjugate = _unary("Conjugate", "a with its imaginary part negated.")
-sign = _unary("Sign", "-1, 0 or 1. A NaN gives 0.")
+sign = _unary("Sign", "-1, 0 or 1, and 0 for NaN. A complex number gives a / |a|.")
 square = _unary("Square", "a * a.")
 floor = _unary("Floor", "a rounded down.")
 ceil = _unary("Ceil", "a rounded up.")
@@ -118,6 +117,26 @@ def right_shift(a: ArrayLike, b: ArrayLike, stream: Place = None) -> array:
     return _shift("RightShift", a, b, stream)
 
 
+def logical_xor(a: ArrayLike, b: ArrayLike, /, *, stream: Place = None) -> array:
+    """Whether exactly one of a and b is non-zero."""
+    return not_equal(logical_not(a, stream=stream), logical_not(b, stream=stream), stream)
+
+
+def bitwise_invert(a: ArrayLike, stream: Place = None) -> array:
+    """~a."""
+    return calls.unary(ELEMENTWISE_PRIMITIVES["BitwiseInvert"], a, stream)
+
+
+def astype(a: ArrayLike, dtype: Dtype, /, *, stream: Place = None) -> array:
+    """The values converted to `dtype`. A float saturates an integer dtype."""
+    return as_array(a, "astype").astype(dtype, stream)
+
+
+def positive(a: ArrayLike, /, *, stream: Place = None) -> array:
+    """+a."""
+    return +as_array(a, "positive")
+
+
 def negative(a: ArrayLike, /, *, stream: Place = None) -> array:
     """-a."""
     with on(stream):
@@ -125,7 +144,7 @@ def negative(a: ArrayLike, /, *, stream: Place = None) -> array:
 
 
 def abs(a: ArrayLike, /, *, stream: Place = None) -> array:
-    """The absolute value. That of a complex number is a float32."""
+    """The absolute value. That of a complex number is real."""
     with on(stream):
         return as_array(a, "abs").__abs__()
 
@@ -133,13 +152,13 @@ def abs(a: ArrayLike, /, *, stream: Place = None) -> array:
 def real(a: ArrayLike, /, *, stream: Place = None) -> array:
     """The real part."""
     a = as_array(a, "real")
-    return a.astype(float32 if a.dtype is complex64 else a.dtype, stream)
+    return a.astype(real_dtype(a.dtype), stream)
 
 
 def imag(a: ArrayLike, /, *, stream: Place = None) -> array:
     """The imaginary part, which is zero for a real array."""
     a = as_array(a, "imag")
-    if a.dtype is complex64:
+    if a.dtype.kind == "c":
         return real(calls.unary(ELEMENTWISE_PRIMITIVES["Imag"], a, stream), stream=stream)
     return calls.apply(
         ELEMENTWISE_PRIMITIVES["Full"], [array(0, a.dtype)], a.shape, a.dtype, stream
@@ -166,8 +185,8 @@ def round(a: ArrayLike, /, decimals: int = 0, stream: Place = None) -> array:
     a = as_array(a, "round")
     nearest = ELEMENTWISE_PRIMITIVES["Round"]
     with on(stream):
-        if a.dtype is complex64:
-            return round(real(a), decimals) + 1j * round(imag(a), decimals)
+        if a.dtype.kind == "c":
+            return round(real(a), decimals) + 1j * round(imag(a), decimals).astype(a.dtype)
         if a.dtype.kind == "f":
             if decimals == 0:
                 return calls.unary(nearest, a)
@@ -223,7 +242,7 @@ def isinf(a: ArrayLike, stream: Place = None) -> array:
     """Whether each element is infinite."""
     a = as_array(a, "isinf")
     with on(stream):
-        return isinf(real(a)) | isinf(imag(a)) if a.dtype is complex64 else abs(a) == math.inf
+        return isinf(real(a)) | isinf(imag(a)) if a.dtype.kind == "c" else abs(a) == math.inf
 
 
 def isfinite(a: ArrayLike, stream: Place = None) -> array:
@@ -265,6 +284,9 @@ def nan_to_num(
         return a
     limits = finfo(a.dtype)
     with on(stream):
+        if a.dtype.kind == "c":
+            re, im = (nan_to_num(part(a), nan, posinf, neginf) for part in (real, imag))
+            return re + 1j * im.astype(a.dtype)
         high = where(isposinf(a), limits.max if posinf is None else posinf, a)
         return where(
             isnan(a), nan, where(isneginf(a), limits.min if neginf is None else neginf, high)

@@ -1,20 +1,27 @@
 """Gives the array type the methods and the forms of indexing that are written with operations."""
 
 from nuvec.frontend.array import attach, hooks
-from nuvec.ops import indexing, math, reduce, shape
+from nuvec.ops import arrange, exchange, math, reduce, scan, shape, subscripts
 
 _METHODS = {
+    arrange: "diag diagonal",
     math: "abs conj cos exp log log10 log1p log2 reciprocal round rsqrt sin sqrt square",
-    reduce: "all any argmax argmin cumsum logsumexp max mean min prod std sum var",
+    reduce: "all any argmax argmin logsumexp max mean min prod std sum var",
+    scan: "cummax cummin cumprod cumsum logcumsumexp",
     shape: "flatten moveaxis split squeeze swapaxes view",
 }
 
 
 def install() -> None:
-    hooks.update(stack=shape.stack, getitem=indexing.getitem, setitem=indexing.setitem)
+    hooks.update(stack=shape.stack, getitem=subscripts.getitem, setitem=subscripts.setitem)
+    hooks.update(foreign=exchange.foreign, restore=exchange.from_bytes)
+    hooks["bytes"] = lambda a: memoryview(exchange.raw(a)).tobytes()
     for module, names in _METHODS.items():
         for name in names.split():
             attach(name, getattr(module, name))
-    attach("at", property(indexing.At))
+    attach("at", property(subscripts.ArrayAt))
+    attach("mT", property(arrange.matrix_transpose))
     attach("real", property(math.real))
     attach("imag", property(math.imag))
+    attach("__div__", math.divide)
+    attach("__rdiv__", lambda a, b: math.divide(b, a))

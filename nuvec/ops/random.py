@@ -10,7 +10,7 @@ import os
 import numpy as np
 
 from nuvec import ops as m
-from nuvec.core.dtype import Dtype, float32, int32, int64, uint32
+from nuvec.core.dtype import Dtype, complex64, float32, int32, int64, uint32
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
@@ -26,6 +26,7 @@ from nuvec.ops.common import (
     on,
     one_axis,
 )
+from nuvec.ops.linalg import svd
 
 _BITS = Primitive("RandomBits", Kind.KERNEL)
 
@@ -109,8 +110,12 @@ def normal(
     stream: Place = None,
 ) -> array:
     """Normally distributed numbers with mean `loc` (0) and standard deviation `scale` (1)."""
-    dtype = _float_dtype(dtype, "normal")
     with on(stream):
+        if dtype is complex64:
+            pairs = normal((*integers(shape, "normal"), 2), float32, None, math.sqrt(0.5), key)
+            samples = m.view(pairs, complex64)[..., 0] * (1 if scale is None else scale)
+            return samples if loc is None else samples + loc
+        dtype = _float_dtype(dtype, "normal")
         spread = m.erfinv(uniform(2.0**-24 - 1, 1, shape, float32, key)).astype(dtype)
         width = array(math.sqrt(2), dtype)
         samples = spread * (width if scale is None else width * array(scale, dtype))
@@ -174,6 +179,55 @@ def gumbel(
         return -m.log(-m.log(_unit(integers(shape, "gumbel"), _float_dtype(dtype, "gumbel"), key)))
 
 
+def laplace(
+    shape: Shape = (),
+    dtype: Dtype | None = float32,
+    loc: float = 0.0,
+    scale: float = 1.0,
+    key: array | None = None,
+    stream: Place = None,
+) -> array:
+    """Numbers whose density falls as exp(-|x - loc| / scale)."""
+    dtype = _float_dtype(dtype, "laplace")
+    with on(stream):
+        shares = uniform(2.0**-24 - 1, 1, shape, float32, key)
+        return (m.sign(shares) * m.log1p(-m.abs(shares))).astype(dtype) * scale + loc
+
+
+def multivariate_normal(
+    mean: array,
+    cov: array,
+    shape: Shape = (),
+    dtype: Dtype | None = float32,
+    key: array | None = None,
+    stream: Place = None,
+) -> array:
+    """Normal float32 vectors with that mean and covariance. Batch axes broadcast to `shape`."""
+    name = "multivariate_normal"
+    mean, cov = as_array(mean, name), as_array(cov, name)
+    if dtype not in (None, float32) or not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
+        raise ValueError(
+            f"[{name}] Needs float32, vectors and matching square matrices, not {dtype} and shapes "
+            f"{mean.shape} and {cov.shape}."
+        )
+    batch = joint_shape([integers(shape, name), mean.shape[:-1], cov.shape[:-2]], name)
+    with on(stream):
+        left, values, right = svd(cov.astype(float32))
+        root = left * m.sqrt(values)[..., None, :] @ right
+        draws = normal((*batch, 1, mean.shape[-1]), key=key)
+        return mean.astype(float32) + (draws @ root)[..., 0, :]
+
+
+def permutation(
+    x: int | array, axis: int = 0, key: array | None = None, stream: Place = None
+) -> array:
+    """The numbers below `x` in a random order, as uint32; or an array shuffled along an axis."""
+    with on(stream):
+        if not isinstance(x, array):
+            return m.argsort(_bits(integers(x, "permutation"), key))
+        return m.take(x, permutation(x.shape[one_axis(axis, x.ndim, "permutation")], 0, key), axis)
+
+
 def categorical(
     logits: array,
     axis: int = -1,
@@ -214,4 +268,4 @@ def _invert_distribution(logits: array, shape: Dims, key: array | None) -> array
     # end.
     totals = m.where(shares > 0, m.cumsum(shares), 0)
     draws = _unit(shape, float32, key) * m.max(totals)
-    return m.argmax(totals > draws[..., None], -1)
+    return m.searchsorted(m.cummax(totals), draws, "right")

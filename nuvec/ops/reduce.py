@@ -6,18 +6,26 @@ Half-precision values are combined in float32 and rounded once.
 import builtins
 import math
 
-from nuvec.core.dtype import Dtype, at_least_float, bool_, float32, int32, promote, uint32
+from nuvec.core.dtype import (
+    Dtype,
+    at_least_float,
+    bool_,
+    float32,
+    int32,
+    promote,
+    real_dtype,
+    uint32,
+)
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Axes, Dims, Place, as_array, on, one_axis, some_axes
-from nuvec.ops.creation import full, zeros_like
+from nuvec.ops.creation import full
 from nuvec.ops.polymorphic import polymorphic
-from nuvec.ops.shape import along, concatenate, flatten, stop_gradient, swapaxes
+from nuvec.ops.shape import flatten, stop_gradient, swapaxes
 
 _SOFTMAX = Primitive("Softmax", Kind.KERNEL)
-_CUMSUM = Primitive("CumSum", Kind.KERNEL)
 _NAMES = {
     "sum": "Sum",
     "prod": "Prod",
@@ -150,11 +158,19 @@ def mean(
         return (sum(widened(a), axes, keepdims) / count).astype(at_least_float(a.dtype))
 
 
-def _variance(a: array, axis: Axes, keepdims: bool, ddof: int, name: str) -> tuple[array, Dtype]:
+def _variance(
+    a: array, axis: Axes, keepdims: bool, ddof: float, correction: float | None, name: str
+) -> tuple[array, Dtype]:
+    if correction is not None and ddof:
+        raise ValueError(f"[{name}] Give either ddof or correction, not both.")
+    ddof = correction or ddof
     axes, count = _counted(a, axis, name)
     deviation = widened(a) - mean(widened(a), axes, True)
     if a.dtype.kind == "c":
-        squares, dtype = m.square(m.real(deviation)) + m.square(m.imag(deviation)), float32
+        squares, dtype = (
+            m.square(m.real(deviation)) + m.square(m.imag(deviation)),
+            real_dtype(a.dtype),
+        )
     else:
         squares, dtype = m.square(deviation), at_least_float(a.dtype)
     return sum(squares, axes, keepdims) / builtins.max(count - ddof, 0), dtype
@@ -168,11 +184,15 @@ def var(
     keepdims: bool = False,
     ddof: int = 0,
     *,
+    correction: float | None = None,
     stream: Place = None,
 ) -> array:
-    """The variance: the squared deviations from the mean, over their number minus `ddof`."""
+    """The variance: the squared deviations from the mean, over their number minus `ddof`.
+
+    `correction` is another name for `ddof`.
+    """
     with on(stream):
-        variance, dtype = _variance(as_array(a, "var"), axis, keepdims, ddof, "var")
+        variance, dtype = _variance(as_array(a, "var"), axis, keepdims, ddof, correction, "var")
         return variance.astype(dtype)
 
 
@@ -184,11 +204,12 @@ def std(
     keepdims: bool = False,
     ddof: int = 0,
     *,
+    correction: float | None = None,
     stream: Place = None,
 ) -> array:
     """The square root of `var`."""
     with on(stream):
-        variance, dtype = _variance(as_array(a, "std"), axis, keepdims, ddof, "std")
+        variance, dtype = _variance(as_array(a, "std"), axis, keepdims, ddof, correction, "std")
         return m.sqrt(variance).astype(dtype)
 
 
@@ -224,32 +245,19 @@ def softmax(
         return (weights / sum(weights, axes, True)).astype(a.dtype)
 
 
-@polymorphic
-def cumsum(
-    a: ArrayLike,
-    /,
-    axis: int | None = None,
-    *,
-    reverse: bool = False,
-    inclusive: bool = True,
-    stream: Place = None,
-) -> array:
-    """Running sums along an axis, or along the flattened array.
+def minmax(
+    a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> tuple[array, array]:
+    """`min` and `max` over the axes."""
+    return min(a, axis, keepdims, stream=stream), max(a, axis, keepdims, stream=stream)
 
-    They start from the end if `reverse`, and leave out each place's own element unless `inclusive`.
-    """
-    a = as_array(a, "cumsum")
-    with on(stream):
-        a = flatten(a) if axis is None else a
-        axis = one_axis(axis or 0, a.ndim, "cumsum")
-        order = along(a.ndim - 1, slice(None, None, -1 if reverse else 1))
-        rows = swapaxes(
-            widened(a) if a.dtype.kind == "f" else _summed(a, "cumsum", None), axis, -1
-        )[order]
-        if not inclusive:
-            rows = concatenate([zeros_like(rows[..., :1]), rows[..., :-1]], -1)
-        sums = calls.apply(_CUMSUM, [rows], rows.shape, rows.dtype)
-        return swapaxes(sums[order], axis, -1).astype(int32 if a.dtype is bool_ else a.dtype)
+
+@polymorphic
+def count_nonzero(
+    a: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, stream: Place = None
+) -> array:
+    """How many elements over the axes are non-zero, as int32."""
+    return sum(as_array(a, "count_nonzero").astype(bool_, stream), axis, keepdims, stream=stream)
 
 
 def allclose(

@@ -61,6 +61,16 @@ def get_cache_memory() -> int:
     return device.backend(None).cached
 
 
+def get_memory_limit() -> int:
+    """The limit that `set_memory_limit` set."""
+    return device.backend(None).memory_limit
+
+
+def get_array_buffer_size(*args: Any) -> int:
+    """The bytes of the buffers behind the evaluated arrays in `args`, each counted once."""
+    return calls.buffer_bytes(args)
+
+
 def set_cache_limit(limit: int) -> int:
     """Keep at most that many bytes for reuse between evaluations. Returns the previous limit."""
     backend = device.backend(None)

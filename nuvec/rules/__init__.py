@@ -3,35 +3,41 @@
 A rule in `VJP` takes the cotangent `g`, the output, the inputs and the primitive's parameters, and
 gives one cotangent per input: None for zero, and otherwise an array that the input broadcasts to.
 Building one that nobody wants costs no computation, since arrays are lazy. Forward mode
-transposes these rules, so each must be linear in `g`.
+transposes these rules, so each must be linear in `g`. A primitive may instead have a rule in
+`FORWARD`, which reverse mode transposes, or a form in `COMPOSED`, which both go through.
 """
 
 from collections.abc import Callable, Sequence
 
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
-from nuvec.ops.fast import COMPOSED
-from nuvec.rules import indexing, layout, numeric
+from nuvec.ops import fast, scan
+from nuvec.rules import decompositions, indexing, layout, numeric, signals
 from nuvec.rules.batching import BATCH
+from nuvec.rules.decompositions import FORWARD
 from nuvec.rules.numeric import NOT_HOLOMORPHIC
 
 VJP: dict[str, Callable[..., Sequence[array | None]]] = {
     **layout.VJP,
     **indexing.VJP,
     **numeric.VJP,
+    **signals.VJP,
+    **decompositions.VJP,
 }
+COMPOSED = {**fast.COMPOSED, **scan.COMPOSED}
 
 # Primitives through which the derivative is zero, and why.
 CONSTANT = {
     "StopGradient": "that is its purpose",
     "ArgMax": "it is piecewise constant",
     "ArgMin": "it is piecewise constant",
+    "ArgSort": "it is piecewise constant",
     "RandomBits": "it maps integers to integers",
     "Arange": "its inputs are Python numbers",
     "Load": "it has no inputs",
 }
 
-__all__ = ["BATCH", "COMPOSED", "CONSTANT", "NOT_HOLOMORPHIC", "VJP", "composed"]
+__all__ = ["BATCH", "COMPOSED", "CONSTANT", "FORWARD", "NOT_HOLOMORPHIC", "VJP", "composed"]
 
 
 def composed(primitive: Primitive) -> Callable[[list[array]], list[array]]:

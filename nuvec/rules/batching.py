@@ -1,5 +1,6 @@
 """How each primitive runs over a batch. A batched array has that axis at 0."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims
 from nuvec.ops.indexing import fold, gather, scatter
+from nuvec.rules import decompositions
+from nuvec.runtime.shapes import SCANS
 
 
 def spread(a: array, batched: bool, size: int) -> array:
@@ -63,6 +66,48 @@ def _window(b: Batch) -> array:
 def _reduction(b: Batch) -> array:
     op, axes = b.primitive.params
     return b.apply(b.inputs, op, _shifted(axes))
+
+
+def _strided(b: Batch) -> array:
+    (strides, offset), source = b.primitive.params, m.contiguous(b.inputs[0])
+    step = math.prod(source.shape[1:]) * source.itemsize // b.dtype.size
+    return b.apply([source], (step, *strides), offset)
+
+
+def _scan(b: Batch) -> array:
+    op, axis = b.primitive.params
+    return b.apply(b.inputs, op, axis + 1)
+
+
+def _gather_mm(b: Batch) -> array:
+    (_, stack, chosen), size, rank = b.inputs, b.shape[0], len(b.shape) - 2
+    if b.flags[2]:
+        chosen = chosen.reshape(size, *[1] * (rank - chosen.ndim), *chosen.shape[1:])
+    if b.flags[1]:
+        first = m.arange(size, dtype=chosen.dtype) * stack.shape[1]
+        stack, chosen = m.flatten(stack, 0, 1), chosen + first.reshape(size, *[1] * (rank - 1))
+    return b.apply([b.aligned()[0], stack, chosen])
+
+
+def _convolution(b: Batch) -> array:
+    """The batch becomes more images or, if the weights differ, more groups."""
+    (x, other), (*geometry, groups), size = b.spread(), b.primitive.params, b.shape[0]
+
+    def run(inputs: list[array], shape: Dims, count: int) -> array:
+        primitive = Primitive(b.primitive.name, b.primitive.kind, (*geometry, count))
+        return calls.apply(primitive, inputs, shape, b.dtype)
+
+    def as_channels(a: array) -> array:
+        return m.flatten(m.moveaxis(a, 0, -2), -2)
+
+    merged = (size * b.shape[1], *b.shape[2:])
+    if b.primitive.name == "ConvolutionWeights":
+        return run([as_channels(x), as_channels(other)], merged, size * groups).reshape(b.shape)
+    if not b.flags[1]:
+        return run([m.flatten(x, 0, 1), b.inputs[1]], merged, groups).reshape(b.shape)
+    shape = (*b.shape[1:-1], size * b.shape[-1])
+    out = run([as_channels(x), m.flatten(other, 0, 1)], shape, size * groups)
+    return m.moveaxis(out.reshape(*b.shape[1:-1], size, b.shape[-1]), -2, 0)
 
 
 def _rows_of_all(rows: array, length: int, folded: bool) -> array:
@@ -124,7 +169,11 @@ BATCH: dict[str, Callable[[Batch], array | None]] = {
             "Reshape",
             "View",
             "Softmax",
-            "CumSum",
+            "ArgSort",
+            "FFT",
+            "RealFFT",
+            *decompositions.FORWARD,
+            *decompositions.VJP,
             "RandomBits",
         ),
         lambda b: b.apply(b.spread()),
@@ -132,6 +181,10 @@ BATCH: dict[str, Callable[[Batch], array | None]] = {
     **dict.fromkeys(("Sum", "Prod", "Max", "Min", "ArgMax", "ArgMin"), _reduction),
     **dict.fromkeys(("Slice", "SliceUpdate"), _window),
     **dict.fromkeys(("RMSNorm", "LayerNorm"), _norm),
+    **dict.fromkeys(("AsStrided", "Part"), _strided),
+    **dict.fromkeys(("Convolution", "ConvolutionWeights"), _convolution),
+    **dict.fromkeys(SCANS.values(), _scan),
+    "GatherMM": _gather_mm,
     "Transpose": lambda b: b.apply(b.inputs, 0, *_shifted(b.primitive.params)),
     "Concatenate": lambda b: b.apply(b.spread(), *_shifted(b.primitive.params)),
     "Gather": _gather,

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from nuvec import ops as m
+from nuvec.core.dtype import int64
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims
-from nuvec.ops.indexing import inverse
+from nuvec.ops.indexing import inverse, scatter
 
 
 def _window(shape: Dims, starts: Dims, steps: Dims) -> tuple[slice, ...]:
@@ -30,11 +31,27 @@ def _concatenate(g: array, out: array, inputs: Sequence[array], axis: int) -> li
     return m.split(g, list(itertools.accumulate(a.shape[axis] for a in inputs[:-1])), axis)
 
 
+def _as_strided(
+    g: array, out: array, inputs: Sequence[array], strides: Dims, offset: int
+) -> list[array]:
+    places = array(offset, int64)
+    for n, stride in zip(g.shape, strides, strict=True):
+        places = places[..., None] + m.arange(n, dtype=int64) * stride
+    return [scatter(m.zeros(inputs[0].size, g.dtype), places, g, "add").reshape(inputs[0].shape)]
+
+
+def _part(g: array, out: array, inputs: Sequence[array], strides: Dims, offset: int) -> list[array]:
+    flat = m.flatten(g[..., None], inputs[0].ndim - 1)
+    return [m.zeros_like(inputs[0]).at[..., offset : offset + flat.shape[-1]].set(flat)]
+
+
 VJP: dict[str, Any] = {
     **dict.fromkeys(("Argument", "Broadcast", "Contiguous"), lambda g, out, inputs: [g]),
     "Depends": lambda g, out, inputs: [g, *[None] * (len(inputs) - 1)],
     "Reshape": lambda g, out, inputs: [g.reshape(inputs[0].shape)],
     "Transpose": lambda g, out, inputs, *axes: [g.transpose(inverse(axes))],
+    "AsStrided": _as_strided,
+    "Part": _part,
     "Slice": _slice,
     "SliceUpdate": _slice_update,
     "Concatenate": _concatenate,

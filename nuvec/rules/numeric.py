@@ -8,7 +8,8 @@ from nuvec import ops as m
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims
-from nuvec.ops.indexing import inverse
+from nuvec.ops.indexing import inverse, scatter
+from nuvec.ops.products import chosen_product, stacked
 from nuvec.ops.reduce import widened
 
 
@@ -56,6 +57,24 @@ def _matmul(g: array, out: array, inputs: Sequence[array]) -> list[array]:
     return [g @ b.T, (flat_g.T @ flat_a).T if transposed else flat_a.T @ flat_g]
 
 
+def _gather_mm(g: array, out: array, inputs: Sequence[array]) -> list[array | None]:
+    a, stack, chosen = inputs
+    rows, numbers = (
+        m.broadcast_to(a, g.shape[:-2] + a.shape[-2:]),
+        m.broadcast_to(chosen, g.shape[:-2]),
+    )
+    (count, k, n), height = stack.shape, a.shape[-2]
+    if count * height < max(k, n):
+        # A masked copy of the rows for each matrix is smaller than a product for each of the batch.
+        mine = (m.flatten(numbers) == m.arange(count)[:, None])[..., None, None]
+        left, right = stacked(rows), stacked(g)
+        narrow = m.flatten(m.where(mine, left if k < n else right, 0), 1, 2)
+        change = narrow.mT @ m.flatten(right, 0, 1) if k < n else m.flatten(left, 0, 1).T @ narrow
+    else:
+        change = scatter(m.zeros_like(stack), numbers, rows.mT @ g, "add")
+    return [chosen_product(g, stack.mT, chosen), change, None]
+
+
 def _softmax(g: array, out: array, inputs: Sequence[array]) -> list[array]:
     weighted = widened(g) * out
     return [weighted - out * m.sum(weighted, -1, True)]
@@ -67,8 +86,9 @@ VJP: dict[str, Any] = {
     "Max": _extreme,
     "Min": _extreme,
     "Matmul": _matmul,
+    "GatherMM": _gather_mm,
     "Softmax": _softmax,
-    "CumSum": lambda g, out, inputs: [m.cumsum(g, -1, reverse=True)],
+    "CumSum": lambda g, out, inputs, op, axis: [m.cumsum(g, axis, reverse=True)],
 }
 
 
@@ -86,7 +106,7 @@ def _direction(out: array, a: array) -> array:
 # What these operations use in place of the table's derivative, for a complex operand.
 NOT_HOLOMORPHIC = {
     "Conjugate": Linear(lambda t, out, a: m.conj(t), lambda g, out, a: m.conj(g)),
-    "Imag": Linear(lambda t, out, a: m.imag(t), lambda g, out, a: m.real(g) * -1j),
+    "Imag": Linear(lambda t, out, a: m.imag(t), lambda g, out, a: m.real(g).astype(a.dtype) * -1j),
     "Abs": Linear(
         lambda t, out, a: m.real(t * _direction(out, a)),
         lambda g, out, a: m.real(g) * _direction(out, a),

@@ -25,6 +25,7 @@ cdef class Backend(Allocator):
     cdef Storage new_storage(self, int64_t nbytes)
     cdef Buffer resident(self, Node node)
     cdef Buffer moved(self, Storage storage)
+    cdef int check_written(self, Buffer buffer) except -1
     cdef int check_not_lost(self, Buffer buffer) except -1
     cdef char* readable(self, Node node) except NULL
     cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL

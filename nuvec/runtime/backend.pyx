@@ -62,10 +62,20 @@ cdef class Backend(Allocator):
     def share(self, address, nbytes, owner):
         """An object that lets this GPU read the host's memory in place while it lives, or None."""
 
+    def reclaim(self):
+        """Wait until no work of other libraries can still read memory that they have given back."""
+
     def lose(self, uint64_t first, str reason):
         """Note that a command failed on the device. Any that was queued since may depend on it."""
         self.lost.append((first, self.queue.submitted, reason))
         self.unreported = reason
+
+    cdef int check_written(self, Buffer buffer) except -1:
+        """Raise if the command that was to write a buffer has failed."""
+        self.check_not_lost(buffer)
+        if buffer.block.written and buffer.block.poison != NULL:
+            raise RuntimeError(buffer.block.poison.decode(errors="replace"))
+        return 0
 
     cdef int check_not_lost(self, Buffer buffer) except -1:
         for first, last, reason in self.lost:
@@ -261,9 +271,7 @@ cdef class Backend(Allocator):
         """Wait until a buffer of this device is final, and raise if its command failed."""
         cdef int i
         self.wait(buffer.block.written)
-        self.check_not_lost(buffer)
-        if buffer.block.written and buffer.block.poison != NULL:
-            raise RuntimeError(buffer.block.poison.decode(errors="replace"))
+        self.check_written(buffer)
         for i in range(len(OUT_OF_RANGE)):
             if self.status_words[i]:
                 self.status_words[i] = 0

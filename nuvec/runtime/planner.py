@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from nuvec.core.dtype import Dtype, float32
+from nuvec.core.dtype import Dtype, float32, uint8
 from nuvec.runtime.plan import Plan, Step
 from nuvec.runtime.task import Dims, Operand, Program, Reduction, collapse, row_major
 
@@ -20,15 +20,19 @@ def accumulator(dtype: Dtype) -> Dtype:
 
 
 class Planner:
-    """Collects the steps of one plan. A back end supplies `map`, `reduce` and `lowerings`."""
+    """Collects the steps of one plan. A back end supplies what is left open here."""
 
     # By primitive: a function of the planner, the inputs, the output and the primitive's params.
     lowerings: ClassVar[Mapping[str, Callable[..., None]]]
+    # How much of a convolution's patches to gather at a time.
+    band_bytes: ClassVar[int]
 
     def __init__(self, slots: int) -> None:
         self.steps: list[Step] = []
         self.provisional = False
+        self.origin = ""  # a sentence that says where the user built the node, if that is known
         self._slots = slots
+        self._workspace: Operand | None = None
         self._scratch: list[int] = []
 
     def map(self, program: Program, access: str = "w") -> None:
@@ -38,6 +42,14 @@ class Planner:
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
         """Add the steps that run `program` and reduce it into the row-major `out`."""
         raise NotImplementedError
+
+    def patches(self, x: Operand, out: Operand, band: Any) -> None:
+        """Add the step that gathers a convolution's `Patches` from the row-major `x`."""
+        raise NotImplementedError
+
+    def run(self, name: str, inputs: list[Operand], out: Operand, *params: Any) -> None:
+        """Add the steps of a primitive."""
+        self.lowerings[name](self, inputs, out, *params)
 
     def plan_program(self, program: Program, window: bool) -> Plan:
         """`window` says that the output is part of a buffer whose other contents stay."""
@@ -76,7 +88,7 @@ class Planner:
     def plan_primitive(
         self, name: str, params: tuple[Any, ...], inputs: list[Operand], out: Operand
     ) -> Plan:
-        self.lowerings[name](self, inputs, out, *params)
+        self.run(name, inputs, out, *params)
         return self._plan()
 
     def _plan(self) -> Plan:
@@ -86,6 +98,13 @@ class Planner:
         """A row-major array that lives as long as the plan runs."""
         self._scratch.append(math.prod(shape) * dtype.size)
         return Operand(self._slots + len(self._scratch) - 1, dtype, shape, row_major(shape))
+
+    def workspace(self, nbytes: int) -> Operand:
+        """Room that a step needs only while it runs, and so shares with the others."""
+        self._workspace = self._workspace or self.scratch(uint8, (0,))
+        position = self._workspace.slot - self._slots
+        self._scratch[position] = max(self._scratch[position], nbytes)
+        return self._workspace
 
     def copy(self, source: Operand, target: Operand) -> Operand:
         op = "Copy" if source.dtype is target.dtype else "AsType"

@@ -12,11 +12,20 @@ from nuvec.runtime.planner import Planner
 from nuvec.runtime.task import Dims, Operand, collapse
 
 MAX_RANK = 8
+# The primitives of the running combinations. Their params are (that key, axis).
+SCANS = {
+    "sum": "CumSum", "prod": "CumProd", "max": "CumMax", "min": "CumMin", "logsum": "LogCumSumExp",
+}  # fmt: skip
 
 
 def pack(*values: int | float) -> bytes:
     """A parameter block: each integer as a `long`, each float as a `float` padded to 8 bytes."""
     return struct.pack("".join("f4x" if isinstance(v, float) else "q" for v in values), *values)
+
+
+def around(shape: Dims, axis: int) -> tuple[int, int, int]:
+    """`shape` as [outer, length, inner]."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def walk(shape: Dims, strides: Dims) -> list[int]:
@@ -45,6 +54,11 @@ class Product(NamedTuple):
     b_transposed: bool
     a_step: int  # the distance between rows or, when transposed, between columns
     b_step: int
+    chosen: Operand | None = None  # for each of the batch, which matrix of `b` it takes
+
+    @property
+    def buffers(self) -> list[Operand]:
+        return [self.a, self.b, self.chosen or self.a]
 
     @property
     def variant(self) -> str:
@@ -61,8 +75,8 @@ class Product(NamedTuple):
         """A `ProductParams`."""
         sizes = (math.prod(self.batch), self.m, self.n, self.k)
         layouts = (self.a_transposed, self.b_transposed, self.a_step, self.b_step)
-        walks = walk(self.batch, self.a.strides[:-2]) + walk(self.batch, self.b.strides[:-2])
-        return pack(*sizes, *layouts, *walks)
+        walks = (n for x in (self.a, self.b) for n in walk(x.shape[:-2], x.strides[:-2]))
+        return pack(*sizes, *layouts, self.chosen is not None, *walks)
 
 
 def _matrix_layout(x: Operand, prefer_transposed: bool) -> tuple[bool, int] | None:
@@ -85,16 +99,19 @@ def _matrix(
     return x, *layout
 
 
-def product(planner: Planner, a: Operand, b: Operand, out: Operand) -> Product:
+def product(
+    planner: Planner, a: Operand, b: Operand, out: Operand, chosen: Operand | None = None
+) -> Product:
     batch = out.shape[:-2]
-    if batch and math.prod(b.shape[:-2]) == 1:
+    if chosen is None and batch and math.prod(b.shape[:-2]) == 1:
         # One right-hand matrix for the whole batch: the batch is just more rows.
         a = planner.as_rows(a) if math.prod(batch) > 1 else a.permuted([-2, -1])
         b, batch = b.permuted([-2, -1]), ()
     a, a_transposed, a_step = _matrix(planner, a, batch, False)
-    b, b_transposed, b_step = _matrix(planner, b, batch, True)
+    b, b_transposed, b_step = _matrix(planner, b, b.shape[:1] if chosen else batch, True)
     m, k, n = *a.shape[-2:], b.shape[-1]
-    return Product(a, b, batch, m, n, k, a_transposed, b_transposed, a_step, b_step)
+    chosen = chosen and planner.contiguous(chosen.broadcast(batch))
+    return Product(a, b, batch, m, n, k, a_transposed, b_transposed, a_step, b_step, chosen)
 
 
 def indexing(

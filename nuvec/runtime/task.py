@@ -43,6 +43,7 @@ class Operand(NamedTuple):
     strides: Dims  # in elements
     aligned: bool = True  # whether the first element is at a multiple of 16 bytes
     literal: bool = False  # whether it is one value, which a step may take as a parameter
+    offset: int = 0  # bytes from the first element of the slot's own array
 
     @property
     def size(self) -> int:
@@ -67,9 +68,19 @@ class Operand(NamedTuple):
         kept = tuple(s if n != 1 else 0 for n, s in zip(self.shape, self.strides, strict=True))
         return self._replace(shape=shape, strides=(0,) * (len(shape) - len(kept)) + kept)
 
+    def part(self, shape: Dims, first: int = 0, strides: Dims | None = None) -> "Operand":
+        """Its memory from element `first` on, in another shape: row-major unless `strides` says."""
+        skipped = first * self.dtype.size
+        return self._replace(
+            shape=shape,
+            strides=row_major(shape) if strides is None else strides,
+            aligned=self.aligned and skipped % 16 == 0,
+            offset=self.offset + skipped,
+        )
+
     def bind(self, access: str) -> tuple[int, int, str]:
         """Its entry in a step's list of buffers."""
-        return self.slot, 0, access
+        return self.slot, self.offset, access
 
 
 class Instruction(NamedTuple):

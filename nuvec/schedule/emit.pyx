@@ -170,10 +170,10 @@ cdef int emit_node(Node node) except -1:
     cdef int axis
     if node.size == 0:
         target = alias(node, fresh(backend, node))
-    elif kind == Kind.KERNEL or kind == Kind.UPDATE:
+    elif Kind.KERNEL <= kind <= Kind.UPDATE:
         if kind == Kind.UPDATE:
             del inputs[0]
-        target = (alias(node, fresh(backend, node)) if kind == Kind.KERNEL
+        target = (alias(node, fresh(backend, node)) if kind != Kind.UPDATE
                   else copy_of_first_input(backend, node))
         plan = primitive_plan(backend, node, inputs)
         for source in inputs:

@@ -110,6 +110,8 @@ cdef Plan primitive_plan(Backend backend, Node node, list inputs):
     cdef Plan plan = backend.known_plan(key)
     if plan is not None:
         return plan
-    return keep(backend, key, backend.planner(len(inputs) + 1).plan_primitive(
+    planner = backend.planner(len(inputs) + 1)
+    planner.origin = node.origin()
+    return keep(backend, key, planner.plan_primitive(
         node.primitive.name, node.primitive.params,
         [operand(source, i) for i, source in enumerate(inputs)], operand(node, len(inputs))))

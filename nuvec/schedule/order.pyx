@@ -96,6 +96,10 @@ cdef bint as_view(Node node, Node source) except -1:
             source.shape, source.strides, source.ndim, node.shape, node.strides, node.ndim)
     if kind == Kind.SLICE:
         window(source, node, params[0], params[1])
+    elif kind == Kind.STRIDED:
+        for axis in range(node.ndim):
+            node.strides[axis] = params[0][axis]
+        node.offset = <int64_t>params[1] * node.dtype.size
     elif kind == Kind.TRANSPOSE:
         for axis in range(node.ndim):
             node.strides[axis] = source.strides[<int>params[axis]]

@@ -1,7 +1,7 @@
 """Forward mode: tangents from the arguments on to the outputs.
 
-A primitive states only its reverse rule. That is linear in the cotangent, and its transpose, which
-reverse mode finds, is the forward rule.
+Most primitives state only their reverse rule. That is linear in the cotangent, and its transpose,
+which reverse mode finds, is the forward rule.
 """
 
 from collections.abc import Callable
@@ -59,6 +59,8 @@ def _step(node: Node, sources: list[Node], tangents: Flat) -> Any:
         pairs = zip(OPS[name].derivatives, tangents, strict=True)
         terms = [rule(m, t, out, *inputs) for rule, t in pairs if rule and t is not None]
         return sum(terms[1:], terms[0]) if terms else None
+    if name in rules.FORWARD:
+        return rules.FORWARD[name](tangents, out, inputs, *primitive.params)
     if name in rules.VJP:
         return _transposed(node, sources, inputs, tangents)
     return _through(rules.composed(primitive), inputs, tangents)[0]

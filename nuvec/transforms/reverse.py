@@ -76,6 +76,12 @@ def _step(node: Node, inputs: Flat, wanted: list[bool], g: Any) -> Sequence[arra
         return [rule(m, g, out, *inputs) if rule and needed else None for rule, needed in pairs]
     if name in rules.VJP:
         return rules.VJP[name](g, out, inputs, *primitive.params)
+    if name in rules.FORWARD:
+        rule = rules.FORWARD[name]
+        zeros = [
+            m.zeros_like(a) if needed else None for a, needed in zip(inputs, wanted, strict=True)
+        ]
+        return through(lambda t: [rule(t, out, inputs, *primitive.params)], zeros, wanted, [g])
     return through(rules.composed(primitive), inputs, wanted, [g])
 
 

@@ -39,7 +39,9 @@ def generated_shaders(float64):
         get=lambda shader: found.setdefault(shader, Kernel(shader.name, 0)),
     )
     planner = GpuPlanner(5, SimpleNamespace(kernels=kernels))
-    dtypes = [dtype for name, dtype in BY_NAME.items() if float64 or name != "float64"]
+    dtypes = [
+        dtype for name, dtype in BY_NAME.items() if float64 or name not in ("float64", "complex128")
+    ]
     for dtype in dtypes:
         planner.map(_every_operation(dtype, dtypes))
     for op, name, sizes in [

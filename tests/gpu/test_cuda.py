@@ -60,7 +60,7 @@ def test_products_pass_without_the_vendor_library():
         "-p",
         "no:cacheprovider",
         "--devices=gpu",
-        "tests/ops/test_linalg.py",
+        "tests/ops/test_products.py",
         NUVEC_PORTABLE="1",
     )
     assert " passed" in done.stdout

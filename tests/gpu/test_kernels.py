@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec import doctor
+from nuvec import doctor, rules
 from nuvec.core import device as registry
-from nuvec.cpu.planner import CpuPlanner
+from nuvec.cpu import lowerings as cpu
 from nuvec.gpu import kernels, planner
 from nuvec.gpu.cache import KernelCache
 from nuvec.gpu.lowerings import LOWERINGS
@@ -22,7 +22,12 @@ def every_family(n):
 
 
 def test_each_primitive_of_the_cpu_has_a_gpu_kernel():
-    assert set(CpuPlanner.lowerings) - set(LOWERINGS) == {"Load"}
+    assert set(cpu.LOWERINGS) - set(LOWERINGS) == {
+        "Load",
+        "Solve",
+        "SolveTriangular",
+        *rules.FORWARD,
+    }
 
 
 def test_64_bit_indices_agree_with_the_cpu(gpu, monkeypatch):

@@ -14,7 +14,7 @@ from tests.helpers import active_memory, assert_same_bits, laid_out
 DATA = {
     name: np.arange(6).reshape(2, 3).astype(name)
     for name in BY_NAME
-    if name not in ("bfloat16", "complex64")
+    if name not in ("bfloat16", "complex64", "complex128")
 } | {
     "scalar": np.array(1.5, np.float32),
     "empty": np.zeros((0, 2), np.int16),

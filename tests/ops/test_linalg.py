@@ -1,89 +1,119 @@
+"""The decompositions run on the CPU whatever the device, so most tests stay there."""
+
+import signal
+import threading
+
 import numpy as np
 import pytest
 
 import nuvec as mx
-from tests.helpers import (
-    FLOATS,
-    LAYOUTS,
-    assert_close,
-    laid_out,
-    need,
-    on_every_device,
-    sample,
-    wide,
+from nuvec import linalg
+from tests.helpers import assert_close, laid_out, sample, wide
+
+DTYPES = pytest.mark.parametrize(
+    "dtype", [mx.float32, mx.float64, mx.complex64, mx.complex128], ids=str
 )
 
-pytestmark = on_every_device
+
+@pytest.fixture(autouse=True)
+def on_the_cpu():
+    with mx.stream(mx.cpu):
+        yield
 
 
-def check(a, b):
-    # The sums are in float32, so half precision rounds once.
-    epsilons = 1 if a.itemsize == 2 else 2 * a.shape[-1] + 4
-    assert_close(a @ b, wide(a) @ wide(b), epsilons, a.dtype)
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
 
 
-@pytest.mark.parametrize("right", ["contiguous", "transposed"])
-@pytest.mark.parametrize("dtype", FLOATS[::2], ids=str)
-@pytest.mark.parametrize(
-    "m, k, n", [(1, 64, 40), (1, 1031, 7), (3, 1160, 36), (4, 5, 67), (7, 33, 130)]
-)
-def test_few_rows(m, k, n, dtype, right):
-    check(sample((m, k), dtype), laid_out((k, n), right, dtype, 1))
+@DTYPES
+def test_inverses_and_determinants(dtype):
+    a = laid_out((2, 4, 4), "reversed", dtype) + 6 * mx.eye(4)
+    b, exact = sample((3, 1, 4, 2), dtype), wide(a)
+    assert_close(linalg.inv(a), np.linalg.inv(exact), 8, dtype)
+    assert_close(linalg.solve(a, b), np.linalg.solve(exact, wide(b)), 8)
+    assert_close(
+        linalg.solve_triangular(a, b, upper=True), np.linalg.solve(np.triu(exact), wide(b)), 8
+    )
+    assert_close(linalg.det(a), np.linalg.det(exact), 16)
+    sign, size = linalg.slogdet(a)
+    assert_close(sign * mx.exp(size), np.linalg.det(exact), 32)
+    square = a @ adjoint(a)
+    assert_close(linalg.cholesky(square), np.linalg.cholesky(wide(square)), 16)
+    assert_close(
+        linalg.cholesky_inv(linalg.cholesky(square, True), True), np.linalg.inv(wide(square)), 8
+    )
 
 
-@pytest.mark.parametrize("left", ["contiguous", "transposed"])
-@pytest.mark.parametrize("right", ["contiguous", "transposed"])
-@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
-def test_ragged_blocks_in_each_order(left, right, dtype):
-    check(laid_out((67, 37), left, dtype), laid_out((37, 70), right, dtype, 1))
+@DTYPES
+@pytest.mark.parametrize("shape", [(2, 5, 3), (3, 5), (0, 2, 2), (2, 0, 3)])
+def test_factors_multiply_to_the_matrix(shape, dtype):
+    a, k = sample(shape, dtype), min(shape[-2:])
+    q, r = linalg.qr(a)
+    assert_close(q @ mx.triu(r), wide(a), 32)
+    assert_close(adjoint(q) @ q, np.broadcast_to(np.eye(k), (*shape[:-2], k, k)), 16)
+    p, lower, upper = linalg.lu(a)
+    assert_close(mx.take_along_axis(lower, p[..., None], -2) @ upper, wide(a), 32)
+    u, s, vh = linalg.svd(a)
+    assert_close(u[..., :k] * s[..., None, :] @ vh[..., :k, :], wide(a), 64)
+    assert_close(linalg.pinv(a), np.linalg.pinv(wide(a)), 64)
 
 
-@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float64, mx.complex64], ids=str)
-def test_other_dtypes(dtype):
-    need(dtype)
-    check(sample((17, 530), dtype), sample((530, 9), dtype, 1))
+@DTYPES
+def test_eigenvectors(dtype):
+    a = sample((2, 4, 4), dtype)
+    values, vectors = linalg.eigh(a + adjoint(a), "U")
+    assert_close(vectors * values[:, None] @ adjoint(vectors), wide(a + adjoint(a)), 128)
+    values, vectors = linalg.eig(a)
+    assert_close(vectors * values[:, None], wide(a) @ wide(vectors), 128)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_batches_of_views(layout):
-    check(laid_out((2, 3, 9, 8), layout), laid_out((2, 3, 8, 10), layout, seed=1))
+def test_the_results_of_one_decomposition_share_their_operation():
+    q, r = linalg.qr(sample((3, 3)))
+    assert mx.graph.id(q) == mx.graph.id(r) != mx.graph.id(linalg.qr(sample((3, 3)))[0])
 
 
-@pytest.mark.parametrize(
-    "left, right",
-    [
-        ((5,), (5,)),
-        ((5,), (2, 5, 3)),
-        ((2, 30, 5), (5,)),
-        ((3, 1, 9, 5), (2, 5, 9)),
-        ((2, 3, 9, 5), (5, 4)),
-        ((1, 1, 5), (5, 4)),
-        ((9, 5), (3, 5, 2)),
-        ((3, 0), (0, 4)),
-        ((0, 3), (3, 4)),
-        ((9, 1), (1, 9)),
-    ],
-    ids=str,
-)
-def test_vectors_and_broadcasting(left, right):
-    check(sample(left), sample(right, seed=1))
+def test_a_singular_matrix_raises_with_the_line_that_built_it_and_harms_nothing_else():
+    bad, good = linalg.inv(mx.zeros((2, 2))), linalg.inv(mx.eye(2) * 2)
+    with pytest.raises(RuntimeError, match=r"linalg.inv\] Singular matrix.*test_linalg.py:\d+"):
+        mx.eval(bad + 1, good)
+    assert good.tolist() == [[0.5, 0], [0, 0.5]]
+    with pytest.raises(RuntimeError, match="not positive definite"):
+        mx.eval(linalg.cholesky(-mx.eye(2)))
 
 
-def test_a_product_that_several_threads_share(device):
-    side = 70 if device.index else 600
-    for dtype in (mx.float32, mx.bfloat16):
-        check(sample((side + 3, side), dtype), sample((side, side - 5), dtype, 1))
+def test_a_matrix_with_nan_spoils_only_its_own_results():
+    a = mx.stack([mx.eye(2) * 3, mx.full((2, 2), mx.nan)])
+    for function in (linalg.eigvalsh, lambda a: linalg.svd(a, False)):
+        np.testing.assert_array_equal(function(a), [[3, 3], [np.nan, np.nan]])
 
 
-def test_addmm():
-    c, a, b = sample(4), sample((3, 5)), sample((5, 4), seed=1)
-    assert_close(mx.addmm(c, a, b, 2.0, 0.5), 2 * wide(a) @ wide(b) + 0.5 * wide(c), 16)
+def test_the_gradient_of_a_singular_determinant_is_its_cofactors():
+    assert_close(mx.grad(linalg.det)(mx.array([[1.0, 2.0], [2.0, 4.0]])), [[4, -2], [-2, 1]], 16)
 
 
-def test_a_mismatch_names_both_shapes():
-    with pytest.raises(
-        ValueError, match=r"\(4, 3\) and \(2, 5\) do not match: 3 columns against 2 rows"
-    ):
-        mx.ones((4, 3)) @ mx.ones((2, 5))
-    with pytest.raises(ValueError, match="int32"):
-        mx.matmul(mx.array(np.ones((2, 2), np.int32)), mx.ones((2, 2), mx.int32))
+def test_equal_singular_values_have_finite_gradients():
+    assert_close(mx.grad(lambda a: linalg.norm(a, "nuc"))(mx.eye(3)), np.eye(3))
+    assert_close(mx.grad(lambda a: linalg.pinv(a).sum())(mx.eye(2)), -np.ones((2, 2)))
+
+
+def test_ctrl_c_inside_the_library_leaves_the_result_usable(monkeypatch):
+    original, calls = np.linalg.det, []
+
+    def interrupted(a):
+        calls.append(threading.current_thread())
+        if len(calls) == 1:
+            signal.default_int_handler(signal.SIGINT, None)
+        return original(a)
+
+    monkeypatch.setattr(np.linalg, "det", interrupted)
+    result = linalg.det(mx.eye(2) * 3)
+    with pytest.raises(KeyboardInterrupt):
+        mx.eval(result)
+        threading.Event().wait(5)
+    assert (result.item(), len(calls)) == (9, 2)
+
+
+def test_a_gpu_hands_its_matrices_to_the_host_and_back(gpu):
+    with mx.stream(gpu):
+        a = sample((3, 3))
+        assert_close(linalg.inv(a * 2) * 2, np.linalg.inv(wide(a)), 256)

@@ -2,25 +2,14 @@
 
 # ruff: noqa: E501
 
+import copy
+import pickle
+
 import numpy as np
 
-DTYPES = [
-    "bool_",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "complex64",
-]
+from tests.recorded import operations
 
-CASES = [
+_PROGRAMS = [
     # Promotion.
     "[str((mx.zeros(1, a) + mx.zeros(1, b)).dtype).split('.')[-1] for a in dtypes for b in dtypes]",
     "[str((mx.zeros(1, a) * b).dtype).split('.')[-1] for a in dtypes for b in (True, 2, 2.5, 1j)]",
@@ -67,44 +56,98 @@ CASES = [
 ]  # fmt: skip
 
 
+GROUPS = {**operations.GROUPS, **{case[:60]: [case] for case in _PROGRAMS}}
+LAYOUTS = {
+    "plain": lambda mx, a: a,
+    "transposed": lambda mx, a: mx.array(np.array(a).T.copy()).T,
+    "reversed": lambda mx, a: mx.array(np.array(a)[..., ::-1].copy())[..., ::-1],
+}
+
+
+class Wrapper:
+    def __init__(self, a):
+        self.__mlx_array__ = lambda: a
+
+
+def _quarters(*shape):
+    """Values in [-2, 2], with ties."""
+    count = np.prod(shape)
+    return ((np.arange(count) ** 2 * 7 + np.arange(count) * 3 + 5) % 17 / 4 - 2).reshape(shape)
+
+
+def inputs(mx, layout):
+    square = _quarters(2, 3, 3)
+    given = {
+        "a": _quarters(2, 3, 4),
+        "x": np.array([[0.5, -1.25, 2.0, 0.0], [1.5, 0.25, -0.75, 3.0], [-2, 1, 1, 0.75]]),
+        "v": _quarters(6),
+        "n": np.array([[3, -1, 0, 2], [7, 3, -4, 1], [0, 5, 2, -1]], np.int32),
+        "p": np.array([1, 2, 3], np.int32),
+        "i": np.array([1, 0, 1], np.int32),
+        "z": np.array([1 + 2j, -0.5j, 1 - 1j, -2 + 0.25j]),
+        "odd": np.array([np.nan, np.inf, -np.inf, -0.0, 0, 1.5, -2]),
+        "sq": square,
+        "spd": square @ square.swapaxes(1, 2) + 4 * np.eye(3),
+        "image": _quarters(2, 5, 6, 4),
+        "taps": -_quarters(4, 2, 3, 4),
+        "big": _quarters(40, 50),
+    }
+    arrays = {name: LAYOUTS[layout](mx, mx.array(data)) for name, data in given.items()}
+    return {**arrays, "s": mx.array(0.75), "empty": mx.zeros((0, 3)), "key": mx.random.key(11)}
+
+
 def _plain(value, mx):
     if isinstance(value, mx.array):
-        numbers = np.array(value.astype(mx.float32) if value.dtype == mx.bfloat16 else value)
-        flat = numbers.ravel().view(np.float32) if numbers.dtype.kind == "c" else numbers.ravel()
-        return {
-            "dtype": str(value.dtype).split(".")[-1],
-            "shape": list(value.shape),
-            "values": flat.tolist(),
-        }
+        mx.eval(value)
+        numbers = np.array(
+            value.astype(mx.float32) if value.dtype == mx.bfloat16 else value
+        ).ravel()
+        if numbers.dtype.kind in "fc":
+            flat = numbers.view(numbers.real.dtype)
+            numbers = np.array([float(f"{n:.8g}") for n in flat])
+        dtype = str(value.dtype).split(".")[-1]
+        return {"dtype": dtype, "shape": list(value.shape), "values": numbers.tolist()}
     if isinstance(value, dict):
         return [[key, _plain(value[key], mx)] for key in sorted(value)]
+    if isinstance(value, complex):
+        return [value.real, value.imag]
     return [_plain(item, mx) for item in value] if isinstance(value, (list, tuple)) else value
 
 
-def run(case, mx, nn, optim, utils):
-    """The result of a case, or the type of its exception, as JSON's types."""
-    x = mx.array([[0.5, -1.25, 2.0, 0.0], [1.5, 0.25, -0.75, 3.0]])
+def runner(mx, nn, optim, utils, layout="plain"):
+    """A function from a case to its result, or to the type of its exception, in JSON's types."""
+    names = inputs(mx, layout)
 
     def trained(optimizer):
         model = nn.Linear(4, 2)
         for _ in range(3):
-            optimizer.update(
-                model, nn.value_and_grad(model, lambda: mx.square(model(x)).mean())()[1]
-            )
+            loss = nn.value_and_grad(model, lambda: mx.square(model(names["x"][:2])).mean())
+            optimizer.update(model, loss()[1])
         return model.parameters(), optimizer.state
 
-    mx.random.seed(5)
-    names = {
-        "mx": mx,
-        "nn": nn,
-        "optim": optim,
-        "np": np,
-        "x": x,
-        "trained": trained,
-        "key": mx.random.key(11),
-    }
-    names.update(tree_flatten=utils.tree_flatten, dtypes=[getattr(mx, name) for name in DTYPES])
-    try:
-        return _plain(eval(case, names), mx)
-    except Exception as error:
-        return f"raises {type(error).__name__}"
+    def updated(a, statement):
+        scope = {**names, "a": mx.array(a)}
+        exec(statement, scope)
+        return scope["a"]
+
+    def printed(precision, a):
+        with mx.printoptions(precision):
+            return repr(a)
+
+    dtypes = [getattr(mx, name) for name in operations.DTYPES if name != "float64"]
+    names.update(mx=mx, nn=nn, optim=optim, np=np, copy=copy, pickle=pickle, dtypes=dtypes)
+    names.update(trained=trained, updated=updated, printed=printed, Wrapper=Wrapper)
+    names.update(tree_flatten=utils.tree_flatten, utils=utils)
+
+    def run(case):
+        mx.random.seed(5)
+        scope = {**names, "x": names["x"][:2]} if case in _PROGRAMS else dict(names)
+        try:
+            return _plain(eval(case, scope), mx)
+        except Exception as error:
+            kinds = (
+                kind.__name__ for kind in type(error).__mro__[:-3] if kind.__module__ == "builtins"
+            )
+            return f"raises {' '.join(kinds)}"
+
+    return run

@@ -31,7 +31,7 @@ class Compiler:
 
 
 class SoftwareCuda(CudaDriver):
-    _blas = None
+    _blas = _fft = None
 
 
 @functools.cache

@@ -19,6 +19,15 @@ inline unsigned __shfl_sync(unsigned, unsigned word, unsigned lane) {
 }
 inline unsigned __ballot_sync(unsigned, bool vote) { return runner::ballot(vote); }
 inline int __ffs(unsigned word) { return __builtin_ffs(word); }
+inline int __popc(unsigned word) { return __builtin_popcount(word); }
+
+// A fiber is never interrupted, so plain accesses serve.
+template <typename T>
+inline T atomicAdd(T* p, T value) {
+  const T before = *p;
+  *p = before + value;
+  return before;
+}
 
 #define UNARY(name)     \
   float name##f(float); \

@@ -70,6 +70,12 @@ int cuEventQuery(int* event) {
   IN_CONTEXT();
   return *event ? (--*event, kNotReady) : 0;
 }
+int cuEventDestroy_v2(int* event) { return delete event, 0; }
+int cuStreamWaitEvent(void* stream, int*, unsigned) { return stream ? 0 : kInvalid; }
+int cuCtxSynchronize() {
+  IN_CONTEXT();
+  return 0;
+}
 
 int cuMemAlloc_v2(char** address, size_t size) {
   IN_CONTEXT();

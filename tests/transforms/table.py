@@ -3,7 +3,9 @@
 import numpy as np
 
 import nuvec as mx
+from nuvec import linalg
 from nuvec.base.elementwise import OPS
+from nuvec.ops.fft import transform
 from tests.helpers import sample
 
 ROWS = np.array([2, 0, 2])
@@ -61,7 +63,99 @@ OTHERS = {
         a[None, None], (a * b)[None, None], a[None, None], scale=2.0, mask="causal", sinks=b[:1]
     ),
 }
-FUNCTIONS = ELEMENTWISE | OTHERS
+
+
+def square(a, b):
+    """Well conditioned, with eigenvalues that are far apart."""
+    return (a * b)[:, 1:] + mx.diag(mx.array([2.0, 4.0, 7.0]))
+
+
+def as_complex(a, b):
+    dtype = mx.complex128 if a.dtype is mx.float64 else mx.complex64
+    return a.astype(dtype) + 0.125j * (a[::-1] * b[: a.shape[-1]]).astype(dtype)
+
+
+def joined(*results):
+    """Real numbers that depend on every part of the results."""
+    return mx.concatenate([(x.real + 2 * x.imag).flatten() for x in results])
+
+
+def without_phases(*factors):
+    return joined(*(x * x.conj() for x in factors))
+
+
+ORDERED = {
+    "cumprod": lambda a, b: (
+        mx.cumprod(a * (a > 0.4) * b, reverse=True) + mx.cumprod(a, 0).flatten()
+    ),
+    "cummax and cummin": lambda a, b: mx.cummax(a * b, 1) + mx.cummin(a, 0, inclusive=False)[1],
+    "logcumsumexp": lambda a, b: mx.logcumsumexp(a * b, 1),
+    "sort": lambda a, b: mx.sort(a, 0) * mx.sort(b) + mx.partition(a, 1) + mx.median(a),
+    "topk": lambda a, b: mx.topk(a, 2) * b[:2],
+    "as_strided": lambda a, b: mx.as_strided(a * b, (3, 4), (2, 1), 1),
+    "pad and roll": lambda a, b: mx.pad(a * b, 1) + mx.roll(mx.pad(a, 1, "reflect"), 2, 1),
+    "diagonals": lambda a, b: mx.diag(b) * mx.trace(a) + mx.diagonal(a, 1).sum(),
+    "moving windows": lambda a, b: mx.slice_update(
+        a, mx.slice(a * b, mx.argmax(b[:2]), [1], [2, 2]), mx.argmin(b[:2]), [0]
+    ),
+    "einsum": lambda a, b: mx.einsum("ij,j,kj->ki", a, b, a),
+    "hadamard": lambda a, b: mx.hadamard_transform(a * b),
+    "gather_mm": lambda a, b: mx.gather_mm(
+        a[:, None], (a * b).reshape(3, 4, 1), ROWS, mx.argmax(a[:, :3], 1)
+    ),
+    "gather_mm of blocks": lambda a, b: mx.gather_mm(
+        a.reshape(3, 2, 2), (a * b).reshape(3, 2, 2), None, ROWS
+    ),
+    "segmented_mm": lambda a, b: mx.segmented_mm(a, (a * b).T, mx.array([[0, 1], [1, 4]])),
+    "cross_entropy": lambda a, b: mx.fast.cross_entropy(a * b, mx.array(ROWS)).astype(a.dtype),
+    "conv1d": lambda a, b: mx.conv1d(a[None], (a * b).reshape(2, 3, 2), 2, 2, 2, 2),
+    "depthwise conv": lambda a, b: mx.conv1d(a[None], mx.outer(b, b[:2])[..., None], groups=4),
+    "conv_transpose2d": lambda a, b: mx.conv_transpose2d(
+        a[None, ..., None], b.reshape(1, 2, 2, 1), (2, 1), (1, 0)
+    ),
+}
+COMPLEX = {
+    "fft": lambda a, b: joined(mx.fft.fft2(as_complex(a, b)), mx.fft.ifft(as_complex(a, b), 5, 0)),
+    "rfft": lambda a, b: joined(
+        transform("rfft", a * b, None, None, "ortho", as_complex(a, b).dtype)
+    ),
+    "irfft": lambda a, b: joined(
+        mx.fft.irfft2(as_complex(a, b)), mx.fft.irfft(as_complex(a, b), 5)
+    ),
+}
+# Functions of a square matrix `s` and a wide one `w`.
+_LINALG = {
+    "cholesky": lambda s, w: joined(linalg.cholesky(s), linalg.cholesky(s, True)),
+    "solve": lambda s, w: joined(linalg.solve(s, w), linalg.solve_triangular(s, w, upper=True)),
+    "inv": lambda s, w: joined(linalg.inv(s), linalg.cholesky_inv(s), linalg.pinv(w)),
+    "det": lambda s, w: joined(linalg.det(s / 4), *linalg.slogdet(s)),
+    "lu": lambda s, w: joined(*linalg.lu(w[::-1])[1:], linalg.lu_factor(w.T)[0]),
+    "qr": lambda s, w: joined(*linalg.qr(w), *linalg.qr(w.T)),
+    "eigh": lambda s, w: without_phases(*linalg.eigh(s / 4), linalg.eigvalsh(s / 4, "U")),
+    "svd": lambda s, w: without_phases(
+        *linalg.svd(w / 4), *linalg.svd(w.T / 4), linalg.norm(w / 4, 2)
+    ),
+}
+
+
+def _decomposition(function, convert):
+    def case(a, b):
+        s = convert(square(a, b), b)
+        return function(s, mx.concatenate([s, convert(a[:, :1], b)], 1))
+
+    return case
+
+
+DECOMPOSITIONS = {
+    **{name: _decomposition(f, lambda a, b: a) for name, f in _LINALG.items()},
+    **{f"complex {name}": _decomposition(f, as_complex) for name, f in _LINALG.items()},
+    "complex eig": _decomposition(
+        lambda s, w: without_phases(*linalg.eig(s / 4), linalg.eigvals(s / 4)), as_complex
+    ),
+}
+FUNCTIONS = ELEMENTWISE | OTHERS | ORDERED | COMPLEX | DECOMPOSITIONS
+# These have no half-precision form.
+SINGLE = COMPLEX | DECOMPOSITIONS
 # For the software GPUs, where each new kernel takes a C++ compiler.
 SAMPLED = ["power", "softmax", "batched matmul", "gather", "layer_norm"]
 

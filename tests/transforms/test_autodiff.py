@@ -6,10 +6,11 @@ import pytest
 import nuvec as mx
 from nuvec import rules
 from nuvec.base.elementwise import OPS
+from nuvec.cpu import lowerings
 from nuvec.frontend import calls
 from tests import devices
 from tests.helpers import ROOT, assert_close, sample, values, wide
-from tests.transforms.table import FUNCTIONS, SAMPLED, inputs_of
+from tests.transforms.table import FUNCTIONS, SAMPLED, SINGLE, inputs_of
 
 
 def derivatives(function, dtype):
@@ -64,6 +65,8 @@ def test_derivatives_of_derivatives_equal_central_differences(name):
 def test_derivatives_agree_with_float64_on_the_cpu(name, dtype, epsilons, device):
     if devices.is_software() and (name not in SAMPLED or dtype is mx.bfloat16):
         pytest.skip("A software GPU takes a sample.")
+    if name in SINGLE and dtype is mx.bfloat16:
+        pytest.skip("It has no half-precision form.")
     inputs, tangents, cotangent, forward, backward = derivatives(FUNCTIONS[name], dtype)
     with mx.stream(mx.cpu):
         inputs, tangents, cotangents = (
@@ -107,6 +110,7 @@ def test_every_primitive_has_its_rules_or_a_reason():
         *re.findall(r'Primitive\(\s*"(\w+)"', sources),
         *mx.ops.reduce._NAMES.values(),
         *rules.COMPOSED,
+        *lowerings.LOWERINGS,
         *OPS,
     }
     structural = {
@@ -115,7 +119,7 @@ def test_every_primitive_has_its_rules_or_a_reason():
         "Call": "it brings its rules",
         "Output": "it is part of a call",
     }
-    assert names - {*OPS, *rules.VJP, *rules.CONSTANT, *rules.COMPOSED} == {
+    assert names - {*OPS, *rules.VJP, *rules.FORWARD, *rules.CONSTANT, *rules.COMPOSED} == {
         *structural,
         "View",
     }  # a view raises

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "command.h"
@@ -20,6 +21,7 @@ namespace nuvec {
 #define constant const
 #include "scalar.metal"
 #include "special.metal"
+#include "complex.metal"
 #include "params.metal"
 #undef constant
 
@@ -71,6 +73,7 @@ void for_values(Visit visit) {
   visit(Type<float>(), "float32");
   visit(Type<double>(), "float64");
   visit(Type<Complex>(), "complex64");
+  visit(Type<WideComplex>(), "complex128");
 }
 
 inline long divide_up(long a, long b) { return (a + b - 1) / b; }

@@ -11,47 +11,64 @@ template <typename T, typename Index>
 const char* gather(const Command* command) {
   const auto& p = command->as<IndexParams>();
   const Index* indices = command->buffer<Index>(1);
-  parallel_for(p.count, kGrain / p.width, [&](long first, long last) {
-    for (long i = first; i < last; i++) {
-      Row row = row_of(indices[i], p);
-      if (!row.valid) __atomic_store_n(command->buffer<int>(3), 1, __ATOMIC_RELAXED);
-      const T* from = command->buffer<T>(0) + locate(p.rows, row.number);
-      T* to = command->buffer<T>(2) + i * p.width;
-      if (p.width > 4 && p.columns.rank == 1 && p.columns.strides[0] == 1) {
-        memcpy(to, from, p.width * sizeof(T));
-      } else {
-        for (long j = 0; j < p.width; j++) to[j] = from[locate(p.columns, j)];
+  parallel_for(p.count, kGrain / p.width, [&, p](long first, long last) {
+    const T* table = command->buffer<T>(0);
+    T* to = command->buffer<T>(2) + first * p.width;
+    const bool adjacent = p.width > 4 && p.columns.rank == 1 && p.columns.strides[0] == 1;
+    bool valid = true;
+    auto source = [&](long i) {
+      const Row row = row_of(indices[i], p);
+      valid &= row.valid;
+      return table + row.number * p.rows.strides[0];
+    };
+    if (p.width == 1) {
+      for (long i = first; i < last; i++) *to++ = *source(i);
+    } else {
+      for (long i = first; i < last; i++, to += p.width) {
+        const T* from = source(i);
+        if (adjacent) memcpy(to, from, p.width * sizeof(T));
+        for (long j = 0; j < p.width && !adjacent; j++) to[j] = from[locate(p.columns, j)];
       }
     }
+    if (!valid) __atomic_store_n(command->buffer<int>(3), 1, __ATOMIC_RELAXED);
   });
   return nullptr;
 }
 
-// Buffers: updates, indices, table, status. Threads share out the columns, and each applies the
-// updates in order, so the result does not depend on their number.
+// Buffers: updates, indices, table, status. Threads share out the rows of the table, and each
+// applies its updates in order, so the result does not depend on their number.
 template <typename Op, typename T>
 const char* scatter(const Command* command) {
-  const auto& p = command->as<IndexParams>();
-  const long* indices = command->buffer<long>(1);
-  parallel_for(p.width, std::max(256l, kGrain / p.count), [&](long first, long last) {
-    for (long i = 0; i < p.count; i++) {
-      Row row = row_of(indices[i], p);
-      if (!row.valid) {
-        __atomic_store_n(command->buffer<int>(3) + 1, 1, __ATOMIC_RELAXED);
-        continue;
+  const auto p = command->as<IndexParams>();
+  const long threads = p.width >= 32 && p.count * p.width > kGrain ? thread_count() : 1;
+  parallel_for(threads, 1, [&, p](long owner, long) {
+    const long* indices = command->buffer<long>(1);
+    const T* updates = command->buffer<T>(0);
+    T* table = command->buffer<T>(2);
+    auto update = [](T& target, T value) {
+      target = narrow<T>(Op::apply(widen(target), widen(value)));
+    };
+    auto each_update = [&](auto apply) {
+      for (long i = 0; i < p.count; i++) {
+        const Row row = row_of(indices[i], p);
+        row.valid ? apply(i, row.number)
+                  : __atomic_store_n(command->buffer<int>(3) + 1, 1, __ATOMIC_RELAXED);
       }
-      const T* from = command->buffer<T>(0) + locate(p.rows, i);
-      T* to = command->buffer<T>(2) + row.number * p.width;
-      auto update = [&](long j, T value) {
-        to[j] = narrow<T>(Op::apply(widen(to[j]), widen(value)));
-      };
+    };
+    if (p.width == 1 && p.rows.rank == 1)
+      return each_update(
+          [&](long i, long row) { update(table[row], updates[i * p.rows.strides[0]]); });
+    each_update([&](long i, long row) {
+      if (threads > 1 && row % threads != owner) return;
+      const T* from = updates + locate(p.rows, i);
+      T* to = table + row * p.width;
       if (p.columns.rank == 1 && p.columns.strides[0] == 1) {
 #pragma omp simd
-        for (long j = first; j < last; j++) update(j, from[j]);
+        for (long j = 0; j < p.width; j++) update(to[j], from[j]);
       } else {
-        for (long j = first; j < last; j++) update(j, from[locate(p.columns, j)]);
+        for (long j = 0; j < p.width; j++) update(to[j], from[locate(p.columns, j)]);
       }
-    }
+    });
   });
   return nullptr;
 }
@@ -99,6 +116,7 @@ NUVEC_ON_LOAD() {
     publish("gather.2." + name, gather<ushort, Index>);
     publish("gather.4." + name, gather<uint, Index>);
     publish("gather.8." + name, gather<ulong, Index>);
+    publish("gather.16." + name, gather<WideComplex, Index>);
   });
   auto scatters = [](auto type, std::string name) {
     typedef typename decltype(type)::type T;

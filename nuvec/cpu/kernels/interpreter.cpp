@@ -4,7 +4,7 @@ namespace nuvec {
 namespace {
 
 // The odd cache line keeps registers from competing for the same cache sets.
-constexpr long kRegisterBytes = 8 * kTile + 64;
+constexpr long kRegisterBytes = 16 * kTile + 64;
 constexpr int kMaxRank = 32;
 
 template <typename T>
@@ -26,8 +26,10 @@ void copy_items(int item, char* to, long to_step, const char* from, long from_st
       return copy_items<ushort>(to, to_step, from, from_step, n);
     case 4:
       return copy_items<uint>(to, to_step, from, from_step, n);
-    default:
+    case 8:
       return copy_items<ulong>(to, to_step, from, from_step, n);
+    default:
+      return copy_items<WideComplex>(to, to_step, from, from_step, n);
   }
 }
 

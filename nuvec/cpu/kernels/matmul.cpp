@@ -1,8 +1,13 @@
-// Matrix products. Buffers: a, b, output. Few rows are ours; the rest goes through BLAS.
+// Matrix products. Buffers: a, b, the choices of b, output. Few rows are ours; the rest goes
+// through BLAS.
 #include "products.h"
 
 namespace nuvec {
 namespace {
+
+long right_matrix(const Command* command, const ProductParams& p, long batch) {
+  return locate(p.b_batch, p.chooses ? long(command->buffer<uint>(2)[batch]) : batch);
+}
 
 // Few rows of `a`, not transposed: the time is that of reading `b` once.
 template <typename T>
@@ -17,7 +22,7 @@ const char* matrix_vector(const Command* command) {
     for (long task = first; task < last; task++) {
       long batch = task / bands, from = task % bands * band, columns = std::min(band, p.n - from);
       const T* a = command->buffer<T>(0) + locate(p.a_batch, batch);
-      const T* b = command->buffer<T>(1) + locate(p.b_batch, batch);
+      const T* b = command->buffer<T>(1) + right_matrix(command, p, batch);
       for (long i = 0; i < p.m; i++) convert_floats(x + i * p.k, a + i * p.a_step, p.k);
       if (p.b_transposed) {
         dot_rows(sums, band, x, p.k, p.m, b + from * p.b_step, p.b_step, columns, p.k);
@@ -28,7 +33,7 @@ const char* matrix_vector(const Command* command) {
                    std::min(16l, p.k - k));
         }
       }
-      T* out = command->buffer<T>(2) + batch * p.m * p.n + from;
+      T* out = command->buffer<T>(3) + batch * p.m * p.n + from;
       for (long i = 0; i < p.m; i++) convert_floats(out + i * p.n, sums + i * band, columns);
     }
   });
@@ -118,9 +123,9 @@ const char* matrix_matrix(const Command* command) {
           multiply_tile(blas, p, std::min(height, p.m - row), std::min(width, p.n - column),
                         command->buffer<T>(0) + locate(p.a_batch, batch) +
                             row * (p.a_transposed ? 1 : p.a_step),
-                        command->buffer<T>(1) + locate(p.b_batch, batch) +
+                        command->buffer<T>(1) + right_matrix(command, p, batch) +
                             column * (p.b_transposed ? p.b_step : 1),
-                        command->buffer<T>(2) + (batch * p.m + row) * p.n + column);
+                        command->buffer<T>(3) + (batch * p.m + row) * p.n + column);
         }
       });
   return nullptr;
@@ -134,6 +139,7 @@ NUVEC_ON_LOAD() {
   });
   publish("gemm.float64", matrix_matrix<double>);
   publish("gemm.complex64", matrix_matrix<Complex>);
+  publish("gemm.complex128", matrix_matrix<WideComplex>);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Kernels that work a row at a time: softmax, running sums, the norms and rotary embeddings.
+// Kernels that work a row at a time: softmax, the norms and rotary embeddings.
 #include "common.h"
 
 namespace nuvec {
@@ -119,27 +119,7 @@ const char* rope(const Command* command) {
   return nullptr;
 }
 
-// Buffers: input, output.
-template <typename T>
-const char* running_sum(const Command* command) {
-  const auto& p = command->as<NormParams>();
-  parallel_for(p.rows, kGrain / p.width, [&](long first, long last) {
-    for (long row = first; row < last; row++) {
-      const T* x = command->buffer<T>(0) + row * p.step;
-      T* out = command->buffer<T>(1) + row * p.width;
-      std::conditional_t<std::is_same_v<T, float>, double, T> total = x[0];
-      out[0] = x[0];
-      for (long i = 1; i < p.width; i++) out[i] = total = Sum::apply<decltype(total)>(total, x[i]);
-    }
-  });
-  return nullptr;
-}
-
 NUVEC_ON_LOAD() {
-  for_values([](auto type, std::string name) {
-    typedef typename decltype(type)::type T;
-    if constexpr (sizeof(T) >= 4) publish("cumsum." + name, running_sum<T>);
-  });
   for_floats([](auto type, std::string name) {
     typedef typename decltype(type)::type T;
     publish("softmax." + name, softmax<T>);

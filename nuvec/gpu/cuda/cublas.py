@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from nuvec.base import config
-from nuvec.core.dtype import uint8
 from nuvec.gpu.cuda import libraries
 from nuvec.runtime.plan import Kernel, Step
 from nuvec.runtime.planner import Planner, accumulator
@@ -17,12 +16,12 @@ from nuvec.runtime.task import Operand, collapse
 
 WORKSPACE = 32 << 20
 
-# From library_types.h, cublas_api.h and cublasLt.h.
-_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "bfloat16": 14}
+# From cublas_api.h and cublasLt.h.
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _TRANSPOSE_A, _TRANSPOSE_B = 3, 4
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MAX_WORKSPACE, _REDUCTION_SCHEMES, _ALIGNMENT_A, _ALIGNMENT_B = 1, 3, 5, 6
+_ALIGNMENT_C, _ALIGNMENT_D = 7, 8
 _REDUCE_IN_COMPUTE_TYPE = 2
 
 
@@ -76,7 +75,7 @@ class Blas:
         return _Object(
             self._api,
             "MatrixLayout",
-            (_DATA_TYPES[x.dtype.name], *sides, ctypes.c_int64(step)),
+            (libraries.DATA_TYPES[x.dtype.name], *sides, ctypes.c_int64(step)),
             batch,
         )
 
@@ -92,7 +91,7 @@ class Blas:
         name, scale = out.dtype.name, accumulator(out.dtype).name
         compute = (
             _COMPUTE_64F
-            if name == "float64"
+            if name in ("float64", "complex128")
             else _COMPUTE_TF32
             if name == "float32" and self._tf32
             else _COMPUTE_32F
@@ -101,7 +100,7 @@ class Blas:
             _TRANSPOSE_A: ctypes.c_int32(p.b_transposed),
             _TRANSPOSE_B: ctypes.c_int32(p.a_transposed),
         }
-        operation = _Object(self._api, "MatmulDesc", (compute, _DATA_TYPES[scale]), flags)
+        operation = _Object(self._api, "MatmulDesc", (compute, libraries.DATA_TYPES[scale]), flags)
         b_layout = self._layout(p.b, p.k, p.n, p.b_transposed, p.b_step, p)
         a_layout = self._layout(p.a, p.m, p.k, p.a_transposed, p.a_step, p)
         strides = out.strides[: len(p.batch)]
@@ -111,6 +110,8 @@ class Blas:
             _REDUCTION_SCHEMES: ctypes.c_uint32(_REDUCE_IN_COMPUTE_TYPE),
             _ALIGNMENT_A: ctypes.c_uint32(16 if p.b.aligned else out.dtype.size),
             _ALIGNMENT_B: ctypes.c_uint32(16 if p.a.aligned else out.dtype.size),
+            _ALIGNMENT_C: ctypes.c_uint32(16 if out.aligned else out.dtype.size),
+            _ALIGNMENT_D: ctypes.c_uint32(16 if out.aligned else out.dtype.size),
         }
         preference = _Object(self._api, "MatmulPreference", (), limits)
         objects = (operation, b_layout, a_layout, out_layout)
@@ -124,7 +125,7 @@ class Blas:
         )
         if status or not found.value:
             return False
-        one = int.from_bytes(np.ones((), scale).tobytes(), "little")
+        one = int.from_bytes(np.ones((), scale).tobytes()[:8], "little")
         words = (
             self._api.address("cublasLtMatmul"),
             self._handle.value,
@@ -133,7 +134,7 @@ class Blas:
             best.workspace,
             *best.algorithm,
         )
-        workspace = [planner.scratch(uint8, (best.workspace,)).bind("w")] if best.workspace else []
+        workspace = [planner.workspace(best.workspace).bind("w")] if best.workspace else []
         step = kernel(f"nuvec_cublas_{p.variant}_{name}", *words, owner=objects)
         planner.steps.append(
             Step(step, b"", [p.b.bind("r"), p.a.bind("r"), out.bind("w"), *workspace])

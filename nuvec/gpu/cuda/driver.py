@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from nuvec.base import config
-from nuvec.gpu.cuda import compiler, cublas, libraries
+from nuvec.gpu.cuda import compiler, cublas, cufft, libraries
 from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, Stream
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.shader import Shader
@@ -19,6 +19,7 @@ from nuvec.runtime.task import Operand
 _OUT_OF_MEMORY = 2
 _MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
 _STREAM_NON_BLOCKING, _EVENT_DISABLE_TIMING, _HOST_PORTABLE_AND_MAPPED = 1, 2, 3
+_LEGACY_STREAM = 1
 
 
 def open_api(path: str = "libcuda.so.1") -> libraries.Api:
@@ -77,7 +78,7 @@ class CudaDriver(Driver):
                 "cuMemHostAlloc", ctypes.c_size_t(64), _HOST_PORTABLE_AND_MAPPED
             ).value
         ctypes.memset(status, 0, 64)
-        self.status = (status, status)
+        self.status, self.shared_stream = (status, status), stream
         self._stream = Stream(
             [api.address(f) for f in FUNCTIONS], self._context.value, stream, events
         )
@@ -126,6 +127,24 @@ class CudaDriver(Driver):
     def wait(self, ticket: int, milliseconds: int) -> bool:
         return self._stream.wait(ticket, milliseconds)
 
+    def precede(self, stream: int | None) -> None:
+        if stream not in (-1, self.shared_stream):
+            with self._current():
+                event = self._api.make("cuEventCreate", _EVENT_DISABLE_TIMING)
+                self._api("cuEventRecord", event, ctypes.c_void_p(self.shared_stream))
+                self._api("cuStreamWaitEvent", ctypes.c_void_p(stream or _LEGACY_STREAM), event, 0)
+                self._api("cuEventDestroy_v2", event)
+
+    def wait_for_others(self) -> None:
+        with self._current():
+            self._api("cuCtxSynchronize")
+
+    @functools.cached_property
+    def _fft(self) -> cufft.Transforms | None:
+        library = None if self._portable else libraries.find("cufft", "cufft", self._version)
+        stream = self.shared_stream or 0
+        return cufft.Transforms(library, stream, self._current) if library else None
+
     @functools.cached_property
     def _blas(self) -> cublas.Blas | None:
         library = None if self._portable else libraries.find("cublasLt", "cublas", self._version)
@@ -133,8 +152,18 @@ class CudaDriver(Driver):
             return cublas.Blas(library) if library else None
 
     def libraries(self) -> dict[str, str]:
-        absent = "not found, so products are slow: pip install nvidia-cublas"
-        return {"cuBLASLt": "in use" if self._blas else "turned off" if self._portable else absent}
+        absent = "turned off" if self._portable else "not found, so {} are slow: pip install {}"
+        return {
+            "cuBLASLt": "in use" if self._blas else absent.format("products", "nvidia-cublas"),
+            "cuFFT": "in use" if self._fft else absent.format("transforms", "nvidia-cufft"),
+        }
+
+    def library_fourier(
+        self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool
+    ) -> bool:
+        kernel = functools.partial(self._kernel, "transform")
+        with self._current():
+            return self._fft is not None and self._fft.plan(planner, x, out, rank, inverse, kernel)
 
     def library_product(self, planner: Planner, product: Product, out: Operand) -> bool:
         if self._blas is None:

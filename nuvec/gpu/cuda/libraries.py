@@ -9,6 +9,15 @@ from pathlib import Path
 from typing import Any
 
 MAJOR_VERSIONS = (13, 12)
+# From library_types.h.
+DATA_TYPES = {
+    "float32": 0,
+    "float64": 1,
+    "float16": 2,
+    "complex64": 4,
+    "complex128": 5,
+    "bfloat16": 14,
+}
 
 
 def _folders(package: str, major: int) -> Iterator[Path]:
@@ -28,7 +37,8 @@ def find(name: str, package: str, newest: int = MAJOR_VERSIONS[0]) -> ctypes.CDL
     for major in MAJOR_VERSIONS:
         for folder in _folders(package, major) if major <= newest else ():
             with contextlib.suppress(OSError):
-                library = ctypes.CDLL(str(folder / f"lib{name}.so.{major}"))
+                # cuFFT's own version is one behind CUDA's.
+                library = ctypes.CDLL(str(folder / f"lib{name}.so.{major - (name == 'cufft')}"))
                 # NVRTC opens this by name, which finds it in a wheel only once it is loaded.
                 for helper in folder.glob(f"lib{name}-builtins.so.{major}.*"):
                     ctypes.CDLL(str(helper))

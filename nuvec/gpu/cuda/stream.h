@@ -120,6 +120,12 @@ struct Multiply {
   void *handle, *operation, *a_layout, *b_layout, *out_layout;
   uint64_t one, workspace_bytes, algorithm[8];
 };
+struct Transform {
+  Stream* stream;
+  int (*set_work_area)(int plan, void* area);
+  int (*call)(int plan, void* input, void* output, int direction);
+  int64_t plan, inverse;
+};
 
 inline const char* run_launch(const Command* c) {
   const Launch& kernel = *static_cast<const Launch*>(c->kernel);
@@ -148,18 +154,32 @@ inline const char* run_fence(const Command* c) {
   return nullptr;
 }
 
+inline const char* library_failure(const char* opening, int status) {
+  static thread_local std::string message;
+  if (status) message = opening + (" failed with status " + std::to_string(status)) + ".";
+  return status ? message.c_str() : nullptr;
+}
+
 // Buffers: a, b, the output, and the workspace if the algorithm has one.
 inline const char* run_multiply(const Command* c) {
   const Multiply& m = *static_cast<const Multiply*>(c->kernel);
-  const uint64_t zero = 0;
+  // Wide enough for complex128.
+  alignas(16) const uint64_t one[2] = {m.one, 0}, zero[2] = {};
   int status = m.stream->within([&] {
-    return m.call(m.handle, m.operation, &m.one, c->buffer(0), m.a_layout, c->buffer(1), m.b_layout,
-                  &zero, c->buffer(2), m.out_layout, c->buffer(2), m.out_layout, m.algorithm,
+    return m.call(m.handle, m.operation, one, c->buffer(0), m.a_layout, c->buffer(1), m.b_layout,
+                  zero, c->buffer(2), m.out_layout, c->buffer(2), m.out_layout, m.algorithm,
                   c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->handle);
   });
-  static thread_local std::string message;
-  if (status) message = "[matmul] cuBLASLt failed with status " + std::to_string(status) + ".";
-  return status ? message.c_str() : nullptr;
+  return library_failure("[matmul] cuBLASLt", status);
+}
+
+// Buffers: the input, the output and the workspace.
+inline const char* run_transform(const Command* c) {
+  const Transform& t = *static_cast<const Transform*>(c->kernel);
+  return library_failure("[fft] cuFFT", t.stream->within([&] {
+    const int status = t.set_work_area(t.plan, c->buffer(2));
+    return status ? status : t.call(t.plan, c->buffer(0), c->buffer(1), t.inverse ? 1 : -1);
+  }));
 }
 
 }  // namespace cuda

@@ -24,12 +24,14 @@ cdef extern from "stream.h" namespace "nuvec::cuda" nogil:
     const char* run_upload(const Command*)
     const char* run_fence(const Command*)
     const char* run_multiply(const Command*)
+    const char* run_transform(const Command*)
 
 EVENTS = kEvents
 FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuMemcpyHtoDAsync_v2",
              "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuGetErrorString")
 RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
-           "fence": <size_t>run_fence, "multiply": <size_t>run_multiply}
+           "fence": <size_t>run_fence, "multiply": <size_t>run_multiply,
+           "transform": <size_t>run_transform}
 
 
 cdef int check(const char* failure) except -1:

@@ -1,0 +1,44 @@
+// The patches of a convolution, as the rows of a matrix. Channels count bytes here.
+#include "common.h"
+
+namespace nuvec {
+namespace {
+
+// Buffers: input, output.
+const char* patches(const Command* command) {
+  const auto& p = command->as<PatchParams>();
+  const long taps = p.taps[0] * p.taps[1] * p.taps[2], width = p.group_width;
+  // Neighbouring taps then read neighbouring pixels, and a line of them moves at once.
+  const bool adjacent = width == p.channels && p.dilation[2] == 1 && p.spacing[2] == 1;
+  parallel_for(p.rows, 32768 / (taps * p.channels), [&](long first, long last) {
+    const char* x = command->buffer(0);
+    for (long row = first; row < last; row++) {
+      const Patch<long> patch(p, p.first + row);
+      char* out = command->buffer(1) + row * taps * p.channels;
+      for (long i = 0; i < p.taps[0]; i++) {
+        for (long j = 0; j < p.taps[1]; j++) {
+          const long line = patch.step(p, patch.step(p, patch.image, 0, i), 1, j);
+          if (adjacent && patch.step(p, line, 2, 0) >= 0 &&
+              patch.step(p, line, 2, p.taps[2] - 1) >= 0) {
+            memcpy(out, x + patch.step(p, line, 2, 0) * width, p.taps[2] * width);
+            out += p.taps[2] * width;
+            continue;
+          }
+          for (long k = 0; k < p.taps[2]; k++, out += width) {
+            const long pixel = patch.step(p, line, 2, k);
+            for (long c = 0; c < p.channels; c += width) {
+              pixel < 0 ? memset(out + c * taps, 0, width)
+                        : memcpy(out + c * taps, x + pixel * p.channels + c, width);
+            }
+          }
+        }
+      }
+    }
+  });
+  return nullptr;
+}
+
+NUVEC_ON_LOAD() { publish("patches", patches); }
+
+}  // namespace
+}  // namespace nuvec

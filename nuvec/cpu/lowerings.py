@@ -1,0 +1,139 @@
+"""The CPU's choice of kernels for the primitives that do not fuse."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from nuvec.core.dtype import int64
+from nuvec.cpu import hosted, library
+from nuvec.cpu.planner import CpuPlanner
+from nuvec.runtime import convolution, shapes
+from nuvec.runtime.plan import Step
+from nuvec.runtime.shapes import pack
+from nuvec.runtime.task import Operand
+
+# Up to this many rows, a product's time is that of reading the other matrix.
+FEW_ROWS = 8
+BLAS_ROUTINES = {"float64": "dgemm", "complex64": "cgemm", "complex128": "zgemm"}
+# A thread keeps its work space, so a longer row is sorted in memory that is given back.
+LONG_ROW = 1 << 19
+
+
+def _matmul(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
+    p = shapes.product(planner, inputs[0], inputs[1], out, *inputs[2:])
+    name = out.dtype.name
+    if name not in BLAS_ROUTINES and p.n == 1 and p.m > 1 and not p.chosen:
+        p = p.transposed()
+    if name not in BLAS_ROUTINES and p.m <= FEW_ROWS and not p.a_transposed:
+        planner.launch(f"gemv.{name}", p.params(), p.buffers, out)
+    elif max(p.n, p.k, p.a_step, p.b_step) >= 1 << 31:
+        raise ValueError(
+            f"[matmul] BLAS takes rows of under 2^31 elements; the shapes are {p.a.shape} and "
+            f"{p.b.shape}."
+        )
+    else:
+        blas = library.blas(BLAS_ROUTINES.get(name, "sgemm"))
+        planner.launch(f"gemm.{name}", p.params() + pack(*blas), p.buffers, out)
+
+
+def _gather(planner: CpuPlanner, inputs: list[Operand], out: Operand, folded: bool) -> None:
+    indices, table, params = shapes.indexing(planner, inputs[0], inputs[1], inputs[0], folded)
+    name = f"gather.{out.dtype.size}.{indices.dtype.name}"
+    planner.launch(name, params, [table, indices], out, status=True)
+
+
+def _scatter(
+    planner: CpuPlanner, inputs: list[Operand], out: Operand, mode: str, folded: bool
+) -> None:
+    if inputs[0].size:
+        indices, updates, params = shapes.indexing(
+            planner, out, planner.contiguous(inputs[0], int64), inputs[1], folded
+        )
+        planner.launch(
+            f"scatter.{mode}.{out.dtype.name}",
+            params,
+            [updates, indices],
+            out,
+            access="rw",
+            status=True,
+        )
+
+
+def _arange(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
+    literals = [(inputs[0].slot, 8), (inputs[1].slot, 16)]
+    planner.launch(f"range.{out.dtype.name}", pack(out.size, 0, 0), [], out, literals=literals)
+
+
+def _random_bits(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
+    keys, _, params = shapes.random_bits(planner, inputs[0], out)
+    planner.launch("random_bits", params, [keys], out)
+
+
+def _scan(planner: CpuPlanner, inputs: list[Operand], out: Operand, op: str, axis: int) -> None:
+    params = pack(*shapes.around(out.shape, axis))
+    planner.launch(f"scan.{op}.{out.dtype.name}", params, [planner.contiguous(inputs[0])], out)
+
+
+def _argsort(planner: CpuPlanner, inputs: list[Operand], out: Operand, bits: int) -> None:
+    keys, length = planner.contiguous(inputs[0]), out.shape[-1]
+    buffers = [keys.bind("r"), out.bind("w")]
+    if length > LONG_ROW:
+        buffers.append(planner.workspace(4 * keys.dtype.size * keys.size).bind("w"))
+    kernel = library.kernel(f"argsort.{keys.dtype.name}")
+    planner.steps.append(Step(kernel, pack(out.size // length, length, bits), buffers))
+
+
+def _softmax(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
+    (x, _, _), params = shapes.norm(planner, inputs, 0.0, False, False)
+    planner.launch(f"softmax.{out.dtype.name}", params, [x], out)
+
+
+def _norm(
+    name: str, planner: CpuPlanner, inputs: list[Operand], out: Operand, *options: Any
+) -> None:
+    buffers, params = shapes.norm(planner, inputs, *options)
+    planner.launch(f"{name}.{out.dtype.name}", params, buffers, out)
+
+
+def _rope(planner: CpuPlanner, inputs: list[Operand], out: Operand, *options: Any) -> None:
+    buffers, literals, params = shapes.rope(planner, inputs, *options)
+    planner.launch(f"rope.{out.dtype.name}", params, buffers, out, literals=literals)
+
+
+def _attention(planner: CpuPlanner, inputs: list[Operand], out: Operand, *options: Any) -> None:
+    buffers, params = shapes.attention(planner, inputs, *options)
+    planner.launch(f"attention.{out.dtype.name}", params, buffers, out)
+
+
+def _load(
+    planner: CpuPlanner, inputs: list[Operand], out: Operand, file: Any, position: int, failure: str
+) -> None:
+    params = (
+        pack(file.fileno(), position, out.size * out.dtype.size)
+        + failure.encode(errors="replace")
+        + b"\0"
+    )
+    # The plan owns the file until its command has run; remembering it would keep the file open.
+    kernel = library.kernel("read_file", file)
+    planner.steps.append(Step(kernel, params, [out.bind("w")]))
+    planner.provisional = True
+
+
+LOWERINGS: dict[str, Callable[..., None]] = {
+    **convolution.LOWERINGS,
+    **hosted.LOWERINGS,
+    **dict.fromkeys(shapes.SCANS.values(), _scan),
+    "ArgSort": _argsort,
+    "GatherMM": _matmul,
+    "Matmul": _matmul,
+    "Gather": _gather,
+    "Scatter": _scatter,
+    "Arange": _arange,
+    "RandomBits": _random_bits,
+    "Softmax": _softmax,
+    "RMSNorm": functools.partial(_norm, "rms_norm"),
+    "LayerNorm": functools.partial(_norm, "layer_norm"),
+    "RoPE": _rope,
+    "ScaledDotProductAttention": _attention,
+    "Load": _load,
+}

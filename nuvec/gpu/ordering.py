@@ -1,0 +1,106 @@
+"""A GPU's plans for work that follows an order: scans, sorts and scatters."""
+
+import math
+from collections.abc import Callable
+
+from nuvec.core.dtype import int64, uint32, uint64
+from nuvec.gpu import kernels
+from nuvec.gpu.planner import GpuPlanner, index_type
+from nuvec.gpu.reduction import identity_bits, power_of_two
+from nuvec.gpu.shader import SIMD, THREADS
+from nuvec.runtime import shapes
+from nuvec.runtime.shapes import pack
+from nuvec.runtime.task import Operand, divide_up
+
+# With fewer than half as many threads a large GPU waits for memory, and a scan's axis is cut up.
+ENOUGH_THREADS = 1 << 18
+SORT_TILE, DIGITS = 2048, 256
+# From this many updates on, additions to a flat float32 table go in any order.
+MANY_UPDATES = 1 << 16
+
+
+def scan(planner: GpuPlanner, inputs: list[Operand], out: Operand, op: str, axis: int) -> None:
+    x, (outer, length, inner) = planner.contiguous(inputs[0]), shapes.around(out.shape, axis)
+    by_rows = inner == 1 and length > 16
+    threads, least = (outer * SIMD, 2048) if by_rows else (outer * inner, 64)
+    wanted = divide_up(ENOUGH_THREADS, threads)
+    whole = wanted <= 2 or length <= 2 * least
+    piece = length if whole else least * divide_up(length, least * wanted)
+    pieces = divide_up(length, piece)
+    aligned = x.aligned and out.aligned and (outer == 1 or length % 4 == 0)
+    shader, groups = kernels.scan(op, out.dtype.name, by_rows), divide_up(threads * pieces, THREADS)
+
+    def launch(totals: Operand, target: Operand, only_totals: bool) -> None:
+        params = pack(outer, length, inner, piece, pieces, only_totals, aligned)
+        planner.launch(shader, params + identity_bits(op, out.dtype), [x, totals, target], groups)
+
+    totals = x
+    if pieces > 1:
+        own, totals = (planner.scratch(out.dtype, (outer, pieces, inner)) for _ in range(2))
+        launch(x, own, True)
+        scan(planner, [own], totals, op, 1)
+    launch(totals, out, False)
+
+
+def argsort(planner: GpuPlanner, inputs: list[Operand], out: Operand, bits: int) -> None:
+    keys, length = planner.contiguous(inputs[0]), out.shape[-1]
+    rows, name = out.size // length, keys.dtype.name
+    if length <= SORT_TILE:
+        padded = power_of_two(length)
+        params, groups = pack(rows, length, bits, 0, padded), divide_up(rows * padded, SORT_TILE)
+        return planner.launch(kernels.sort("short", name), params, [keys, out], groups)
+    tiles, passes = divide_up(length, SORT_TILE), divide_up(bits, 8)
+    counts, ends = (planner.scratch(uint32, (rows, DIGITS * tiles)) for _ in range(2))
+    rooms = [planner.scratch(keys.dtype, out.shape if passes > i else (1,)) for i in (1, 2)]
+    # The last pass must leave its positions in `out`.
+    positions = [out, planner.scratch(uint32, out.shape if passes > 1 else (1,))]
+    for i in range(passes):
+        params, left = pack(rows, length, bits, 8 * i, tiles), passes - i
+        planner.launch(kernels.sort("count", name), params, [keys, counts], rows * tiles)
+        scan(planner, [counts], ends, "sum", 1)
+        given = [keys, positions[left % 2] if i else ends, ends]
+        keys = rooms[i % 2]
+        moved = [keys, positions[(left - 1) % 2]]
+        planner.launch(kernels.sort("move", name), params, given + moved, rows * tiles)
+
+
+def scatter(
+    planner: GpuPlanner, inputs: list[Operand], out: Operand, mode: str, folded: bool
+) -> None:
+    count, limit, width = inputs[0].size, out.shape[0], math.prod(out.shape[1:])
+    if not count:
+        return
+    name = out.dtype.name
+    unordered = name == "float32" and len(out.shape) == 1 and count >= MANY_UPDATES
+    if mode == "add" and (name in ("int32", "uint32") or unordered):
+        indices, updates, params = shapes.indexing(planner, out, inputs[0], inputs[1], folded)
+        shader = kernels.scatter_atomic(name, indices.dtype.name, index_type(updates, out))
+        groups = divide_up(count * width, THREADS)
+        return planner.launch(shader, params, [updates, indices, out], groups, "rw", status=True)
+    if count > 2**32:
+        raise ValueError(f"[scatter] A GPU applies at most 2^32 ordered updates, not {count:,}.")
+    indices, updates, params = shapes.indexing(
+        planner, out, planner.contiguous(inputs[0], int64), inputs[1], folded
+    )
+    order = indices
+    if count > 1:
+        keys = planner.scratch(uint32 if limit < 2**32 else uint64, (count,))
+        shader, order = kernels.scatter_keys(keys.dtype.name), planner.scratch(uint32, (count,))
+        planner.launch(shader, params, [indices, keys], divide_up(count, THREADS))
+        argsort(planner, [keys], order, 8 * divide_up(limit.bit_length(), 8))
+    across = min(width, SIMD * divide_up(width, 4 * SIMD))
+    planner.launch(
+        kernels.scatter(mode, name, index_type(updates, out)),
+        params + pack(across),
+        [updates, indices, order, out],
+        divide_up(count * across, THREADS),
+        "rw",
+        status=True,
+    )
+
+
+LOWERINGS: dict[str, Callable[..., None]] = {
+    **dict.fromkeys(shapes.SCANS.values(), scan),
+    "ArgSort": argsort,
+    "Scatter": scatter,
+}

@@ -1,0 +1,156 @@
+"""Discrete Fourier transforms, from two primitives that work on the last axes and do not scale."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nuvec.core.dtype import Dtype, complex64, complex128, float32, promote, real_dtype
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops.arrange import pad, roll
+from nuvec.ops.common import Axes, Dims, Place, as_array, integers, on, one_axis
+from nuvec.ops.creation import arange
+from nuvec.ops.indexing import inverse as undoing
+from nuvec.ops.math import where
+from nuvec.ops.polymorphic import polymorphic
+
+Sizes = Sequence[int] | None
+
+
+def unscaled(a: array, rank: int, inverse: bool) -> array:
+    """The transform over the last axes: of a real array, the half that is not redundant."""
+    if a.dtype.kind == "c":
+        return calls.apply(Primitive("FFT", Kind.KERNEL, (rank, inverse)), [a], a.shape, a.dtype)
+    shape, dtype = (
+        (*a.shape[:-1], a.shape[-1] // 2 + 1),
+        complex64 if a.dtype is float32 else complex128,
+    )
+    return calls.apply(Primitive("RealFFT", Kind.KERNEL, (rank, False)), [a], shape, dtype)
+
+
+def to_real(half: array, length: int) -> array:
+    """The unscaled inverse, along the last axis, of the half spectrum of `length` real points."""
+    primitive = Primitive("RealFFT", Kind.KERNEL, (1, True))
+    return calls.apply(primitive, [half], (*half.shape[:-1], length), real_dtype(half.dtype))
+
+
+def resized(a: array, sizes: Dims) -> array:
+    """`a` with its last axes cut, or padded with zeros."""
+    a = a[(..., *map(slice, sizes))]
+    widths = [(0, n - m) for n, m in zip(a.shape[: -len(sizes)] + sizes, a.shape, strict=True)]
+    return pad(a, widths) if any(after for _, after in widths) else a
+
+
+def transform(
+    name: str, a: array, s: Sizes, axes: Sizes, norm: str, dtype: Dtype | None = None
+) -> array:
+    """fft, ifft, rfft or irfft, as `name` starts, in the precision of the complex `dtype`."""
+    a = as_array(a, name)
+    inverse, real = name.startswith("i"), "rfft" in name
+    given = None if s is None else integers(s, name)
+    listed = range(-(a.ndim if given is None else len(given)), 0) if axes is None else axes
+    chosen = [one_axis(axis, a.ndim, name) for axis in integers(listed, name)]
+    if norm not in ("backward", "ortho", "forward"):
+        raise ValueError(f'[{name}] The norm is "backward", "ortho" or "forward", not {norm!r}.')
+    if a.ndim == 0 or len(set(chosen)) != len(chosen):
+        raise ValueError(f"[{name}] Cannot transform the axes {chosen} of shape {a.shape}.")
+    if not chosen:
+        return array(a)
+    sizes = tuple(a.shape[axis] for axis in chosen)
+    if given is None and real and inverse:
+        sizes = (*sizes[:-1], 2 * (sizes[-1] - 1))
+    sizes = sizes if given is None else given
+    if len(sizes) != len(chosen) or min(sizes) < 1:
+        raise ValueError(f"[{name}] The axes {chosen} cannot have the lengths {sizes}.")
+    dtype = dtype or promote(a.dtype, complex64)
+    order, rank = [axis for axis in range(a.ndim) if axis not in chosen] + chosen, len(chosen)
+    x = a.transpose(order).astype(real_dtype(dtype) if real and not inverse else dtype)
+    if real and inverse:
+        x = resized(x, (*sizes[:-1], sizes[-1] // 2 + 1))
+        if rank > 1:
+            x = unscaled(x.moveaxis(-1, -rank), rank - 1, True).moveaxis(-rank, -1)
+        x = to_real(x, sizes[-1])
+    else:
+        x = unscaled(resized(x, sizes), rank, inverse)
+    if norm == "ortho" or (norm == "backward") == inverse:
+        x = x * math.prod(sizes) ** (-0.5 if norm == "ortho" else -1)
+    return x.transpose(undoing(order))
+
+
+def _named(function: Any, name: str, doc: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return polymorphic(function)
+
+
+def _family(name: str, doc: str) -> tuple[Any, ...]:
+    def one(
+        a: array, n: int | None = None, axis: int = -1, norm: str = "backward", stream: Place = None
+    ) -> array:
+        with on(stream):
+            return transform(name, a, None if n is None else [n], [axis], norm)
+
+    def two(
+        a: array,
+        s: Sizes = None,
+        axes: Sizes = (-2, -1),
+        norm: str = "backward",
+        stream: Place = None,
+    ) -> array:
+        with on(stream):
+            return transform(name + "2", a, s, axes, norm)
+
+    def many(
+        a: array, s: Sizes = None, axes: Sizes = None, norm: str = "backward", stream: Place = None
+    ) -> array:
+        with on(stream):
+            return transform(name + "n", a, s, axes, norm)
+
+    return (
+        _named(one, name, doc.format("along an axis")),
+        _named(two, name + "2", doc.format("over two axes")),
+        _named(many, name + "n", doc.format("over the axes, or the last len(s), or all")),
+    )
+
+
+fft, fft2, fftn = _family("fft", "The transform {}.")
+ifft, ifft2, ifftn = _family("ifft", "The inverse transform {}.")
+rfft, rfft2, rfftn = _family("rfft", "The transform of real values {}; half of the last is kept.")
+irfft, irfft2, irfftn = _family("irfft", "The real values whose half spectrum is given {}.")
+
+
+def frequencies(n: int, d: float, half: bool, dtype: Dtype) -> array:
+    if n < 1 or d == 0:
+        raise ValueError(f"[fftfreq] Cannot sample {n} points at a distance of {d}.")
+    bins = arange(n // 2 + 1 if half else n)
+    return (bins if half else where(bins < n - n // 2, bins, bins - n)).astype(dtype) / (n * d)
+
+
+def fftfreq(n: int, d: float = 1.0, stream: Place = None) -> array:
+    """The frequency of each result of `fft`, for `n` samples that lie `d` apart."""
+    with on(stream):
+        return frequencies(n, d, False, float32)
+
+
+def rfftfreq(n: int, d: float = 1.0, stream: Place = None) -> array:
+    """The frequency of each result of `rfft`, for `n` samples that lie `d` apart."""
+    with on(stream):
+        return frequencies(n, d, True, float32)
+
+
+def _shifted(a: array, axes: Axes, direction: int, stream: Place) -> array:
+    a = as_array(a, "fftshift")
+    given = range(a.ndim) if axes is None else integers(axes, "fftshift")
+    chosen = [one_axis(axis, a.ndim, "fftshift") for axis in given]
+    return roll(a, [direction * (a.shape[axis] // 2) for axis in chosen], chosen, stream=stream)
+
+
+def fftshift(a: array, axes: Axes = None, stream: Place = None) -> array:
+    """A spectrum with frequency zero in the middle of the axes, or of all."""
+    return _shifted(a, axes, 1, stream)
+
+
+def ifftshift(a: array, axes: Axes = None, stream: Place = None) -> array:
+    """The inverse of `fftshift`."""
+    return _shifted(a, axes, -1, stream)

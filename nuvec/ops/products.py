@@ -1,0 +1,224 @@
+"""Products of vectors and matrices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nuvec.core.dtype import bool_, int64, promote, uint32
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops import reduce
+from nuvec.ops.common import Dims, Place, as_array, integers, joint_shape, on, one_axis
+from nuvec.ops.creation import arange, zeros
+from nuvec.ops.indexing import gather, positions_of
+from nuvec.ops.math import conj, where
+from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.shape import broadcast_to, flatten, moveaxis, repeat
+
+_GATHER_MM = Primitive("GatherMM", Kind.KERNEL)
+
+
+def matmul(a: array, b: array, /, *, stream: Place = None) -> array:
+    """The matrix product over the last two axes; the others broadcast.
+
+    Sums have at least 32 bits.
+    """
+    with on(stream):
+        return as_array(a, "matmul") @ as_array(b, "matmul")
+
+
+@polymorphic
+def addmm(
+    c: array, a: array, b: array, /, alpha: float = 1.0, beta: float = 1.0, *, stream: Place = None
+) -> array:
+    """alpha * (a @ b) + beta * c."""
+    with on(stream):
+        product, c = matmul(a, b), as_array(c, "addmm")
+        if c.shape != product.shape[-1:]:
+            c = broadcast_to(c, product.shape)
+        return (product if alpha == 1 else alpha * product) + (c if beta == 1 else beta * c)
+
+
+def outer(a: array, b: array, /, *, stream: Place = None) -> array:
+    """The product of each element of `a` with each of `b`, both flattened."""
+    with on(stream):
+        return flatten(a)[:, None] * flatten(b)
+
+
+def any_matmul(a: array, b: array) -> array:
+    """The product of two stacks of matrices, which may also hold integers."""
+    dtype = promote(a.dtype, b.dtype)
+    if dtype.kind in "fc":
+        return a @ b
+    return reduce.sum(a[..., None] * b[..., None, :, :], -2).astype(dtype)
+
+
+def tensordot(
+    a: array, b: array, /, axes: int | Sequence[Any] = 2, *, stream: Place = None
+) -> array:
+    """The products summed over pairs of axes, with the other axes of `a` and then those of `b`.
+
+    `axes` is a list for each array, or how many of the last of `a` meet the first of `b`.
+    """
+    a, b = as_array(a, "tensordot"), as_array(b, "tensordot")
+    if isinstance(axes, int):
+        if not 0 <= axes <= min(a.ndim, b.ndim):
+            raise ValueError(f"[tensordot] Shapes {a.shape} and {b.shape} lack {axes} axes to sum.")
+        axes = (range(-axes, 0), range(axes))
+    if len(axes) != 2:
+        raise ValueError(f"[tensordot] The axes are a number or two lists, not {axes}.")
+    left, right = (
+        [one_axis(i, x.ndim, "tensordot") for i in integers(given, "tensordot")]
+        for x, given in zip((a, b), axes, strict=True)
+    )
+    if [a.shape[i] for i in left] != [b.shape[i] for i in right]:
+        raise ValueError(f"[tensordot] Shapes {a.shape} and {b.shape} differ on the axes {axes}.")
+    with on(stream):
+        a = a.transpose([i for i in range(a.ndim) if i not in left] + left)
+        b = b.transpose(right + [i for i in range(b.ndim) if i not in right])
+        rows, columns = a.shape[: a.ndim - len(left)], b.shape[len(right) :]
+        depth = math.prod(b.shape[: len(right)])
+        product = any_matmul(
+            a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns))
+        )
+        return product.reshape(rows + columns)
+
+
+def inner(a: array, b: array, /, *, stream: Place = None) -> array:
+    """The products summed over the last axis of each."""
+    a, b = as_array(a, "inner"), as_array(b, "inner")
+    return tensordot(a, b, ([-1], [-1]) if a.ndim and b.ndim else 0, stream=stream)
+
+
+@polymorphic
+def vecdot(a: array, b: array, /, *, axis: int = -1, stream: Place = None) -> array:
+    """The sum of conj(a) * b along an axis of each. The other axes broadcast."""
+    with on(stream):
+        a, b = (moveaxis(as_array(x, "vecdot"), axis, -1) for x in (a, b))
+        if a.shape[-1] != b.shape[-1]:
+            raise ValueError(f"[vecdot] Vectors of lengths {a.shape[-1]} and {b.shape[-1]} differ.")
+        return reduce.sum(conj(a) * b, -1)
+
+
+def kron(a: array, b: array, *, stream: Place = None) -> array:
+    """The Kronecker product: a block per element of `a`, which is that element times `b`."""
+    a, b = as_array(a, "kron"), as_array(b, "kron")
+    rank = max(a.ndim, b.ndim)
+    left, right = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    with on(stream):
+        a = a.reshape([n for length in left for n in (length, 1)])
+        b = b.reshape([n for length in right for n in (1, length)])
+        return (a * b).reshape([i * j for i, j in zip(left, right, strict=True)])
+
+
+def _matrices(a: array, b: array, name: str) -> tuple[array, array]:
+    a, b = as_array(a, name), as_array(b, name)
+    dtype = promote(a.dtype, b.dtype)
+    if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2] or dtype.kind not in "fc":
+        raise ValueError(
+            f"[{name}] Cannot multiply {a.dtype.name} {a.shape} by {b.dtype.name} {b.shape} as "
+            "matrices of floats."
+        )
+    return a.astype(dtype), b.astype(dtype)
+
+
+def stacked(a: array) -> array:
+    """The matrices of `a` along one axis."""
+    return a.reshape(math.prod(a.shape[:-2]), *a.shape[-2:])
+
+
+def choices(
+    a: array, batch: Dims, lhs_indices: array | None, rhs_indices: array | None, name: str
+) -> tuple[array, array, Dims]:
+    """The left matrices, checked numbers of the right ones in `batch`, and their joint shape."""
+    if lhs_indices is not None:
+        a = gather(stacked(a), positions_of(lhs_indices, name))
+    numbers = arange(math.prod(batch), dtype=uint32)
+    if rhs_indices is None:
+        chosen = numbers.reshape(batch)
+    else:
+        chosen = gather(numbers, positions_of(rhs_indices, name))
+    return a, chosen, joint_shape([a.shape[:-2], chosen.shape], name)
+
+
+def chosen_product(a: array, stack: array, chosen: array) -> array:
+    """a @ stack[chosen], without that copy."""
+    shape = (*joint_shape([a.shape[:-2], chosen.shape], "gather_mm"), a.shape[-2], stack.shape[-1])
+    if not a.shape[-1]:
+        return zeros(shape, a.dtype)
+    return calls.apply(_GATHER_MM, [a, stack, chosen], shape, a.dtype)
+
+
+def gather_mm(
+    a: array,
+    b: array,
+    /,
+    lhs_indices: array | None = None,
+    rhs_indices: array | None = None,
+    *,
+    sorted_indices: bool = False,
+    stream: Place = None,
+) -> array:
+    """The products of chosen matrices, which the indices number over all batch axes.
+
+    The matrices of `b` are read in place. `sorted_indices` makes no difference.
+    """
+    with on(stream):
+        if lhs_indices is None and rhs_indices is None:
+            return matmul(a, b)
+        a, b = _matrices(a, b, "gather_mm")
+        a, chosen, _ = choices(a, b.shape[:-2], lhs_indices, rhs_indices, "gather_mm")
+        return chosen_product(a, stacked(b), chosen)
+
+
+def segmented_mm(a: array, b: array, /, segments: array, *, stream: Place = None) -> array:
+    """a[:, start:end] @ b[start:end], for each (start, end) along the last axis of `segments`."""
+    with on(stream):
+        a, b = _matrices(a, b, "segmented_mm")
+        segments = positions_of(segments, "segmented_mm")
+        if (a.ndim, b.ndim, segments.shape[-1:]) != (2, 2, (2,)):
+            raise ValueError(
+                f"[segmented_mm] Needs two matrices and pairs of bounds, not shapes {a.shape}, "
+                f"{b.shape} and {segments.shape}."
+            )
+        steps = arange(len(b), dtype=int64)
+        inside = (segments[..., :1] <= steps) & (steps < segments[..., 1:])
+        return where(inside[..., None, :], a, 0) @ where(inside[..., None], b, 0)
+
+
+def _by_blocks(x: array, mask: array | None, block: int, name: str) -> array:
+    if mask is None:
+        return x
+    mask, (rows, columns) = as_array(mask, "block_masked_mm"), x.shape[-2:]
+    blocks = (-(-rows // block), -(-columns // block))
+    if joint_shape([mask.shape[-2:], blocks], "block_masked_mm") != blocks:
+        raise ValueError(f"[block_masked_mm] {name} has shape {mask.shape}, for {blocks} blocks.")
+    mask = broadcast_to(mask, mask.shape[:-2] + blocks)
+    factors = repeat(repeat(mask, block, -1), block, -2)[..., :rows, :columns]
+    return where(factors, x, 0) if mask.dtype is bool_ else x * factors.astype(x.dtype)
+
+
+def block_masked_mm(
+    a: array,
+    b: array,
+    /,
+    block_size: int = 64,
+    mask_out: array | None = None,
+    mask_lhs: array | None = None,
+    mask_rhs: array | None = None,
+    *,
+    stream: Place = None,
+) -> array:
+    """a @ b, where each mask scales, or as booleans keeps, square blocks of 32 or 64."""
+    with on(stream):
+        if mask_out is None and mask_lhs is None and mask_rhs is None:
+            return matmul(a, b)
+        if block_size not in (32, 64):
+            raise ValueError(f"[block_masked_mm] The block size is 32 or 64, not {block_size}.")
+        a, b = _matrices(a, b, "block_masked_mm")
+        a, b = (
+            _by_blocks(a, mask_lhs, block_size, "mask_lhs"),
+            _by_blocks(b, mask_rhs, block_size, "mask_rhs"),
+        )
+        return _by_blocks(a @ b, mask_out, block_size, "mask_out")

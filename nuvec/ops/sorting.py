@@ -1,0 +1,194 @@
+"""Sorting, and what builds on it. Sorts are stable, -0 equals 0, and NaN comes last.
+
+The one kernel sorts unsigned keys. A sorted array is gathered by its result, and so has
+derivatives.
+"""
+
+import math
+
+from nuvec.core.dtype import BY_NAME, at_least_float, int32, int64, promote, uint32
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+from nuvec.ops import math as m
+from nuvec.ops.common import ArrayLike, Axes, Place, as_array, on, one_axis, some_axes
+from nuvec.ops.creation import arange, full, zeros
+from nuvec.ops.dtypes import finfo
+from nuvec.ops.indexing import gather, scatter
+from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.reduce import widened
+from nuvec.ops.scan import cumsum
+from nuvec.ops.shape import concatenate, flatten, stop_gradient, swapaxes, view
+
+
+def _keys(a: array) -> array:
+    """Unsigned integers of the same size, in the order of the real array `a`."""
+    bits = 8 * a.itemsize
+    words, middle = view(stop_gradient(a), BY_NAME[f"uint{bits}"]), 1 << bits - 1
+    if a.dtype.kind != "f":
+        return words ^ middle if a.dtype.kind == "i" else words
+    size = words & middle - 1
+    infinite = middle - round(1 / finfo(a.dtype).eps)
+    ordered = m.where(words >= middle, middle - size, middle + size)
+    return m.where(size > infinite, 2 * middle - 1, ordered)
+
+
+def _order(rows: array) -> array:
+    """The positions that sort along the last axis."""
+    if rows.shape[-1] >= 2**32:
+        raise ValueError(f"[sort] Positions in an axis of length {rows.shape[-1]} exceed uint32.")
+    if rows.dtype.kind == "c":
+        minor = _order(m.imag(rows))
+        return _permuted(minor, _order(m.real(_permuted(rows, minor))))
+    keys = _keys(rows)
+    primitive = Primitive("ArgSort", Kind.KERNEL, (8 * keys.itemsize,))
+    return calls.apply(primitive, [keys.astype(promote(keys.dtype, uint32))], rows.shape, uint32)
+
+
+def _permuted(rows: array, order: array) -> array:
+    if rows.ndim > 1 and rows.size:
+        dtype = uint32 if rows.size < 2**31 else int64
+        order = order + arange(0, rows.size, rows.shape[-1], dtype).reshape(*rows.shape[:-1], 1)
+    return gather(flatten(rows), order)
+
+
+def _as_rows(a: array, axis: int | None, name: str) -> tuple[array, int]:
+    a = flatten(a) if axis is None else as_array(a, name)
+    axis = one_axis(axis or 0, a.ndim, name)
+    return swapaxes(a, axis, -1), axis
+
+
+@polymorphic
+def argsort(a: array, /, axis: int | None = -1, *, stream: Place = None) -> array:
+    """The uint32 positions that sort along an axis, or the flattened array."""
+    with on(stream):
+        rows, axis = _as_rows(a, axis, "argsort")
+        return swapaxes(_order(rows), axis, -1)
+
+
+@polymorphic
+def sort(a: array, /, axis: int | None = -1, *, stream: Place = None) -> array:
+    """`a` in ascending order along an axis, or flattened."""
+    with on(stream):
+        rows, axis = _as_rows(a, axis, "sort")
+        return swapaxes(_permuted(rows, _order(rows)), axis, -1)
+
+
+def _length(a: array, axis: int | None, name: str) -> int:
+    a = as_array(a, name)
+    return a.size if axis is None else a.shape[one_axis(axis, a.ndim, name)]
+
+
+def _check_kth(a: array, kth: int, axis: int | None, name: str) -> None:
+    if not -(length := _length(a, axis, name)) <= kth < length:
+        raise ValueError(f"[{name}] kth={kth} is out of range for an axis of length {length}.")
+
+
+@polymorphic
+def partition(a: array, /, kth: int, axis: int | None = -1, *, stream: Place = None) -> array:
+    """`a` with element `kth` in its sorted place, none larger before it and none smaller after."""
+    _check_kth(a, kth, axis, "partition")
+    return sort(a, axis, stream=stream)
+
+
+@polymorphic
+def argpartition(a: array, /, kth: int, axis: int | None = -1, *, stream: Place = None) -> array:
+    """The uint32 positions that `partition` takes its elements from."""
+    _check_kth(a, kth, axis, "argpartition")
+    return argsort(a, axis, stream=stream)
+
+
+@polymorphic
+def topk(a: array, /, k: int, axis: int | None = -1, *, stream: Place = None) -> array:
+    """The `k` largest elements along an axis, in ascending order."""
+    length = _length(a, axis, "topk")
+    if not 0 <= k <= length:
+        raise ValueError(f"[topk] Cannot take {k} elements from an axis of length {length}.")
+    with on(stream):
+        rows, axis = _as_rows(a, axis, "topk")
+        return swapaxes(_permuted(rows, _order(rows)[..., length - k :]), axis, -1)
+
+
+@polymorphic
+def median(
+    a: array, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
+) -> array:
+    """The middle value over the axes, or the mean of the two; NaN if there is one."""
+    a = as_array(a, "median")
+    axes = some_axes(axis, a.ndim, "median")
+    kept = [i for i in range(a.ndim) if i not in axes]
+    length = math.prod(a.shape[i] for i in axes)
+    if not length:
+        raise ValueError(f"[median] Cannot reduce an axis of length 0 in shape {a.shape}.")
+    with on(stream):
+        rows = sort(a.transpose(*kept, *axes).reshape(*(a.shape[i] for i in kept), length))
+        low, high, last = (widened(rows[..., i]) for i in ((length - 1) // 2, length // 2, -1))
+        middle = m.where(m.isnan(last), last, low if length % 2 else 0.5 * low + 0.5 * high)
+        shape = [1 if i in axes else n for i, n in enumerate(a.shape) if keepdims or i in kept]
+        return middle.astype(at_least_float(a.dtype)).reshape(shape)
+
+
+def searchsorted(
+    sorted_sequence: array, values: array, /, side: str = "left", *, stream: Place = None
+) -> array:
+    """How many of a sorted vector's elements are below each value; on the "right", not above."""
+    table, values = as_array(sorted_sequence, "searchsorted"), as_array(values, "searchsorted")
+    if table.ndim != 1 or side not in ("left", "right"):
+        raise ValueError(
+            f'[searchsorted] Needs a vector and the side "left" or "right", not shape '
+            f"{table.shape} and {side!r}."
+        )
+    with on(stream):
+        count = zeros(values.shape, uint32)
+        for bit in reversed(range(len(table).bit_length())):
+            tried = count + (1 << bit)
+            probe = gather(table, m.minimum(tried, len(table)) - 1)
+            below = _before(probe, values) if side == "left" else ~_before(values, probe)
+            count = m.where((tried <= len(table)) & below, tried, count)
+        return count
+
+
+def _before(a: array, b: array) -> array:
+    return (a < b) | (m.isnan(b) & ~m.isnan(a))
+
+
+def unique(
+    a: array,
+    /,
+    size: int,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    fill_value: ArrayLike | None = None,
+    *,
+    stream: Place = None,
+) -> array | tuple[array, ...]:
+    """The `size` smallest distinct values, padded with `fill_value` or else with the smallest.
+
+    The flags add the first position of each value, the value's number for each element of `a`, and
+    how often each occurs. Each NaN is distinct. Nothing is evaluated, since `size` gives the shape.
+    """
+    a = as_array(a, "unique")
+    if size < 0 or (size and not a.size and fill_value is None):
+        raise ValueError(f"[unique] Cannot make {size} values of shape {a.shape} as they are.")
+    with on(stream):
+        order = _order(flatten(a))
+        ranked = gather(flatten(a), order)
+        fresh = concatenate([full(min(a.size, 1), True), ranked[1:] != ranked[:-1]])
+        numbers = (cumsum(fresh) - 1).astype(uint32)
+        # One more entry takes what does not fit.
+        slots = m.minimum(numbers, size)
+        counts = scatter(zeros(size + 1, int32), slots, full(a.size, 1), "add")[:size]
+        starts = m.where(counts > 0, cumsum(counts, inclusive=False), 0)
+        values, index = (
+            gather(x, starts) if a.size else zeros(size, x.dtype) for x in (ranked, order)
+        )
+        if fill_value is not None:
+            values = m.where(counts > 0, values, array(fill_value, a.dtype).reshape(()))
+        clamped = m.minimum(numbers, max(size - 1, 0))
+        inverse = scatter(zeros(a.size, uint32), order, clamped, "set").reshape(a.shape)
+    extras = zip(
+        (index, inverse, counts), (return_index, return_inverse, return_counts), strict=True
+    )
+    wanted = [x for x, flag in extras if flag]
+    return (values, *wanted) if wanted else values

@@ -1,0 +1,132 @@
+"""Convolutions on any device: gather a band of patches into a matrix, and multiply.
+
+A band is small enough to stay in the cache, so the whole matrix of patches never exists. Depthwise
+convolutions, whose matrices would have one column, are fused products and sums instead.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nuvec.runtime.planner import Planner, accumulator
+from nuvec.runtime.shapes import pack
+from nuvec.runtime.task import Dims, Instruction, Operand, Program, Reduction, divide_up
+
+MAX_BANDS = 512
+
+
+class Geometry(NamedTuple):
+    """A convolution's parameters. All but `groups` have one entry per spatial axis."""
+
+    stride: Dims
+    padding: Dims  # before the first pixel; what follows the last results from the output's shape
+    dilation: Dims  # between the taps
+    spacing: Dims  # between the input's pixels
+    groups: int
+
+
+class Patches(NamedTuple):
+    """Some rows of the matrix of patches. Each axis has three entries."""
+
+    first: int
+    rows: int
+    channels: int
+    group_width: int
+    axes: Dims
+
+    def params(self, unit: int, item_size: int) -> bytes:
+        """A `PatchParams` whose channels count units of that many bytes."""
+        widths = (n * item_size // unit for n in (self.channels, self.group_width))
+        return pack(self.first, self.rows, *widths, *self.axes)
+
+
+class _Sizes:
+    def __init__(self, x: Operand, weights: Dims, result: Dims, geometry: Geometry) -> None:
+        self.x, self.geometry, self.groups = x, geometry, geometry.groups
+        self.rows, self.outputs = math.prod(result[:-1]), result[-1]
+        self.taps, self.depth = math.prod(weights[1:-1]), math.prod(weights[1:])
+        self.per_group = self.outputs // self.groups
+        self.depthwise = weights[-1] == 1 and self.groups > 1
+        self._spaces = (x.shape[1:-1], result[1:-1], weights[1:-1])
+
+    def bands(self, planner: Planner, least: int) -> Iterator[tuple[int, int, Operand]]:
+        """The first row of each band, its length, and its patches."""
+        x, (stride, padding, dilation, spacing, groups) = planner.contiguous(self.x), self.geometry
+        channels, width = x.shape[-1], self.depth * groups
+        size, out, taps = self._spaces
+        if size == out and {*taps, *stride, *spacing} == {1} and not any(padding):
+            yield 0, self.rows, x
+            return
+        wanted = max(planner.band_bytes // (width * x.dtype.size), least, self.rows // MAX_BANDS)
+        band = 128 * divide_up(self.rows, 128 * divide_up(self.rows, wanted))
+        room = planner.scratch(x.dtype, (min(band, self.rows), width))
+        fills = zip((size, out, taps, stride, padding, dilation, spacing), "1111011", strict=True)
+        axes = tuple(n for values, fill in fills for n in ((int(fill),) * 3 + values)[-3:])
+        group_width = channels if self.depthwise else channels // groups
+        for first in range(0, self.rows, band):
+            rows = min(band, self.rows - first)
+            planner.patches(x, room, Patches(first, rows, channels, group_width, axes))
+            yield first, rows, room
+
+    def matrices(self, patches: Operand, rows: int) -> Operand:
+        """The patches as [groups, rows, depth]."""
+        return patches.part((rows, self.groups, self.depth)).permuted((1, 0, 2))
+
+    def products(self, rows: int, patches: Operand, other: Operand) -> tuple[Program, int]:
+        """For a depthwise convolution: the terms, over [rows, taps, groups, outputs per group]."""
+        shape = (rows, self.taps, self.groups, self.per_group)
+        inputs = (patches.part((*shape[:3], 1)).broadcast(shape), other.broadcast(shape))
+        wide = accumulator(other.dtype)
+        steps = [Instruction("AsType", wide, (i,)) for i in (0, 1) if wide is not other.dtype]
+        steps.append(Instruction("Multiply", wide, (len(steps), len(steps) + 1)))
+        return Program(shape, inputs, tuple(steps)), len(steps) + 1
+
+
+def convolve(planner: Planner, inputs: list[Operand], out: Operand, *geometry: Dims | int) -> None:
+    x, w = inputs[0], planner.contiguous(inputs[1])
+    s = _Sizes(x, w.shape, out.shape, Geometry._make(geometry))
+    if s.depthwise:
+        w = planner.contiguous(w.part((s.groups, s.per_group, s.taps)).permuted((2, 0, 1)))
+    else:
+        w = w.part((s.groups, s.per_group, s.depth)).permuted((0, 2, 1))
+    room = None
+    for first, rows, patches in s.bands(planner, 256):
+        target = out.part((rows, s.groups, s.per_group), first * s.outputs)
+        if s.depthwise:
+            program, value = s.products(rows, patches, w)
+            planner.reduce(program, Reduction("sum", value, rows, s.taps, s.outputs), target)
+        elif s.groups == 1:
+            planner.run("Matmul", [s.matrices(patches, rows), w], target.permuted((1, 0, 2)))
+        else:
+            room = room or planner.scratch(out.dtype, target.shape)
+            grouped = room.part((s.groups, rows, s.per_group))
+            planner.run("Matmul", [s.matrices(patches, rows), w], grouped)
+            planner.copy(grouped.permuted((1, 0, 2)), target)
+
+
+def correlate(planner: Planner, inputs: list[Operand], out: Operand, *geometry: Dims | int) -> None:
+    """The gradient of the weights, from the input and the output's cotangent: a sum over bands."""
+    x, g = inputs[0], planner.contiguous(inputs[1])
+    s = _Sizes(x, out.shape, g.shape, Geometry._make(geometry))
+    dtype = accumulator(out.dtype) if s.depthwise else out.dtype
+    parts = None
+    for first, rows, patches in s.bands(planner, max(256, 4 * s.per_group)):
+        if parts is None:
+            band, count = rows, divide_up(s.rows, rows)
+            direct = count == 1 and not s.depthwise
+            parts = out if direct else planner.scratch(dtype, (count, out.size))
+        target = parts.part((s.groups, s.per_group, s.depth), first // band * out.size)
+        piece = g.part((rows, 1, s.groups, s.per_group), first * s.outputs)
+        if s.depthwise:
+            program, value = s.products(rows, patches, piece)
+            planner.reduce(program, Reduction("sum", value, 1, rows, out.size), target)
+        else:
+            planner.run("Matmul", [piece.permuted((2, 3, 0)), s.matrices(patches, rows)], target)
+    assert parts is not None
+    if parts is not out:
+        if s.depthwise:
+            parts = parts.part((count, s.taps, s.outputs)).permuted((0, 2, 1))
+        planner.reduce(Program(parts.shape, (parts,)), Reduction("sum", 0, 1, count, out.size), out)
+
+
+LOWERINGS = {"Convolution": convolve, "ConvolutionWeights": correlate}

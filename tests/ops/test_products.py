@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+import nuvec as mx
+from tests.helpers import (
+    FLOATS,
+    LAYOUTS,
+    assert_close,
+    laid_out,
+    need,
+    on_every_device,
+    sample,
+    wide,
+)
+
+pytestmark = on_every_device
+
+
+def check(a, b):
+    # The sums are in float32, so half precision rounds once.
+    epsilons = 1 if a.itemsize == 2 else 2 * a.shape[-1] + 4
+    assert_close(a @ b, wide(a) @ wide(b), epsilons, a.dtype)
+
+
+@pytest.mark.parametrize("right", ["contiguous", "transposed"])
+@pytest.mark.parametrize("dtype", FLOATS[::2], ids=str)
+@pytest.mark.parametrize(
+    "m, k, n", [(1, 64, 40), (1, 1031, 7), (3, 1160, 36), (4, 5, 67), (7, 33, 130)]
+)
+def test_few_rows(m, k, n, dtype, right):
+    check(sample((m, k), dtype), laid_out((k, n), right, dtype, 1))
+
+
+@pytest.mark.parametrize("left", ["contiguous", "transposed"])
+@pytest.mark.parametrize("right", ["contiguous", "transposed"])
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+def test_ragged_blocks_in_each_order(left, right, dtype):
+    check(laid_out((67, 37), left, dtype), laid_out((37, 70), right, dtype, 1))
+
+
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float64, mx.complex64], ids=str)
+def test_other_dtypes(dtype):
+    need(dtype)
+    check(sample((17, 530), dtype), sample((530, 9), dtype, 1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_batches_of_views(layout):
+    check(laid_out((2, 3, 9, 8), layout), laid_out((2, 3, 8, 10), layout, seed=1))
+
+
+@pytest.mark.parametrize(
+    "left, right",
+    [
+        ((5,), (5,)),
+        ((5,), (2, 5, 3)),
+        ((2, 30, 5), (5,)),
+        ((3, 1, 9, 5), (2, 5, 9)),
+        ((2, 3, 9, 5), (5, 4)),
+        ((1, 1, 5), (5, 4)),
+        ((9, 5), (3, 5, 2)),
+        ((3, 0), (0, 4)),
+        ((0, 3), (3, 4)),
+        ((9, 1), (1, 9)),
+    ],
+    ids=str,
+)
+def test_vectors_and_broadcasting(left, right):
+    check(sample(left), sample(right, seed=1))
+
+
+def test_a_product_that_several_threads_share(device):
+    side = 70 if device.index else 600
+    for dtype in (mx.float32, mx.bfloat16):
+        check(sample((side + 3, side), dtype), sample((side, side - 5), dtype, 1))
+
+
+def test_addmm():
+    c, a, b = sample(4), sample((3, 5)), sample((5, 4), seed=1)
+    assert_close(mx.addmm(c, a, b, 2.0, 0.5), 2 * wide(a) @ wide(b) + 0.5 * wide(c), 16)
+
+
+def test_a_mismatch_names_both_shapes():
+    with pytest.raises(
+        ValueError, match=r"\(4, 3\) and \(2, 5\) do not match: 3 columns against 2 rows"
+    ):
+        mx.ones((4, 3)) @ mx.ones((2, 5))
+    with pytest.raises(ValueError, match="int32"):
+        mx.matmul(mx.array(np.ones((2, 2), np.int32)), mx.ones((2, 2), mx.int32))
