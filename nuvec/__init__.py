@@ -12,7 +12,7 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis
 
-from nuvec import cuda, fast, fft, graph, linalg, metal, ops, random
+from nuvec import cuda, fast, fft, graph, linalg, metal, ops, profile, random
 from nuvec.core.device import (
     Device,
     DeviceType,
@@ -54,7 +54,8 @@ from nuvec.core.dtype import (
 from nuvec.frontend.array import ArrayIterator, array
 from nuvec.frontend.printing import PrintOptions, get_printoptions, printoptions, set_printoptions
 from nuvec.io.dot import export_to_dot
-from nuvec.io.files import load, save_safetensors
+from nuvec.io.export import FunctionExporter, export_function, exporter, import_function
+from nuvec.io.files import load, save, save_gguf, save_safetensors, savez, savez_compressed
 from nuvec.ops import *  # noqa: F403
 from nuvec.ops.common import Convertible as ArrayLike
 from nuvec.ops.dtypes import NamespaceInfo as __array_namespace_info__

@@ -39,6 +39,10 @@ _FAMILIES: dict[str, Callable[[mx.array], mx.array]] = {
     "long sort": lambda a: mx.argsort(mx.tile(a.flatten(), 8)),
     "convolution": lambda a: mx.conv1d(a[None], a[:18].reshape(6, 3, 12), padding=1),
     "Fourier transform": lambda a: mx.fft.fft2(a, (17, 12), norm="ortho").real,
+    "quantized": lambda a: mx.quantized_matmul(
+        mx.tile(a, 16)[:2] / 8, *mx.quantize(mx.tile(a, 16))
+    ),
+    "unpacking": lambda a: mx.dequantize(*mx.quantize(mx.tile(a, 16), 32, 3), 32, 3),
     "atomic additions": lambda a: mx.zeros(4, mx.int32).at[_ROWS].add(1),
     "matrix product": lambda a: a @ a.T,
     "matrix-vector": lambda a: a[:1] @ a.T @ a / 100,

@@ -47,7 +47,7 @@ inline Row row_of(T index, constant IndexParams& p) {
   long row = index < T(0) ? long(index) + p.limit : long(index) < 0 ? p.limit : long(index);
   if (row < 0) return Row{0, false};
   if (row < p.limit) return Row{row, true};
-  return Row{p.folded ? row - p.limit : p.limit - 1, false};
+  return Row{p.folded && row - p.limit < p.limit ? row - p.limit : p.limit - 1, false};
 }
 
 struct ScanParams {
@@ -86,6 +86,29 @@ struct Patch {
                                                               : outer * I(p.size[axis]) + place;
   }
 };
+
+// A stack of packed matrices [n, k], and for a product `batch` matrices [m, k] on their left.
+struct QuantizedParams {
+  long batch, m, n, k;
+  long format, bits, group, chooses, x_step;
+  Walk x_batch, w_batch, scale_batch;
+};
+
+enum { kAffine, kMxfp, kNvfp };
+
+// The value of a 4-bit float (E2M1) or an 8-bit one (E4M3).
+inline float small_float(uint code, uint bits) {
+  const uint fraction = bits == 4 ? 1 : 3, size = code & ((1u << (bits - 1)) - 1);
+  const uint normal =
+      size == 127 ? 0x7fc00000u : (size << (23 - fraction)) + ((bits == 4 ? 126u : 120u) << 23);
+  const uint small = bits == 4 ? size * 0x3f000000u : as_type<uint>(float(size) / 512);
+  return as_type<float>((size >> fraction ? normal : small) | code >> (bits - 1) << 31);
+}
+
+inline float byte_scale(uint byte, long format) {
+  if (format == kNvfp) return small_float(byte, 8);
+  return as_type<float>(byte == 255 ? 0x7fc00000u : byte ? byte << 23 : 1u << 22);
+}
 
 struct NormParams {
   long rows, width, step;

@@ -16,9 +16,14 @@ struct Folding {
   static State lift(T value, uint step) { return value; }
   static State apply(State a, State b) { return Op::apply(a, b); }
   template <typename Out>
-  static void finish(device Out* out, State state) {
-    put(out, state);
+  static void finish(device Out* out, long place, State state) {
+    put(out + place, state);
   }
+};
+
+// Every piece goes to the one result.
+struct Adding : Folding<Sum, float> {
+  static void finish(device float* out, long place, float state) { atomic_add(out, state); }
 };
 
 template <typename T>
@@ -43,8 +48,8 @@ struct Finding {
   static State apply(State a, State b) {
     return beats(b.value, a.value) | ((b.step < a.step) & !beats(a.value, b.value)) ? b : a;
   }
-  static void finish(device State* out, State state) { write(out, state); }
-  static void finish(device uint* out, State state) { *out = state.step; }
+  static void finish(device State* out, long place, State state) { write(out + place, state); }
+  static void finish(device uint* out, long place, State state) { out[place] = state.step; }
 };
 
 // The program of a later pass, which reads the states of the pieces.
@@ -77,8 +82,19 @@ struct Accumulator {
   }
 };
 
+// Combines `x` over the threadgroup without shuffles. Member 0 gets the result.
+template <typename Op, typename T>
+inline T through_memory(T x, threadgroup T* scratch, Position at) {
+  for (uint rest = kThreads / 2; rest; rest /= 2) {
+    if (at.member / rest == 1) write(scratch + at.member, x);
+    barrier();
+    if (at.member < rest) x = Op::apply(x, read(scratch + at.member + rest));
+  }
+  return x;
+}
+
 // inner is 1. A team of threads reduces one piece of a row.
-template <typename Reducer, int kTeam, typename Program, typename Out>
+template <typename Reducer, int kTeam, bool kShuffles, typename Program, typename Out>
 inline void reduce_rows(Program program, device Out* out, constant ReduceParams& p,
                         threadgroup typename Reducer::State* scratch, Position at) {
   typedef typename Program::Index I;
@@ -94,8 +110,9 @@ inline void reduce_rows(Program program, device Out* out, constant ReduceParams&
   typename Reducer::State state = sums.at[0];
   NUVEC_UNROLL for (int j = 1; j < Program::kChunk; j++)
     state = Reducer::apply(state, sums.at[j]);
-  state = across_team<Reducer, kTeam>(state, scratch, at);
-  if (live && at.member % kTeam == 0) Reducer::finish(out + task, state);
+  state = kShuffles ? across_team<Reducer, kTeam>(state, scratch, at)
+                    : through_memory<Reducer>(state, scratch, at);
+  if (live && at.member % kTeam == 0) Reducer::finish(out, task, state);
 }
 
 // Neighbouring threads take neighbouring chunks of the inner axis, and `down` threads share a
@@ -131,6 +148,6 @@ inline void reduce_columns(Program program, device Out* out, constant ReducePara
   }
   NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
     if (live && level == 0 && j < valid)
-      Reducer::finish(out + piece * inner + column + j, sums.at[j]);
+      Reducer::finish(out, piece * inner + column + j, sums.at[j]);
   }
 }

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nuvec.bench.contender import Pair
-from nuvec.bench.workloads import CHECKED
+from nuvec.bench.samples import CHECKED
 
 
 class contender:
@@ -15,3 +15,10 @@ class contender:
 
     def matmul(self, a: np.ndarray, b: np.ndarray, dtype: str) -> Pair:
         return lambda: a @ b, lambda: (a @ b)[0, :CHECKED]
+
+    def from_list(self, values: np.ndarray) -> Pair:
+        rows = values.tolist()
+        return lambda: np.array(rows, np.float32), lambda: np.array(rows[0], np.float32)
+
+    def to_list(self, values: np.ndarray) -> Pair:
+        return values.tolist, lambda: np.array(values.tolist()[0])

@@ -1,5 +1,7 @@
-"""The workloads in PyTorch: inference mode, TF32 off. GELU and training are compiled."""
+"""The workloads in PyTorch: inference mode, TF32 off. What has several steps is compiled."""
 
+import functools
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +11,33 @@ from torch.nn import functional
 
 from nuvec.bench import workloads
 from nuvec.bench.contender import Pair
-from nuvec.bench.workloads import CHECKED, DECODED, PROMPT, Llama
+from nuvec.bench.operations import OPERATIONS
+from nuvec.bench.samples import CHECKED
+from nuvec.bench.workloads import DECODED, PROMPT, Llama
+
+
+def _convolution(x: Any, w: Any, g: Any) -> Any:
+    """The layer and both gradients. The result is that of the weights, in MLX's order of axes."""
+    functional.conv2d(x, w, padding=1)
+    options = ([1, 1], [1, 1], [1, 1], False, [0, 0], 1, [True, True, False])
+    return torch.ops.aten.convolution_backward(g, x, w, None, *options)[1].permute(0, 2, 3, 1)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("sort", "sort-rows"), lambda x: x.sort().values),
+    **dict.fromkeys(("cumsum", "cumsum-rows"), lambda x: x.cumsum(-1)),
+    "take": lambda table, i: table.index_select(0, i),
+    "scatter-add": lambda table, i, terms: table.index_add(0, i, terms),
+    "scatter-add-flat": lambda table, i, terms: table.scatter_add(0, i, terms),
+    "conv2d": _convolution,
+    "fft": lambda z: torch.fft.fft(z).real,
+    "normal": torch.randn,
+    "argmax": lambda x: x.argmax(1),
+    "softmax": lambda x: x.softmax(1),
+    "squares": lambda a: ((a - 0.5) * (a - 0.5)).sum(1),
+    "add-transposed": lambda a: a + a.T,
+    "attention": lambda *qkv: functional.scaled_dot_product_attention(*qkv, is_causal=True),
+}
 
 
 class contender:
@@ -17,6 +45,7 @@ class contender:
         self.version = torch.__version__
         self.device = "cpu" if device == "cpu" else "cuda" if torch.cuda.is_available() else "mps"
         torch.set_float32_matmul_precision("highest")
+        torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
 
     def _tensor(self, values: np.ndarray, dtype: str = "float32") -> Any:
         return torch.from_numpy(values).to(self.device, getattr(torch, dtype), copy=True)
@@ -43,6 +72,26 @@ class contender:
     def matmul(self, left: np.ndarray, right: np.ndarray, dtype: str) -> Pair:
         a, b = self._tensor(left, dtype), self._tensor(right, dtype)
         return self._pair(lambda: a @ b)
+
+    def operation(self, name: str, *values: Any) -> Pair:
+        call, types = (
+            _OPERATIONS[name],
+            {"f": OPERATIONS[name].dtype, "c": "complex64", "i": "int64"},
+        )
+        if name == "normal":
+            draw = functools.partial(call, *values, device=self.device)
+            return self._pair(draw, lambda: draw()[: 10**6].std())
+        inputs = [self._tensor(x, types[x.dtype.kind]) for x in values]
+        call = torch.compile(call) if name in ("squares", "add-transposed") else call
+        if name != "conv2d":
+            return self._pair(lambda: call(*inputs))
+        # The faster of the two layouts that PyTorch has.
+        last = [x.permute(0, 3, 1, 2) for x in inputs]
+        pairs = [
+            self._pair(functools.partial(call, *given))
+            for given in (last, [x.contiguous() for x in last])
+        ]
+        return min(pairs, key=lambda pair: min(timeit.repeat(pair[0], number=1, repeat=6)))
 
     def training(self, start: list[list[np.ndarray]], *batch: np.ndarray) -> Pair:
         # As a pure function the whole step is one graph, with the backward pass and the update.

@@ -3,15 +3,25 @@
 import argparse
 import importlib.util
 import json
+import math
 import sys
 from typing import Any
 
 import nuvec as mx
-from nuvec.bench import footprint, measure, transforms
+from nuvec.bench import footprint, huge, loading, measure, reductions, transforms
+from nuvec.bench.operations import OPERATIONS
 from nuvec.bench.workloads import WORKLOADS
 
 PEERS = ("mlx", "torch", "jax", "numpy")
-NAMES = (*WORKLOADS, *transforms.FIGURES, "import", "memory")
+FIGURES = {
+    **transforms.FIGURES,
+    "load": loading.figure,
+    "reductions": reductions.figure,
+    "huge": huge.figure,
+}
+NAMES = (*WORKLOADS, *FIGURES, "import", "memory")
+GPU_ONLY = ("reductions", "huge")
+QUICK = [name for name in NAMES if name not in (*OPERATIONS, *GPU_ONLY, "load", "memory")]
 
 
 def _options() -> argparse.Namespace:
@@ -20,7 +30,7 @@ def _options() -> argparse.Namespace:
         "names",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"any of {', '.join(NAMES)}, or all; by default all but memory",
+        help=f"any of {', '.join(NAMES)}, or all; by default {', '.join(QUICK)}",
     )
     parser.add_argument(
         "--device", choices=["cpu", "gpu"], help="by default the GPU if there is one"
@@ -39,7 +49,9 @@ def _options() -> argparse.Namespace:
     for given, known in ((options.names, (*NAMES, "all")), (options.against, PEERS)):
         if unknown := set(given) - set(known):
             parser.error(f"{', '.join(sorted(unknown))} is not one of: {', '.join(known)}")
-    options.names = NAMES if "all" in options.names else options.names or NAMES[:-1]
+    options.device = options.device or mx.default_device().type.name
+    possible = [name for name in NAMES if options.device == "gpu" or name not in GPU_ONLY]
+    options.names = possible if "all" in options.names else options.names or QUICK
     return options
 
 
@@ -62,16 +74,17 @@ def _timed_rows(
     for name in names:
         if (target := getattr(WORKLOADS[name], device)) is None:
             continue
-        chosen = {
-            library: pool for library, pool in pools.items() if library in ("nuvec", *target.peers)
-        }
+        wanted = ("nuvec", *target.peers, *["mlx"] * bool(target.over_mlx))
+        chosen = {library: pool for library, pool in pools.items() if library in wanted}
         print(f"Measuring {name}: {', '.join(chosen)}", file=sys.stderr)
         results = measure.compare(chosen, device, name)
         versions.update({library: found.pop("version") for library, found in results.items()})
         ours = results.pop("nuvec")
         peers = {peer: found["seconds"] for peer, found in results.items()}
-        ratio = min(peers.values()) / ours["seconds"] if peers else None
+        best = min((peers[peer] for peer in target.peers if peer in peers), default=None)
+        ratio = best and best / ours["seconds"]
         met = ratio is not None and ratio >= target.ratio
+        met = met and peers.get("mlx", math.inf) >= (target.over_mlx or 0) * ours["seconds"]
         rows.append(
             {
                 "name": name,
@@ -89,9 +102,9 @@ def _timed_rows(
 
 def _footprint_rows(names: list[str], device: str) -> list[dict[str, Any]]:
     rows = []
-    for name in filter(names.__contains__, transforms.FIGURES):
+    for name in filter(names.__contains__, FIGURES):
         with mx.stream(getattr(mx, device)):
-            value, limit, text = transforms.FIGURES[name]()
+            value, limit, text = FIGURES[name]()
         rows.append({"name": name, "value": value, "text": text, "met": value <= limit})
     if "import" in names:
         extra = footprint.extra_import_seconds()
@@ -115,9 +128,9 @@ def _footprint_rows(names: list[str], device: str) -> list[dict[str, Any]]:
 
 def _line(row: dict[str, Any]) -> str:
     if "text" in row:
-        return f"{row['name']:16}{row['text']}{'' if row['met'] else '  MISSED'}"
-    ours = f"{row['name']:16}{1e3 * row['seconds']:9.3f}{row['spread']:8.1%}"
-    if not row["peers"]:
+        return f"{row['name']:18}{row['text']}{'' if row['met'] else '  MISSED'}"
+    ours = f"{row['name']:18}{1e3 * row['seconds']:9.3f}{row['spread']:8.1%}"
+    if row["ratio"] is None:
         return f"{ours}  no peer measured"
     peers = ", ".join(f"{peer} {1e3 * seconds:.3f}" for peer, seconds in row["peers"].items())
     return (
@@ -128,7 +141,7 @@ def _line(row: dict[str, Any]) -> str:
 def main() -> int:
     options = _options()
     versions: dict[str, str] = {}
-    device = options.device or mx.default_device().type.name
+    device = options.device
     info = mx.device_info(getattr(mx, device))
     rows = _timed_rows(
         [name for name in options.names if name in WORKLOADS], device, options.against, versions
@@ -139,7 +152,7 @@ def main() -> int:
     else:
         print(", ".join(f"{key} {value}" for key, value in {**info, **versions}.items()))
         print(
-            f"{'workload':16}{'ms':>9}{'spread':>8}{'ratio':>7}{'target':>7}  peers, ms",
+            f"{'workload':18}{'ms':>9}{'spread':>8}{'ratio':>7}{'target':>7}  peers, ms",
             *map(_line, rows),
             sep="\n",
         )

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from nuvec.bench import workloads
-from nuvec.bench.workloads import CHECKED, DECODED, PROMPT, Llama
+from nuvec.bench.operations import OPERATIONS
+from nuvec.bench.samples import CHECKED
+from nuvec.bench.workloads import DECODED, PROMPT, Llama
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
@@ -91,6 +93,26 @@ class Contender:
     def matmul(self, left: np.ndarray, right: np.ndarray, dtype: str) -> Pair:
         a, b = self._arrays(dtype, left, right)
         return self._pair(lambda: a @ b)
+
+    def operation(self, name: str, *values: Any) -> Pair:
+        mx, (_, _, call, dtype) = self.mx, OPERATIONS[name]
+        inputs = [mx.array(x) if isinstance(x, np.ndarray) else x for x in values]
+        inputs = inputs if dtype == "float32" else self._arrays(dtype, *values)
+
+        def checked() -> np.ndarray:
+            result = call(mx, *inputs)
+            result = result[0] if isinstance(result, list) else result
+            return self._head(result[: 10**6].std() if name == "normal" else result)
+
+        return lambda: mx.eval(call(mx, *inputs)), checked
+
+    def from_list(self, values: np.ndarray) -> Pair:
+        rows = values.tolist()
+        return self._pair(lambda: self.mx.array(rows))
+
+    def to_list(self, values: np.ndarray) -> Pair:
+        x = self.mx.array(values)
+        return x.tolist, lambda: np.array(x.tolist()[0])
 
     def training(self, start: list[list[np.ndarray]], *batch: np.ndarray) -> Pair:
         mx, (x, y) = self.mx, self._arrays("float32", *batch)

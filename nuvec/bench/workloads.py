@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nuvec.bench.operations import OPERATIONS
+from nuvec.bench.samples import CHECKED, noise
+
 CHAIN_LENGTH = 1000
-CHECKED = 1000  # how many leading values of a result are compared
 PROMPT, DECODED = 128, 32
 RATE = 0.05
 
@@ -44,14 +46,6 @@ class Llama(NamedTuple):
 
 # The shapes of SmolLM2-135M and of Llama-3.2-1B.
 MODELS = {"cpu": Llama(30, 576, 1536, 9, 3, 49152), "gpu": Llama(16, 2048, 8192, 32, 8, 128256)}
-
-
-def noise(*shape: int, seed: int = 0) -> np.ndarray:
-    """Standard normal values.
-
-    They repeat with a prime period, which is quicker than drawing all.
-    """
-    return np.resize(np.random.default_rng(seed).standard_normal(1_000_003, np.float32), shape)
 
 
 def chain(x: Any) -> Any:
@@ -152,11 +146,16 @@ def _decode(device: str) -> Case:
     return (model, table, layer), table[:CHECKED] @ norm(x)
 
 
+def _lists(device: str) -> Case:
+    return (noise(1000, 1000),), noise(1000, 1000)[0]
+
+
 class Target(NamedTuple):
-    """The fastest of those peers' time, over ours, must reach the ratio."""
+    """The fastest of those peers' time, over ours, must reach the ratio; and MLX's, `over_mlx`."""
 
     ratio: float
     peers: tuple[str, ...]
+    over_mlx: float | None = None
 
 
 class Workload(NamedTuple):
@@ -164,16 +163,27 @@ class Workload(NamedTuple):
     case: Callable[[str], Case]
     tolerance: float  # of the error's norm over the result's
     cpu: Target | None
-    gpu: Target
+    gpu: Target | None
     repeats: int = 1  # how many times one run does the work that is reported
 
 
 _TORCH, _ALL = ("torch",), ("mlx", "torch", "jax", "numpy")
+
+
+def _operation(name: str, cpu: Target | None, gpu: float, tolerance: float = 1e-4) -> Workload:
+    def case(device: str) -> Case:
+        inputs = OPERATIONS[name].inputs(device == "gpu")
+        return (name, *inputs), OPERATIONS[name].expected(*inputs).ravel()[:CHECKED]
+
+    return Workload("operation", case, tolerance, cpu, Target(gpu, _TORCH))
+
+
+_ARRAY_API = "sort sort-rows cumsum cumsum-rows take scatter-add scatter-add-flat conv2d fft"
 WORKLOADS = {
     "chain": Workload("chain", _chain, 1e-5, Target(1.0, ("mlx", "torch")), Target(3.0, _TORCH)),
     "gelu": Workload("gelu", _gelu, 1e-5, Target(0.9, ("torch", "jax")), Target(0.9, _TORCH)),
-    "sum-rows": Workload("total", _sum(1), 1e-4, Target(0.9, _ALL), Target(0.85, _TORCH)),
-    "sum-columns": Workload("total", _sum(0), 1e-4, Target(0.9, _ALL), Target(0.85, _TORCH)),
+    "sum-rows": Workload("total", _sum(1), 1e-4, Target(0.9, _ALL), Target(1.0, _TORCH)),
+    "sum-columns": Workload("total", _sum(0), 1e-4, Target(0.9, _ALL), Target(1.0, _TORCH)),
     "matmul": Workload(
         "matmul", _matmul("float32"), 1e-5, Target(0.9, ("numpy",)), Target(0.95, _TORCH)
     ),
@@ -182,4 +192,13 @@ WORKLOADS = {
         "training", _training, 1e-2, Target(1.0, ("mlx", "torch", "jax")), Target(1.0, _TORCH)
     ),
     "decode": Workload("decode", _decode, 5e-2, Target(1.2, _TORCH), Target(2.0, _TORCH), DECODED),
+    **{name: _operation(name, Target(0.7, _TORCH, 1.0), 0.7) for name in _ARRAY_API.split()},
+    "normal": _operation("normal", Target(0.7, _TORCH, 1.0), 0.7, 1e-2),
+    "argmax": _operation("argmax", None, 1.1),
+    "softmax": _operation("softmax", None, 1.1),
+    "squares": _operation("squares", None, 1.0),
+    "add-transposed": _operation("add-transposed", None, 1.0),
+    "attention": _operation("attention", None, 0.55, 2e-2),
+    "from-list": Workload("from_list", _lists, 0, Target(0.8, ("numpy",)), None),
+    "to-list": Workload("to_list", _lists, 0, Target(0.8, ("numpy",)), None),
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nuvec.base.elementwise import MOVES
 from nuvec.cpu import library
 from nuvec.runtime.planner import accumulator
-from nuvec.runtime.task import Instruction, Operand, Program, collapse
+from nuvec.runtime.task import Binding, Instruction, Operand, Program, collapse
 
 _HEADER = struct.Struct("7q")
 _LITERAL = struct.Struct("Q2i")
@@ -16,7 +16,7 @@ _INSTRUCTION = struct.Struct("Q4h")
 
 class Code(NamedTuple):
     data: bytes
-    buffers: list[tuple[int, int, str]]
+    buffers: list[Binding]
     literals: list[tuple[int, int]]  # a slot, and its position in `data`
     result: int  # the register of the value that was asked for
 

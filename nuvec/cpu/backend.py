@@ -8,11 +8,15 @@ from nuvec.cpu import library, system
 from nuvec.cpu.lowerings import LOWERINGS
 from nuvec.cpu.planner import CpuPlanner
 from nuvec.runtime.backend import Backend
+from nuvec.runtime.plan import Kernel
+from nuvec.runtime.profiler import Stamps
 
 CpuPlanner.lowerings = LOWERINGS
 
 
 class CpuBackend(Backend):
+    label, languages = "cpu", ()
+
     def __init__(self) -> None:
         self._status = (ctypes.c_int * 16)()
         address = ctypes.addressof(self._status)
@@ -36,6 +40,12 @@ class CpuBackend(Backend):
 
     def planner(self, slots: int) -> CpuPlanner:
         return CpuPlanner(slots)
+
+    def stamps(self) -> Stamps:
+        times = (ctypes.c_double * 2)()
+        first = ctypes.addressof(times)
+        before, after = (Kernel("nuvec_stamp", library.address("stamp"), first + i) for i in (0, 8))
+        return Stamps(before, after, lambda: (times[0], times[1] - times[0]))
 
     def obtain(self, nbytes: int) -> int:
         return system.obtain(nbytes)

@@ -45,8 +45,10 @@ def address(name: str) -> int:
     return found
 
 
-def kernel(name: str, owner: object = None) -> Kernel:
-    return Kernel("nuvec_" + name.replace(".", "_"), address("run"), address(name), owner)
+def kernel(name: str, owner: object = None, label: str = "") -> Kernel:
+    return Kernel(
+        "nuvec_" + (label or name).replace(".", "_"), address("run"), address(name), owner
+    )
 
 
 def _symbol(library: ctypes.CDLL, *names: str) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from nuvec.core.dtype import int64
 from nuvec.cpu import hosted, library
 from nuvec.cpu.planner import CpuPlanner
-from nuvec.runtime import convolution, shapes
+from nuvec.runtime import convolution, quantized, shapes
 from nuvec.runtime.plan import Step
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Operand
@@ -39,7 +39,7 @@ def _matmul(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
 def _gather(planner: CpuPlanner, inputs: list[Operand], out: Operand, folded: bool) -> None:
     indices, table, params = shapes.indexing(planner, inputs[0], inputs[1], inputs[0], folded)
     name = f"gather.{out.dtype.size}.{indices.dtype.name}"
-    planner.launch(name, params, [table, indices], out, status=True)
+    planner.launch(name, params, [shapes.touched(table, indices.size), indices], out, status=True)
 
 
 def _scatter(
@@ -53,7 +53,7 @@ def _scatter(
             f"scatter.{mode}.{out.dtype.name}",
             params,
             [updates, indices],
-            out,
+            shapes.touched(out, indices.size),
             access="rw",
             status=True,
         )
@@ -109,7 +109,7 @@ def _load(
     planner: CpuPlanner, inputs: list[Operand], out: Operand, file: Any, position: int, failure: str
 ) -> None:
     params = (
-        pack(file.fileno(), position, out.size * out.dtype.size)
+        pack(file.fileno(), position, out.size * out.dtype.size, file.modified)
         + failure.encode(errors="replace")
         + b"\0"
     )
@@ -121,6 +121,7 @@ def _load(
 
 LOWERINGS: dict[str, Callable[..., None]] = {
     **convolution.LOWERINGS,
+    **quantized.LOWERINGS,
     **hosted.LOWERINGS,
     **dict.fromkeys(shapes.SCANS.values(), _scan),
     "ArgSort": _argsort,

@@ -7,6 +7,7 @@ from nuvec.cpu.assembler import assemble
 from nuvec.runtime.convolution import Patches
 from nuvec.runtime.plan import STATUS, Step
 from nuvec.runtime.planner import Planner, accumulator
+from nuvec.runtime.quantized import Packed
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Operand, Program, Reduction, divide_up
 
@@ -17,6 +18,7 @@ COLUMN_PIECE = 256
 
 class CpuPlanner(Planner):
     band_bytes = library.THREADS << 20
+    few_packed_rows = 16
 
     def launch(
         self,
@@ -29,18 +31,33 @@ class CpuPlanner(Planner):
         status: bool = False,
         literals: Any = (),
     ) -> None:
-        buffers = [*(x.bind("r") for x in inputs), out.bind(access), *[(STATUS, 0, "")] * status]
+        buffers = [*(x.bind("r") for x in inputs), out.bind(access), *[(STATUS, 0, "", 0)] * status]
         self.steps.append(Step(library.kernel(name), params, buffers, literals))
 
     def map(self, program: Program, access: str = "w") -> None:
         code = assemble(program, access)
-        self.steps.append(Step(library.kernel("map"), code.data, code.buffers, code.literals))
+        self.steps.append(
+            Step(
+                library.kernel("map", label=program.describe()),
+                code.data,
+                code.buffers,
+                code.literals,
+            )
+        )
 
     def patches(self, x: Operand, out: Operand, band: Patches) -> None:
         self.launch("patches", band.params(1, x.dtype.size), [x], out)
 
+    def unpack(self, w: Packed, out: Operand) -> None:
+        self.launch(f"dequantize.{w.format.elements}.{out.dtype.name}", w.params(), w.buffers, out)
+
+    def multiply_packed(
+        self, w: Packed, params: bytes, inputs: list[Operand], out: Operand
+    ) -> None:
+        self.launch(f"quantized_gemv.{w.format.elements}.{out.dtype.name}", params, inputs, out)
+
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
-        op, value, outer, length, inner = reduction
+        op, value, outer, length, inner, _ = reduction
         dtype = accumulator(program.dtypes[value])
         finds = op.startswith("arg")
         piece = length if finds else min(length, ROW_PIECE if inner == 1 else COLUMN_PIECE)
@@ -50,7 +67,7 @@ class CpuPlanner(Planner):
         code = assemble(program, result=value)
         header = pack(outer, length, inner, piece, code.result)
         literals = [(slot, position + len(header)) for slot, position in code.literals]
-        kernel = library.kernel(f"{op}.{dtype.name}")
+        kernel = library.kernel(f"{op}.{dtype.name}", label=f"reduce_{op}_{dtype.name}")
         self.steps.append(
             Step(kernel, header + code.data, [*code.buffers, target.bind("w")], literals)
         )

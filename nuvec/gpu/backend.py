@@ -10,6 +10,7 @@ from nuvec.gpu.lowerings import LOWERINGS
 from nuvec.gpu.metal.driver import MetalDriver
 from nuvec.gpu.planner import GpuPlanner
 from nuvec.runtime.backend import Backend
+from nuvec.runtime.profiler import Stamps
 
 GpuPlanner.lowerings = LOWERINGS
 
@@ -25,7 +26,8 @@ class GpuBackend(Backend):
         self.memory_limit = int(driver.info["total_memory"])
         self.cache_limit = self.memory_limit * 3 // 4
         self._fences: collections.deque[int] = collections.deque([0], maxlen=64)
-        self.shared_stream = driver.shared_stream
+        self.shared_stream, self.languages = driver.shared_stream, driver.languages
+        self.label = f"gpu {index}"
         self._passed = 0
         self._forked = False
 
@@ -38,6 +40,9 @@ class GpuBackend(Backend):
     def planner(self, slots: int) -> GpuPlanner:
         self._check_process()
         return GpuPlanner(slots, self.driver)
+
+    def stamps(self) -> Stamps:
+        return self.driver.stamps()
 
     def obtain(self, nbytes: int) -> int:
         self._check_process()

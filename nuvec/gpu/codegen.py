@@ -9,9 +9,7 @@ from typing import NamedTuple
 from nuvec.base.elementwise import MOVES, OPS, STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import Dtype
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import Dims, Instruction, Operand, Program, collapse
-
-_SHORT_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div"}
+from nuvec.runtime.task import Binding, Dims, Instruction, Operand, Program, collapse
 
 
 class Generated(NamedTuple):
@@ -19,7 +17,7 @@ class Generated(NamedTuple):
 
     definitions: str
     types: tuple[str, ...]  # of the buffers
-    buffers: list[tuple[int, int, str]]
+    buffers: list[Binding]
     params: bytes  # these follow the kernel's own, which are the member `head`
     literals: list[tuple[int, int]]  # a slot, and its position in `params`
     layout: str  # "c" for contiguous, or "g" and the number of axes
@@ -27,17 +25,6 @@ class Generated(NamedTuple):
     @property
     def construction(self) -> str:
         return f"Program{{{''.join(f'b{i}, ' for i in range(len(self.types)))}&p}}"
-
-
-def describe(program: Program) -> str:
-    """The family, variant and dtype of a kernel's name."""
-    names = [OPS[i.op].function for i in program.instructions]
-    names = [_SHORT_NAMES.get(name, name) for name in names]
-    last = program.instructions[-1]
-    if len(names) > 1:
-        return f"fused_{'_'.join(list(dict.fromkeys(names))[:4])}_{last.dtype.name}"
-    family = ("unary", "binary", "select")[len(last.args) - 1]
-    return f"{family}_{names[0]}_{last.dtype.name}"
 
 
 def _statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 from nuvec.gpu.cache import KernelCache
 from nuvec.gpu.shader import Shader
+from nuvec.gpu.user_source import Source
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
+from nuvec.runtime.profiler import Stamps
 from nuvec.runtime.shapes import Product
 from nuvec.runtime.task import Operand
 
@@ -21,6 +23,7 @@ class Driver(abc.ABC):
     status: tuple[int, int]  # the address of 64 zeroed bytes, on the GPU and on the host
     upload: Kernel  # copies a host buffer to a GPU buffer; its parameter is the number of bytes
     fence: Kernel  # makes `finished` reach its ticket once all earlier commands have run
+    languages: tuple[str, ...]  # in which users can write kernels for it
 
     shares_memory = False  # whether `upload` is done by the CPU, at once
     has_float64 = True
@@ -31,6 +34,23 @@ class Driver(abc.ABC):
 
     def __init__(self) -> None:
         self.kernels = KernelCache(self.build)
+        self._user_kernels: dict[tuple[object, ...], Kernel] = {}
+
+    def user_kernel(self, source: Source) -> Kernel:
+        """A user's kernel, compiled once per template and types of its arrays."""
+        call, given = source.call, [(x.dtype, len(x.shape)) for x in source.inputs]
+        key = (call.kernel, call.template, call.dtypes, call.threadgroup, len(call.scalars), *given)
+        if key not in self._user_kernels:
+            self._user_kernels[key] = self.build_user_kernel(source)
+        return self._user_kernels[key]
+
+    @abc.abstractmethod
+    def build_user_kernel(self, source: Source) -> Kernel:
+        """Compile and load it."""
+
+    @abc.abstractmethod
+    def stamps(self) -> Stamps:
+        """Commands that time what is queued between them."""
 
     @abc.abstractmethod
     def build(self, shader: Shader) -> Kernel:

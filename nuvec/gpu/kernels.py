@@ -137,6 +137,28 @@ def patches(unit: int, index: str) -> Shader:
     return _shader(name, "patches", "patches", (t, index), (f"const {t}", t), "PatchParams")
 
 
+def dequantize(dtype: str) -> Shader:
+    t = STORED_TYPES[dtype]
+    buffers = ("const uchar", "const uchar", f"const {t}", t)
+    return _shader(
+        label("dequantize", dtype), "quantized", "dequantize", (t,), buffers, "QuantizedParams"
+    )
+
+
+def quantized_gemv(dtype: str, format: int, bits: int) -> Shader:
+    t, name = STORED_TYPES[dtype], label("qmv", ("int", "mxfp", "nvfp")[format] + str(bits), dtype)
+    buffers = (f"const {t}", "const uint", "const uchar", f"const {t}", "const uint", t)
+    return _shader(
+        name,
+        "quantized",
+        "quantized_gemv",
+        (t, format, bits),
+        buffers,
+        "QuantizedParams",
+        ("float", "1"),
+    )
+
+
 def _fourier(function: str, dtype: str, inputs: int, params: str, *index: str) -> Shader:
     t, part = STORED_TYPES[dtype], "float" if dtype == "complex64" else "double"
     name = label("fft", function, dtype, index="".join(index))
@@ -268,6 +290,10 @@ def catalogue(float64: bool) -> Iterator[Shader]:
         (scan, ["logsum"], [name for name in wide if name in inexact], _BOTH),
         (sort, ("short", "count", "move"), keys),
         (patches, (2, 4, 8, 16), INDICES),
+        (dequantize, FLOATS),
+        (quantized_gemv, FLOATS, [0], range(1, 9)),
+        (quantized_gemv, FLOATS, [1], (4, 8)),
+        (quantized_gemv, FLOATS, [2], [4]),
         (unit_roots, complexes),
         (fourier_pass, complexes, INDICES),
         (chirp, complexes),

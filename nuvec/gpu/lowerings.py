@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from nuvec.core.dtype import BY_NAME, float32
-from nuvec.gpu import fourier, kernels, ordering
+from nuvec.gpu import fourier, kernels, ordering, user_launch
 from nuvec.gpu.kernels import BLOCK
 from nuvec.gpu.planner import GpuPlanner, index_type
 from nuvec.gpu.reduction import power_of_two
 from nuvec.gpu.shader import SIMD, THREADS
-from nuvec.runtime import convolution, shapes
+from nuvec.runtime import convolution, quantized, shapes
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Instruction, Operand, Program, Reduction, divide_up
 
@@ -76,7 +76,9 @@ def _gather(planner: GpuPlanner, inputs: list[Operand], out: Operand, folded: bo
     indices, table, params = shapes.indexing(planner, table, inputs[1], table, folded)
     shader = kernels.gather(table.dtype.size, indices.dtype.name, index_type(table, out))
     groups = divide_up(out.size * out.dtype.size // table.dtype.size, THREADS)
-    planner.launch(shader, params, [table, indices, out], groups, status=True)
+    planner.launch(
+        shader, params, [shapes.touched(table, indices.size), indices, out], groups, status=True
+    )
 
 
 def _arange(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
@@ -155,6 +157,9 @@ def _attention(planner: GpuPlanner, inputs: list[Operand], out: Operand, *option
 
 LOWERINGS: dict[str, Callable[..., None]] = {
     **convolution.LOWERINGS,
+    **quantized.LOWERINGS,
+    "SharedSum": lambda planner, inputs, out, groups: planner.add_up(inputs[0], out, groups),
+    "UserKernel": user_launch.launch,
     **fourier.LOWERINGS,
     **ordering.LOWERINGS,
     "Matmul": _matmul,

@@ -76,7 +76,14 @@ def scatter(
         indices, updates, params = shapes.indexing(planner, out, inputs[0], inputs[1], folded)
         shader = kernels.scatter_atomic(name, indices.dtype.name, index_type(updates, out))
         groups = divide_up(count * width, THREADS)
-        return planner.launch(shader, params, [updates, indices, out], groups, "rw", status=True)
+        return planner.launch(
+            shader,
+            params,
+            [updates, indices, shapes.touched(out, count)],
+            groups,
+            "rw",
+            status=True,
+        )
     if count > 2**32:
         raise ValueError(f"[scatter] A GPU applies at most 2^32 ordered updates, not {count:,}.")
     indices, updates, params = shapes.indexing(
@@ -92,7 +99,7 @@ def scatter(
     planner.launch(
         kernels.scatter(mode, name, index_type(updates, out)),
         params + pack(across),
-        [updates, indices, order, out],
+        [updates, indices, order, shapes.touched(out, count)],
         divide_up(count * across, THREADS),
         "rw",
         status=True,

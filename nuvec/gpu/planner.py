@@ -4,17 +4,26 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nuvec.core.dtype import uint8
+from nuvec.core.dtype import Dtype, uint8
 from nuvec.gpu import codegen
 from nuvec.gpu.driver import Driver
-from nuvec.gpu.kernels import label, patches
-from nuvec.gpu.reduction import Pass
+from nuvec.gpu.kernels import dequantize, label, patches, quantized_gemv
+from nuvec.gpu.reduction import Pass, SharedPass
 from nuvec.gpu.shader import THREADS, Shader
 from nuvec.runtime.convolution import Patches
 from nuvec.runtime.plan import STATUS, Step
-from nuvec.runtime.planner import Planner, accumulator
+from nuvec.runtime.planner import Planner, accumulator, memory_order
+from nuvec.runtime.quantized import Packed
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import Instruction, Operand, Program, Reduction, collapse, divide_up
+from nuvec.runtime.task import (
+    Binding,
+    Instruction,
+    Operand,
+    Program,
+    Reduction,
+    collapse,
+    divide_up,
+)
 
 # Offsets below this are computed in 32 bits. The rest of that range is room for ragged edges.
 INDEX_LIMIT = 2**31 - 2**22
@@ -28,20 +37,20 @@ def index_type(*operands: Operand) -> str:
     return "int" if all(max(x.size, x.extent) < INDEX_LIMIT for x in operands) else "long"
 
 
+def _chunk(dtype: Dtype) -> int:
+    return 8 if dtype.size <= 2 else 4
+
+
 class GpuPlanner(Planner):
     band_bytes = 1 << 27
+    few_packed_rows = 8
 
     def __init__(self, slots: int, driver: Driver) -> None:
         super().__init__(slots)
         self.driver = driver
 
     def add(
-        self,
-        shader: Shader,
-        params: bytes,
-        buffers: list[tuple[int, int, str]],
-        groups: int,
-        literals: Any = (),
+        self, shader: Shader, params: bytes, buffers: list[Binding], groups: int, literals: Any = ()
     ) -> None:
         if groups > MAX_GROUPS:
             raise ValueError(
@@ -69,7 +78,7 @@ class GpuPlanner(Planner):
             x.bind("r" if t.startswith("const") else access)
             for x, t in zip(operands, shader.buffers, strict=False)
         ]
-        self.add(shader, params, buffers + [(STATUS, 0, "")] * status, groups, literals)
+        self.add(shader, params, buffers + [(STATUS, 0, "", 0)] * status, groups, literals)
 
     def _generated(
         self,
@@ -121,7 +130,7 @@ class GpuPlanner(Planner):
             chunk = 1
         index = index_type(*arrays)
         code = codegen.generate(program, "MapParams", index, chunk, shape[-1], access)
-        name = label(codegen.describe(program), code.layout, index=index)
+        name = label(program.describe(), code.layout, index=index)
         call = f"map({code.construction}, p.head, at);"
         shader = Shader(
             name, ("map.metal",), code.types, "Params", call, definitions=code.definitions
@@ -136,9 +145,38 @@ class GpuPlanner(Planner):
         )
         self.launch(shader, band.params(unit, x.dtype.size), [x, out], divide_up(threads, THREADS))
 
+    def unpack(self, w: Packed, out: Operand) -> None:
+        groups = divide_up(out.size // 8, THREADS)
+        self.launch(dequantize(out.dtype.name), w.params(), [*w.buffers, out], groups)
+
+    def multiply_packed(
+        self, w: Packed, params: bytes, inputs: list[Operand], out: Operand
+    ) -> None:
+        shader = quantized_gemv(out.dtype.name, w.format.code, w.format.bits)
+        self.launch(
+            shader, params, [*inputs, out], out.size // out.shape[-1] * divide_up(out.shape[-1], 32)
+        )
+
+    def add_up(self, x: Operand, total: Operand, groups: int | None) -> None:
+        """Add the step in which each threadgroup adds its part of `x` to `total`."""
+        x = x.permuted(memory_order(x.strides))
+        step, index = SharedPass(x.size, groups, _chunk(x.dtype)), index_type(x)
+        code = codegen.generate(
+            Program(x.shape, (x,)), "ReduceParams", index, step.chunk, x.size, result=0
+        )
+        literals = [(slot, len(step.params()) + position) for slot, position in code.literals]
+        shader = step.of_program(code, f"{x.dtype.name}_{code.layout}", index)
+        self.add(
+            shader,
+            step.params() + code.params,
+            [*code.buffers, total.bind("rw")],
+            step.split.groups,
+            literals,
+        )
+
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
         given = program.dtypes[reduction.value]
-        step = Pass(reduction, accumulator(given), out.dtype, chunk=8 if given.size <= 2 else 4)
+        step = Pass(reduction, accumulator(given), out.dtype, _chunk(given))
         index = index_type(*program.operands)
         period = reduction.length if reduction.inner == 1 else reduction.inner
         code = codegen.generate(

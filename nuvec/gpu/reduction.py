@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
-from nuvec.core.dtype import Dtype
+from nuvec.core.dtype import Dtype, float32
 from nuvec.gpu.codegen import Generated
 from nuvec.gpu.kernels import OPERATORS, label
 from nuvec.gpu.shader import SIMD, THREADS, Shader
@@ -33,7 +33,13 @@ class Split(NamedTuple):
 
 
 def split(reduction: Reduction, chunk: int) -> Split:
-    _, _, outer, length, inner = reduction
+    _, _, outer, length, inner, strategy = reduction
+    if strategy is not None:
+        planes, shared = strategy
+        team, chunks = THREADS if shared else SIMD if planes else 1, divide_up(inner, chunk)
+        # Across columns, a threadgroup takes as many outputs as one access to memory serves.
+        team = team if inner == 1 or not shared else THREADS // min(SIMD, power_of_two(chunks))
+        return Split(team, length, 1, divide_up(outer * chunks * team, THREADS))
     if inner == 1:
         team = (
             1 if length <= 16 else SIMD if length <= (4096 if outer >= 4096 else 1024) else THREADS
@@ -90,7 +96,7 @@ class Pass:
 
     def params(self) -> bytes:
         """A `ReduceParams`."""
-        sizes = pack(*self.reduction[2:], self.split.piece, self.split.pieces, self.split.team)
+        sizes = pack(*self.reduction[2:5], self.split.piece, self.split.pieces, self.split.team)
         return sizes + identity_bits(self.reduction.op.removeprefix("arg"), self.dtype)
 
     def of_program(self, code: Generated, variant: str, index: str) -> Shader:
@@ -107,18 +113,27 @@ class Pass:
         self, variant: str, index: str, inputs: tuple[str, ...], program: str, params: str
     ) -> Shader:
         if self.reduction.inner == 1:
-            kind, template, length = (
-                "rows",
-                f"{self.reducer}, {self.split.team}",
-                "kThreads / kSimd",
-            )
+            planes = self.reduction.strategy != (False, True)
+            kind, template = "rows", f"{self.reducer}, {self.split.team}, {str(planes).lower()}"
+            length = "kThreads / kSimd" if planes else "kThreads"
         else:
             kind, template, length = "columns", self.reducer, f"{self.chunk} * kThreads / 2"
         return Shader(
             label("reduce", self.reduction.op, kind, variant, index=index),
             ("map.metal", "reduce.metal"),
-            (*inputs, STORED_TYPES[self.result.name] if self.split.pieces == 1 else self.state),
+            (*inputs, self.state if self.split.pieces > 1 else STORED_TYPES[self.result.name]),
             "ReduceParams",
             f"reduce_{kind}<{template}>({program}, b{len(inputs)}, {params}, scratch, at);",
             (self.state, length),
         )
+
+
+class SharedPass(Pass):
+    """A whole sum in one kernel, whose threadgroups each add a piece to the result."""
+
+    def __init__(self, size: int, groups: int | None, chunk: int) -> None:
+        super().__init__(Reduction("sum", 0, 1, size, 1), float32, float32, chunk)
+        count = groups or min(divide_up(size, 16 * THREADS), ENOUGH_GROUPS)
+        piece = chunk * divide_up(size, chunk * count)
+        self.split = Split(THREADS, piece, divide_up(size, piece), divide_up(size, piece))
+        self.reducer = "Adding"

@@ -9,7 +9,7 @@ from nuvec.core.node import Node
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in
-from nuvec.io.files import replacing
+from nuvec.io.access import writing
 
 
 def _lines(outputs: list[Node], names: dict[Node, str]) -> Iterator[str]:
@@ -43,5 +43,5 @@ def export_to_dot(file: Any, *args: Any, **kwargs: array) -> None:
     if not isinstance(file, (str, os.PathLike)):
         file.write(text)
         return
-    with replacing(os.fspath(file)) as opened:
+    with writing(file, "", "export_to_dot") as opened:
         opened.write(text.encode())

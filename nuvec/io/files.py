@@ -1,68 +1,16 @@
-"""Loading and saving: paths, open files, and when the bytes are read."""
+"""Loading and saving arrays. A path gets its format's extension if it lacks it."""
 
-import contextlib
-import io
-import mmap as mapping
 import os
-import shutil
-from collections.abc import Iterator, Mapping
-from typing import IO, Any
-
-import numpy as np
+from collections.abc import Mapping
+from typing import Any
 
 from nuvec import ops as m
-from nuvec.core.device import cpu
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.io import safetensors
+from nuvec.io import gguf, npy, safetensors
+from nuvec.io.access import File, label_of, reading, writing
 from nuvec.ops.common import Place
 
-File = str | os.PathLike[str] | IO[bytes]
-_SUFFIX = ".safetensors"
-
-
-class _Descriptor:
-    """An open file, closed when the last array that is still to be read from it dies."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._number = os.dup(file.fileno())
-
-    def fileno(self) -> int:
-        return self._number
-
-    def __del__(self, close: Any = os.close) -> None:
-        close(self._number)
-
-
-def _lazy(file: _Descriptor, path: str, name: str, entry: safetensors.Entry) -> array:
-    params = (file, entry.position, f"[load] Cannot read {name!r} from {path}: ")
-    return calls.apply(Primitive("Load", Kind.KERNEL, params), [], entry.shape, entry.dtype, cpu)
-
-
-def _over(memory: Any, entry: safetensors.Entry) -> array:
-    """An array backed by `memory`, or by a copy of its part if that is misaligned."""
-    part = np.frombuffer(memory, np.uint8, entry.nbytes, entry.position)
-    if part.ctypes.data % entry.dtype.size:
-        part = part.copy()
-    # A GPU can read a mapping in place, and knows it by its owner.
-    owner = memory if isinstance(memory, mapping.mmap) and part.base is not None else part
-    return calls.over_memory(owner, part.ctypes.data, entry.dtype, entry.shape)
-
-
-def _read(file: File, path: str, mmap: bool) -> tuple[dict[str, array], dict[str, str]]:
-    memory: bytes | mapping.mmap
-    if isinstance(file, (str, os.PathLike)):
-        with open(file, "rb") as opened:
-            entries, metadata = safetensors.read_header(opened, os.fstat(opened.fileno()).st_size)
-            if not mmap:
-                kept = _Descriptor(opened)
-                return {name: _lazy(kept, path, name, e) for name, e in entries.items()}, metadata
-            memory = mapping.mmap(opened.fileno(), 0, access=mapping.ACCESS_READ)
-    else:
-        memory = bytes(file.read())
-        entries, metadata = safetensors.read_header(io.BytesIO(memory), len(memory))
-    return {name: _over(memory, entry) for name, entry in entries.items()}, metadata
+_FORMATS = ("npy", "npz", "safetensors", "gguf")
 
 
 def load(
@@ -74,66 +22,93 @@ def load(
     mmap: bool = False,
     stream: Place = None,
 ) -> Any:
-    """The arrays of a safetensors file as a dict; with `return_metadata`, that and the metadata.
+    """The array of a .npy file, or a dict of those in a .npz, .safetensors or .gguf file.
 
-    The header is checked now, and each array is read when it is first needed. With `mmap` the
-    arrays are backed by the file, without a copy; it must then not change while they live. Reading
-    happens on the CPU whatever the `stream`, and an array moves to a GPU when one uses it.
+    With `return_metadata`, the last two give a pair of that and their metadata. A GGUF tensor in
+    Q4_0, Q4_1 or Q8_0 comes as the weight, scales and biases of `quantize` with groups of 32; other
+    quantized types become float16.
+
+    The header is checked now, and each array is read when it is first needed. If another program
+    has changed the file by then, that raises. With `mmap` the arrays are backed by the file,
+    without a copy and without that check: it must not change while they live. Open files and
+    compressed arrays are read at once. Reading happens on the CPU whatever the `stream`.
     """
-    named = isinstance(file, (str, os.PathLike))
-    if not (named or hasattr(file, "read")):
-        raise ValueError(f"[load] Expected a path or a binary file, not {type(file).__name__}.")
-    path = (
-        os.fspath(file)
-        if isinstance(file, (str, os.PathLike))
-        else str(getattr(file, "name", "the file"))
-    )
-    if (format or os.path.splitext(path)[1].lower()[1:]) != _SUFFIX[1:]:
+    format = format or os.path.splitext(label_of(file))[1].lower()[1:]
+    if format not in _FORMATS:
         raise ValueError(
-            f"[load] Cannot read {path} as {format or 'its extension says'}: the format known is "
-            '"safetensors".'
+            f"[load] Cannot read {label_of(file)} as {format or 'its name says'}: give one of the "
+            f"formats {', '.join(_FORMATS)}."
         )
-    try:
-        arrays, metadata = _read(file, path, mmap)
-    except safetensors.Damaged as error:
-        raise RuntimeError(f"[load] Cannot read {path}: {error}.") from None
-    except OSError as error:
-        raise RuntimeError(f"[load] Cannot read {path}: {error.strerror or error}.") from error
+    if return_metadata and format in ("npy", "npz"):
+        raise ValueError(f"[load] The format {format} has no metadata.")
+    with reading(file, "load", mmap) as source:
+        if format == "npz":
+            return npy.read_archive(source)
+        if format == "npy":
+            found, end = npy.read_array(source)
+            if not isinstance(file, (str, os.PathLike)) and getattr(file, "seekable", bool)():
+                file.seek(end - source.size, os.SEEK_CUR)  # another array may follow
+            return found
+        arrays, metadata = (gguf if format == "gguf" else safetensors).read(source)
     return (arrays, metadata) if return_metadata else arrays
 
 
-@contextlib.contextmanager
-def replacing(path: str) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` once it is whole.
+def _evaluated(arrays: Any, operation: str) -> Mapping[str, array]:
+    if not isinstance(arrays, Mapping):
+        raise TypeError(f"[{operation}] Expected a dict of arrays, not {type(arrays).__name__}.")
+    for name, value in arrays.items():
+        if not isinstance(name, str) or not isinstance(value, array):
+            raise ValueError(
+                f"[{operation}] Cannot save a {type(value).__name__} under the name {name!r}."
+            )
+    m.eval(list(arrays.values()))
+    return arrays
 
-    So a failure loses nothing, and arrays loaded from the old file stay valid.
-    """
-    path = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(path), f".nuvec-{os.urandom(8).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            yield file
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(path, temporary)
-        os.replace(temporary, path)
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
+
+def save(file: File, arr: array) -> None:
+    """Save one array in NumPy's .npy format."""
+    _evaluated({"arr": arr}, "save")
+    with writing(file, ".npy", "save") as opened:
+        npy.write_array(opened, arr)
+
+
+def _savez(name: str, file: File, args: tuple[array, ...], kwargs: dict[str, array]) -> None:
+    numbered = {f"arr_{i}": a for i, a in enumerate(args)}
+    if clashes := numbered.keys() & kwargs.keys():
+        raise ValueError(f"[{name}] An array without a name takes the name {min(clashes)}.")
+    arrays = _evaluated(numbered | kwargs, name)
+    with writing(file, ".npz", name) as opened:
+        npy.write_archive(opened, arrays, name == "savez_compressed")
+
+
+def savez(file: File, *args: array, **kwargs: array) -> None:
+    """Save arrays in NumPy's .npz format. Those without a name are arr_0, arr_1 and so on."""
+    _savez("savez", file, args, kwargs)
+
+
+def savez_compressed(file: File, *args: array, **kwargs: array) -> None:
+    """`savez`, with each array deflated."""
+    _savez("savez_compressed", file, args, kwargs)
 
 
 def save_safetensors(
     file: File, arrays: Mapping[str, array], metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Save arrays by name. A path gets the extension .safetensors if it lacks it."""
-    safetensors.check(arrays, metadata or {})
-    m.eval(list(arrays.values()))
-    if not isinstance(file, (str, os.PathLike)):
-        return safetensors.write(file, arrays, metadata or {})
-    path = os.fspath(file).removesuffix(_SUFFIX) + _SUFFIX
-    try:
-        with replacing(path) as opened:
-            safetensors.write(opened, arrays, metadata or {})
-    except OSError as error:
-        raise RuntimeError(
-            f"[save_safetensors] Cannot write {path}: {error.strerror or error}."
-        ) from error
+    """Save arrays by name in the safetensors format."""
+    safetensors.check(_evaluated(arrays, "save_safetensors"), metadata or {})
+    with writing(file, ".safetensors", "save_safetensors") as opened:
+        safetensors.write(opened, arrays, metadata or {})
+
+
+def save_gguf(
+    file: File,
+    arrays: Mapping[str, array],
+    metadata: Mapping[str, array | str | list[str]] | None = None,
+) -> None:
+    """Save floats and signed integers in the GGUF format.
+
+    The metadata holds strings, lists of strings, and arrays with at most one axis.
+    """
+    header = gguf.header(_evaluated(arrays, "save_gguf"), metadata or {})
+    with writing(file, ".gguf", "save_gguf") as opened:
+        gguf.write(opened, arrays, *header)

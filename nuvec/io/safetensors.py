@@ -4,35 +4,18 @@ The `safetensors` package is not used, because it copies each array and has no b
 """
 
 import json
-import math
 import struct
 from collections.abc import Mapping
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from nuvec import ops as m
 from nuvec.core import dtype as dtypes
-from nuvec.core.device import cpu
 from nuvec.frontend.array import array
+from nuvec.io.access import MAX_HEADER, Damaged, Entry, Source, checked_shape, write_all
+from nuvec.ops.exchange import raw
 
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 BF16 F32 F64 C64"
 DTYPES = dict(zip(_CODES.split(), dtypes.BY_NAME.values(), strict=False))
 _METADATA = "__metadata__"
-_MAX_HEADER = 100_000_000
-
-
-class Entry(NamedTuple):
-    dtype: dtypes.Dtype
-    shape: tuple[int, ...]
-    position: int  # bytes from the start of the file
-    nbytes: int
-
-
-class Damaged(Exception):
-    """The file is not valid. The message gives the cause."""
-
-
-def _naturals(values: Any) -> bool:
-    return isinstance(values, list) and all(type(n) is int and n >= 0 for n in values)
 
 
 def _entry(name: str, fields: Any, start: int) -> Entry:
@@ -42,21 +25,17 @@ def _entry(name: str, fields: Any, start: int) -> Entry:
     if not isinstance(code, str) or code not in DTYPES:
         raise Damaged(f"{name!r} has the dtype {code!r}; those known are {', '.join(DTYPES)}")
     if not (
-        isinstance(shape, list)
-        and _naturals(shape)
-        and len(shape) <= 32
-        and math.prod(n or 1 for n in shape) < 2**58
+        isinstance(offsets, list) and [type(n) for n in offsets] == [int, int] and offsets[0] >= 0
     ):
-        raise Damaged(f"{name!r} has the invalid shape {shape}")
-    if not (isinstance(offsets, list) and _naturals(offsets) and len(offsets) == 2):
         raise Damaged(f"{name!r} has the invalid data_offsets {offsets}")
-    nbytes = math.prod(shape) * DTYPES[code].size
-    if offsets[1] - offsets[0] != nbytes:
+    entry = Entry(DTYPES[code], checked_shape(name, shape), start + offsets[0])
+    if offsets[1] - offsets[0] != entry.nbytes:
         raise Damaged(
-            f"{name!r} is {code} {shape}, which takes {nbytes} bytes, but its offsets {offsets} "
+            f"{name!r} is {code} {shape}, which takes {entry.nbytes} bytes, but its offsets "
+            f"{offsets} "
             f"give it {offsets[1] - offsets[0]}"
         )
-    return Entry(DTYPES[code], tuple(shape), start + offsets[0], nbytes)
+    return entry
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -68,15 +47,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def read_header(file: IO[bytes], size: int) -> tuple[dict[str, Entry], dict[str, str]]:
-    """The entries and the metadata of a file with `size` bytes, checked against that size."""
+def read(source: Source) -> tuple[dict[str, array], dict[str, str]]:
+    """The arrays and the metadata."""
+    file, size = source.file, source.size
     opening = file.read(8)
     if len(opening) < 8:
         raise Damaged(f"it has only {size} bytes")
-    if opening == b"version ":
-        raise Damaged("it is a Git LFS pointer, not the file itself: run `git lfs pull`")
     (length,) = struct.unpack("<Q", opening)
-    if length > min(size - 8, _MAX_HEADER):
+    if length > min(size - 8, MAX_HEADER):
         raise Damaged(
             f"it is truncated or not safetensors: a header of {length:,} bytes is announced in a "
             f"file of {size:,}"
@@ -92,31 +70,24 @@ def read_header(file: IO[bytes], size: int) -> tuple[dict[str, Entry], dict[str,
         raise Damaged("its metadata is not a JSON object")
     entries = {name: _entry(name, fields, 8 + length) for name, fields in header.items()}
     end = 8 + length
-    for name, entry in sorted(entries.items(), key=lambda pair: pair[1][2:]):
+    for name, entry in sorted(entries.items(), key=lambda pair: (pair[1].position, pair[1].nbytes)):
         if entry.position != end:
             raise Damaged(
                 f"{name!r} starts at byte {entry.position:,}, but what precedes it ends at {end:,}"
             )
         end += entry.nbytes
-        if end > size:
-            raise Damaged(
-                f"it is truncated: {name!r} ends at byte {end:,}, and the file at {size:,}"
-            )
+    arrays = {name: source.array(name, entry) for name, entry in entries.items()}
     if end != size:
         raise Damaged(f"its arrays end at byte {end:,}, but the file goes on to {size:,}")
-    return entries, metadata
+    return arrays, metadata
 
 
-def check(arrays: Any, metadata: Any) -> None:
-    """Raise unless both can be saved."""
-    if not isinstance(arrays, Mapping):
-        raise TypeError(
-            f"[save_safetensors] Expected a dict of arrays, not {type(arrays).__name__}."
-        )
-    for name, value in arrays.items():
-        if not isinstance(name, str) or name == _METADATA or not isinstance(value, array):
+def check(arrays: Mapping[str, array], metadata: Any) -> None:
+    """Raise unless the format can hold both."""
+    for name, a in arrays.items():
+        if name == _METADATA or a.dtype not in DTYPES.values():
             raise ValueError(
-                f"[save_safetensors] Cannot save a {type(value).__name__} under the name {name!r}."
+                f"[save_safetensors] Cannot save {a.dtype.name} under the name {name!r}."
             )
     if not (
         isinstance(metadata, Mapping)
@@ -138,8 +109,6 @@ def write(file: IO[bytes], arrays: Mapping[str, array], metadata: Mapping[str, s
         header[name] = {"dtype": codes[a.dtype], "shape": a.shape, "data_offsets": offsets[name]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(8 + len(text)) % 64)
-    file.write(struct.pack("<Q", len(text)) + text)
+    write_all(file, struct.pack("<Q", len(text)) + text)
     for name in names:
-        if arrays[name].size:
-            flat = m.contiguous(m.flatten(arrays[name], stream=cpu), stream=cpu)
-            file.write(m.view(flat, dtypes.uint8, cpu))
+        write_all(file, raw(arrays[name]))

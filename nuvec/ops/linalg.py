@@ -70,7 +70,7 @@ def factors(name: str, a: array, *params: Any, dtype: Dtype | None = None) -> li
 
 
 def cholesky(a: array, upper: bool = False, *, stream: Place = None) -> array:
-    """The lower L with L @ Lᴴ = a, or the upper U with Uᴴ @ U = a, from that triangle of `a`."""
+    """The lower L with L @ Lᴴ = a, or the upper U with Uᴴ @ U = a, from that triangle."""
     a = matrices(a, "cholesky")
     with on(stream):
         return adjoint(cholesky(adjoint(a))) if upper else hosted("Cholesky", [a], a.shape[-2:])

@@ -21,6 +21,8 @@ class Logged(NamedTuple):
     inputs: list[Node]
 
 
+# Exported functions name these.
+BY_NAME: dict[str, Callable[..., array]] = {}
 _logs: dict[Trace, dict[Node, Logged]] = {}
 
 
@@ -51,4 +53,5 @@ def polymorphic(function: Callable[P, array]) -> Callable[P, array]:
         _logs[trace][calls.node_of(result)] = Logged(function, skeleton((args, kwargs)), inputs)
         return result
 
+    BY_NAME[function.__name__] = call
     return call

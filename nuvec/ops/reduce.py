@@ -24,6 +24,7 @@ from nuvec.ops.common import ArrayLike, Axes, Dims, Place, as_array, on, one_axi
 from nuvec.ops.creation import full
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import flatten, stop_gradient, swapaxes
+from nuvec.runtime.task import Strategy
 
 _SOFTMAX = Primitive("Softmax", Kind.KERNEL)
 _NAMES = {
@@ -37,7 +38,15 @@ _NAMES = {
 _IDENTITIES = {"sum": 0, "prod": 1, "all": True, "any": False}
 
 
-def _reduce(name: str, op: str, a: array, axis: Axes, keepdims: bool, stream: Place) -> array:
+def reduced(
+    name: str,
+    op: str,
+    a: array,
+    axis: Axes,
+    keepdims: bool,
+    stream: Place,
+    strategy: Strategy = None,
+) -> array:
     axes = some_axes(axis, a.ndim, name)
     if keepdims:
         shape = [1 if i in axes else n for i, n in enumerate(a.shape)]
@@ -53,11 +62,11 @@ def _reduce(name: str, op: str, a: array, axis: Axes, keepdims: bool, stream: Pl
         raise ValueError(f"[{name}] Positions in an axis of length {length} do not fit in uint32.")
     if length == 1:
         return full(shape, 0, uint32, stream=stream) if finds else a.reshape(shape, stream=stream)
-    primitive = Primitive(_NAMES[op], Kind.REDUCTION, (op, axes))
+    primitive = Primitive(_NAMES[op], Kind.REDUCTION, (op, axes, strategy))
     return calls.apply(primitive, [a], shape, uint32 if finds else a.dtype, stream)
 
 
-def _summed(a: ArrayLike, name: str, stream: Place) -> array:
+def summed(a: ArrayLike, name: str, stream: Place) -> array:
     """`a` in the dtype of its sum: integers have at least 32 bits."""
     a = as_array(a, name)
     if a.itemsize >= 4 or a.dtype.kind == "f":
@@ -75,7 +84,7 @@ def sum(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
     """The sum over the axes, or over all."""
-    return _reduce("sum", "sum", _summed(a, "sum", stream), axis, keepdims, stream)
+    return reduced("sum", "sum", summed(a, "sum", stream), axis, keepdims, stream)
 
 
 @polymorphic
@@ -83,7 +92,7 @@ def prod(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
     """The product over the axes, or over all."""
-    return _reduce("prod", "prod", _summed(a, "prod", stream), axis, keepdims, stream)
+    return reduced("prod", "prod", summed(a, "prod", stream), axis, keepdims, stream)
 
 
 @polymorphic
@@ -91,7 +100,7 @@ def max(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
     """The largest element over the axes, or NaN if there is one."""
-    return _reduce("max", "max", as_array(a, "max"), axis, keepdims, stream)
+    return reduced("max", "max", as_array(a, "max"), axis, keepdims, stream)
 
 
 @polymorphic
@@ -99,7 +108,7 @@ def min(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
     """The smallest element over the axes, or NaN if there is one."""
-    return _reduce("min", "min", as_array(a, "min"), axis, keepdims, stream)
+    return reduced("min", "min", as_array(a, "min"), axis, keepdims, stream)
 
 
 @polymorphic
@@ -107,7 +116,7 @@ def all(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
     """Whether every element over the axes is non-zero."""
-    return _reduce("all", "min", as_array(a, "all").astype(bool_, stream), axis, keepdims, stream)
+    return reduced("all", "min", as_array(a, "all").astype(bool_, stream), axis, keepdims, stream)
 
 
 @polymorphic
@@ -115,14 +124,14 @@ def any(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
     """Whether some element over the axes is non-zero."""
-    return _reduce("any", "max", as_array(a, "any").astype(bool_, stream), axis, keepdims, stream)
+    return reduced("any", "max", as_array(a, "any").astype(bool_, stream), axis, keepdims, stream)
 
 
 def _find(name: str, a: ArrayLike, axis: int | None, keepdims: bool, stream: Place) -> array:
     a = as_array(a, name)
     if axis is not None:
-        return _reduce(name, name, a, one_axis(axis, a.ndim, name), keepdims, stream)
-    found = _reduce(name, name, flatten(a, stream=stream), 0, False, stream)
+        return reduced(name, name, a, one_axis(axis, a.ndim, name), keepdims, stream)
+    found = reduced(name, name, flatten(a, stream=stream), 0, False, stream)
     return found.reshape((1,) * a.ndim * keepdims, stream=stream)
 
 
@@ -221,7 +230,7 @@ def logsumexp(
     a = as_array(a, "logsumexp")
     axes = some_axes(axis, a.ndim, "logsumexp")
     with on(stream):
-        largest = stop_gradient(_reduce("logsumexp", "max", a, axes, True, None))
+        largest = stop_gradient(reduced("logsumexp", "max", a, axes, True, None))
         shift = widened(m.where(m.isfinite(largest), largest, 0))
         total = sum(m.exp(widened(a) - shift), axes, keepdims)
         return (m.log(total) + shift.reshape(total.shape)).astype(at_least_float(a.dtype))

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
-from nuvec.ops import fast, scan
-from nuvec.rules import decompositions, indexing, layout, numeric, signals
+from nuvec.ops import fast, quantized_products, scan, strategies
+from nuvec.rules import decompositions, indexing, layout, numeric, quantized, signals
 from nuvec.rules.batching import BATCH
 from nuvec.rules.decompositions import FORWARD
 from nuvec.rules.numeric import NOT_HOLOMORPHIC
@@ -22,9 +22,10 @@ VJP: dict[str, Callable[..., Sequence[array | None]]] = {
     **indexing.VJP,
     **numeric.VJP,
     **signals.VJP,
+    **quantized.VJP,
     **decompositions.VJP,
 }
-COMPOSED = {**fast.COMPOSED, **scan.COMPOSED}
+COMPOSED = {**fast.COMPOSED, **quantized_products.COMPOSED, **scan.COMPOSED, **strategies.COMPOSED}
 
 # Primitives through which the derivative is zero, and why.
 CONSTANT = {

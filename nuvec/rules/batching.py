@@ -64,8 +64,14 @@ def _window(b: Batch) -> array:
 
 
 def _reduction(b: Batch) -> array:
-    op, axes = b.primitive.params
-    return b.apply(b.inputs, op, _shifted(axes))
+    op, axes, strategy = b.primitive.params
+    return b.apply(b.inputs, op, _shifted(axes), strategy)
+
+
+def _one_by_one(b: Batch) -> array:
+    examples = zip(*b.spread(), strict=True)
+    results = [calls.apply(b.primitive, list(inputs), b.shape[1:], b.dtype) for inputs in examples]
+    return m.stack(results) if results else m.zeros(b.shape, b.dtype)
 
 
 def _strided(b: Batch) -> array:
@@ -170,6 +176,7 @@ BATCH: dict[str, Callable[[Batch], array | None]] = {
             "View",
             "Softmax",
             "ArgSort",
+            "Dequantize",
             "FFT",
             "RealFFT",
             *decompositions.FORWARD,
@@ -184,6 +191,9 @@ BATCH: dict[str, Callable[[Batch], array | None]] = {
     **dict.fromkeys(("AsStrided", "Part"), _strided),
     **dict.fromkeys(("Convolution", "ConvolutionWeights"), _convolution),
     **dict.fromkeys(SCANS.values(), _scan),
+    "QuantizedMatmul": lambda b: None if any(b.flags[1:]) else b.apply(b.aligned()),
+    "SharedSum": lambda b: None,
+    "UserKernel": _one_by_one,
     "GatherMM": _gather_mm,
     "Transpose": lambda b: b.apply(b.inputs, 0, *_shifted(b.primitive.params)),
     "Concatenate": lambda b: b.apply(b.spread(), *_shifted(b.primitive.params)),

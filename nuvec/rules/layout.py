@@ -11,20 +11,20 @@ from nuvec.ops.common import Dims
 from nuvec.ops.indexing import inverse, scatter
 
 
-def _window(shape: Dims, starts: Dims, steps: Dims) -> tuple[slice, ...]:
+def window(shape: Dims, starts: Dims, steps: Dims) -> tuple[slice, ...]:
     ends = [start + n * step for n, start, step in zip(shape, starts, steps, strict=True)]
     return tuple(map(slice, starts, [None if end < 0 else end for end in ends], steps))
 
 
 def _slice(g: array, out: array, inputs: Sequence[array], starts: Dims, steps: Dims) -> list[array]:
-    return [m.zeros_like(inputs[0]).at[_window(g.shape, starts, steps)].set(g)]
+    return [m.zeros_like(inputs[0]).at[window(g.shape, starts, steps)].set(g)]
 
 
 def _slice_update(
     g: array, out: array, inputs: Sequence[array], starts: Dims, steps: Dims
 ) -> list[array]:
-    window = _window(inputs[1].shape, starts, steps)
-    return [g.at[window].set(0), g[window]]
+    index = window(inputs[1].shape, starts, steps)
+    return [g.at[index].set(0), g[index]]
 
 
 def _concatenate(g: array, out: array, inputs: Sequence[array], axis: int) -> list[array]:

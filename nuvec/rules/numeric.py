@@ -17,11 +17,13 @@ def _kept(reduced: array, source: array, axes: Dims) -> array:
     return reduced.reshape([1 if axis in axes else n for axis, n in enumerate(source.shape)])
 
 
-def _sum(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) -> list[array]:
+def _sum(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims, _: Any) -> list[array]:
     return [m.broadcast_to(_kept(g, inputs[0], axes), inputs[0].shape)]
 
 
-def _prod(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) -> list[array]:
+def _prod(
+    g: array, out: array, inputs: Sequence[array], op: str, axes: Dims, _: Any
+) -> list[array]:
     """Products of the other elements, through a tree of pairs: a quotient would fail at zeros."""
     (a,) = inputs
     order = [axis for axis in range(a.ndim) if axis not in axes] + list(axes)
@@ -40,7 +42,9 @@ def _prod(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) ->
     return [others[..., :length].reshape(moved.shape).transpose(inverse(order))]
 
 
-def _extreme(g: array, out: array, inputs: Sequence[array], op: str, axes: Dims) -> list[array]:
+def _extreme(
+    g: array, out: array, inputs: Sequence[array], op: str, axes: Dims, _: Any
+) -> list[array]:
     (a,) = inputs
     chosen = a == _kept(out, a, axes)
     return [m.where(chosen, _kept(g, a, axes) / m.sum(chosen, axes, True), 0)]

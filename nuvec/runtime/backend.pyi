@@ -4,6 +4,8 @@ from nuvec.runtime.allocator import Allocator
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
 
+def observe(function: object) -> None: ...
+
 class Backend(Allocator):
     launches: int
     submitted: int

@@ -26,6 +26,13 @@ cdef tuple OUT_OF_RANGE = (
 )
 
 cdef Device HOST = Device(cpu)
+cdef object observer = None
+
+
+def observe(function):
+    """Have `function(backend, steps)` give `Stamps` to queue around each step; None ends that."""
+    global observer
+    observer = function
 
 
 cdef Backend host_backend():
@@ -53,6 +60,10 @@ cdef class Backend(Allocator):
 
     def planner(self, slots):
         """A new `Planner` for a task with that many inputs and outputs."""
+        raise NotImplementedError
+
+    def stamps(self):
+        """New `Stamps` of this device's clock."""
         raise NotImplementedError
 
     def download(self, target, source, nbytes):
@@ -199,7 +210,11 @@ cdef class Backend(Allocator):
                     buffers[use.slot] = self.resident(<Node>nodes[use.slot])
         for i in range(plan.scratch.size()):
             buffers.append(self.allocate(plan.scratch[i], False))
+        stamps = None if observer is None else iter(observer(self, plan.steps))
         for step in plan.steps:
+            if stamps is not None:
+                before, after, _ = next(stamps)
+                self.command(before, 0, 0)
             command = self.command(step.kernel, step.buffers.size(), len(step.params))
             memcpy(command.params, <char*>step.params, len(step.params))
             for use in step.literals:
@@ -214,6 +229,8 @@ cdef class Backend(Allocator):
                 command.bindings[i] = Binding(block, use.offset)
                 if step.writes >> i & 1:
                     block.written = command.ticket
+            if stamps is not None:
+                self.command(after, 0, 0)
         if plan.provisional:
             self.held.append((self.queue.submitted, plan))
         self.launches += len(plan.steps)

@@ -15,6 +15,7 @@ cdef class Kernel:
 cdef class Step:
     cdef readonly Kernel kernel
     cdef bytes params
+    cdef object listed  # the buffers as they were given
     cdef vector[Use] buffers
     cdef vector[Use] literals
     cdef uint64_t reads, writes

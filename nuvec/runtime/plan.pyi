@@ -9,15 +9,17 @@ class Kernel:
     def over(name: str, run: int, words: Sequence[int], owner: object = None) -> Kernel: ...
 
 class Step:
+    name: str
+    traffic: int
     kernel: Kernel
     def __init__(
         self,
         kernel: Kernel,
         params: bytes,
-        buffers: Sequence[tuple[int, int, str]],
+        buffers: Sequence[tuple[int, int, str, int]],
         literals: Sequence[tuple[int, int]] = (),
-        groups: tuple[int, int, int] = ...,
-        threads: tuple[int, int, int] = ...,
+        groups: tuple[int, ...] = ...,
+        threads: tuple[int, ...] = ...,
     ) -> None: ...
 
 class Plan:

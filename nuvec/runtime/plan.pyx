@@ -34,7 +34,8 @@ cdef class Kernel:
 cdef class Step:
     """One launch.
 
-    `buffers` holds (slot, byte offset, access) with access "r", "w" or "rw". `literals` holds
+    `buffers` holds (slot, byte offset, access, bytes) with access "r", "w" or "rw".
+    `literals` holds
     (slot, position): that input's value is copied to the 8 bytes of `params` at the position.
     """
 
@@ -42,14 +43,23 @@ cdef class Step:
                  groups=(1, 1, 1), threads=(1, 1, 1)):
         if len(buffers) > kMaxBindings:
             raise RuntimeError(f"[eval] {kernel.name} would take {len(buffers)} buffers.")
-        self.kernel, self.params = kernel, params
-        for slot, offset, access in buffers:
+        self.kernel, self.params, self.listed = kernel, params, buffers
+        for slot, offset, access, _ in buffers:
             self.reads |= <uint64_t>("r" in access) << self.buffers.size()
             self.writes |= <uint64_t>("w" in access) << self.buffers.size()
             self.buffers.push_back(Use(slot, offset))
         for slot, position in literals:
             self.literals.push_back(Use(slot, position))
         self.groups, self.threads = groups, threads
+
+    @property
+    def name(self):
+        return self.kernel.name
+
+    @property
+    def traffic(self):
+        """The bytes that it reads and writes. What is bound twice counts once."""
+        return sum([len(access) * size for _, _, access, size in set(self.listed)])
 
 
 @cython.final

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from nuvec.core.dtype import Dtype, float32, uint8
 from nuvec.runtime.plan import Plan, Step
-from nuvec.runtime.task import Dims, Operand, Program, Reduction, collapse, row_major
+from nuvec.runtime.task import Dims, Operand, Program, Reduction, Strategy, collapse, row_major
 
 
 def memory_order(strides: Sequence[int]) -> list[int]:
@@ -26,6 +26,8 @@ class Planner:
     lowerings: ClassVar[Mapping[str, Callable[..., None]]]
     # How much of a convolution's patches to gather at a time.
     band_bytes: ClassVar[int]
+    # Up to this many rows, a product reads a quantized matrix in its packed form.
+    few_packed_rows: ClassVar[int]
 
     def __init__(self, slots: int) -> None:
         self.steps: list[Step] = []
@@ -47,6 +49,14 @@ class Planner:
         """Add the step that gathers a convolution's `Patches` from the row-major `x`."""
         raise NotImplementedError
 
+    def unpack(self, w: Any, out: Operand) -> None:
+        """Add the step that writes the values of `Packed` matrices."""
+        raise NotImplementedError
+
+    def multiply_packed(self, w: Any, params: bytes, inputs: list[Operand], out: Operand) -> None:
+        """Add the step for a few rows times the transposes of `Packed` matrices."""
+        raise NotImplementedError
+
     def run(self, name: str, inputs: list[Operand], out: Operand, *params: Any) -> None:
         """Add the steps of a primitive."""
         self.lowerings[name](self, inputs, out, *params)
@@ -59,7 +69,14 @@ class Planner:
         return self._plan()
 
     def plan_reduction(
-        self, program: Program, value: int, strides: Dims, op: str, axes: Dims, out: Operand
+        self,
+        program: Program,
+        value: int,
+        strides: Dims,
+        op: str,
+        axes: Dims,
+        strategy: Strategy,
+        out: Operand,
     ) -> Plan:
         """Reduce `value` over `axes`.
 
@@ -73,14 +90,22 @@ class Planner:
         innermost = max((order.index(a) for a in reduced if shape[a] > 1), default=len(order))
         inner = [a for a in order[innermost:] if a not in axes]
         outer = [a for a in order[:innermost] if a not in axes]
-        sizes = (math.prod(shape[a] for a in part) for part in (outer, reduced, inner))
+        if strategy and strategy[0]:
+            outer, inner = outer + inner, []  # the lanes of a SIMD group lie along the axis
+        before, length, after = (
+            math.prod(shape[a] for a in part) for part in (outer, reduced, inner)
+        )
         # The results come in the order of the walk, which may not be that of the output.
         kept = sorted(outer + inner)
         kept_shape = tuple(shape[a] for a in kept)
         target = out._replace(shape=kept_shape, strides=row_major(kept_shape))
         target = target.permuted(kept.index(a) for a in outer + inner)
         walked = target if target.is_row_major else self.scratch(out.dtype, target.shape)
-        self.reduce(program.permuted(outer + reduced + inner), Reduction(op, value, *sizes), walked)
+        self.reduce(
+            program.permuted(outer + reduced + inner),
+            Reduction(op, value, before, length, after, strategy),
+            walked,
+        )
         if walked is not target:
             self.copy(walked, target)
         return self._plan()

@@ -129,6 +129,11 @@ def indexing(
     return planner.contiguous(indices), part, pack(*sizes, folded, *rows, *columns)
 
 
+def touched(table: Operand, count: int) -> Operand:
+    """As much of a table as that many indices can name, for counting a step's bytes."""
+    return table._replace(shape=(min(count, table.shape[0]), *table.shape[1:]))
+
+
 def norm(
     planner: Planner, inputs: list[Operand], epsilon: float, has_weight: bool, has_bias: bool
 ) -> tuple[list[Operand], bytes]:

@@ -4,9 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from nuvec.base.elementwise import OPS
 from nuvec.core.dtype import Dtype
 
 Dims = tuple[int, ...]
+Binding = tuple[int, int, str, int]
+# Whether a GPU is to use SIMD groups and threadgroup memory; None leaves it to the planner.
+Strategy = tuple[bool, bool] | None
+_SHORT_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div"}
 
 
 def divide_up(a: int, b: int) -> int:
@@ -78,9 +83,10 @@ class Operand(NamedTuple):
             offset=self.offset + skipped,
         )
 
-    def bind(self, access: str) -> tuple[int, int, str]:
+    def bind(self, access: str) -> Binding:
         """Its entry in a step's list of buffers."""
-        return self.slot, self.offset, access
+        distinct = math.prod(n for n, s in zip(self.shape, self.strides, strict=True) if s)
+        return self.slot, self.offset, access, distinct * self.dtype.size
 
 
 class Instruction(NamedTuple):
@@ -114,6 +120,16 @@ class Program(NamedTuple):
             tuple((value, out.permuted(axes)) for value, out in self.outputs),
         )
 
+    def describe(self) -> str:
+        """The family, variant and dtype of its kernel's name."""
+        names = [OPS[i.op].function for i in self.instructions]
+        names = [_SHORT_NAMES.get(name, name) for name in names]
+        last = self.instructions[-1]
+        if len(names) > 1:
+            return f"fused_{'_'.join(list(dict.fromkeys(names))[:4])}_{last.dtype.name}"
+        family = ("unary", "binary", "select")[len(last.args) - 1]
+        return f"{family}_{names[0]}_{last.dtype.name}"
+
     def then(self, op: str, dtype: Dtype, value: int) -> tuple["Program", int]:
         """The program with one more instruction, on `value`, and the number of its result."""
         step = Instruction(op, dtype, (value,))
@@ -128,3 +144,4 @@ class Reduction(NamedTuple):
     outer: int
     length: int
     inner: int
+    strategy: Strategy = None

@@ -31,6 +31,11 @@ def _carries(node: Node) -> bool:
             f"[grad] Cannot differentiate through a view of {node.operands[0].dtype.name} as "
             f"{node.dtype.name}: use stop_gradient."
         )
+    if name == "UserKernel":
+        raise ValueError(
+            f"[grad] The kernel {node.primitive.params[0].kernel.name} has no derivative: give it "
+            "one with custom_function."
+        )
     if name in rules.NOT_HOLOMORPHIC:
         return True
     if name in rules.CONSTANT or (name in OPS and not any(OPS[name].derivatives)):

@@ -91,6 +91,7 @@ def inputs(mx, layout):
         "image": _quarters(2, 5, 6, 4),
         "taps": -_quarters(4, 2, 3, 4),
         "big": _quarters(40, 50),
+        "w": np.sin(np.arange(2 * 3 * 128) ** 1.5).reshape(2, 3, 128) * [[[1e-3], [1], [40]]],
     }
     arrays = {name: LAYOUTS[layout](mx, mx.array(data)) for name, data in given.items()}
     return {**arrays, "s": mx.array(0.75), "empty": mx.zeros((0, 3)), "key": mx.random.key(11)}

@@ -143,6 +143,14 @@ group("norm", "mx.linalg.norm(a, <O>, <X>) ; mx.linalg.norm(x, <O>, keepdims=Tru
       O=[None, 0, 1, -1, 2, -2, 3, "mx.inf", "-mx.inf", "'fro'", "'nuc'", "'max'"], X=[None, 1, (2, 0), (0, 1, 2)])
 group("cross", "mx.linalg.cross(x.T, p) ; mx.linalg.cross(x, x[::-1], 0) ; mx.linalg.cross(p[:2], p) ; mx.linalg.cross(p[:2], p[1:]) ; mx.linalg.cross(x, x) ; mx.linalg.cross(s, p) ; mx.linalg.cross(p, p, 1)")
 
+group("quantize", """mx.quantize(w, <G>, <B>) ; mx.quantize(w[0].astype(<T>)) ; mx.quantize(w, mode=<M>) ; mx.quantize(mx.tile(x, 8) * 2, mode=<M>) ; mx.quantize(w * 0, mode=<M>) ; mx.quantize(w, mode='nvfp4', global_scale=s * 50)
+    mx.quantize(w[0, 0]) ; mx.quantize(big) ; mx.quantize(w, 16) ; mx.quantize(w, bits=9) ; mx.quantize(w, mode='int4') ; mx.quantize(w, 64, mode='mxfp4') ; mx.quantize(w, global_scale=s)
+    mx.dequantize(*mx.quantize(w, <G>, <B>), <G>, <B>)[..., ::13] ; mx.dequantize(*mx.quantize(w, mode=<M>), mode=<M>)[..., ::13] ; mx.dequantize(*mx.quantize(w), dtype=mx.float16)[..., ::13] ; mx.dequantize(*mx.quantize(w)[:2]) ; mx.dequantize(*mx.quantize(w), 32)
+    mx.dequantize(*mx.quantize(w, mode='nvfp4'), mode='nvfp4', global_scale=s, dtype=mx.float32)[..., ::13]""", G=[32, 64, 128], B=[1, 2, 3, 4, 5, 6, 8], M=["'affine'", "'mxfp4'", "'mxfp8'", "'nvfp4'"])
+group("quantized_matmul", """mx.<F>(w[1, 1] / 9, *mx.quantize(w[0] / 9, 32, <B>), True, 32, <B>) ; mx.<F>(w / 40, *mx.quantize(w / 9, mode=<M>), mode=<M>) ; mx.<F>(x.T, *mx.quantize(w[0] / 9, mode=<M>), transpose=False, mode=<M>)[:, ::13]
+    mx.<F>(w[0].astype(mx.float16), *mx.quantize(w[1])).dtype == mx.float32 ; mx.<F>(x, *mx.quantize(w[0])) ; mx.<F>(w[0].astype(mx.int32), *mx.quantize(w[0], mode='mxfp4'), mode='mxfp4')
+    mx.gather_qmm(w / 40, *mx.quantize(w / 9, mode=<M>), lhs_indices=<L>, rhs_indices=i[::-1], mode=<M>) ; mx.gather_qmm(x.T, *mx.quantize(w / 9), None, i, False)[..., ::13]
+    mx.qqmm(w[1, 1:2], *mx.quantize(w[0] / 9, mode=<Q>), mode=<Q>) ; mx.qqmm(w[1, 1:2], *mx.quantize(w[0], mode='nvfp4')[:1])""", B=[1, 2, 3, 4, 5, 6, 8], M=["'affine'", "'mxfp4'", "'mxfp8'", "'nvfp4'"], Q=["'mxfp8'", "'nvfp4'"], L=["i", "i[:, None]"])
 group("random", """mx.random.laplace((5,), <U>, 1, 2, key) ; mx.random.normal((3,), <U>, key=key) ; mx.random.uniform(0, p, (2, 3), <U>, key) ; mx.random.gumbel((3,), <U>, key) ; mx.random.truncated_normal(0, p, dtype=<U>, key=key)
     mx.random.randint(0, 100, (5,), <T>, key) ; mx.random.randint(3, 3, (2,), key=key) ; mx.random.bernoulli(x / 4 + 0.5, key=key) ; mx.random.bernoulli(n) ; mx.random.uniform(0, p, (2,)) ; mx.random.normal((0, 2), key=key) ; mx.random.split(key[:1])
     mx.random.permutation(9, key=key) ; mx.random.permutation(x, 1, key) ; mx.random.permutation(0) ; mx.random.permutation(x, 2) ; mx.random.normal((2,), mx.complex64, 1j, 2, key)

@@ -9,6 +9,7 @@ import inspect
 import json
 import lzma
 import multiprocessing
+import signal
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -30,6 +31,7 @@ def read():
 
 
 def _run(case):
+    signal.alarm(5)
     modules = (
         importlib.import_module(f"mlx.{name}") for name in ("core", "nn", "optimizers", "utils")
     )
@@ -37,7 +39,7 @@ def _run(case):
 
 
 def _results():
-    """Some cases end MLX's process."""
+    """Some cases end MLX's process, and some never end."""
     pool, found = None, {}
     for case in (case for group in cases.GROUPS.values() for case in group):
         pool = pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))

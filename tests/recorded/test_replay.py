@@ -14,7 +14,9 @@ from tests.recorded.differences import reason
 FIXTURE = record.read()
 EPSILON = {"float16": 2**-10, "bfloat16": 2**-7}
 # Per group, in epsilons of the result's dtype. MLX computes float64 in part as float32.
-TOLERANCE = dict.fromkeys(("eigh", "svd", "norm", "pinv", "stft", "random", "power", "fast"), 64)
+TOLERANCE = dict.fromkeys(
+    ("eigh", "svd", "norm", "pinv", "stft", "random", "power", "fast", "quantized_matmul"), 64
+)
 
 
 def compare(got, expected, epsilons):

@@ -4,7 +4,6 @@ import functools
 import re
 
 from nuvec.gpu.cuda.driver import CudaDriver, open_api
-from nuvec.gpu.shader import read
 from tests.software import toolchain
 
 
@@ -14,19 +13,14 @@ class Compiler:
     version = f"software {toolchain.fingerprint()} {toolchain.CACHE}"
 
     def compile(self, text, architecture):
-        conversions = (
-            read("prelude_cpp.h")
-            .partition("// The conversions have no branches")[2]
-            .partition("\n")[2]
+        text = toolchain.with_shared_memory(toolchain.without_ptx(text), "__shared__")
+        scope = (
+            "metal"
+            if "\nnamespace metal {\n#line" in text
+            else "nuvec" * ("__launch_bounds__" in text)
         )
-        text = text.replace(read("ptx.h"), "namespace nuvec {\n" + conversions)
-        text = re.sub(
-            r"__shared__ (.+) scratch\[(.+)\];",
-            r"auto* scratch = static_cast<\1*>(runner::threadgroup_memory(sizeof(\1) * (\2)));",
-            text,
-        )
-        for name in re.findall(r"__launch_bounds__\(\d+\)\n(\w+)", text):
-            text += f'extern "C" void {name}_unpacked(void** p) {{ unpack(nuvec::{name}, p); }}\n'
+        for name in re.findall(r"__global__ void (?:__launch_bounds__\(\d+\)\n)?(\w+)", text):
+            text += f'extern "C" void {name}_unpacked(void** p) {{ unpack({scope}::{name}, p); }}\n'
         return bytes(toolchain.kernels(text, "-std=c++17", "-include", "cuda_builtins.h")) + b"\0"
 
 

@@ -8,16 +8,19 @@
 #define memcpy __builtin_memcpy
 
 struct Coordinate {
-  unsigned x;
+  unsigned x, y, z;
 };
-#define blockIdx (Coordinate{runner::group()})
-#define threadIdx (Coordinate{runner::member()})
+#define blockIdx (Coordinate{runner::group(), 0, 0})
+#define threadIdx (Coordinate{runner::member(), 0, 0})
+#define gridDim (Coordinate{runner::groups(), 1, 1})
+#define blockDim (Coordinate{runner::members(), 1, 1})
 
 inline void __syncthreads() { runner::barrier(); }
 inline unsigned __shfl_sync(unsigned, unsigned word, unsigned lane) {
   return runner::shuffle(word, lane);
 }
 inline unsigned __ballot_sync(unsigned, bool vote) { return runner::ballot(vote); }
+inline void __syncwarp(unsigned) { runner::ballot(0); }
 inline int __ffs(unsigned word) { return __builtin_ffs(word); }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 
@@ -26,6 +29,11 @@ template <typename T>
 inline T atomicAdd(T* p, T value) {
   const T before = *p;
   *p = before + value;
+  return before;
+}
+inline unsigned atomicCAS(unsigned* p, unsigned expected, unsigned desired) {
+  const unsigned before = *p;
+  if (before == expected) *p = desired;
   return before;
 }
 
@@ -41,6 +49,7 @@ UNARY(floor)
 UNARY(ceil)
 UNARY(trunc)
 UNARY(rint)
+UNARY(round)
 UNARY(sqrt)
 UNARY(exp)
 UNARY(exp2)
@@ -65,6 +74,8 @@ UNARY(log1p)
 UNARY(expm1)
 BINARY(copysign)
 BINARY(fmod)
+BINARY(fmax)
+BINARY(fmin)
 BINARY(pow)
 BINARY(atan2)
 float fmaf(float, float, float);

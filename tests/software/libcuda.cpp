@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <chrono>
 #include <map>
 #include <mutex>
 #include <string>
@@ -61,17 +62,25 @@ int cuStreamCreate(void** stream, unsigned) {
 }
 
 // An event passes only at its second query, as if the GPU were still busy at the first.
-int cuEventCreate(int** event, unsigned) { return *event = new int(0), 0; }
-int cuEventRecord(int* event, void*) {
+struct Event {
+  int busy;
+  std::chrono::steady_clock::time_point time;
+};
+int cuEventCreate(Event** event, unsigned) { return *event = new Event(), 0; }
+int cuEventRecord(Event* event, void*) {
   IN_CONTEXT();
-  return *event = 1, 0;
+  return *event = {1, std::chrono::steady_clock::now()}, 0;
 }
-int cuEventQuery(int* event) {
+int cuEventQuery(Event* event) {
   IN_CONTEXT();
-  return *event ? (--*event, kNotReady) : 0;
+  return event->busy ? (event->busy--, kNotReady) : 0;
 }
-int cuEventDestroy_v2(int* event) { return delete event, 0; }
-int cuStreamWaitEvent(void* stream, int*, unsigned) { return stream ? 0 : kInvalid; }
+int cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
+  return *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count(),
+         0;
+}
+int cuEventDestroy_v2(Event* event) { return delete event, 0; }
+int cuStreamWaitEvent(void* stream, Event*, unsigned) { return stream ? 0 : kInvalid; }
 int cuCtxSynchronize() {
   IN_CONTEXT();
   return 0;

@@ -58,7 +58,7 @@ def _for_checking(kernel):
 
 
 def _for_running(kernel):
-    memory = r"auto* \2 = static_cast<\1*>(runner::threadgroup_memory(sizeof(\1) * (\3)));"
+    body = toolchain.with_shared_memory(kernel["body"], "threadgroup")
     values, described = [], []
     for argument in _ARGUMENT.finditer(kernel["arguments"]):
         if argument["role"] != "buffer":
@@ -71,7 +71,7 @@ def _for_running(kernel):
         )
         described.append(f"{argument['slot']}, sizeof({pointee}), {int('const' not in pointee)}")
     name = kernel["name"]
-    return f"""__attribute__((noinline)) static {_plain(kernel, _ARRAY.sub(memory, kernel["body"]))}
+    return f"""__attribute__((noinline)) static {_plain(kernel, body)}
         __attribute__((no_sanitize("kernel-address"))) static void {name}_call(void** slots) {{
           {name}({", ".join(values)});
         }}
@@ -117,8 +117,29 @@ def check(source):
     passed.touch()
 
 
+def _build_users(source):
+    """A user's kernel may call more than the stand-in declares, so CUDA's version of it serves."""
+    names = ("prelude_cuda.h", "ptx.h", "metal_on_cuda.h")
+    library = toolchain.without_ptx(
+        "".join((toolchain.ROOT / "shaders" / n).read_text() for n in names)
+    )
+    # The pattern ends a kernel at a brace in the first column.
+    before, head, body = re.split(r"(kernel void .*\n)", source)
+    text = _KERNEL.sub(_for_running, head + body.rstrip()[:-1].replace("\n}", "\n }") + "\n}")
+    before = re.sub(r"#include <metal_\w+>", "", before)
+    return toolchain.kernels(
+        f"{library}namespace metal {{\n{before}{text}}}",
+        "-std=c++14",
+        "-include",
+        "cuda_builtins.h",
+        compiler=CLANG,
+    )
+
+
 def build(source, function=None):
     """A shared object with the source's kernels, or with only one of a library that was checked."""
+    if "using namespace metal;" in source:
+        return _build_users(source)
     if function is None:
         check(source)
     text = _KERNEL.sub(lambda k: _for_running(k) if function in (None, k["name"]) else "", source)

@@ -121,6 +121,8 @@ inline void check(const void* pointer, size_t size, bool write) {
 
 unsigned group() { return current_group; }
 unsigned member() { return current; }
+unsigned members() { return launch->threads; }
+unsigned groups() { return launch->groups; }
 void barrier() { pause(kAtBarrier); }
 
 const void* exchange(const void* mine, unsigned long size) {
@@ -130,12 +132,16 @@ const void* exchange(const void* mine, unsigned long size) {
   return lanes;
 }
 
-void* threadgroup_memory(unsigned long bytes) {
-  if (bytes > kShared) fail("a kernel has more than 32,768 bytes of threadgroup memory");
+void* threadgroup_memory(unsigned long bytes, int variable) {
+  static char* places[64];
+  if (!shared_size) std::fill_n(places, 64, nullptr);
+  char*& place = places[variable % 64];
+  if (place) return place;
+  const size_t start = (shared_size + 15) / 16 * 16;
+  if (start + bytes > kShared) fail("a kernel has more than 32,768 bytes of threadgroup memory");
+  shared_size = start + bytes;
   // It starts as garbage: NaN for floats.
-  if (!shared_size) memset(shared, 0xff, bytes);
-  shared_size = bytes;
-  return shared;
+  return place = static_cast<char*>(memset(shared + start, 0xff, bytes));
 }
 
 void fail(const char* reason) {

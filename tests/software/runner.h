@@ -8,10 +8,13 @@ namespace runner {
 // For a kernel.
 unsigned group();
 unsigned member();
+unsigned members();
+unsigned groups();
 void barrier();
 // Offers `size` bytes (at most 16) to the SIMD group, and returns every lane's, 16 bytes apart.
 const void* exchange(const void* mine, unsigned long size);
-void* threadgroup_memory(unsigned long bytes);
+// The variable of that number in threadgroup memory.
+void* threadgroup_memory(unsigned long bytes, int variable);
 [[noreturn]] void fail(const char* reason);
 
 // For a device.

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import secrets
 import subprocess
 from pathlib import Path
@@ -60,6 +61,23 @@ def _instrumentation(compiler):
         settings += ["asan-opt-same-temp=0", "asan-kernel-mem-intrinsic-prefix"]
     flags = [word for s in settings for word in (("-mllvm", f"-{s}") if clang else ("--param", s))]
     return ["-fsanitize=kernel-address,alignment", *flags]
+
+
+def without_ptx(text):
+    """Puts C++ in the place of the CUDA prelude's single instructions."""
+    folder = ROOT / "shaders"
+    portable = (folder / "prelude_cpp.h").read_text().partition("// The conversions have no ")[2]
+    return text.replace((folder / "ptx.h").read_text(), "namespace nuvec {\n//" + portable)
+
+
+def with_shared_memory(text, keyword):
+    """Turns the variables that a kernel declares with `keyword` into the runner's memory."""
+    return re.sub(
+        rf"\b{keyword} ([\w:<>, ]+) (\w+)((?:\[[^;]+\])*);",
+        r"typedef \1 \2_type\3; \2_type& \2 = "
+        r"*static_cast<\2_type*>(runner::threadgroup_memory(sizeof(\2_type), __COUNTER__));",
+        text,
+    )
 
 
 def kernels(text, *flags, compiler=COMPILER):

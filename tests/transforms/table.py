@@ -9,6 +9,7 @@ from nuvec.ops.fft import transform
 from tests.helpers import sample
 
 ROWS = np.array([2, 0, 2])
+WORDS = mx.array(np.random.default_rng(0).integers(0, 2**32, (4, 3), np.uint32))
 attention = mx.fast.scaled_dot_product_attention
 
 # Functions of `a` with shape (3, 4) and `b` with shape (4,), both between 0.2 and 0.9.
@@ -108,6 +109,20 @@ ORDERED = {
     ),
     "segmented_mm": lambda a, b: mx.segmented_mm(a, (a * b).T, mx.array([[0, 1], [1, 4]])),
     "cross_entropy": lambda a, b: mx.fast.cross_entropy(a * b, mx.array(ROWS)).astype(a.dtype),
+    "quantized_matmul": lambda a, b: joined(
+        mx.quantized_matmul(mx.tile(a, 8), WORDS, b[:, None] / 99, b[::-1, None] / 9, True, 32, 3),
+        mx.gather_qmm(
+            a[:, None, :2],
+            WORDS.reshape(2, 2, 3),
+            *a[:2].reshape(2, 2, 2, 1) / 9,
+            None,
+            ROWS // 2,
+            False,
+            32,
+            3,
+        ),
+        mx.dequantize(WORDS, b[:, None], a[0, :, None], 32, 3)[:, :5] / 9,
+    ),
     "conv1d": lambda a, b: mx.conv1d(a[None], (a * b).reshape(2, 3, 2), 2, 2, 2, 2),
     "depthwise conv": lambda a, b: mx.conv1d(a[None], mx.outer(b, b[:2])[..., None], groups=4),
     "conv_transpose2d": lambda a, b: mx.conv_transpose2d(

@@ -122,7 +122,8 @@ def test_every_primitive_has_its_rules_or_a_reason():
     assert names - {*OPS, *rules.VJP, *rules.FORWARD, *rules.CONSTANT, *rules.COMPOSED} == {
         *structural,
         "View",
-    }  # a view raises
+        "UserKernel",
+    }  # these two raise
     assert names - set(rules.BATCH) == {*structural, "Arange", "Load"}  # no array is their input
 
 

@@ -1,7 +1,9 @@
 // What Python sees of this library: a table of functions by name.
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <unordered_map>
 
 #include "common.h"
@@ -26,27 +28,46 @@ const char* run(const Command* command) {
 // The parameters are followed by the text that opens an error message.
 struct ReadParams {
   long descriptor, position, bytes;
+  long modified;  // the file's time in nanoseconds, when it was opened
 };
 
 const char* read_file(const Command* command) {
   const auto& p = command->as<ReadParams>();
+  auto failure = [&](const char* cause) {
+    static thread_local std::string message;
+    message = std::string(command->params + sizeof p) + cause + ".";
+    return message.c_str();
+  };
   for (long done = 0; done < p.bytes;) {
     long got = pread(p.descriptor, command->buffer(0) + done, std::min(p.bytes - done, 1l << 30),
                      p.position + done);
     if (got > 0) {
       done += got;
     } else if (got == 0 || errno != EINTR) {
-      static thread_local std::string message;
-      const char* cause =
-          got == 0 ? "the file has become shorter since it was opened" : strerror(errno);
-      message = std::string(command->params + sizeof p) + cause + ".";
-      return message.c_str();
+      return failure(got == 0 ? "the file has become shorter since it was opened"
+                              : strerror(errno));
     }
   }
+  struct stat now;
+  if (fstat(p.descriptor, &now)) return failure(strerror(errno));
+#ifdef __APPLE__
+  const timespec time = now.st_mtimespec;
+#else
+  const timespec time = now.st_mtim;
+#endif
+  if (time.tv_sec * 1000000000l + time.tv_nsec == p.modified) return nullptr;
+  return failure("the file has been changed since it was opened");
+}
+
+// A command whose handle points to where the time goes, in seconds.
+const char* stamp(const Command* command) {
+  const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+  *static_cast<double*>(command->kernel) = now.count();
   return nullptr;
 }
 
 NUVEC_ON_LOAD() {
+  publish("stamp", stamp);
   publish("run", run);
   publish("read_file", read_file);
 }

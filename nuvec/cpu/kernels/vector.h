@@ -181,6 +181,17 @@ inline float max_lanes(Floats x) {
   return fold_lanes(x, [](auto a, auto b) { return a > b ? a : b; });
 }
 
+// Lane i is p[places[i]]. All of a vector from `p` on must be readable.
+inline Floats spread(const float* p, Ints places) {
+#if defined(__AVX512F__)
+  return (FloatLanes)_mm512_permutexvar_ps((__m512i)places, load(p).v);
+#elif defined(__AVX2__)
+  return (FloatLanes)_mm256_permutevar8x32_ps(load(p).v, (__m256i)places);
+#else
+  return FloatLanes{p[places[0]], p[places[1]], p[places[2]], p[places[3]]};
+#endif
+}
+
 // A mask of the first `n` lanes.
 inline Ints first_lanes(long n) {
   Ints numbers;

@@ -10,8 +10,10 @@ from nuvec.gpu.cuda import compiler, cublas, cufft, libraries
 from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, Stream
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.shader import Shader
+from nuvec.gpu.user_source import Source
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
+from nuvec.runtime.profiler import Stamps
 from nuvec.runtime.shapes import Product
 from nuvec.runtime.task import Operand
 
@@ -19,7 +21,7 @@ from nuvec.runtime.task import Operand
 _OUT_OF_MEMORY = 2
 _MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
 _STREAM_NON_BLOCKING, _EVENT_DISABLE_TIMING, _HOST_PORTABLE_AND_MAPPED = 1, 2, 3
-_LEGACY_STREAM = 1
+_LEGACY_STREAM, _MAX_DYNAMIC_SHARED = 1, 8
 
 
 def open_api(path: str = "libcuda.so.1") -> libraries.Api:
@@ -37,6 +39,8 @@ def open_api(path: str = "libcuda.so.1") -> libraries.Api:
 
 
 class CudaDriver(Driver):
+    languages = ("metal", "cuda", "binary")
+
     def __init__(
         self, index: int, api: libraries.Api | None = None, nvrtc: compiler.Nvrtc | None = None
     ) -> None:
@@ -84,6 +88,9 @@ class CudaDriver(Driver):
         )
         self.upload = self._kernel("upload", "nuvec_upload")
         self.fence = self._kernel("fence", "nuvec_fence")
+        # CUDA gives only the time between events, so a stamp is placed after the one before it.
+        self._latest: ctypes.c_void_p | None = None
+        self._clock = 0.0
         super().__init__()
 
     @contextlib.contextmanager
@@ -100,10 +107,46 @@ class CudaDriver(Driver):
 
     def build(self, shader: Shader) -> Kernel:
         binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), self._architecture)
+        return self._load(binary, shader.name, 0, 1)
+
+    def _load(self, binary: bytes, name: str, shared_bytes: int, arguments: int) -> Kernel:
         with self._current():
             module = self._api.make("cuModuleLoadData", binary)
-            function = self._api.make("cuModuleGetFunction", module, shader.name.encode())
-        return self._kernel("launch", shader.name, function.value)
+            function = self._api.make("cuModuleGetFunction", module, name.encode())
+            if shared_bytes:
+                self._api("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, shared_bytes)
+        return self._kernel("launch", name, function.value, shared_bytes, arguments)
+
+    def build_user_kernel(self, source: Source) -> Kernel:
+        kernel = source.call.kernel
+        if isinstance(kernel.source, bytes):
+            return self._load(
+                kernel.source, kernel.name, kernel.shared_bytes, len(source.call.scalars) // 8
+            )
+        binary = compiler.cached_binary(self._nvrtc, source.for_cuda(), self._architecture)
+        return self._load(binary, source.name, kernel.shared_bytes, 1)
+
+    def stamps(self) -> Stamps:
+        with self._current():
+            events = [self._api.make("cuEventCreate", 0) for _ in range(2)]
+
+        def read() -> tuple[float, float]:
+            with self._current():
+                if self._latest is not None:
+                    self._clock += self._between(self._latest, events[0])
+                    self._api("cuEventDestroy_v2", self._latest)
+                self._latest, seconds = events[0], self._between(*events)
+                self._api("cuEventDestroy_v2", events[1])
+            return self._clock, seconds
+
+        before, after = (self._kernel("stamp", "nuvec_stamp", event.value) for event in events)
+        return Stamps(before, after, read)
+
+    def _between(self, first: ctypes.c_void_p, second: ctypes.c_void_p) -> float:
+        return (
+            float(self._api.make("cuEventElapsedTime", first, second, kind=ctypes.c_float).value)
+            / 1e3
+        )
 
     def allocate(self, nbytes: int) -> int:
         address = ctypes.c_uint64()

@@ -110,6 +110,12 @@ class Stream {
 struct Launch {
   Stream* stream;
   void* function;
+  // Dynamic shared memory, and how many arguments follow the buffers. They lie 8 bytes apart.
+  uint64_t shared_bytes, arguments;
+};
+struct Stamp {
+  Stream* stream;
+  void* event;
 };
 struct Multiply {
   Stream* stream;
@@ -130,15 +136,16 @@ struct Transform {
 inline const char* run_launch(const Command* c) {
   const Launch& kernel = *static_cast<const Launch*>(c->kernel);
   const Stream& s = *kernel.stream;
-  void *buffers[kMaxBindings], *arguments[kMaxBindings + 1];
+  void *buffers[kMaxBindings], *arguments[kMaxBindings + 64];
   for (int i = 0; i < c->count; i++) {
     buffers[i] = c->buffer(i);
     arguments[i] = buffers + i;
   }
-  arguments[c->count] = c->params;
+  for (uint64_t i = 0; i < kernel.arguments; i++) arguments[c->count + i] = c->params + 8 * i;
   return s.failure(s.within([&] {
     return s.api.launch(kernel.function, c->groups[0], c->groups[1], c->groups[2], c->threads[0],
-                        c->threads[1], c->threads[2], 0, s.handle, arguments, nullptr);
+                        c->threads[1], c->threads[2], kernel.shared_bytes, s.handle, arguments,
+                        nullptr);
   }));
 }
 
@@ -147,6 +154,12 @@ inline const char* run_upload(const Command* c) {
   const Stream& s = **static_cast<Stream**>(c->kernel);
   return s.failure(s.within(
       [&] { return s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), s.handle); }));
+}
+
+inline const char* run_stamp(const Command* c) {
+  const Stamp& stamp = *static_cast<const Stamp*>(c->kernel);
+  const Stream& s = *stamp.stream;
+  return s.failure(s.within([&] { return s.api.record(stamp.event, s.handle); }));
 }
 
 inline const char* run_fence(const Command* c) {

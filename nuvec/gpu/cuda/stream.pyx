@@ -23,6 +23,7 @@ cdef extern from "stream.h" namespace "nuvec::cuda" nogil:
     const char* run_launch(const Command*)
     const char* run_upload(const Command*)
     const char* run_fence(const Command*)
+    const char* run_stamp(const Command*)
     const char* run_multiply(const Command*)
     const char* run_transform(const Command*)
 
@@ -31,7 +32,7 @@ FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuM
              "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuGetErrorString")
 RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
            "fence": <size_t>run_fence, "multiply": <size_t>run_multiply,
-           "transform": <size_t>run_transform}
+           "transform": <size_t>run_transform, "stamp": <size_t>run_stamp}
 
 
 cdef int check(const char* failure) except -1:

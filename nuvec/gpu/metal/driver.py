@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.util
+import math
 import os
 import platform
 from pathlib import Path
@@ -14,7 +15,9 @@ from nuvec.gpu.metal.memory import Memory
 from nuvec.gpu.metal.objects import Gpu, Object
 from nuvec.gpu.metal.stream import RUNNERS, Stream
 from nuvec.gpu.shader import SIMD, Shader
+from nuvec.gpu.user_source import Source
 from nuvec.runtime.plan import Kernel
+from nuvec.runtime.profiler import Stamps
 
 THREADGROUP_MEMORY = 32768
 
@@ -40,6 +43,7 @@ def open_shim(path: str | None = None) -> int:
 
 class MetalDriver(Driver):
     shares_memory, has_float64 = True, False
+    languages = ("metal",)
 
     def __init__(
         self, index: int, shim: int | None = None, folder: Path = Path(__file__).parent
@@ -100,21 +104,37 @@ class MetalDriver(Driver):
         }
 
     def build(self, shader: Shader) -> Kernel:
+        library = self._precompiled if shader in source.precompiled() else None
+        given = library if isinstance(library, Object) else source.source(shader)
+        return self._load(given, shader.name, shader.threads)
+
+    def build_user_kernel(self, source: Source) -> Kernel:
+        needed = math.prod(map(min, source.call.grid, source.call.threadgroup))
+        return self._load(source.for_metal(), source.name, needed)
+
+    def _load(self, library: Object | str, name: str, needed: int) -> Kernel:
         try:
-            library = self._precompiled if shader in source.precompiled() else None
-            if not isinstance(library, Object):
-                library = self._gpu.library_from_source(source.source(shader).encode())
-            pipeline, threads, width = self._gpu.pipeline(library, shader.name.encode())
+            if isinstance(library, str):
+                library = self._gpu.library_from_source(library.encode())
+            pipeline, threads, width = self._gpu.pipeline(library, name.encode())
         except RuntimeError as error:
-            raise RuntimeError(f"[eval] Metal cannot compile {shader.name}:\n{error}") from None
-        if threads < shader.threads or width != SIMD:
+            raise RuntimeError(f"[eval] Metal cannot compile {name}:\n{error}") from None
+        if threads < needed or width != SIMD:
             raise RuntimeError(
-                f"[eval] {shader.name} needs {shader.threads} threads in SIMD groups of {SIMD}; "
-                f"Metal offers {threads} in groups of {width}."
+                f"[eval] {name} needs {needed} threads in SIMD groups of {SIMD}; Metal offers "
+                f"{threads} in groups of {width}."
             )
         return Kernel.over(
-            shader.name, RUNNERS["launch"], [self._stream.address, pipeline.address], pipeline
+            name, RUNNERS["launch"], [self._stream.address, pipeline.address], pipeline
         )
+
+    def stamps(self) -> Stamps:
+        times = (ctypes.c_double * 2)()
+        before, after = (
+            Kernel.over("nuvec_stamp", RUNNERS["stamp"], [self._stream.address, target])
+            for target in (0, ctypes.addressof(times))
+        )
+        return Stamps(before, after, lambda: (times[0], times[1] - times[0]))
 
     def allocate(self, nbytes: int) -> int:
         return self.memory.allocate(nbytes)

@@ -53,6 +53,7 @@ cdef struct Batch:  # a command buffer that is committed
     void* state
     uint64_t first, last  # tickets
     uint64_t signal
+    double* times  # where its start and end go, or null
     bint done
 
 cdef cppclass State:
@@ -75,6 +76,10 @@ cdef struct Launch:  # what a command's `kernel` points to
     State* state
     MetalRef pipeline
 
+cdef struct Stamp:
+    State* state
+    double* times
+
 
 cdef void completed(void* context, const char* error, double start, double end) noexcept nogil:
     cdef Batch* batch = <Batch*>context
@@ -85,6 +90,8 @@ cdef void completed(void* context, const char* error, double start, double end) 
         # It may never have signalled, and its successor is waiting.
         s.shim.set_event(s.event, batch.signal)
     s.busy_seconds += end - start
+    if batch.times != NULL:
+        batch.times[0], batch.times[1] = start, end
     batch.done = True
     while not s.batches.empty() and s.batches.front().done:
         s.finished = s.batches.front().last
@@ -100,7 +107,7 @@ cdef void begin(State* s, uint64_t ticket) noexcept nogil:
             s.shim.wait_for_event(s.commands, s.event, s.signals)
 
 
-cdef void commit(State* s, uint64_t ticket) noexcept nogil:
+cdef void commit(State* s, uint64_t ticket, double* times=NULL) noexcept nogil:
     cdef Batch batch
     if s.encoder != NULL:
         s.shim.end_encoder(s.encoder)
@@ -108,7 +115,7 @@ cdef void commit(State* s, uint64_t ticket) noexcept nogil:
     s.signals += 1
     s.shim.signal_event(s.commands, s.event, s.signals)
     batch.state, batch.first, batch.last = s, s.first, ticket
-    batch.signal, batch.done = s.signals, False
+    batch.signal, batch.times, batch.done = s.signals, times, False
     s.monitor.lock()
     s.batches.push_back(batch)
     cdef Batch* queued = &s.batches.back()
@@ -179,7 +186,16 @@ cdef const char* run_fence(const Command* c) noexcept nogil:
     return NULL
 
 
-RUNNERS = {"launch": <size_t>run_dispatch, "upload": <size_t>run_upload, "fence": <size_t>run_fence}
+cdef const char* run_stamp(const Command* c) noexcept nogil:
+    """Ends a command buffer, since Metal times only those."""
+    cdef Stamp* stamp = <Stamp*>c.kernel
+    if stamp.state.commands != NULL:
+        commit(stamp.state, c.ticket, stamp.times)
+    return NULL
+
+
+RUNNERS = {"launch": <size_t>run_dispatch, "upload": <size_t>run_upload, "fence": <size_t>run_fence,
+           "stamp": <size_t>run_stamp}
 
 
 @cython.final

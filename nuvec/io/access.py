@@ -1,0 +1,202 @@
+"""Files apart from their format: when their bytes are read, and how they are replaced."""
+
+import contextlib
+import io
+import math
+import mmap as mapping
+import os
+import shutil
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from nuvec.core.device import cpu
+from nuvec.core.dtype import Dtype, bool_, uint8
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
+from nuvec.frontend.array import array
+
+File = str | os.PathLike[str] | IO[bytes]
+MAX_HEADER = 100_000_000  # bytes; the largest vocabularies take a tenth of that
+
+
+class Damaged(Exception):
+    """The file is not valid. The message gives the cause."""
+
+
+class Entry(NamedTuple):
+    dtype: Dtype
+    shape: tuple[int, ...]
+    position: int  # bytes from the start of the file
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.size
+
+
+def checked_shape(name: str, shape: Any) -> tuple[int, ...]:
+    if not (
+        isinstance(shape, (list, tuple))
+        and len(shape) <= 32
+        and all(type(n) is int and n >= 0 for n in shape)
+        and math.prod(n or 1 for n in shape) < 2**57
+    ):
+        raise Damaged(f"{name!r} has the invalid shape {shape}")
+    return tuple(shape)
+
+
+class _Descriptor:
+    """An open file, closed when the last array that is still to be read from it dies."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._number = os.dup(file.fileno())
+        self.modified = os.fstat(self._number).st_mtime_ns
+
+    def fileno(self) -> int:
+        return self._number
+
+    def __del__(self, close: Any = os.close) -> None:
+        if hasattr(self, "_number"):
+            close(self._number)
+
+
+class Source:
+    """A file that arrays come from: read at their first use, mapped, or already in memory."""
+
+    def __init__(self, file: IO[bytes], label: str, backing: Any) -> None:
+        self.file, self.label, self._backing = file, label, backing
+        self.size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+
+    @classmethod
+    def over(cls, data: Any, label: str) -> "Source":
+        return cls(io.BytesIO(data), label, data)
+
+    def take(self, count: int) -> bytes:
+        """The next bytes."""
+        if not 0 <= count <= self.size - self.file.tell():
+            raise Damaged(
+                f"it is truncated: {count:,} bytes should follow byte {self.file.tell():,}"
+            )
+        return self.file.read(count)
+
+    def array(self, name: str, entry: Entry) -> array:
+        if (end := entry.position + entry.nbytes) > self.size:
+            raise Damaged(
+                f"it is truncated: {name!r} ends at byte {end:,}, and the file at {self.size:,}"
+            )
+        if entry.dtype is bool_:
+            # Kernels count on 0 and 1, and a file may hold any byte.
+            return self.array(name, entry._replace(dtype=uint8)).astype(bool_, cpu)
+        if isinstance(self._backing, _Descriptor):
+            params = (
+                self._backing,
+                entry.position,
+                f"[load] Cannot read {name!r} from {self.label}: ",
+            )
+            return calls.apply(
+                Primitive("Load", Kind.KERNEL, params), [], entry.shape, entry.dtype, cpu
+            )
+        part = np.frombuffer(self._backing, np.uint8, entry.nbytes, entry.position)
+        if part.ctypes.data % entry.dtype.size:
+            part = part.copy()
+        # A GPU can read a mapping in place, and knows it by its owner.
+        mapped = isinstance(self._backing, mapping.mmap) and part.base is not None
+        return calls.over_memory(
+            self._backing if mapped else part, part.ctypes.data, entry.dtype, entry.shape
+        )
+
+
+def label_of(file: File) -> str:
+    if isinstance(file, (str, os.PathLike)):
+        return os.fspath(file)
+    return str(getattr(file, "name", "the file"))
+
+
+@contextlib.contextmanager
+def reading(file: File, operation: str, mmap: bool = False) -> Iterator[Source]:
+    """The file as a source. What is wrong with it becomes a RuntimeError that names it."""
+    label = label_of(file)
+    if not (isinstance(file, (str, os.PathLike)) or hasattr(file, "read")) or isinstance(
+        file, io.TextIOBase
+    ):
+        raise ValueError(
+            f"[{operation}] Expected a path or a binary file, not {type(file).__name__}."
+        )
+    try:
+        with contextlib.ExitStack() as stack:
+            if not isinstance(file, (str, os.PathLike)):
+                source = Source.over(bytes(file.read()), label)
+            elif not (opened := stack.enter_context(open(file, "rb"))).seekable():
+                source = Source.over(opened.read(), label)
+            elif mmap and os.fstat(opened.fileno()).st_size:
+                source = Source(
+                    opened, label, mapping.mmap(opened.fileno(), 0, access=mapping.ACCESS_READ)
+                )
+            else:
+                source = Source(opened, label, _Descriptor(opened))
+            if source.file.read(16) == b"version https://":
+                raise Damaged("it is a Git LFS pointer, not the file itself: run `git lfs pull`")
+            source.file.seek(0)
+            yield source
+    except Damaged as error:
+        raise RuntimeError(f"[{operation}] Cannot read {label}: {error}.") from None
+    except OSError as error:
+        raise RuntimeError(
+            f"[{operation}] Cannot read {label}: {error.strerror or error}."
+        ) from error
+
+
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    if os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "wb") as file:  # such as a pipe
+            yield file
+        return
+    path = os.path.realpath(path)
+    temporary = os.path.join(os.path.dirname(path), f".nuvec-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, temporary)
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+
+
+@contextlib.contextmanager
+def writing(file: File, suffix: str, operation: str) -> Iterator[IO[bytes]]:
+    """An open file. For a path, which gets `suffix` if it lacks it, that is a new one.
+
+    It takes the path's place once it is whole. So a failure loses nothing, and arrays loaded from
+    the old file stay valid.
+    """
+    if not isinstance(file, (str, os.PathLike)):
+        if not hasattr(file, "write") or isinstance(file, io.TextIOBase):
+            raise ValueError(
+                f"[{operation}] Expected a path or a binary file, not {type(file).__name__}."
+            )
+        yield file
+        return
+    path = os.fspath(file)
+    path = path if path.lower().endswith(suffix) else path + suffix
+    try:
+        with _replacing(path) as opened:
+            yield opened
+    except OSError as error:
+        raise RuntimeError(
+            f"[{operation}] Cannot write {path}: {error.strerror or error}."
+        ) from error
+
+
+def write_all(file: IO[bytes], data: Any) -> None:
+    """An unbuffered file may take fewer bytes than it is given."""
+    rest = memoryview(data)
+    while len(rest):
+        count = file.write(rest)
+        rest = rest[len(rest) if count is None else count :]

@@ -1,0 +1,120 @@
+"""Products and unpacking against NumPy's reading of the packed bits. MLX's packing is recorded."""
+
+import numpy as np
+import pytest
+
+import nuvec as mx
+from nuvec import profile
+from tests import devices
+from tests.helpers import assert_close, on_every_device, sample, values, wide
+
+pytestmark = on_every_device
+FORMATS = [
+   
+    *(("affine", bits, group) for bits, group in zip(range(1, 9), [32, 128, 64, 64, 32, 128, 32, 32], strict=True)),
+    ("affine", 4, 32), ("affine", 1, 128), ("affine", 8, 128), ("mxfp4", 4, 32), ("mxfp8", 8, 32),
+    ("nvfp4", 4, 16),
+]  # fmt: skip
+
+
+def e4m3(codes):
+    exponent, fraction = codes >> 3 & 15, codes & 7
+    size = np.where(exponent, (8 + fraction) * 2.0 ** (exponent - 10), fraction * 2.0**-9)
+    return np.where(codes > 127, -size, size)
+
+
+def packed(shape, mode, bits, group, dtype=mx.float32):
+    """Random words with their scales, and the matrix that they stand for."""
+    rng = np.random.default_rng(bits)
+    codes = rng.integers(0, 2**bits, shape)
+    codes[codes % 128 == 127] -= mode == "mxfp8"
+    stream = (codes[..., None] >> np.arange(bits) & 1).reshape(*shape[:-1], -1)
+    words = mx.array(np.packbits(stream.astype(np.uint8), -1, "little").view(np.uint32))
+    groups = (*shape[:-1], shape[-1] // group)
+    if mode == "affine":
+        rest = [
+            sample(groups, dtype, 1, -(2.0**-bits), 2.0**-bits),
+            sample(groups, dtype, 2, -1, 1),
+        ]
+        return [words, *rest], codes * wide(rest[0]).repeat(group, -1) + wide(rest[1]).repeat(
+            group, -1
+        )
+    fours = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7] * np.where(codes & 8, -1, 1)
+    scales = (
+        rng.integers(0, 40, groups)
+        if mode == "nvfp4"
+        else rng.integers(120, 126, groups) - 6 * (bits == 8)
+    )
+    factors = e4m3(scales) if mode == "nvfp4" else 2.0 ** (scales - 127)
+    return [words, mx.array(scales, mx.uint8)], (
+        fours if bits == 4 else e4m3(codes)
+    ) * factors.repeat(group, -1)
+
+
+@pytest.mark.parametrize("mode, bits, group", FORMATS)
+def test_each_format(mode, bits, group):
+    if devices.is_software() and (mode, bits, group) not in (FORMATS[2], FORMATS[3], FORMATS[-1]):
+        pytest.skip("A software GPU takes a sample.")
+    options = {"group_size": group, "bits": bits, "mode": mode}
+    parts, dense = packed((37, 9 * group), mode, bits, group)
+    assert_close(mx.dequantize(*parts, **options, dtype=mx.float32), dense)
+    for rows in (1, 3, 20):
+        x = sample((rows, 9 * group)) / 8
+        assert_close(mx.quantized_matmul(x, *parts, **options), wide(x) @ dense.T, 256)
+    x = sample((2, 37))
+    assert_close(mx.quantized_matmul(x, *parts, transpose=False, **options), wide(x) @ dense, 256)
+
+
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16], ids=str)
+def test_half_precision_and_long_rows(dtype):
+    if devices.is_software() and dtype is mx.float16:
+        pytest.skip("A software GPU takes a sample.")
+    parts, dense = packed((130, 2112), "affine", 4, 64, dtype)
+    x = sample((1, 2113), dtype, low=-0.1, high=0.1)[:, 1:]
+    assert_close(mx.quantized_matmul(x, *parts), wide(x) @ dense.T, 2, dtype)
+
+
+def test_stacks_that_are_slices_of_a_cache():
+    parts, dense = packed((2, 3, 1, 11, 64), "affine", 4, 64)
+    x = sample((2, 3, 2, 1, 64))
+    got = mx.quantized_matmul(x, *(a[..., 2:9, :] for a in parts))
+    assert_close(got, wide(x) @ dense[..., 2:9, :].swapaxes(-1, -2), 256)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_chosen_matrices(rows):
+    parts, dense = packed((5, 7, 64), "affine", 4, 64)
+    x, chosen = sample((3, 1, rows, 64)), np.array([[4, 0], [1, 1], [-1, 2]])
+    got = mx.gather_qmm(x, *parts, rhs_indices=mx.array(chosen))
+    assert_close(got, wide(x) @ dense[chosen].swapaxes(-1, -2), 256)
+
+
+def test_decoding_never_unpacks_the_matrix():
+    parts, _ = packed((64, 64), "affine", 4, 64)
+    profile.reset()
+    with profile.recording():
+        mx.eval(mx.quantized_matmul(sample((1, 1, 64)), *parts))
+    assert [row.kernel.split("_")[1] in ("quantized", "qmv") for row in profile.report()] == [True]
+
+
+@pytest.mark.parametrize("bits", [1, 7])
+def test_the_widths_that_mlx_lacks_or_treats_apart_round_to_the_nearest_step(bits):
+    if devices.is_software():
+        pytest.skip("Quantizing is built from kernels that other tests run there.")
+    w = sample((3, 64))
+    parts = mx.quantize(w, 32, bits)
+    error = abs(values(mx.dequantize(*parts, 32, bits)) - values(w))
+    assert (error <= abs(values(parts[1])).repeat(32, -1) * (0.501 if bits == 1 else 1)).all()
+
+
+def test_qqmm_rounds_both_operands_and_passes_gradients_straight_through():
+    if devices.is_software():
+        pytest.skip("Quantizing is built from kernels that other tests run there.")
+    x, w = sample((2, 3, 32)), sample((4, 32), seed=1)
+    rx, rw = (wide(mx.dequantize(*mx.quantize(a, mode="mxfp8"), mode="mxfp8")) for a in (x, w))
+    (out,), (gx, gw) = mx.vjp(
+        lambda x, w: mx.qqmm(x, w, mode="mxfp8"), [x, w], [mx.ones((2, 3, 4))]
+    )
+    assert_close(out, rx @ rw.T, 64)
+    assert_close(gx, np.broadcast_to(rw.sum(0), x.shape), 16)
+    assert_close(gw, np.broadcast_to(rx.sum((0, 1)), w.shape), 16)
