@@ -12,7 +12,7 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis
 
-from nuvec import cuda, fast, fft, graph, linalg, metal, ops, profile, random
+from nuvec import cuda, distributed, fast, fft, graph, linalg, metal, ops, profile, random
 from nuvec.core.device import (
     Device,
     DeviceType,

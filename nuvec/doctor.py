@@ -24,6 +24,11 @@ def _attention(a: mx.array, queries: int) -> mx.array:
     )
 
 
+def _quantized(a: mx.array, rows: int) -> mx.array:
+    words, scales, biases = mx.quantize(mx.tile(a, 16))
+    return mx.quantized_matmul(mx.tile(a[:rows], 16) / 64, words, scales, biases)
+
+
 # One case per family of kernels, each a function of a float32 matrix.
 _FAMILIES: dict[str, Callable[[mx.array], mx.array]] = {
     "element-wise": lambda a: mx.where(a > 0, mx.erf(a), mx.exp(a) * mx.sin(a)).T + a[:, 0],
@@ -39,10 +44,9 @@ _FAMILIES: dict[str, Callable[[mx.array], mx.array]] = {
     "long sort": lambda a: mx.argsort(mx.tile(a.flatten(), 8)),
     "convolution": lambda a: mx.conv1d(a[None], a[:18].reshape(6, 3, 12), padding=1),
     "Fourier transform": lambda a: mx.fft.fft2(a, (17, 12), norm="ortho").real,
-    "quantized": lambda a: mx.quantized_matmul(
-        mx.tile(a, 16)[:2] / 8, *mx.quantize(mx.tile(a, 16))
-    ),
-    "unpacking": lambda a: mx.dequantize(*mx.quantize(mx.tile(a, 16), 32, 3), 32, 3),
+    "quantized product": lambda a: _quantized(a, 1),
+    "unpacking": lambda a: _quantized(a, 20),
+    "long softmax": lambda a: 500 * mx.softmax(a.flatten()),
     "atomic additions": lambda a: mx.zeros(4, mx.int32).at[_ROWS].add(1),
     "matrix product": lambda a: a @ a.T,
     "matrix-vector": lambda a: a[:1] @ a.T @ a / 100,

@@ -74,16 +74,24 @@ inline void range(device T* out, constant RangeParams<T>& p, Position at) {
   if (i < I(p.count)) out[i] = range_element(p, i);
 }
 
-template <typename I>
-inline void random_bits(device const uint* key, device uint* out, constant RandomParams& p,
+inline uint from_word(uint word, uint) { return word; }
+inline float from_word(uint word, float) { return standard_normal(float(word)); }
+
+enum { kRandomPairs = 4 };
+
+// Words or, if T is float, normal numbers.
+template <typename T, typename I>
+inline void random_bits(device const uint* key, device T* out, constant RandomParams& p,
                         Position at) {
-  const I pairs = I(p.count / 2), middle = I(p.count) - pairs;
-  const I row = thread_number<I>(at) / middle, i = thread_number<I>(at) % middle;
+  const I pairs = I(p.count / 2), middle = I(p.count) - pairs,
+          threads = divide_up(middle, I(kRandomPairs));
+  const I row = thread_number<I>(at) / threads, first = thread_number<I>(at) % threads;
   if (row >= I(p.keys)) return;
-  key += row * p.keys_step;
+  const Words words = {key[row * p.keys_step], key[row * p.keys_step + p.key_step]};
   out += row * I(p.count);
-  const Words words =
-      threefry(Words{key[0], key[p.key_step]}, Words{uint(i), i < pairs ? uint(i + middle) : 0u});
-  out[i] = words.first;
-  if (i < pairs) out[i + middle] = words.second;
+  NUVEC_ROLLED for (I i = first; i < middle; i += threads) {
+    const Words drawn = threefry(words, Words{uint(i), i < pairs ? uint(i + middle) : 0u});
+    out[i] = from_word(drawn.first, T());
+    if (i < pairs) out[i + middle] = from_word(drawn.second, T());
+  }
 }

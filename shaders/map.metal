@@ -37,3 +37,27 @@ inline void map(Program program, constant MapParams& p, Position at) {
   I first = thread_number<I>(at) * Program::kChunk;
   if (first < I(p.size)) program.run(first, int(lesser(I(Program::kChunk), I(p.size) - first)));
 }
+
+struct TiledParams {
+  long rows, columns;  // the last two axes
+};
+
+enum { kTileRows = 64, kTileChunks = 16 };
+
+// For an input that runs along the rows, where the output runs along the columns. A threadgroup
+// takes a tile, and a SIMD group 8 rows by 4 chunks of it, so that both are read in whole sectors.
+template <typename Program>
+inline void map_tiled(Program program, constant TiledParams& p, Position at) {
+  typedef typename Program::Index I;
+  const I rows = I(p.rows), columns = I(p.columns), chunk = Program::kChunk;
+  const uint across = uint(divide_up(columns, kTileChunks * chunk)),
+             down = uint(divide_up(rows, I(kTileRows)));
+  const I matrix = I(at.group / across / down);
+  const I row =
+      I(at.group / across % down) * kTileRows + I(at.member / kSimd * 8 + at.member % kSimd / 4);
+  NUVEC_UNROLL for (uint turn = 0; turn < kTileChunks; turn += 4) {
+    const I column = (I(at.group % across) * kTileChunks + I(turn + at.member % 4)) * chunk;
+    if (row < rows && column < columns)
+      program.run((matrix * rows + row) * columns + column, Program::kChunk);
+  }
+}

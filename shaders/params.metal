@@ -56,6 +56,7 @@ struct ScanParams {
 
 struct SortParams {
   long rows, length, bits;  // only that many low bits of a key can be set
+  long carries;  // whether the result is given words in their keys' order, and not positions
 };
 
 // Rows `first` to `first + rows` of the matrix [images × output pixels, groups × taps ×
@@ -152,3 +153,11 @@ struct RandomParams {
   long count, key_step;  // per key
   long keys, keys_step;
 };
+
+// What `random.normal` makes of a word, given as a float: step for step, so that the bits agree.
+template <typename F>
+inline F standard_normal(F word) {
+  const F unit = word * F(2.3283064365386963e-10f), top = F(0.99999994f), low = -top;
+  return inverse_error_function(low + (F(1.0f) - low) * pick(unit < top, unit, top)) *
+         F(1.41421356f);
+}

@@ -53,6 +53,34 @@ inline void softmax(device const T* x, device T* out, constant NormParams& p,
   }
 }
 
+// A threadgroup holds its row in registers, kChunks chunks per thread, and so reads it once.
+template <typename T, int kChunks, bool kAligned>
+inline void held_softmax(device const T* x, device T* out, constant NormParams& p,
+                         threadgroup float* scratch, Position at) {
+  const RowWalk<T, kThreads, kAligned, int> walk(p, at);
+  float held[kChunks][kRowChunk], most = -3.402823466e38f, total = 0.0f;
+  NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
+    const int i = walk.first + u * walk.kStep;
+    const Chunk<T, kRowChunk> values = walk.from(x + walk.row * p.step, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      held[u][j] = j < walk.valid(i) ? widen(values.at[j]) : -infinity();
+  }
+  // A NaN reaches the total without being the maximum.
+  NUVEC_UNROLL for (int i = 0; i < kChunks * kRowChunk; i++)
+    most = held[i / kRowChunk][i % kRowChunk] > most ? held[i / kRowChunk][i % kRowChunk] : most;
+  most = across_team<Largest, kThreads>(most, scratch, at);
+  NUVEC_UNROLL for (int i = 0; i < kChunks * kRowChunk; i++)
+    total += held[i / kRowChunk][i % kRowChunk] =
+        precise::exp(held[i / kRowChunk][i % kRowChunk] - most);
+  const float scale = 1.0f / across_team<Sum, kThreads>(total, scratch, at);
+  NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
+    Chunk<T, kRowChunk> values;
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      values.at[j] = narrow<T>(held[u][j] * scale);
+    walk.to(out + walk.row * p.width, walk.first + u * walk.kStep, values);
+  }
+}
+
 // The mean of a row's deviations from `centre`, or of their squares.
 template <bool kSquared, typename T, int kTeam, bool kAligned, typename I>
 inline float moment(RowWalk<T, kTeam, kAligned, I> walk, device const T* x, float centre,

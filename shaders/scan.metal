@@ -22,32 +22,41 @@ inline T through_lane(T x, uint lane) {
 template <typename Op, typename T>
 inline void scan_rows(device const T* x, device const T* totals, device T* out,
                       constant PieceParams& p, Position at) {
-  enum { kChunk = sizeof(T) > 4 ? 4 : 8 };
+  enum { kChunk = 16 / sizeof(T), kStep = kSimd * kChunk, kAhead = sizeof(T) > 4 ? 1 : 4 };
   const long task = thread_number<long>(at) / kSimd, first = task % p.pieces * p.piece;
   if (task >= p.scan.outer * p.pieces) return;
   const long start = task / p.pieces * p.scan.length + first;
   const long count = lesser(long(p.piece), p.scan.length - first);
   const uint lane = at.member % kSimd;
   T carried = first && !p.only_totals ? read(totals + task - 1) : Bits<T>::value(p.identity);
-  NUVEC_ROLLED for (long done = 0; done < count; done += kSimd * kChunk) {
-    const long i = done + lane * kChunk;
-    const int valid = int(lesser(long(kChunk), count - i));
-    Chunk<T, kChunk> run = p.aligned ? load<kChunk, true>(x + start + i, 1, valid)
-                                     : load<kChunk, false>(x + start + i, 1, valid);
-    NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {
-      if (j >= valid) run.at[j] = Bits<T>::value(p.identity);
-      if (j) run.at[j] = Op::apply(run.at[j - 1], run.at[j]);
+  NUVEC_ROLLED for (long done = 0; done < count; done += kAhead * kStep) {
+    // Several loads are in flight before the first is used.
+    const int left = int(lesser(long(kAhead * kStep), count - done)) - int(lane) * kChunk;
+    const long place = start + done + lane * kChunk;
+    Chunk<T, kChunk> runs[kAhead];
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+      const int valid = lesser(int(kChunk), left - u * kStep);
+      runs[u] = p.aligned ? load<kChunk, true>(x + place + u * kStep, 1, valid)
+                          : load<kChunk, false>(x + place + u * kStep, 1, valid);
     }
-    const T through = through_lane<Op>(run.at[kChunk - 1], lane);
-    const T previous = shuffle(through, (lane - 1) % kSimd);
-    const T before = lane ? Op::apply(carried, previous) : carried;
-    carried = Op::apply(carried, shuffle(through, kSimd - 1));
-    if (p.only_totals) continue;
-    NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {
-      if (first + i) run.at[j] = Op::apply(before, run.at[j]);
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+      const int valid = lesser(int(kChunk), left - u * kStep);
+      Chunk<T, kChunk> run = runs[u];
+      NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {
+        if (j >= valid) run.at[j] = Bits<T>::value(p.identity);
+        if (j) run.at[j] = Op::apply(run.at[j - 1], run.at[j]);
+      }
+      const T through = through_lane<Op>(run.at[kChunk - 1], lane);
+      const T previous = shuffle(through, (lane - 1) % kSimd);
+      const T before = lane ? Op::apply(carried, previous) : carried;
+      carried = Op::apply(carried, shuffle(through, kSimd - 1));
+      if (p.only_totals) continue;
+      NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {
+        if (u || lane || first + done) run.at[j] = Op::apply(before, run.at[j]);
+      }
+      p.aligned ? store<true>(out + place + u * kStep, 1, valid, run)
+                : store<false>(out + place + u * kStep, 1, valid, run);
     }
-    p.aligned ? store<true>(out + start + i, 1, valid, run)
-              : store<false>(out + start + i, 1, valid, run);
   }
   if (p.only_totals && lane == 0) write(out + task, carried);
 }

@@ -1,4 +1,5 @@
-// The positions that sort each row of unsigned keys, with equal keys in their order.
+// The positions that sort each row of unsigned keys, with equal keys in their order; or words that
+// are carried along with the keys.
 
 enum { kSortTile = 2048, kPerThread = kSortTile / kThreads, kDigits = 256 };
 
@@ -8,42 +9,62 @@ struct RadixParams {
 };
 
 template <typename K>
-struct Keyed {
+struct alignas(8) Keyed {
   K key;
   uint position;
 };
 
+inline bool precedes(Keyed<uint> a, Keyed<uint> b) {
+  return (ulong(a.key) << 32 | a.position) < (ulong(b.key) << 32 | b.position);
+}
+inline bool precedes(Keyed<ulong> a, Keyed<ulong> b) {
+  return a.key < b.key || (a.key == b.key && a.position < b.position);
+}
+
+// Keeps the 8 elements of neighbouring threads in different banks.
+inline uint spread_out(uint i) { return i ^ (i >> 3 & 15); }
+
 // Rows that fit in a tile, by a bitonic network. `tiles` is their length as a power of two, and a
-// threadgroup takes as many as its tile holds.
+// threadgroup takes as many as its tile holds. A thread does up to three steps in its registers.
 template <typename K>
-inline void sort_short(device const K* keys, device uint* out, constant RadixParams& p,
-                       threadgroup Keyed<K>* tile, Position at) {
-  const uint padded = uint(p.tiles), length = uint(p.sort.length);
-  const long first = long(at.group) * (kSortTile / padded);
-  const uint used = uint(lesser(long(kSortTile), (p.sort.rows - first) * padded));
-  for (uint i = at.member; i < used; i += kThreads) {
+inline void sort_short(device const K* keys, device const uint* carried, device uint* out,
+                       constant RadixParams& p, threadgroup Keyed<K>* tile, Position at) {
+  const uint padded = uint(p.tiles), length = uint(p.sort.length), levels = lowest_bit(padded);
+  const long first = long(at.group) * (kSortTile >> levels);
+  for (uint i = at.member; i < kSortTile; i += kThreads) {
     const uint j = i & (padded - 1);
-    write(tile + i, Keyed<K>{j < length ? keys[(first + i / padded) * length + j] : ~K(0), j});
+    const long row = first + (i >> levels);
+    write(tile + spread_out(i),
+          Keyed<K>{j < length && row < p.sort.rows ? keys[row * length + j] : ~K(0), j});
   }
-  NUVEC_ROLLED for (uint run = 1; run < padded; run *= 2) {
-    NUVEC_ROLLED for (uint gap = run; gap; gap /= 2) {
+  NUVEC_ROLLED for (int level = 1; level <= int(levels); level++) {
+    NUVEC_ROLLED for (int top = level; top > 0; top -= 3) {
+      const uint low = top > 3 ? top - 3 : 0, falling = 1u << level & (padded - 1);
+      const uint base = (at.member >> low << (low + 3)) | (at.member & ((1u << low) - 1));
+      Keyed<K> mine[kPerThread];
       barrier();
-      for (uint pair = at.member; pair < used / 2; pair += kThreads) {
-        // The first step of a merge pairs each run with its neighbour reversed.
-        const uint low = 2 * pair - (pair & (gap - 1)),
-                   high = low ^ (gap == run ? 2 * gap - 1 : gap);
-        const Keyed<K> a = read(tile + low), b = read(tile + high);
-        if (b.key < a.key || (b.key == a.key && b.position < a.position)) {
-          write(tile + low, b);
-          write(tile + high, a);
+      NUVEC_UNROLL for (uint j = 0; j < kPerThread; j++)
+        mine[j] = read(tile + spread_out(base | j << low));
+      NUVEC_UNROLL for (uint gap = kPerThread / 2; gap; gap /= 2) {
+        if (gap << low >> top) continue;
+        NUVEC_UNROLL for (uint j = 0; j < kPerThread; j++) {
+          if (j & gap) continue;
+          const Keyed<K> a = mine[j], b = mine[j + gap];
+          const bool swaps = precedes(b, a) != (((base | j << low) & falling) != 0);
+          mine[j] = swaps ? b : a;
+          mine[j + gap] = swaps ? a : b;
         }
       }
+      NUVEC_UNROLL for (uint j = 0; j < kPerThread; j++)
+        write(tile + spread_out(base | j << low), mine[j]);
     }
   }
   barrier();
-  for (uint i = at.member; i < used; i += kThreads) {
-    const uint j = i & (padded - 1);
-    if (j < length) out[(first + i / padded) * length + j] = read(tile + i).position;
+  for (uint i = at.member; i < kSortTile; i += kThreads) {
+    const uint j = i & (padded - 1), position = read(tile + spread_out(i)).position;
+    const long row = first + (i >> levels);
+    if (j < length && row < p.sort.rows)
+      out[row * length + j] = p.sort.carries ? carried[row * length + position] : position;
   }
 }
 
@@ -90,7 +111,8 @@ inline uint lanes_with(uint digit) {
 enum { kSimdGroups = kThreads / kSimd, kSortCounters = (kSimdGroups + 1) * kDigits + kSimdGroups };
 
 // Sorts a tile by one digit in threadgroup memory, so that each digit's keys leave as one run.
-// `ends` holds the running sums of the counts. The first pass makes up the positions.
+// `ends` holds the running sums of the counts. The first pass makes up the positions, unless words
+// are carried in their place.
 template <typename K>
 inline void sort_move(device const K* keys, device const uint* positions, device const uint* ends,
                       device K* sorted_keys, device uint* sorted_positions, constant RadixParams& p,
@@ -108,7 +130,8 @@ inline void sort_move(device const K* keys, device const uint* positions, device
     const uint i = mine + turn * kSimd;
     const long from = tile.row_start + tile.first + i;
     key[turn] = i < tile.size ? keys[from] : ~K(0);
-    position[turn] = i < tile.size && p.shift ? positions[from] : uint(tile.first) + i;
+    position[turn] =
+        i < tile.size && (p.shift || p.sort.carries) ? positions[from] : uint(tile.first) + i;
     starts[turn * kDigits + at.member] = 0;
   }
   barrier();

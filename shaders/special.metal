@@ -1,11 +1,13 @@
 // Functions that Metal's library lacks, written once. F is float, or on the CPU a vector of floats,
-// so they choose with `pick` and never branch. The polynomials are minimax fits over the stated
-// range.
+// so they choose with `pick`, and branch only on `any`. The polynomials are minimax fits over the
+// stated range.
 
 template <typename F>
 inline F pick(bool condition, F a, F b) {
   return condition ? a : b;
 }
+
+inline bool any(bool condition) { return condition; }
 
 template <typename F>
 inline F horner(F x, F sum) {
@@ -57,6 +59,7 @@ inline F inverse_error_function(F x) {
   F middle =
       horner(w - F(2.5f), F(2.85347905e-08f), 3.43727066e-07f, -3.52885945e-06f, -4.39678115e-06f,
              0.000218602188f, -0.00125370757f, -0.00417770771f, 0.246640727f, 1.50140941f);
+  if (!any(!(w < F(5.0f)))) return x * middle;
   F tail = horner(precise::sqrt(w) - F(3.0f), F(-0.000200127441f), 0.000102701837f, 0.00134913449f,
                   -0.00367565476f, 0.00573946349f, -0.00762166921f, 0.00943893567f, 1.00167406f,
                   2.83297682f);

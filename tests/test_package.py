@@ -18,10 +18,10 @@ LAYERS = [
     "ops",
     "rules",
     "transforms",
-    "io",
+    "io distributed",
     "nn",
     "optimizers",
-    "bench",
+    "array_api bench",
 ]
 RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
 IMPORT = re.compile(

@@ -11,7 +11,6 @@ from collections.abc import Callable
 import numpy as np
 
 import nuvec as mx
-from nuvec import profile
 from nuvec.base import config
 
 ROWS, COLUMNS = 65537, 65536
@@ -127,12 +126,12 @@ def figure() -> tuple[float, float, str]:
     if mx.default_device().type is not mx.gpu:
         raise RuntimeError("The workload `huge` needs a GPU.")
     mx.reset_peak_memory()
-    profile.reset()
-    with profile.recording():
+    mx.profile.reset()
+    with mx.profile.recording():
         for part in (_elementwise, _products, _attention):
             part()
             mx.clear_cache()
-    rows, peak = profile.report(), mx.get_peak_memory()
+    rows, peak = mx.profile.report(), mx.get_peak_memory()
     wanted = _FAMILIES + ("gemm_nn", "gemm_nt") * config.flag("NUVEC_PORTABLE")
     missing = [name for name in wanted if not any(f"nuvec_{name}" in row.kernel for row in rows)]
     if missing or peak > MEMORY or any(row.device != "gpu" for row in rows):

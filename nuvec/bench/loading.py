@@ -21,7 +21,7 @@ def figure() -> tuple[float, float, str]:
             "npz": lambda f, a: mx.savez(f, **a),
         }
         for name, save in savers.items():
-            save(path := Path(folder, f"model.{name}"), arrays)  # type: ignore[operator]
+            save(path := Path(folder, f"model.{name}"), arrays)
             start = time.perf_counter()
             mx.load(path)
             seconds, before = time.perf_counter() - start, mx.get_active_memory()
@@ -34,4 +34,5 @@ def figure() -> tuple[float, float, str]:
             shares += [seconds / SECONDS, size / BYTES]
             texts.append(f"{name} {1e3 * seconds:.1f} ms and {size / 1e6:.1f} MB")
             path.unlink()
+            loaded.clear()
     return max(shares), 1, f"{', '.join(texts)} (at most {1e3 * SECONDS:.0f} and {BYTES / 1e6:.0f})"

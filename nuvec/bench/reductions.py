@@ -4,7 +4,6 @@ import itertools
 import statistics
 
 import nuvec as mx
-from nuvec import profile
 
 SHAPES = {
     "few long rows": ((8, 2**23), 1),
@@ -26,11 +25,11 @@ def _seconds(a: mx.array, axis: int, strategy: mx.fast.ReduceStrategy | None) ->
     """The median time on the device. A strategy that is hopeless for the shape runs only twice."""
     times: list[float] = []
     while len(times) < 2 or (len(times) < 21 and times[-1] < 0.005):
-        profile.reset()
-        with profile.recording():
+        mx.profile.reset()
+        with mx.profile.recording():
             # The first sum keeps the device busy while the second is launched.
             mx.eval(a.max(), mx.fast.reduce(a, "sum", axis, strategy))
-        times.append(sum(row.seconds for row in profile.report() if "_max_" not in row.kernel))
+        times.append(sum(row.seconds for row in mx.profile.report() if "_max_" not in row.kernel))
     return statistics.median(times[1:])
 
 

@@ -50,6 +50,11 @@ class CpuBackend(Backend):
     def obtain(self, nbytes: int) -> int:
         return system.obtain(nbytes)
 
+    def free_memory(self) -> int:
+        if "SC_AVPHYS_PAGES" in os.sysconf_names:
+            return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_AVPHYS_PAGES")
+        return max(self.memory_size - self.active, 0)
+
     def give_back(self, address: int, nbytes: int) -> None:
         system.give_back(address, nbytes)
 

@@ -66,7 +66,7 @@ def _arange(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
 
 def _random_bits(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
     keys, _, params = shapes.random_bits(planner, inputs[0], out)
-    planner.launch("random_bits", params, [keys], out)
+    planner.launch(f"random.{out.dtype.name}", params, [keys], out)
 
 
 def _scan(planner: CpuPlanner, inputs: list[Operand], out: Operand, op: str, axis: int) -> None:
@@ -75,12 +75,16 @@ def _scan(planner: CpuPlanner, inputs: list[Operand], out: Operand, op: str, axi
 
 
 def _argsort(planner: CpuPlanner, inputs: list[Operand], out: Operand, bits: int) -> None:
-    keys, length = planner.contiguous(inputs[0]), out.shape[-1]
-    buffers = [keys.bind("r"), out.bind("w")]
+    keys, length, carries = planner.contiguous(inputs[0]), out.shape[-1], len(inputs) > 1
+    buffers = [
+        keys.bind("r"),
+        (planner.contiguous(inputs[1]) if carries else keys).bind("r"),
+        out.bind("w"),
+    ]
     if length > LONG_ROW:
         buffers.append(planner.workspace(4 * keys.dtype.size * keys.size).bind("w"))
     kernel = library.kernel(f"argsort.{keys.dtype.name}")
-    planner.steps.append(Step(kernel, pack(out.size // length, length, bits), buffers))
+    planner.steps.append(Step(kernel, pack(out.size // length, length, bits, carries), buffers))
 
 
 def _softmax(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
@@ -125,6 +129,7 @@ LOWERINGS: dict[str, Callable[..., None]] = {
     **hosted.LOWERINGS,
     **dict.fromkeys(shapes.SCANS.values(), _scan),
     "ArgSort": _argsort,
+    "Sort": _argsort,
     "GatherMM": _matmul,
     "Matmul": _matmul,
     "Gather": _gather,

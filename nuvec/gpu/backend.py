@@ -48,6 +48,10 @@ class GpuBackend(Backend):
         self._check_process()
         return self.driver.allocate(nbytes)
 
+    def free_memory(self) -> int:
+        told = self.driver.free_memory()
+        return max(int(self.driver.info["total_memory"]) - self.active, 0) if told is None else told
+
     def give_back(self, address: int, nbytes: int) -> None:
         self.driver.free(address, nbytes)
 

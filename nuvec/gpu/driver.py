@@ -96,6 +96,14 @@ class Driver(abc.ABC):
         """Wait for all that any library has launched on this GPU."""
         raise NotImplementedError
 
+    def free_memory(self) -> int | None:
+        """The bytes that the GPU has left, if it tells."""
+        return None
+
+    def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
+        """A vendor's own kernel for many queries, and how many threadgroups it needs."""
+        return None
+
     def library_fourier(
         self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool
     ) -> bool:

@@ -67,6 +67,14 @@ def rows(family: str, dtype: str, team: int, aligned: bool, index: str) -> Shade
     return _shader(name, "rows", family, template, (f"const {t}", t), "NormParams", scratch)
 
 
+def held_softmax(dtype: str, chunks: int, aligned: bool) -> Shader:
+    t, name = STORED_TYPES[dtype], label("softmax", f"held{chunks}", dtype, "aligned" * aligned)
+    scratch = ("float", "kThreads / kSimd")
+    return _shader(
+        name, "rows", "held_softmax", (t, chunks, aligned), (f"const {t}", t), "NormParams", scratch
+    )
+
+
 def rope(dtype: str, index: str) -> Shader:
     t = STORED_TYPES[dtype]
     buffers = (f"const {t}", "const int", "const float", t)
@@ -121,7 +129,7 @@ def scan(op: str, dtype: str, by_rows: bool) -> Shader:
 def sort(stage: str, dtype: str) -> Shader:
     k, name = STORED_TYPES[dtype], label("sort", stage, dtype)
     buffers, scratch = {
-        "short": (("uint",), (f"Keyed<{k}>", "kSortTile")),
+        "short": (("const uint", "uint"), (f"Keyed<{k}>", "kSortTile")),
         "count": (("uint",), ("uint", "kDigits")),
         "move": (
             ("const uint", "const uint", k, "uint"),
@@ -189,11 +197,12 @@ def arange(dtype: str, index: str) -> Shader:
     )
 
 
-def random_bits(index: str) -> Shader:
-    name = label("random_bits", index=index)
-    return _shader(
-        name, "indexing", "random_bits", (index,), ("const uint", "uint"), "RandomParams"
+def random_bits(dtype: str, index: str) -> Shader:
+    t, name = (
+        STORED_TYPES[dtype],
+        label("random", "bits" if dtype == "uint32" else "normal", index=index),
     )
+    return _shader(name, "indexing", "random_bits", (t, index), ("const uint", t), "RandomParams")
 
 
 def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> Shader:
@@ -224,7 +233,7 @@ def gemm(variant: str, dtype: str, index: str) -> Shader:
     )
 
 
-def _attention_buffers(dtype: str) -> tuple[str, ...]:
+def attention_buffers(dtype: str) -> tuple[str, ...]:
     t = STORED_TYPES[dtype]
     return (*[f"const {t}"] * 3, "const uchar", "const float", t)
 
@@ -237,7 +246,7 @@ def attention(dtype: str, slabs: int, index: str) -> Shader:
         "tile attention",
         "attention",
         template,
-        _attention_buffers(dtype),
+        attention_buffers(dtype),
         "AttentionParams",
         scratch,
         BLOCK_THREADS,
@@ -248,7 +257,7 @@ def attention_decode(dtype: str, aligned: bool, index: str) -> Shader:
     chunk = (4 if dtype == "float32" else 8) if aligned else 1
     name = label("attention_decode", dtype, "aligned" * aligned, index=index)
     scratch = ("float", f"kThreads / kSimd + kDecodeWidth + {chunk} * kThreads")
-    buffers = (*_attention_buffers(dtype), "float")
+    buffers = (*attention_buffers(dtype), "float")
     return _shader(
         name,
         "tile attention",
@@ -298,7 +307,8 @@ def catalogue(float64: bool) -> Iterator[Shader]:
         (fourier_pass, complexes, INDICES),
         (chirp, complexes),
         (arange, [name for name in wide if name.startswith(("int", "float"))], INDICES),
-        (random_bits, INDICES),
+        (random_bits, ("uint32", "float32"), INDICES),
+        (held_softmax, FLOATS, (4, 16), _BOTH),
         (gemv, _BOTH, FLOATS, (1, 4), _BOTH, INDICES),
         (
             gemm,

@@ -20,6 +20,7 @@ FEW_ROWS = 4
 # Up to this many queries, a block of 64 would be mostly empty.
 FEW_QUERIES = 8
 DECODE_WIDTH = 256
+RANDOM_PAIRS = 4
 UNITS = {dtype.size: dtype for dtype in BY_NAME.values()}
 
 
@@ -93,9 +94,12 @@ def _arange(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
 
 def _random_bits(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
     keys, count, params = shapes.random_bits(planner, inputs[0], out)
-    threads = count * divide_up(out.size // count, 2)
+    threads = count * divide_up(out.size // count, 2 * RANDOM_PAIRS)
     planner.launch(
-        kernels.random_bits(index_type(out)), params, [keys, out], divide_up(threads, THREADS)
+        kernels.random_bits(out.dtype.name, index_type(out)),
+        params,
+        [keys, out],
+        divide_up(threads, THREADS),
     )
 
 
@@ -107,6 +111,9 @@ def _rows(
     rows, width = buffers[0].shape
     team = SIMD if width <= 512 else THREADS
     aligned = width % 4 == 0 and _in_chunks(4, *buffers)
+    if family == "softmax" and 512 < width <= 64 * THREADS:
+        shader = kernels.held_softmax(out.dtype.name, 4 if width <= 16 * THREADS else 16, aligned)
+        return planner.launch(shader, params, [*buffers, out], rows)
     shader = kernels.rows(
         family,
         out.dtype.name,
@@ -132,6 +139,9 @@ def _attention(planner: GpuPlanner, inputs: list[Operand], out: Operand, *option
     batch, heads, queries, value_width = out.shape
     name, index, keys = out.dtype.name, index_type(q, k, v, out), k.shape[2]
     if queries > FEW_QUERIES or max(q.shape[3], value_width) > DECODE_WIDTH:
+        special = planner.driver.attention([q, k, v], masked=options[2])
+        if special and _in_chunks(16 // out.dtype.size, q, k, v):
+            return planner.launch(special[0], params, [*buffers, out], special[1])
         slabs = min(power_of_two(divide_up(value_width, BLOCK)), 4)
         groups = batch * heads * divide_up(queries, BLOCK) * divide_up(value_width, slabs * BLOCK)
         return planner.launch(

@@ -44,21 +44,25 @@ def scan(planner: GpuPlanner, inputs: list[Operand], out: Operand, op: str, axis
 
 def argsort(planner: GpuPlanner, inputs: list[Operand], out: Operand, bits: int) -> None:
     keys, length = planner.contiguous(inputs[0]), out.shape[-1]
-    rows, name = out.size // length, keys.dtype.name
+    rows, name, carries = out.size // length, keys.dtype.name, len(inputs) > 1
+    carried = planner.contiguous(inputs[1]) if carries else keys
     if length <= SORT_TILE:
         padded = power_of_two(length)
-        params, groups = pack(rows, length, bits, 0, padded), divide_up(rows * padded, SORT_TILE)
-        return planner.launch(kernels.sort("short", name), params, [keys, out], groups)
+        params, groups = (
+            pack(rows, length, bits, carries, 0, padded),
+            divide_up(rows * padded, SORT_TILE),
+        )
+        return planner.launch(kernels.sort("short", name), params, [keys, carried, out], groups)
     tiles, passes = divide_up(length, SORT_TILE), divide_up(bits, 8)
     counts, ends = (planner.scratch(uint32, (rows, DIGITS * tiles)) for _ in range(2))
     rooms = [planner.scratch(keys.dtype, out.shape if passes > i else (1,)) for i in (1, 2)]
     # The last pass must leave its positions in `out`.
     positions = [out, planner.scratch(uint32, out.shape if passes > 1 else (1,))]
     for i in range(passes):
-        params, left = pack(rows, length, bits, 8 * i, tiles), passes - i
+        params, left = pack(rows, length, bits, carries, 8 * i, tiles), passes - i
         planner.launch(kernels.sort("count", name), params, [keys, counts], rows * tiles)
         scan(planner, [counts], ends, "sum", 1)
-        given = [keys, positions[left % 2] if i else ends, ends]
+        given = [keys, positions[left % 2] if i else carried, ends]
         keys = rooms[i % 2]
         moved = [keys, positions[(left - 1) % 2]]
         planner.launch(kernels.sort("move", name), params, given + moved, rows * tiles)
@@ -109,5 +113,6 @@ def scatter(
 LOWERINGS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(shapes.SCANS.values(), scan),
     "ArgSort": argsort,
+    "Sort": argsort,
     "Scatter": scatter,
 }

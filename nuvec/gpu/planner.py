@@ -29,6 +29,8 @@ from nuvec.runtime.task import (
 INDEX_LIMIT = 2**31 - 2**22
 # A group of fewer elements runs unfused while its kernel compiles.
 SMALL = 1 << 20
+# From this length of both axes on, a transposed input is read in tiles.
+TILED = 64
 MAX_PARAMS = 4096
 MAX_GROUPS = 2**31 - 1
 
@@ -39,6 +41,19 @@ def index_type(*operands: Operand) -> str:
 
 def _chunk(dtype: Dtype) -> int:
     return 8 if dtype.size <= 2 else 4
+
+
+def _for_tiles(program: Program) -> tuple[Program, bool]:
+    """If an input runs along another axis than the last, the program with that axis before it."""
+    shape = program.shape
+    if len(shape) > 1 and shape[-1] >= TILED:
+        for x in program.inputs:
+            axis = next((i for i, s in enumerate(x.strides) if s == 1 and shape[i] >= TILED), None)
+            if axis is not None and abs(x.strides[-1]) > 1:
+                return program.permuted(
+                    [*(i for i in range(len(shape) - 1) if i != axis), axis, -1]
+                ), True
+    return program, False
 
 
 class GpuPlanner(Planner):
@@ -123,19 +138,28 @@ class GpuPlanner(Planner):
         return values
 
     def map(self, program: Program, access: str = "w") -> None:
+        program, tiled = _for_tiles(program)
         arrays, size = [x for x in program.operands if not x.literal], math.prod(program.shape)
         shape, layouts = collapse(program.shape, *(x.strides for x in arrays))
         chunk = min(16 // max(x.dtype.size for x in arrays), 8)
         if layouts[-1][-1] != 1 or not arrays[-1].aligned or (len(shape) > 1 and shape[-1] % chunk):
             chunk = 1
         index = index_type(*arrays)
-        code = codegen.generate(program, "MapParams", index, chunk, shape[-1], access)
-        name = label(program.describe(), code.layout, index=index)
-        call = f"map({code.construction}, p.head, at);"
+        head, groups = pack(size), divide_up(size, chunk * THREADS)
+        if tiled:
+            rows, columns = program.shape[-2:]
+            chunk = chunk if columns % chunk == 0 else 1
+            groups = size // (rows * columns) * divide_up(rows, 64) * divide_up(columns, 16 * chunk)
+            head = pack(rows, columns)
+        code = codegen.generate(
+            program, "TiledParams" if tiled else "MapParams", index, chunk, shape[-1], access
+        )
+        name = label(program.describe(), code.layout, "tiled" * tiled, index=index)
+        call = f"map{'_tiled' * tiled}({code.construction}, p.head, at);"
         shader = Shader(
             name, ("map.metal",), code.types, "Params", call, definitions=code.definitions
         )
-        self._generated(program, shader, code, pack(size), divide_up(size, chunk * THREADS))
+        self._generated(program, shader, code, head, groups)
 
     def patches(self, x: Operand, out: Operand, band: Patches) -> None:
         unit = math.gcd(16 if x.aligned else x.dtype.size, band.group_width * x.dtype.size)

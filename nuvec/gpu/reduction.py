@@ -42,7 +42,7 @@ def split(reduction: Reduction, chunk: int) -> Split:
         return Split(team, length, 1, divide_up(outer * chunks * team, THREADS))
     if inner == 1:
         team = (
-            1 if length <= 16 else SIMD if length <= (4096 if outer >= 4096 else 1024) else THREADS
+            1 if length <= 64 else SIMD if length <= (4096 if outer >= 4096 else 1024) else THREADS
         )
         tasks, stride, least = outer, team * chunk, 16 // min(chunk, 4)
     else:

@@ -3,6 +3,7 @@
 bfloat16, which NumPy lacks, is stored as two raw bytes ("V2"), as MLX does.
 """
 
+import functools
 import io
 import struct
 import tokenize
@@ -41,6 +42,14 @@ class _Header(NamedTuple):
             return stored.T if self.transposed else stored
 
 
+# A model repeats a few headers many times.
+@functools.lru_cache(64)
+def _parsed(text: bytes, width: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    read = npy.read_array_header_1_0 if width == 2 else npy.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):
+        return read(io.BytesIO(text))
+
+
 def _read_header(file: IO[bytes], name: str) -> _Header:
     opening = file.read(12)
     if opening[:6] != npy.MAGIC_PREFIX or len(opening) < 12 or opening[6] not in (1, 2, 3):
@@ -49,11 +58,10 @@ def _read_header(file: IO[bytes], name: str) -> _Header:
     length = int.from_bytes(opening[8 : 8 + width], "little")
     if length > _MAX_HEADER:
         raise Damaged(f"{name} announces a header of {length:,} bytes, above {_MAX_HEADER:,}")
-    text = io.BytesIO(opening[8:] + file.read(max(width + length - 4, 0)))
-    read = npy.read_array_header_1_0 if width == 2 else npy.read_array_header_2_0
     try:
-        with warnings.catch_warnings(action="ignore"):
-            shape, transposed, stored = read(text)
+        shape, transposed, stored = _parsed(
+            opening[8:] + file.read(max(width + length - 4, 0)), width
+        )
     except (
         ValueError,
         TypeError,

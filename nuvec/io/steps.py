@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from nuvec import ops as m
 from nuvec.base.elementwise import OPS
-from nuvec.core.dtype import Dtype, uint32
+from nuvec.core.dtype import Dtype, float32, uint32
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES, Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
@@ -68,8 +68,12 @@ def _scatter(s: Step, mode: str, folded: bool) -> array:
 
 def _random_bits(s: Step) -> array:
     (keys,) = s.inputs
-    _require(keys.dtype is uint32 and keys.shape == (*s.shape[: keys.ndim - 1], 2))
-    return calls.apply(Primitive("RandomBits", Kind.KERNEL), [keys], s.shape, uint32)
+    _require(
+        s.dtype in (uint32, float32)
+        and keys.dtype is uint32
+        and keys.shape == (*s.shape[: keys.ndim - 1], 2)
+    )
+    return calls.apply(Primitive("RandomBits", Kind.KERNEL), [keys], s.shape, s.dtype)
 
 
 def _convolution(s: Step, *params: Any) -> array:
@@ -195,6 +199,7 @@ BUILDERS: dict[str, Callable[..., array]] = {
     "CumMin": _scan(m.cummin),
     "LogCumSumExp": _scan(m.logcumsumexp),
     "ArgSort": lambda s, bits: m.argsort(*s.inputs),
+    "Sort": lambda s, bits: m.take_along_axis(s.inputs[1], m.argsort(s.inputs[0]), -1),
     "RoPE": _rope,
     "ScaledDotProductAttention": _attention,
     "Dequantize": lambda s, *format: quantized.dequantize(

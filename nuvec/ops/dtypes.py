@@ -147,9 +147,11 @@ class iinfo:
     dtype: Dtype
     max: int
     min: int
+    bits: int
 
     def __init__(self, dtype: Dtype) -> None:
         if not issubdtype(dtype, DtypeCategory.integer):
             raise ValueError(f"[iinfo] {dtype} is not an integer dtype.")
         limits = np.iinfo(dtype.name)
         self.dtype, self.max, self.min = dtype, limits.max, limits.min
+        self.bits = limits.bits

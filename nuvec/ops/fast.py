@@ -1,7 +1,7 @@
 """Parts of a transformer as single kernels.
 
 Each also has a composed form with the primitive's inputs and parameters. It serves float64, and
-derivatives are taken through it.
+the derivatives that have no rule of their own.
 """
 
 import math
@@ -47,29 +47,42 @@ def _composed_rope(
     return m.concatenate([turned, x[..., dims:]], -1).astype(inputs[0].dtype)
 
 
+def by_key_head(a: array, k: array) -> array:
+    """(batch, heads, length, width), with the heads that share one of `k` joined along length."""
+    return a.reshape(*k.shape[:2], a.shape[1] // k.shape[1] * a.shape[2], a.shape[3])
+
+
+def attention_scores(
+    q: array, k: array, scale: float, shift: int | None, mask: array | None
+) -> array:
+    """The scores, with the dtype's minimum where masked. Query i sees keys up to i + `shift`."""
+    lowest = m.finfo(q.dtype).min
+    scores = (by_key_head(q * scale, k) @ m.swapaxes(k, 2, 3)).reshape(*q.shape[:3], k.shape[2])
+    if shift is not None:
+        mask = m.tri(q.shape[2], k.shape[2], shift, bool_)
+    if mask is None:
+        return scores
+    return (
+        m.where(mask, scores, lowest) if mask.dtype is bool_ else m.maximum(scores + mask, lowest)
+    )
+
+
+def attention_weights(scores: array, sinks: array | None) -> array:
+    """The softmax of the scores, each row followed by its head's sink."""
+    if sinks is not None:
+        sinks = m.broadcast_to(sinks[:, None, None], (*scores.shape[:3], 1))
+        scores = m.concatenate([scores, sinks], -1)
+    return m.softmax(scores, -1)
+
+
 def _composed_attention(
     inputs: Sequence[array], scale: float, causal: bool, has_mask: bool, has_sinks: bool
 ) -> array:
     q, k, v = map(widened, inputs[:3])
-    batch, heads, queries, _ = q.shape
-    grouped = (batch, k.shape[1], heads // k.shape[1] * queries)
-    keys, lowest = k.shape[2], m.finfo(q.dtype).min
-    scores = (q * scale).reshape(*grouped, q.shape[3]) @ m.swapaxes(k, 2, 3)
-    scores = scores.reshape(batch, heads, queries, keys)
-    if has_mask:
-        mask = inputs[3]
-        scores = (
-            m.where(mask, scores, lowest)
-            if mask.dtype is bool_
-            else m.maximum(scores + mask, lowest)
-        )
-    if causal:
-        scores = m.where(m.tri(queries, keys, keys - queries, bool_), scores, lowest)
-    if has_sinks:
-        sinks = m.broadcast_to(inputs[-1][:, None, None], (batch, heads, queries, 1))
-        scores = m.concatenate([scores, sinks], -1)
-    out = m.softmax(scores, -1)[..., :keys].reshape(*grouped, keys) @ v
-    return out.reshape(batch, heads, queries, v.shape[3]).astype(inputs[0].dtype)
+    shift = k.shape[2] - q.shape[2] if causal else None
+    scores = attention_scores(q, k, scale, shift, inputs[3] if has_mask else None)
+    weights = attention_weights(scores, inputs[-1] if has_sinks else None)[..., : k.shape[2]]
+    return (by_key_head(weights, k) @ v).reshape(*q.shape[:3], v.shape[3]).astype(inputs[0].dtype)
 
 
 COMPOSED: dict[str, Any] = {

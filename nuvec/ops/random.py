@@ -48,7 +48,8 @@ def seed(seed: int) -> None:
     state[0] = key(seed)
 
 
-def _bits(shape: Dims, key: array | None) -> array:
+def _bits(shape: Dims, key: array | None, dtype: Dtype = uint32) -> array:
+    """Random words or, as float32, the standard normal numbers that `normal` makes of them."""
     if key is None:
         state[0], key = _bits((2, 2), state[0])
     if not isinstance(key, array) or key.dtype is not uint32 or key.shape != (2,):
@@ -56,7 +57,7 @@ def _bits(shape: Dims, key: array | None) -> array:
         raise ValueError(f"[random] A key is a uint32 array of shape (2,), not {found}.")
     if math.prod(shape) > 2**32:
         raise ValueError(f"[random] One key gives at most 2^32 numbers; the shape is {shape}.")
-    return calls.apply(_BITS, [key], shape, uint32)
+    return calls.apply(_BITS, [key], shape, dtype)
 
 
 def split(key: array, num: int = 2, stream: Place = None) -> array:
@@ -75,7 +76,7 @@ def _float_dtype(dtype: Dtype | None, operation: str) -> Dtype:
 def _unit(shape: Dims, dtype: Dtype, key: array | None) -> array:
     """Uniform numbers in [0, 1), with the precision of float32 at most."""
     below_one = 1 - max(m.finfo(dtype).eps, 2.0**-23) / 2
-    return m.minimum(_bits(shape, key).astype(float32) / 2.0**32, below_one).astype(dtype)
+    return m.minimum(_bits(shape, key).astype(float32) * 2.0**-32, below_one).astype(dtype)
 
 
 def _fitting(shape: Shape, operation: str, *parameters: array) -> Dims:
@@ -116,6 +117,9 @@ def normal(
             samples = m.view(pairs, complex64)[..., 0] * (1 if scale is None else scale)
             return samples if loc is None else samples + loc
         dtype = _float_dtype(dtype, "normal")
+        if dtype is float32 and scale is None:
+            samples = _bits(integers(shape, "normal"), key, float32)
+            return samples if loc is None else samples + array(loc, dtype)
         spread = m.erfinv(uniform(2.0**-24 - 1, 1, shape, float32, key)).astype(dtype)
         width = array(math.sqrt(2), dtype)
         samples = spread * (width if scale is None else width * array(scale, dtype))

@@ -1,10 +1,10 @@
 """Sorting, and what builds on it. Sorts are stable, -0 equals 0, and NaN comes last.
 
-The one kernel sorts unsigned keys. A sorted array is gathered by its result, and so has
-derivatives.
+The one kernel sorts unsigned keys. Derivatives go through a gather by its result.
 """
 
 import math
+from typing import Any
 
 from nuvec.core.dtype import BY_NAME, at_least_float, int32, int64, promote, uint32
 from nuvec.core.primitive import Kind, Primitive
@@ -19,6 +19,9 @@ from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.reduce import widened
 from nuvec.ops.scan import cumsum
 from nuvec.ops.shape import concatenate, flatten, stop_gradient, swapaxes, view
+
+_SORT = Primitive("Sort", Kind.KERNEL, (32,))
+COMPOSED: dict[str, Any] = {"Sort": lambda inputs, bits: _permuted(inputs[1], _order(inputs[0]))}
 
 
 def _keys(a: array) -> array:
@@ -71,7 +74,10 @@ def sort(a: array, /, axis: int | None = -1, *, stream: Place = None) -> array:
     """`a` in ascending order along an axis, or flattened."""
     with on(stream):
         rows, axis = _as_rows(a, axis, "sort")
-        return swapaxes(_permuted(rows, _order(rows)), axis, -1)
+        if rows.itemsize != 4 or rows.shape[-1] >= 2**32:
+            return swapaxes(_permuted(rows, _order(rows)), axis, -1)
+        # The values travel with their keys, which saves gathering them.
+        return swapaxes(calls.apply(_SORT, [_keys(rows), rows], rows.shape, rows.dtype), axis, -1)
 
 
 def _length(a: array, axis: int | None, name: str) -> int:

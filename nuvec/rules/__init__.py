@@ -11,13 +11,14 @@ from collections.abc import Callable, Sequence
 
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
-from nuvec.ops import fast, quantized_products, scan, strategies
-from nuvec.rules import decompositions, indexing, layout, numeric, quantized, signals
+from nuvec.ops import fast, quantized_products, scan, sorting, strategies
+from nuvec.rules import attention, decompositions, indexing, layout, numeric, quantized, signals
 from nuvec.rules.batching import BATCH
 from nuvec.rules.decompositions import FORWARD
 from nuvec.rules.numeric import NOT_HOLOMORPHIC
 
 VJP: dict[str, Callable[..., Sequence[array | None]]] = {
+    **attention.VJP,
     **layout.VJP,
     **indexing.VJP,
     **numeric.VJP,
@@ -25,7 +26,13 @@ VJP: dict[str, Callable[..., Sequence[array | None]]] = {
     **quantized.VJP,
     **decompositions.VJP,
 }
-COMPOSED = {**fast.COMPOSED, **quantized_products.COMPOSED, **scan.COMPOSED, **strategies.COMPOSED}
+COMPOSED = {
+    **fast.COMPOSED,
+    **quantized_products.COMPOSED,
+    **scan.COMPOSED,
+    **sorting.COMPOSED,
+    **strategies.COMPOSED,
+}
 
 # Primitives through which the derivative is zero, and why.
 CONSTANT = {

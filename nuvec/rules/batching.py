@@ -176,6 +176,7 @@ BATCH: dict[str, Callable[[Batch], array | None]] = {
             "View",
             "Softmax",
             "ArgSort",
+            "Sort",
             "Dequantize",
             "FFT",
             "RealFFT",

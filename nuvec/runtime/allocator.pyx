@@ -14,11 +14,12 @@ cdef uint64_t PATIENCE = 256
 
 
 cdef inline int size_class(int64_t nbytes, int64_t* rounded) noexcept:
-    """Eight classes per power of two from 512 bytes on, and steps of 64 bytes below."""
+    """Steps of 64 bytes, then eight classes per power of two, and from 1 GiB on 64 of them."""
     cdef uint64_t last = max(nbytes, 1) - 1
-    cdef int shift = 60 - leading_zeros(last | 512)
+    cdef bint large = (last >> 30) != 0
+    cdef int shift = 60 - 3 * large - leading_zeros(last | 512)
     rounded[0] = ((last >> shift) + 1) << shift
-    return 8 * (shift - 6) + (last >> shift)
+    return (128 + 64 * (shift - 24) if large else 8 * (shift - 6)) + (last >> shift)
 
 
 cdef class Allocator(Memory):
@@ -26,11 +27,15 @@ cdef class Allocator(Memory):
 
     def __cinit__(self):
         self.queue = new Queue()
-        self.cache.resize(8 * 64)
+        self.cache.resize(192 + 64 * 34)
         self.borrowed = []
 
     def obtain(self, nbytes):
         """The address of new memory, or 0 if there is none."""
+        raise NotImplementedError
+
+    def free_memory(self):
+        """The bytes that the device has left."""
         raise NotImplementedError
 
     def give_back(self, address, nbytes):
@@ -76,8 +81,8 @@ cdef class Allocator(Memory):
             address = self.obtain(size)
         cdef Block* block = <Block*>calloc(1, sizeof(Block)) if address else NULL
         if block == NULL:
-            raise MemoryError(f"[eval] {self!r} cannot allocate {size:,} bytes beside the "
-                              f"{self.active:,} in use.")
+            raise MemoryError(f"[eval] {self!r} cannot allocate {size:,} bytes: "
+                              f"{self.free_memory():,} are free, and {self.active:,} in use.")
         block.address, block.size = <char*>address, size
         return block
 

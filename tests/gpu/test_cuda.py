@@ -8,7 +8,7 @@ import pytest
 
 import nuvec as mx
 from nuvec.gpu import kernels
-from nuvec.gpu.cuda import compiler
+from nuvec.gpu.cuda import attention, compiler
 from tests import devices
 from tests.gpu.generated import generated_shaders
 from tests.helpers import run_python, run_script
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linu
 FAMILIES = {
     name: list(group)
     for name, group in itertools.groupby(
-        kernels.catalogue(True), lambda s: s.call.partition("<")[0]
+        [*kernels.catalogue(True), *attention.catalogue()], lambda s: s.call.partition("<")[0]
     )
 }
 
@@ -41,7 +41,7 @@ def test_nvrtc_compiles_every_generated_operation(architecture):
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
-    nvrtc, text = compiler.Nvrtc(), compiler.source(kernels.random_bits("int"))
+    nvrtc, text = compiler.Nvrtc(), compiler.source(kernels.random_bits("uint32", "int"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     binary = compiler.cached_binary(nvrtc, text, "sm_80")
     (file,) = (tmp_path / "nuvec" / "cuda").iterdir()

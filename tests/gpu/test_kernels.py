@@ -12,6 +12,7 @@ from nuvec.core import device as registry
 from nuvec.cpu import lowerings as cpu
 from nuvec.gpu import kernels, planner
 from nuvec.gpu.cache import KernelCache
+from nuvec.gpu.cuda import attention
 from nuvec.gpu.lowerings import LOWERINGS
 from tests.helpers import assert_close, assert_same_bits, launches, sample, values, wide
 
@@ -50,12 +51,12 @@ def test_hand_written_kernels_come_from_the_list(gpu):
         if "map.metal" not in shader.files
     }
     assert len(used) >= 10
-    assert used <= set(kernels.catalogue(True))
+    assert used <= {*kernels.catalogue(True), *attention.catalogue()}
 
 
 def test_new_numbers_and_lengths_compile_nothing(gpu):
     loaded = registry.backend(gpu).driver.kernels.loaded
-    mx.eval(mx.exp(sample(40) * 0.5).sum())
+    mx.eval(mx.exp(sample(72) * 0.5).sum())
     count = len(loaded)
     mx.eval(mx.exp(sample(96) * 0.25).sum())
     assert len(loaded) == count
@@ -108,7 +109,7 @@ def test_single_steps_are_not_compiled_once_the_fused_kernel_is_done(gpu, monkey
 
 
 def test_a_kernel_that_does_not_compile_raises_with_the_message(gpu):
-    shader = kernels.random_bits("int")._replace(call="no_such_function();")
+    shader = kernels.random_bits("uint32", "int")._replace(call="no_such_function();")
     with pytest.raises(RuntimeError, match="no_such_function"):
         registry.backend(gpu).driver.build(shader)
     assert (mx.ones(2) + 1).tolist() == [2, 2]

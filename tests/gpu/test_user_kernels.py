@@ -143,7 +143,8 @@ def test_a_precompiled_kernel_with_scalars_and_dynamic_shared_memory():
     gpu = devices.find("gpu")
     if not mx.cuda.is_available():
         pytest.skip("It needs CUDA.")
-    source = """extern "C" __global__ void mirror(const float* x, float* out, int n, float step, bool add) {
+    source = """extern "C" __global__
+    void mirror(const float* x, float* out, int n, float step, bool add) {
         extern __shared__ float kept[];
         kept[20000 + threadIdx.y] = x[threadIdx.y];
         __syncthreads();

@@ -73,7 +73,7 @@ def test_numbers_that_were_changed_in_a_functions_graph():
             try:
                 function = mx.import_function(io.BytesIO(changed.getvalue()))
             except RuntimeError as error:
-                assert "its graph is not valid" in str(error)
+                assert "Cannot read" in str(error)
                 refused += 1
                 continue
             with (
@@ -89,7 +89,8 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path):
         import os, resource, signal
         import nuvec as mx
         os.chdir({str(tmp_path)!r})
-        savers = {{"a.npy": mx.save, "a.npz": mx.savez, "a.gguf": lambda f, a: mx.save_gguf(f, {{"arr_0": a}})}}
+        savers = {{"a.npy": mx.save, "a.npz": mx.savez}}
+        savers["a.gguf"] = lambda name, a: mx.save_gguf(name, {{"arr_0": a}})
         for name, save in savers.items():
             save(name, mx.array([7]))
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

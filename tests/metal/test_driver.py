@@ -209,4 +209,4 @@ def test_without_a_usable_library_shaders_compile_at_run_time(tmp_path, content,
         (tmp_path / source.library_name()).write_bytes(content)
     driver = MetalDriver(0, metal.shim(), tmp_path)
     assert words in driver.libraries()["precompiled shaders"]
-    assert driver.build(kernels.random_bits("int")).name == "nuvec_random_bits"
+    assert driver.build(kernels.random_bits("uint32", "int")).name == "nuvec_random_bits"

@@ -133,6 +133,10 @@ def attended(q, k, v, scale, mask=None, sinks=None):
         (mx.float32, 2, 2, 11, 70, 5, 80, "bool", True),
         (mx.float32, 1, 1, 2, 20, 260, 260, None, False),
         (mx.bfloat16, 2, 1, 17, 33, 32, 32, "additive", False),
+        (mx.bfloat16, 2, 1, 130, 200, 64, 48, "causal", True),
+        (mx.bfloat16, 1, 1, 70, 66, 80, 128, "causal", False),
+        (mx.bfloat16, 1, 1, 9, 130, 40, 64, None, False),
+        (mx.float16, 1, 1, 20, 70, 256, 192, "bool", True),
         (mx.float64, 4, 2, 3, 5, 4, 6, "causal", True),
     ],
     ids=str,
@@ -153,18 +157,18 @@ def test_attention(dtype, heads, key_heads, queries, keys, width, value_width, m
     )
 
 
-@pytest.mark.parametrize("queries", [2, 10])
-def test_a_query_that_sees_no_key_averages_all(queries):
-    q = sample((1, 1, queries, 8))
-    for mask in (mx.zeros((queries, queries), mx.bool_), mx.full((queries, queries), -mx.inf)):
+@pytest.mark.parametrize("queries, dtype", [(2, mx.float32), (10, mx.float32), (10, mx.bfloat16)])
+def test_a_query_that_sees_no_key_averages_all(queries, dtype):
+    q = sample((1, 1, queries, 8), dtype)
+    for mask in (mx.zeros((queries, queries), mx.bool_), mx.full(queries, -mx.inf, dtype)):
         got = mx.fast.scaled_dot_product_attention(q, q, q, scale=1.0, mask=mask)
         assert_close(got, np.broadcast_to(wide(q).mean(2, keepdims=True), q.shape), 8)
 
 
-@pytest.mark.parametrize("queries", [3, 10])
-def test_a_nan_in_one_query_stays_there(queries):
-    k = sample((1, 1, 70, 8))
-    q = sample((1, 1, queries, 8), seed=1).at[0, 0, 1, 0].set(mx.nan)
+@pytest.mark.parametrize("queries, dtype", [(3, mx.float32), (10, mx.float32), (10, mx.bfloat16)])
+def test_a_nan_in_one_query_stays_there(queries, dtype):
+    k = sample((1, 1, 70, 8), dtype)
+    q = sample((1, 1, queries, 8), dtype, 1).at[0, 0, 1, 0].set(mx.nan)
     assert_close(
         mx.fast.scaled_dot_product_attention(q, k, k, scale=1.0), attended(q, k, k, 1.0), 32
     )

@@ -9,12 +9,24 @@ from tests import devices
 from tests.helpers import assert_close, on_every_device, sample, values, wide
 
 pytestmark = on_every_device
-FORMATS = [
-   
-    *(("affine", bits, group) for bits, group in zip(range(1, 9), [32, 128, 64, 64, 32, 128, 32, 32], strict=True)),
-    ("affine", 4, 32), ("affine", 1, 128), ("affine", 8, 128), ("mxfp4", 4, 32), ("mxfp8", 8, 32),
+_AFFINE = [
+    (1, 32),
+    (2, 128),
+    (3, 64),
+    (4, 64),
+    (5, 32),
+    (6, 128),
+    (7, 32),
+    (8, 32),
+    (4, 32),
+    (1, 128),
+    (8, 128),
+]
+FORMATS = [("affine", *pair) for pair in _AFFINE] + [
+    ("mxfp4", 4, 32),
+    ("mxfp8", 8, 32),
     ("nvfp4", 4, 16),
-]  # fmt: skip
+]
 
 
 def e4m3(codes):

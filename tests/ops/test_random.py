@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 
 import nuvec as mx
-from tests.helpers import on_every_device, values
+from tests.helpers import assert_same_bits, on_every_device, values
 
 pytestmark = on_every_device
 
@@ -46,3 +46,10 @@ def test_integers_stay_below_a_bound_that_float32_rounds():
 def test_a_bad_key_raises():
     with pytest.raises(ValueError, match="uint32"):
         mx.random.normal(key=mx.array([1, 2]))
+
+
+def test_normal_numbers_have_the_same_bits_with_and_without_a_scale(device):
+    key = mx.random.key(3)
+    assert_same_bits(
+        mx.random.normal((9001,), key=key), mx.random.normal((9001,), scale=1, key=key)
+    )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from tests.helpers import assert_close, laid_out, on_every_device, values
+from tests.helpers import assert_close, laid_out, on_every_device, sample, values
 
 pytestmark = on_every_device
 
@@ -52,3 +52,9 @@ def test_ranges_of_wide_and_narrow_integers():
 def test_misuse_raises_at_the_call(misuse):
     with pytest.raises((ValueError, OverflowError), match=r"^\["):
         misuse()
+
+
+@pytest.mark.parametrize("shape", [(70, 132), (65, 2, 67)])
+def test_transposed_inputs_over_several_ragged_tiles(shape, device):
+    a, b = sample(shape), sample(shape[::-1], seed=1)
+    assert_close(a + b.T, values(a) + values(b).T, 0)

@@ -12,6 +12,7 @@ pytestmark = on_every_device
 def test_equal_keys_keep_their_order(shape):
     a = mx.round(sample(shape, low=-900, high=900)) / 7
     assert_close(mx.argsort(a), np.argsort(values(a), kind="stable"), dtype=mx.uint32)
+    assert_close(mx.sort(a), np.sort(values(a)), 0)
 
 
 @pytest.mark.parametrize(

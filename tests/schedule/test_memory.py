@@ -92,6 +92,8 @@ def test_the_cache_can_be_limited_and_cleared():
 
 def test_an_allocation_that_cannot_be_served_names_the_line():
     small, huge = mx.ones(3) * 2, mx.ones((2**24, 2**24))
-    with pytest.raises(MemoryError, match=r"test_memory\.py:\d+"):
+    with pytest.raises(
+        MemoryError, match=r"(?s)[\d,]+ bytes: [\d,]+ are free.*test_memory\.py:\d+"
+    ):
         mx.eval(small, huge)
     assert small.tolist() == [2, 2, 2]

@@ -13,6 +13,11 @@ class Compiler:
     version = f"software {toolchain.fingerprint()} {toolchain.CACHE}"
 
     def compile(self, text, architecture):
+        text = re.sub(
+            r"extern __shared__ (\w+) dynamic\[/\* (\d+) \*/\]",
+            r"\1* dynamic = (\1*)runner::threadgroup_memory(\2 * sizeof(\1), runner::kDynamic)",
+            text,
+        )
         text = toolchain.with_shared_memory(toolchain.without_ptx(text), "__shared__")
         scope = (
             "metal"

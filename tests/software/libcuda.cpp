@@ -94,6 +94,11 @@ int cuMemAlloc_v2(char** address, size_t size) {
   in_use += allocations[*address] = size;
   return 0;
 }
+int cuMemGetInfo_v2(size_t* left, size_t* total) {
+  IN_CONTEXT();
+  return *left = kMemory - in_use, *total = kMemory, 0;
+}
+int cuFuncSetAttribute(void*, int, int bytes) { return bytes <= 99 << 10 ? 0 : kInvalid; }
 int cuMemHostAlloc(char** address, size_t size, unsigned) { return cuMemAlloc_v2(address, size); }
 int cuMemFree_v2(char* address) {
   IN_CONTEXT();

@@ -138,7 +138,7 @@ def _build_users(source):
 
 def build(source, function=None):
     """A shared object with the source's kernels, or with only one of a library that was checked."""
-    if "using namespace metal;" in source:
+    if "\nusing namespace metal;" in source:
         return _build_users(source)
     if function is None:
         check(source)

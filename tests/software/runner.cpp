@@ -17,7 +17,7 @@ namespace runner {
 namespace {
 
 constexpr unsigned kMaxThreads = 1024, kSimd = 32;
-constexpr size_t kStack = 64 << 10, kShared = 32768;
+constexpr size_t kStack = 64 << 10, kShared = 99 << 10;
 
 enum State { kReady, kAtBarrier, kAtExchange, kDone };
 
@@ -138,7 +138,8 @@ void* threadgroup_memory(unsigned long bytes, int variable) {
   char*& place = places[variable % 64];
   if (place) return place;
   const size_t start = (shared_size + 15) / 16 * 16;
-  if (start + bytes > kShared) fail("a kernel has more than 32,768 bytes of threadgroup memory");
+  if (start + bytes > (variable == kDynamic ? kShared : 32768))
+    fail("a kernel has more than 32,768 bytes of threadgroup memory");
   shared_size = start + bytes;
   // It starts as garbage: NaN for floats.
   return place = static_cast<char*>(memset(shared + start, 0xff, bytes));

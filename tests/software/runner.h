@@ -13,7 +13,8 @@ unsigned groups();
 void barrier();
 // Offers `size` bytes (at most 16) to the SIMD group, and returns every lane's, 16 bytes apart.
 const void* exchange(const void* mine, unsigned long size);
-// The variable of that number in threadgroup memory.
+// The variable of that number in threadgroup memory. CUDA's dynamic one may have 99 KiB.
+constexpr int kDynamic = 1 << 20;
 void* threadgroup_memory(unsigned long bytes, int variable);
 [[noreturn]] void fail(const char* reason);
 

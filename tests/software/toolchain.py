@@ -67,6 +67,8 @@ def without_ptx(text):
     """Puts C++ in the place of the CUDA prelude's single instructions."""
     folder = ROOT / "shaders"
     portable = (folder / "prelude_cpp.h").read_text().partition("// The conversions have no ")[2]
+    tensor_cores = ((place / "tensor_cores.h").read_text() for place in (folder, HERE))
+    text = text.replace(*tensor_cores)
     return text.replace((folder / "ptx.h").read_text(), "namespace nuvec {\n//" + portable)
 
 

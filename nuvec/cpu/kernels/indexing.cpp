@@ -84,7 +84,17 @@ const char* range(const Command* command) {
   return nullptr;
 }
 
+void make_normal(uint* words, long n) {
+  for (long i = 0; i < n; i += kLanes) {
+    float* place = reinterpret_cast<float*>(words + i);
+    store(place,
+          standard_normal<Floats>(__builtin_convertvector(bits_of(load(place, n - i)), FloatLanes)),
+          n - i);
+  }
+}
+
 // Buffers: keys, output. A task is some pairs of words of one key.
+template <bool kNormal>
 const char* random_bits(const Command* command) {
   const auto& p = command->as<RandomParams>();
   const long pairs = p.count / 2, half = p.count - pairs, piece = kGrain / 4,
@@ -101,15 +111,20 @@ const char* random_bits(const Command* command) {
         out[i] = drawn.first;
         out[i + gap] = drawn.second;
       }
-      if (half > pairs && from + piece >= half)
-        out[pairs] = threefry(key, Words{uint(pairs), 0}).first;
+      const bool odd = half > pairs && from + piece >= half;
+      if (odd) out[pairs] = threefry(key, Words{uint(pairs), 0}).first;
+      if (kNormal) {
+        make_normal(out + from, to - from + odd);
+        make_normal(out + from + gap, to - from);
+      }
     }
   });
   return nullptr;
 }
 
 NUVEC_ON_LOAD() {
-  publish("random_bits", random_bits);
+  publish("random.uint32", random_bits<false>);
+  publish("random.float32", random_bits<true>);
   for_indices([](auto type, std::string name) {
     typedef typename decltype(type)::type Index;
     publish("gather.1." + name, gather<uchar, Index>);

@@ -13,12 +13,21 @@ from nuvec.gpu.shader import Shader, in_namespace, read
 OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--disable-warnings")
 
 
+def dynamic_bytes(shader: Shader) -> int:
+    """Scratch of 16-byte chunks is asked for at the launch, where it may exceed 48 KiB."""
+    return 16 * int(shader.scratch[1]) if shader.scratch[0] == "Bits128" else 0
+
+
 def entry(shader: Shader) -> str:
+    kind, length = shader.scratch
+    scratch = f"__shared__ {kind} scratch[{length}]"
+    if dynamic_bytes(shader):
+        scratch = f"extern __shared__ {kind} dynamic[/* {length} */];\n  {kind}* scratch = dynamic"
     buffers = "".join(f"{t}* b{i}, " for i, t in enumerate(shader.buffers))
     return (
         f'extern "C" __global__ void __launch_bounds__({shader.threads})\n'
         f"{shader.name}({buffers}const __grid_constant__ {shader.params} p) {{\n"
-        f"  __shared__ {shader.scratch[0]} scratch[{shader.scratch[1]}];\n"
+        f"  {scratch};\n"
         f"  const Position at = {{blockIdx.x, threadIdx.x}};\n"
         f"  {shader.call}\n}}\n"
     )

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from nuvec.base import config
-from nuvec.gpu.cuda import compiler, cublas, cufft, libraries
+from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries
 from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, Stream
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.shader import Shader
@@ -107,7 +107,7 @@ class CudaDriver(Driver):
 
     def build(self, shader: Shader) -> Kernel:
         binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), self._architecture)
-        return self._load(binary, shader.name, 0, 1)
+        return self._load(binary, shader.name, compiler.dynamic_bytes(shader), 1)
 
     def _load(self, binary: bytes, name: str, shared_bytes: int, arguments: int) -> Kernel:
         with self._current():
@@ -200,6 +200,15 @@ class CudaDriver(Driver):
             "cuBLASLt": "in use" if self._blas else absent.format("products", "nvidia-cublas"),
             "cuFFT": "in use" if self._fft else absent.format("transforms", "nvidia-cufft"),
         }
+
+    def free_memory(self) -> int:
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        with self._current():
+            self._api("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+        return free.value
+
+    def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
+        return None if self._portable else attention.choose(qkv, masked)
 
     def library_fourier(
         self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool
