@@ -77,7 +77,7 @@ inline void range(device T* out, constant RangeParams<T>& p, Position at) {
 inline uint from_word(uint word, uint) { return word; }
 inline float from_word(uint word, float) { return standard_normal(float(word)); }
 
-enum { kRandomPairs = 4 };
+enum { kRandomPairs = 16 };
 
 // Words or, if T is float, normal numbers.
 template <typename T, typename I>

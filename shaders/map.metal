@@ -42,7 +42,7 @@ struct TiledParams {
   long rows, columns;  // the last two axes
 };
 
-enum { kTileRows = 64, kTileChunks = 16 };
+enum { kTileRows = 64, kTileChunks = 16, kBand = 16 };
 
 // For an input that runs along the rows, where the output runs along the columns. A threadgroup
 // takes a tile, and a SIMD group 8 rows by 4 chunks of it, so that both are read in whole sectors.
@@ -53,10 +53,13 @@ inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   const uint across = uint(divide_up(columns, kTileChunks * chunk)),
              down = uint(divide_up(rows, I(kTileRows)));
   const I matrix = I(at.group / across / down);
+  // Tiles are taken down bands, so that those in flight have neighbours along both axes.
+  const uint tile = at.group % (across * down), top = tile / (kBand * across) * kBand,
+             height = lesser(uint(kBand), down - top), place = tile - top * across;
   const I row =
-      I(at.group / across % down) * kTileRows + I(at.member / kSimd * 8 + at.member % kSimd / 4);
+      I(top + place % height) * kTileRows + I(at.member / kSimd * 8 + at.member % kSimd / 4);
   NUVEC_UNROLL for (uint turn = 0; turn < kTileChunks; turn += 4) {
-    const I column = (I(at.group % across) * kTileChunks + I(turn + at.member % 4)) * chunk;
+    const I column = (I(place / height) * kTileChunks + I(turn + at.member % 4)) * chunk;
     if (row < rows && column < columns)
       program.run((matrix * rows + row) * columns + column, Program::kChunk);
   }

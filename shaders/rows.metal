@@ -61,9 +61,13 @@ inline void held_softmax(device const T* x, device T* out, constant NormParams& 
   float held[kChunks][kRowChunk], most = -3.402823466e38f, total = 0.0f;
   NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
     const int i = walk.first + u * walk.kStep;
-    const Chunk<T, kRowChunk> values = walk.from(x + walk.row * p.step, i);
+    // Without a branch, all of a thread's loads are in flight at once.
+    const Chunk<T, kRowChunk> values =
+        kAligned ? load<kRowChunk, true>(x + walk.row * p.step + lesser(i, walk.width - kRowChunk),
+                                         1, kRowChunk)
+                 : walk.from(x + walk.row * p.step, i);
     NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
-      held[u][j] = j < walk.valid(i) ? widen(values.at[j]) : -infinity();
+      held[u][j] = (kAligned ? 0 : j) < walk.valid(i) ? widen(values.at[j]) : -infinity();
   }
   // A NaN reaches the total without being the maximum.
   NUVEC_UNROLL for (int i = 0; i < kChunks * kRowChunk; i++)

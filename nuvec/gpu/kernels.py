@@ -145,6 +145,12 @@ def patches(unit: int, index: str) -> Shader:
     return _shader(name, "patches", "patches", (t, index), (f"const {t}", t), "PatchParams")
 
 
+def convolve(index: str) -> Shader:
+    name, buffers = label("convolve_float32", index=index), ("const float", "const float", "float")
+    scratch = ("Floats", "2 * kStage")
+    return _shader(name, "convolution", "convolve", (index,), buffers, "DirectParams", scratch)
+
+
 def dequantize(dtype: str) -> Shader:
     t = STORED_TYPES[dtype]
     buffers = ("const uchar", "const uchar", f"const {t}", t)
@@ -298,6 +304,7 @@ def catalogue(float64: bool) -> Iterator[Shader]:
         (scan, ("sum", "prod", "max", "min"), wide, _BOTH),
         (scan, ["logsum"], [name for name in wide if name in inexact], _BOTH),
         (sort, ("short", "count", "move"), keys),
+        (convolve, INDICES),
         (patches, (2, 4, 8, 16), INDICES),
         (dequantize, FLOATS),
         (quantized_gemv, FLOATS, [0], range(1, 9)),

@@ -20,7 +20,7 @@ FEW_ROWS = 4
 # Up to this many queries, a block of 64 would be mostly empty.
 FEW_QUERIES = 8
 DECODE_WIDTH = 256
-RANDOM_PAIRS = 4
+RANDOM_PAIRS = 16
 UNITS = {dtype.size: dtype for dtype in BY_NAME.values()}
 
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nuvec.core.dtype import Dtype, uint8
+from nuvec.core.dtype import Dtype, float32, uint8
 from nuvec.gpu import codegen
 from nuvec.gpu.driver import Driver
-from nuvec.gpu.kernels import dequantize, label, patches, quantized_gemv
+from nuvec.gpu.kernels import convolve, dequantize, label, patches, quantized_gemv
 from nuvec.gpu.reduction import Pass, SharedPass
 from nuvec.gpu.shader import THREADS, Shader
 from nuvec.runtime.convolution import Patches
@@ -58,6 +58,7 @@ def _for_tiles(program: Program) -> tuple[Program, bool]:
 
 class GpuPlanner(Planner):
     band_bytes = 1 << 27
+    enough_results = 1 << 21
     few_packed_rows = 8
 
     def __init__(self, slots: int, driver: Driver) -> None:
@@ -168,6 +169,20 @@ class GpuPlanner(Planner):
             band.rows * band.channels * x.dtype.size // unit,
         )
         self.launch(shader, band.params(unit, x.dtype.size), [x, out], divide_up(threads, THREADS))
+
+    def convolve_directly(self, x: Operand, w: Operand, out: Operand, patches: Patches) -> bool:
+        outputs = out.shape[-1]
+        fits = patches.channels % 8 == outputs % 4 == 0 and outputs <= 128
+        if not (fits and out.dtype is float32 and out.aligned):
+            return False
+        inputs = [
+            a if a.aligned else self.copy(a, self.scratch(float32, a.shape))
+            for a in (self.contiguous(x), w)
+        ]
+        params, groups = patches.params(4, 4) + pack(outputs), divide_up(patches.rows, THREADS)
+        shader = convolve(index_type(*inputs, out))
+        self.launch(shader, params, [*inputs, out], groups * divide_up(outputs, 64))
+        return True
 
     def unpack(self, w: Packed, out: Operand) -> None:
         groups = divide_up(out.size // 8, THREADS)

@@ -69,7 +69,6 @@ bitwise_or = _binary("BitwiseOr", "a | b.")
 bitwise_xor = _binary("BitwiseXor", "a ^ b.")
 
 logical_not = _unary("LogicalNot", "Whether a is zero.")
-conjugate = _unary("Conjugate", "a with its imaginary part negated.")
 sign = _unary("Sign", "-1, 0 or 1, and 0 for NaN. A complex number gives a / |a|.")
 square = _unary("Square", "a * a.")
 floor = _unary("Floor", "a rounded down.")
@@ -98,6 +97,13 @@ arctan = _unary("ArcTan", "The inverse tangent.")
 arcsinh = _unary("ArcSinh", "The inverse hyperbolic sine.")
 arccosh = _unary("ArcCosh", "The inverse hyperbolic cosine.")
 arctanh = _unary("ArcTanh", "The inverse hyperbolic tangent.")
+
+
+def conjugate(a: ArrayLike, stream: Place = None) -> array:
+    """a with its imaginary part negated."""
+    return calls.unary(ELEMENTWISE_PRIMITIVES["Conjugate"], a, stream)
+
+
 conj = conjugate
 
 

@@ -42,30 +42,31 @@ class Patches(NamedTuple):
 
 class _Sizes:
     def __init__(self, x: Operand, weights: Dims, result: Dims, geometry: Geometry) -> None:
-        self.x, self.geometry, self.groups = x, geometry, geometry.groups
+        self.x, self.groups = x, geometry.groups
         self.rows, self.outputs = math.prod(result[:-1]), result[-1]
         self.taps, self.depth = math.prod(weights[1:-1]), math.prod(weights[1:])
         self.per_group = self.outputs // self.groups
         self.depthwise = weights[-1] == 1 and self.groups > 1
-        self._spaces = (x.shape[1:-1], result[1:-1], weights[1:-1])
+        size, out, taps = x.shape[1:-1], result[1:-1], weights[1:-1]
+        stride, padding, dilation, spacing, groups = geometry
+        self.pointwise = size == out and {*taps, *stride, *spacing} == {1} and not any(padding)
+        fills = zip((size, out, taps, stride, padding, dilation, spacing), "1111011", strict=True)
+        axes = tuple(n for values, fill in fills for n in ((int(fill),) * 3 + values)[-3:])
+        group_width = x.shape[-1] if self.depthwise else x.shape[-1] // groups
+        self.whole = Patches(0, self.rows, x.shape[-1], group_width, axes)
 
     def bands(self, planner: Planner, least: int) -> Iterator[tuple[int, int, Operand]]:
         """The first row of each band, its length, and its patches."""
-        x, (stride, padding, dilation, spacing, groups) = planner.contiguous(self.x), self.geometry
-        channels, width = x.shape[-1], self.depth * groups
-        size, out, taps = self._spaces
-        if size == out and {*taps, *stride, *spacing} == {1} and not any(padding):
+        x, width = planner.contiguous(self.x), self.depth * self.groups
+        if self.pointwise:
             yield 0, self.rows, x
             return
         wanted = max(planner.band_bytes // (width * x.dtype.size), least, self.rows // MAX_BANDS)
         band = 128 * divide_up(self.rows, 128 * divide_up(self.rows, wanted))
         room = planner.scratch(x.dtype, (min(band, self.rows), width))
-        fills = zip((size, out, taps, stride, padding, dilation, spacing), "1111011", strict=True)
-        axes = tuple(n for values, fill in fills for n in ((int(fill),) * 3 + values)[-3:])
-        group_width = channels if self.depthwise else channels // groups
         for first in range(0, self.rows, band):
             rows = min(band, self.rows - first)
-            planner.patches(x, room, Patches(first, rows, channels, group_width, axes))
+            planner.patches(x, room, self.whole._replace(first=first, rows=rows))
             yield first, rows, room
 
     def matrices(self, patches: Operand, rows: int) -> Operand:
@@ -85,6 +86,8 @@ class _Sizes:
 def convolve(planner: Planner, inputs: list[Operand], out: Operand, *geometry: Dims | int) -> None:
     x, w = inputs[0], planner.contiguous(inputs[1])
     s = _Sizes(x, w.shape, out.shape, Geometry._make(geometry))
+    if s.groups == 1 and not s.pointwise and planner.convolve_directly(x, w, out, s.whole):
+        return
     if s.depthwise:
         w = planner.contiguous(w.part((s.groups, s.per_group, s.taps)).permuted((2, 0, 1)))
     else:
@@ -109,17 +112,31 @@ def correlate(planner: Planner, inputs: list[Operand], out: Operand, *geometry: 
     x, g = inputs[0], planner.contiguous(inputs[1])
     s = _Sizes(x, out.shape, g.shape, Geometry._make(geometry))
     dtype = accumulator(out.dtype) if s.depthwise else out.dtype
-    parts = None
+    parts, pieces, piece_rows = None, 1, 0
     for first, rows, patches in s.bands(planner, max(256, 4 * s.per_group)):
         if parts is None:
             band, count = rows, divide_up(s.rows, rows)
+            # A long sum into a small result is too little parallel work for one product.
+            if s.groups == 1 and out.size < planner.enough_results:
+                piece_rows = 128 * divide_up(band, 128 * (planner.enough_results // out.size))
+                pieces = divide_up(band, piece_rows)
+            count = (count - 1) * pieces + divide_up(s.rows - (count - 1) * band, piece_rows or band)
             direct = count == 1 and not s.depthwise
             parts = out if direct else planner.scratch(dtype, (count, out.size))
-        target = parts.part((s.groups, s.per_group, s.depth), first // band * out.size)
+        target = parts.part((s.groups, s.per_group, s.depth), first // band * pieces * out.size)
         piece = g.part((rows, 1, s.groups, s.per_group), first * s.outputs)
         if s.depthwise:
             program, value = s.products(rows, patches, piece)
             planner.reduce(program, Reduction("sum", value, 1, rows, out.size), target)
+        elif pieces > 1:
+            whole, rest = divmod(rows, piece_rows)
+            for start, n, length in ((0, whole, piece_rows), (whole, 1, rest)):
+                if n and length:
+                    skipped = start * piece_rows
+                    slopes = piece.part((n, length, s.outputs), skipped * s.outputs)
+                    taken = patches.part((n, length, s.depth), skipped * s.depth)
+                    sums = target.part((n, s.outputs, s.depth), start * out.size)
+                    planner.run("Matmul", [slopes.permuted((0, 2, 1)), taken], sums)
         else:
             planner.run("Matmul", [piece.permuted((2, 3, 0)), s.matrices(patches, rows)], target)
     assert parts is not None

@@ -26,6 +26,8 @@ class Planner:
     lowerings: ClassVar[Mapping[str, Callable[..., None]]]
     # How much of a convolution's patches to gather at a time.
     band_bytes: ClassVar[int]
+    # How many elements a product needs to keep the device busy.
+    enough_results: ClassVar[int] = 0
     # Up to this many rows, a product reads a quantized matrix in its packed form.
     few_packed_rows: ClassVar[int]
 
@@ -123,6 +125,10 @@ class Planner:
         """A row-major array that lives as long as the plan runs."""
         self._scratch.append(math.prod(shape) * dtype.size)
         return Operand(self._slots + len(self._scratch) - 1, dtype, shape, row_major(shape))
+
+    def convolve_directly(self, x: Operand, w: Operand, out: Operand, patches: Any) -> bool:
+        """Add the steps of a convolution that writes no patches, or return False."""
+        return False
 
     def workspace(self, nbytes: int) -> Operand:
         """Room that a step needs only while it runs, and so shares with the others."""

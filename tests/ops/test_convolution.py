@@ -37,6 +37,8 @@ def reference(x, w, stride=1, padding=0, kernel_dilation=1, input_dilation=1, gr
 
 CASES = {
     "plain": ((2, 13, 12, 4), (6, 3, 3, 4), {"padding": 1}),
+    "direct": ((3, 11, 9, 16), (72, 3, 2, 16), {"padding": 1}),
+    "direct, three axes": ((1, 4, 5, 6, 8), (8, 2, 3, 2, 8), {"input_dilation": 2, "stride": 2}),
     "depthwise": ((3, 11, 12, 4), (8, 2, 3, 1), {"groups": 4, "padding": 1}),
     "grouped": ((2, 301, 6), (4, 3, 3), {"groups": 2, "stride": 2, "kernel_dilation": 2}),
     "pointwise": ((2, 5, 4, 6), (4, 1, 1, 3), {"groups": 2}),
@@ -50,12 +52,15 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_values_and_gradients_over_several_bands(name, monkeypatch):
-    if devices.is_software() and name not in ("plain", "depthwise"):
+@pytest.mark.parametrize("band_bytes", [1, 1 << 27])
+def test_values_and_gradients_over_several_bands(name, band_bytes, monkeypatch):
+    if devices.is_software() and name not in ("plain", "direct", "depthwise"):
         pytest.skip("A software GPU takes a sample.")
     for planner in (CpuPlanner, GpuPlanner):
-        monkeypatch.setattr(planner, "band_bytes", 1)
+        monkeypatch.setattr(planner, "band_bytes", band_bytes)
     *shapes, options = CASES[name]
+    # Plans are kept by shape.
+    shapes[0] = (shapes[0][0] + (band_bytes > 1), *shapes[0][1:])
     x, w, dx, dw = (sample(shape, seed=i) for i, shape in enumerate(shapes * 2))
     expected = reference(wide(x), wide(w), **options)
     g = sample(expected.shape, seed=9)

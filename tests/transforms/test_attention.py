@@ -62,5 +62,6 @@ def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatc
         mx.eval(prepared(mx.grad(loss))(x))
         return mx.get_peak_memory() - before
 
-    short = 64 if is_software() else 1024
+    # On a real GPU the arrays must outweigh the product library's workspace.
+    short = 64 if is_software() else 1024 if mx.default_device() == mx.cpu else 8192
     assert peak(4 * short) < 6 * peak(short)
