@@ -1,5 +1,14 @@
 """Functions over trees: values nested in lists, tuples and dicts."""
 
-from nuvec.base.trees import tree_flatten, tree_map, tree_unflatten
+from nuvec.base.trees import (
+    tree_flatten,
+    tree_map,
+    tree_map_with_path,
+    tree_merge,
+    tree_reduce,
+    tree_unflatten,
+)
 
-__all__ = ["tree_flatten", "tree_map", "tree_unflatten"]
+__all__ = [
+    "tree_flatten", "tree_map", "tree_map_with_path", "tree_merge", "tree_reduce", "tree_unflatten",
+]  # fmt: skip

@@ -42,7 +42,7 @@ struct TiledParams {
   long rows, columns;  // the last two axes
 };
 
-enum { kTileRows = 64, kTileChunks = 16, kBand = 16 };
+enum { kTileRows = 64, kTileChunks = 16, kBand = 16, kAcross = 4, kTeams = 1 };
 
 // For an input that runs along the rows, where the output runs along the columns. A threadgroup
 // takes a tile, and a SIMD group 8 rows by 4 chunks of it, so that both are read in whole sectors.
@@ -56,10 +56,15 @@ inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   // Tiles are taken down bands, so that those in flight have neighbours along both axes.
   const uint tile = at.group % (across * down), top = tile / (kBand * across) * kBand,
              height = lesser(uint(kBand), down - top), place = tile - top * across;
-  const I row =
-      I(top + place % height) * kTileRows + I(at.member / kSimd * 8 + at.member % kSimd / 4);
-  NUVEC_UNROLL for (uint turn = 0; turn < kTileChunks; turn += 4) {
-    const I column = (I(place / height) * kTileChunks + I(turn + at.member % 4)) * chunk;
+  const uint lane = at.member % kSimd;
+  NUVEC_UNROLL for (uint turn = 0; turn < 4; turn++) {
+    const uint part = turn * (kThreads / kSimd) + at.member / kSimd,
+               per_strip = 2 * kAcross * kTeams;
+    const I row = I(top + place % height) * kTileRows +
+                  I(part % per_strip / kTeams * (kSimd / kAcross) + lane / kAcross);
+    const I column = (I(place / height) * kTileChunks +
+                      I((part / per_strip * kTeams + part % kTeams) * kAcross + lane % kAcross)) *
+                     chunk;
     if (row < rows && column < columns)
       program.run((matrix * rows + row) * columns + column, Program::kChunk);
   }

@@ -21,7 +21,7 @@ LAYERS = [
     "io distributed",
     "nn",
     "optimizers",
-    "array_api bench",
+    "array_api as_mlx bench",
 ]
 RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
 IMPORT = re.compile(
@@ -83,10 +83,21 @@ def test_asking_for_a_missing_gpu_says_what_is_missing():
         mx.set_default_device(mx.Device(mx.gpu, 63))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/transforms.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/gpu.md", "docs/transforms.md"])
 def test_the_examples_in_the_documents_print_what_they_say(page, capsys):
     code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     exec(code, {})
     assert capsys.readouterr().out.splitlines() == re.findall(
         r"^print.*  # (.*)", code, re.MULTILINE
     )
+
+
+def test_the_reference_pages_are_current():
+    script = """
+        import runpy
+        found = runpy.run_path("docs/reference.py")
+        pages = found["pages"]()
+        on_disk = {path.name: path.read_text("utf-8") for path in found["FOLDER"].iterdir()}
+        print([name for name in pages | on_disk if pages.get(name) != on_disk.get(name)])
+    """
+    assert run_script(script).stdout == "[]\n", "Run: python docs/reference.py"

@@ -1,6 +1,7 @@
 """Trees: values nested in lists, tuples and dicts."""
 
 from collections.abc import Callable, Iterable
+from itertools import zip_longest
 from typing import Any
 
 IsLeaf = Callable[[Any], bool] | None
@@ -82,3 +83,47 @@ def with_leaves(tree: Any, values: Iterable[Any]) -> Any:
     """The structure of `tree`, holding `values` as its leaves."""
     source = iter(values)
     return tree_map(lambda _: next(source), tree)
+
+
+def tree_map_with_path(
+    fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None, path: Any = None
+) -> Any:
+    """`tree_map`, where `fn` first gets each leaf's dotted path, which starts with `path`."""
+    if not isinstance(tree, (dict, list, tuple)) or (is_leaf and is_leaf(tree)):
+        return fn(path, tree, *rest)
+    children = {
+        key: tree_map_with_path(
+            fn,
+            child,
+            *[r[key] for r in rest],
+            is_leaf=is_leaf,
+            path=f"{path}.{key}" if path else str(key),
+        )
+        for key, child in (tree.items() if isinstance(tree, dict) else enumerate(tree))
+    }
+    return children if isinstance(tree, dict) else rebuild(tree, children.values())
+
+
+def tree_reduce(
+    fn: Callable[[Any, Any], Any], tree: Any, initializer: Any = None, is_leaf: IsLeaf = None
+) -> Any:
+    """Fold `fn(so_far, leaf)` over the leaves, from `initializer` or else the first of them."""
+    for _, leaf in tree_flatten(tree, is_leaf=is_leaf):
+        initializer = leaf if initializer is None else fn(initializer, leaf)
+    return initializer
+
+
+def tree_merge(tree_a: Any, tree_b: Any, merge_fn: Callable[[Any, Any], Any] | None = None) -> Any:
+    """A tree with the leaves of both. Where both have one, `merge_fn` decides."""
+    for mine, other in ((tree_a, tree_b), (tree_b, tree_a)):
+        if other is None or (isinstance(other, (dict, list, tuple)) and not other):
+            return mine
+    if isinstance(tree_a, dict) and isinstance(tree_b, dict):
+        return {k: tree_merge(tree_a.get(k), tree_b.get(k), merge_fn) for k in {**tree_a, **tree_b}}
+    if isinstance(tree_a, (list, tuple)) and isinstance(tree_b, (list, tuple)):
+        return rebuild(tree_a, [tree_merge(a, b, merge_fn) for a, b in zip_longest(tree_a, tree_b)])
+    if merge_fn is None:
+        raise ValueError(
+            "[tree_merge] Both trees have a leaf in one place, and there is no merge_fn."
+        )
+    return merge_fn(tree_a, tree_b)

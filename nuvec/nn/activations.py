@@ -37,6 +37,112 @@ def log_softmax(x: array, axis: int = -1) -> array:
     return x - m.logsumexp(x, axis, True)
 
 
+def relu2(x: array) -> array:
+    """max(x, 0)²."""
+    return m.square(relu(x))
+
+
+def relu6(x: array) -> array:
+    """x kept between 0 and 6."""
+    return m.minimum(relu(x), 6.0)
+
+
+def leaky_relu(x: array, negative_slope: float = 0.01) -> array:
+    """max(negative_slope * x, x)."""
+    return m.maximum(negative_slope * x, x)
+
+
+def prelu(x: array, alpha: array) -> array:
+    """x where it is positive, and alpha * x elsewhere."""
+    return m.maximum(0, x) + alpha * m.minimum(0, x)
+
+
+def elu(x: array, alpha: float = 1.0) -> array:
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    return m.where(x > 0, x, alpha * m.expm1(m.where(x > 0, 0, x)))
+
+
+def celu(x: array, alpha: float = 1.0) -> array:
+    """`elu` with exp(x / alpha), so that its slope is continuous."""
+    return m.where(x > 0, x, alpha * m.expm1(m.where(x > 0, 0, x) / alpha))
+
+
+def selu(x: array) -> array:
+    """`elu` with the constants that keep a mean of 0 and a variance of 1."""
+    return elu(x, 1.67326) * 1.0507
+
+
+def sigmoid(x: array) -> array:
+    """1 / (1 + exp(-x))."""
+    return m.sigmoid(x)
+
+
+def tanh(x: array) -> array:
+    """The hyperbolic tangent."""
+    return m.tanh(x)
+
+
+def softplus(x: array) -> array:
+    """log(1 + exp(x))."""
+    return m.logaddexp(x, 0)
+
+
+def log_sigmoid(x: array) -> array:
+    """The logarithm of the sigmoid, without overflow."""
+    return -softplus(-x)
+
+
+def softsign(x: array) -> array:
+    """x / (1 + |x|)."""
+    return x / (1 + m.abs(x))
+
+
+def softshrink(x: array, lambd: float = 0.5) -> array:
+    """x moved towards zero by `lambd`, and no further."""
+    return m.where(m.abs(x) > lambd, x - m.sign(x) * lambd, 0)
+
+
+def hard_shrink(x: array, lambd: float = 0.5) -> array:
+    """x where its size exceeds `lambd`, and zero elsewhere."""
+    return m.where(m.abs(x) > lambd, x, 0)
+
+
+def hard_tanh(x: array, min_val: float = -1.0, max_val: float = 1.0) -> array:
+    """x kept between two bounds."""
+    return m.clip(x, min_val, max_val)
+
+
+def hardswish(x: array) -> array:
+    """x * relu6(x + 3) / 6."""
+    return x * relu6(x + 3) / 6
+
+
+def mish(x: array) -> array:
+    """x * tanh(softplus(x))."""
+    return x * m.tanh(softplus(x))
+
+
+def step(x: array, threshold: float = 0.0) -> array:
+    """1 from the threshold on, and 0 below it."""
+    return m.where(x >= threshold, 1, 0)
+
+
+def softmax(x: array, axis: int = -1) -> array:
+    """exp(x), scaled to sum to 1 along an axis."""
+    return m.softmax(x, axis)
+
+
+def softmin(x: array, axis: int = -1) -> array:
+    """The softmax of -x."""
+    return m.softmax(-x, axis)
+
+
+def glu(x: array, axis: int = -1) -> array:
+    """The first half of an axis times the sigmoid of the second."""
+    values, gates = m.split(x, 2, axis)
+    return values * m.sigmoid(gates)
+
+
 class ReLU(Module):
     """Applies `relu`."""
 
@@ -44,11 +150,197 @@ class ReLU(Module):
         return relu(x)
 
 
+class ReLU2(Module):
+    """Applies `relu2`."""
+
+    def __call__(self, x: array) -> array:
+        return relu2(x)
+
+
+class ReLU6(Module):
+    """Applies `relu6`."""
+
+    def __call__(self, x: array) -> array:
+        return relu6(x)
+
+
 class SiLU(Module):
     """Applies `silu`."""
 
     def __call__(self, x: array) -> array:
         return silu(x)
+
+
+class SELU(Module):
+    """Applies `selu`."""
+
+    def __call__(self, x: array) -> array:
+        return selu(x)
+
+
+class Sigmoid(Module):
+    """Applies `sigmoid`."""
+
+    def __call__(self, x: array) -> array:
+        return sigmoid(x)
+
+
+class Tanh(Module):
+    """Applies `tanh`."""
+
+    def __call__(self, x: array) -> array:
+        return tanh(x)
+
+
+class Softplus(Module):
+    """Applies `softplus`."""
+
+    def __call__(self, x: array) -> array:
+        return softplus(x)
+
+
+class LogSigmoid(Module):
+    """Applies `log_sigmoid`."""
+
+    def __call__(self, x: array) -> array:
+        return log_sigmoid(x)
+
+
+class Softsign(Module):
+    """Applies `softsign`."""
+
+    def __call__(self, x: array) -> array:
+        return softsign(x)
+
+
+class HardTanh(Module):
+    """Applies `hard_tanh`."""
+
+    def __call__(self, x: array) -> array:
+        return hard_tanh(x)
+
+
+class Hardswish(Module):
+    """Applies `hardswish`."""
+
+    def __call__(self, x: array) -> array:
+        return hardswish(x)
+
+
+class Mish(Module):
+    """Applies `mish`."""
+
+    def __call__(self, x: array) -> array:
+        return mish(x)
+
+
+class Softmax(Module):
+    """Applies `softmax`."""
+
+    def __call__(self, x: array) -> array:
+        return softmax(x)
+
+
+class Softmin(Module):
+    """Applies `softmin`."""
+
+    def __call__(self, x: array) -> array:
+        return softmin(x)
+
+
+class LogSoftmax(Module):
+    """Applies `log_softmax`."""
+
+    def __call__(self, x: array) -> array:
+        return log_softmax(x)
+
+
+class LeakyReLU(Module):
+    """Applies `leaky_relu`."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        super().__init__()
+        self.negative_slope = negative_slope
+
+    def __call__(self, x: array) -> array:
+        return leaky_relu(x, self.negative_slope)
+
+
+class ELU(Module):
+    """Applies `elu`."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        super().__init__()
+        self.alpha = alpha
+
+    def __call__(self, x: array) -> array:
+        return elu(x, self.alpha)
+
+
+class CELU(Module):
+    """Applies `celu`."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        super().__init__()
+        self.alpha = alpha
+
+    def __call__(self, x: array) -> array:
+        return celu(x, self.alpha)
+
+
+class Softshrink(Module):
+    """Applies `softshrink`."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def __call__(self, x: array) -> array:
+        return softshrink(x, self.lambd)
+
+
+class HardShrink(Module):
+    """Applies `hard_shrink`."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def __call__(self, x: array) -> array:
+        return hard_shrink(x, self.lambd)
+
+
+class Step(Module):
+    """Applies `step`."""
+
+    def __init__(self, threshold: float = 0.0) -> None:
+        super().__init__()
+        self.threshold = threshold
+
+    def __call__(self, x: array) -> array:
+        return step(x, self.threshold)
+
+
+class GLU(Module):
+    """Applies `glu`."""
+
+    def __init__(self, axis: int = -1) -> None:
+        super().__init__()
+        self.axis = axis
+
+    def __call__(self, x: array) -> array:
+        return glu(x, self.axis)
+
+
+class PReLU(Module):
+    """Applies `prelu` with slopes that are learned."""
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
+        super().__init__()
+        self.weight = m.full(num_parameters, init)
+
+    def __call__(self, x: array) -> array:
+        return prelu(x, self.weight)
 
 
 class GELU(Module):

@@ -1,19 +1,13 @@
 """Linear maps, embeddings and containers."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from nuvec.frontend.array import array
+from nuvec.nn.init import initial_scale
 from nuvec.nn.module import Module
-from nuvec.ops import fast, random
-
-
-def _scale(dims: int, layer: str) -> float:
-    """The size of a layer's initial weights."""
-    if dims <= 0:
-        raise ValueError(f"[{layer}] The number of dimensions, {dims}, is not positive.")
-    return math.sqrt(1 / dims)
+from nuvec.nn.quantized import QQLinear, QuantizedEmbedding, QuantizedLinear
+from nuvec.ops import einsum, random
 
 
 class Identity(Module):
@@ -31,7 +25,7 @@ class Linear(Module):
 
     def __init__(self, input_dims: int, output_dims: int, bias: bool = True) -> None:
         super().__init__()
-        bound = _scale(input_dims, "Linear")
+        bound = initial_scale(input_dims, "Linear")
         self.weight = random.uniform(-bound, bound, (output_dims, input_dims))
         if bias:
             self.bias = random.uniform(-bound, bound, (output_dims,))
@@ -44,13 +38,46 @@ class Linear(Module):
         y: array = x @ self["weight"].T
         return y + self["bias"] if "bias" in self else y
 
+    def to_quantized(
+        self,
+        group_size: int | None = None,
+        bits: int | None = None,
+        mode: str = "affine",
+        quantize_input: bool = False,
+    ) -> Module:
+        """A `QuantizedLinear` like this layer or, with `quantize_input`, a `QQLinear`."""
+        kind = QQLinear if quantize_input else QuantizedLinear
+        return kind.from_linear(self, group_size, bits, mode)
+
+
+class Bilinear(Module):
+    """x2 @ weight[i] @ x1 + bias[i] for each output i."""
+
+    def __init__(
+        self, input1_dims: int, input2_dims: int, output_dims: int, bias: bool = True
+    ) -> None:
+        super().__init__()
+        bound = initial_scale(input1_dims, "Bilinear")
+        self.weight = random.uniform(-bound, bound, (output_dims, input2_dims, input1_dims))
+        if bias:
+            self.bias = random.uniform(-bound, bound, (output_dims,))
+
+    def _extra_repr(self) -> str:
+        outputs, second, first = self.weight.shape
+        sizes = f"input1_dims={first}, input2_dims={second}, output_dims={outputs}"
+        return f"{sizes}, bias={'bias' in self}"
+
+    def __call__(self, x1: array, x2: array) -> array:
+        y = einsum("...i,oji,...j->...o", x1, self.weight, x2)
+        return y + self.bias if "bias" in self else y
+
 
 class Embedding(Module):
     """A table of vectors, looked up by integer."""
 
     def __init__(self, num_embeddings: int, dims: int) -> None:
         super().__init__()
-        self.weight = random.normal((num_embeddings, dims), scale=_scale(dims, "Embedding"))
+        self.weight = random.normal((num_embeddings, dims), scale=initial_scale(dims, "Embedding"))
 
     def _extra_repr(self) -> str:
         return ", ".join(map(str, self.weight.shape))
@@ -62,46 +89,17 @@ class Embedding(Module):
         """The scores of `x` against every vector, for an output layer tied to this table."""
         return x @ self.weight.T
 
-
-class RoPE(Module):
-    """Rotary position embedding; see `fast.rope`."""
-
-    def __init__(
-        self, dims: int, traditional: bool = False, base: float = 10000, scale: float = 1.0
-    ) -> None:
-        super().__init__()
-        self.dims, self.traditional, self.base, self.scale = dims, traditional, base, scale
-
-    def _extra_repr(self) -> str:
-        return f"{self.dims}, traditional={self.traditional}"
-
-    def __call__(self, x: array, offset: int | array = 0) -> array:
-        return fast.rope(
-            x,
-            self.dims,
-            traditional=self.traditional,
-            base=self.base,
-            scale=self.scale,
-            offset=offset,
-        )
-
-
-class Dropout(Module):
-    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
-
-    def __init__(self, p: float = 0.5) -> None:
-        super().__init__()
-        if not 0 <= p < 1:
-            raise ValueError(f"[Dropout] The probability {p} is not in [0, 1).")
-        self._keep = 1 - p
-
-    def _extra_repr(self) -> str:
-        return f"p={1 - self._keep:g}"
-
-    def __call__(self, x: array) -> array:
-        if self._keep == 1 or not self.training:
-            return x
-        return random.bernoulli(self._keep, x.shape) * x * (1 / self._keep)
+    def to_quantized(
+        self,
+        group_size: int | None = None,
+        bits: int | None = None,
+        mode: str = "affine",
+        quantize_input: bool = False,
+    ) -> Module:
+        """A `QuantizedEmbedding` like this table."""
+        if quantize_input:
+            raise ValueError("[Embedding] Its input is integers, which cannot be quantized.")
+        return QuantizedEmbedding.from_embedding(self, group_size, bits, mode)
 
 
 class Sequential(Module):

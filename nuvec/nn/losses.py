@@ -1,16 +1,28 @@
 """Loss functions. `reduction` is "none", "mean" or "sum"."""
 
+import math
+
 from nuvec import ops as m
 from nuvec.frontend.array import array
 from nuvec.ops.common import one_axis
+from nuvec.ops.linalg import vector_norm
 
-__all__ = ["cross_entropy", "mse_loss"]
+__all__ = [
+    "binary_cross_entropy", "cosine_similarity_loss", "cross_entropy", "gaussian_nll_loss",
+    "hinge_loss", "huber_loss", "kl_div_loss", "l1_loss", "log_cosh_loss", "margin_ranking_loss",
+    "mse_loss", "nll_loss", "smooth_l1_loss", "triplet_loss",
+]  # fmt: skip
 
 
 def _reduced(loss: array, reduction: str) -> array:
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"[loss] reduction={reduction!r} is not one of: none, mean, sum.")
     return loss if reduction == "none" else m.mean(loss) if reduction == "mean" else m.sum(loss)
+
+
+def _same_shapes(name: str, *arrays: array) -> None:
+    if len({a.shape for a in arrays}) > 1:
+        raise ValueError(f"[{name}] Shapes {' and '.join(str(a.shape) for a in arrays)} differ.")
 
 
 def cross_entropy(
@@ -47,6 +59,116 @@ def cross_entropy(
 
 def mse_loss(predictions: array, targets: array, reduction: str = "mean") -> array:
     """The squared differences."""
-    if predictions.shape != targets.shape:
-        raise ValueError(f"[mse_loss] Shapes {predictions.shape} and {targets.shape} differ.")
+    _same_shapes("mse_loss", predictions, targets)
     return _reduced(m.square(predictions - targets), reduction)
+
+
+def l1_loss(predictions: array, targets: array, reduction: str = "mean") -> array:
+    """The absolute differences."""
+    _same_shapes("l1_loss", predictions, targets)
+    return _reduced(m.abs(predictions - targets), reduction)
+
+
+def smooth_l1_loss(
+    predictions: array, targets: array, beta: float = 1.0, reduction: str = "mean"
+) -> array:
+    """`huber_loss` over `beta`, so that its slope far from zero is 1."""
+    _same_shapes("smooth_l1_loss", predictions, targets)
+    if not beta:
+        return l1_loss(predictions, targets, reduction)
+    return _reduced(huber_loss(predictions, targets, beta) / beta, reduction)
+
+
+def huber_loss(inputs: array, targets: array, delta: float = 1.0, reduction: str = "none") -> array:
+    """Half the squared difference up to `delta`, and linear beyond."""
+    size = m.abs(inputs - targets)
+    near = m.minimum(size, delta)
+    return _reduced(near * (size - 0.5 * near), reduction)
+
+
+def log_cosh_loss(inputs: array, targets: array, reduction: str = "none") -> array:
+    """The logarithm of the hyperbolic cosine of the differences."""
+    return _reduced(m.logaddexp(inputs - targets, targets - inputs) - math.log(2), reduction)
+
+
+def binary_cross_entropy(
+    inputs: array,
+    targets: array,
+    weights: array | None = None,
+    with_logits: bool = True,
+    reduction: str = "mean",
+) -> array:
+    """The cross entropy of two classes, from logits or probabilities. Logarithms stop at -100."""
+    _same_shapes("binary_cross_entropy", inputs, targets, inputs if weights is None else weights)
+    if with_logits:
+        loss = m.logaddexp(0.0, inputs) - inputs * targets
+    else:
+        yes, no = (m.maximum(m.log(p), -100) for p in (inputs, 1 - inputs))
+        loss = -(targets * yes + (1 - targets) * no)
+    return _reduced(loss if weights is None else loss * weights, reduction)
+
+
+def nll_loss(inputs: array, targets: array, axis: int = -1, reduction: str = "none") -> array:
+    """Minus the log-probability that `inputs` gives to each target class."""
+    chosen = m.take_along_axis(inputs, m.expand_dims(targets, axis), axis)
+    return _reduced(-m.squeeze(chosen, axis), reduction)
+
+
+def gaussian_nll_loss(
+    inputs: array,
+    targets: array,
+    vars: array,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> array:
+    """The negative log-likelihood under normal distributions; with its constant if `full`."""
+    _same_shapes("gaussian_nll_loss", inputs, targets, vars)
+    variance = m.maximum(vars, eps)
+    loss = 0.5 * (m.log(variance) + m.square(targets - inputs) / variance)
+    return _reduced(loss + 0.5 * math.log(2 * math.pi) if full else loss, reduction)
+
+
+def kl_div_loss(inputs: array, targets: array, axis: int = -1, reduction: str = "none") -> array:
+    """The Kullback-Leibler divergence KL(targets ‖ inputs), from log-probabilities."""
+    gap = m.where(m.isneginf(targets), 0, targets - inputs)
+    return _reduced(m.sum(m.exp(targets) * gap, axis), reduction)
+
+
+def hinge_loss(inputs: array, targets: array, reduction: str = "none") -> array:
+    """max(1 - inputs * targets, 0), for targets that are -1 or 1."""
+    return _reduced(m.maximum(1 - inputs * targets, 0), reduction)
+
+
+def margin_ranking_loss(
+    inputs1: array, inputs2: array, targets: array, margin: float = 0.0, reduction: str = "none"
+) -> array:
+    """How far `inputs1` is from leading by `margin` where the target is 1, or trailing where -1."""
+    _same_shapes("margin_ranking_loss", inputs1, inputs2, targets)
+    return _reduced(m.maximum(0, margin - targets * (inputs1 - inputs2)), reduction)
+
+
+def triplet_loss(
+    anchors: array,
+    positives: array,
+    negatives: array,
+    axis: int = -1,
+    p: int = 2,
+    margin: float = 1.0,
+    eps: float = 1e-6,
+    reduction: str = "none",
+) -> array:
+    """How far each positive is from being nearer to its anchor than the negative, by `margin`."""
+    near, far = (
+        (m.sum(m.abs(anchors - other) ** p, axis) + eps) ** (1 / p)
+        for other in (positives, negatives)
+    )
+    return _reduced(m.maximum(near - far + margin, 0), reduction)
+
+
+def cosine_similarity_loss(
+    x1: array, x2: array, axis: int = 1, eps: float = 1e-8, reduction: str = "none"
+) -> array:
+    """The cosine of the angle between vectors along an axis."""
+    lengths = vector_norm(x1, 2, [axis], False) * vector_norm(x2, 2, [axis], False)
+    return _reduced(m.sum(x1 * x2, axis) / m.maximum(lengths, eps), reduction)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from nuvec.base.trees import tree_flatten, tree_unflatten
 from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
-from nuvec.io.files import load, save_safetensors
+from nuvec.io.files import load, save_safetensors, savez
 
 Filter = Callable[["Module", str, Any], bool]
 
@@ -135,6 +135,11 @@ class Module(dict[str, Any]):
         }
 
     @staticmethod
+    def is_module(value: Any) -> bool:
+        """Whether `value` is a module."""
+        return _is_module(value)
+
+    @staticmethod
     def valid_child_filter(module: "Module", key: str, value: Any) -> bool:
         """Whether an entry can hold modules."""
         return _is_branch(value)
@@ -245,8 +250,11 @@ class Module(dict[str, Any]):
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it in training mode, or out of it."""
         for module in self.modules():
-            module._training = mode
+            module._set_training_mode(mode)
         return self
+
+    def _set_training_mode(self, mode: bool) -> None:
+        self._training = mode
 
     def eval(self) -> Self:
         """`train(False)`."""
@@ -257,7 +265,7 @@ class Module(dict[str, Any]):
         file_or_weights: str | os.PathLike[str] | Sequence[tuple[str, array]] | Mapping[str, array],
         strict: bool = True,
     ) -> Self:
-        """Take parameters from a safetensors file, or from (dotted path, array) pairs.
+        """Take parameters from a .safetensors or .npz file, or from (dotted path, array) pairs.
 
         With `strict`, names and shapes must match exactly, or nothing is changed.
         """
@@ -270,26 +278,30 @@ class Module(dict[str, Any]):
         return self.update(tree_unflatten(weights), strict=False)
 
     def save_weights(self, file: str | os.PathLike[str]) -> None:
-        """Save the parameters to a .safetensors file."""
-        if not os.fspath(file).endswith(".safetensors"):
-            raise ValueError(f"[save_weights] The name {file} must end in .safetensors.")
-        save_safetensors(file, tree_flatten(self.parameters(), destination={}))
+        """Save the parameters to a .safetensors or .npz file."""
+        name, weights = os.fspath(file).lower(), tree_flatten(self.parameters(), destination={})
+        if name.endswith(".safetensors"):
+            save_safetensors(file, weights)
+        elif name.endswith(".npz"):
+            savez(file, **weights)
+        else:
+            raise ValueError(f"[save_weights] The name {file} must end in .safetensors or .npz.")
 
 
 def _check_weights(weights: Mapping[str, Any], expected: Mapping[str, array], source: str) -> None:
-    for problem, names in (
-        ("lacks", expected.keys() - weights.keys()),
-        ("has the unknown", weights.keys() - expected.keys()),
-    ):
-        if names:
-            listed = ", ".join(sorted(names)[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
-            raise ValueError(f"[load_weights] {source} {problem} parameters {listed}.")
-    for name, value in weights.items():
-        if not isinstance(value, array) or value.shape != expected[name].shape:
-            found = (
-                f"shape {value.shape}" if isinstance(value, array) else f"a {type(value).__name__}"
-            )
-            raise ValueError(
-                f"[load_weights] {source} has {found} for {name}, which needs shape "
-                f"{expected[name].shape}."
-            )
+    problems = [
+        f"{problem} parameters {', '.join(sorted(names))}"
+        for problem, names in (
+            ("lacks", expected.keys() - weights.keys()),
+            ("has the unknown", weights.keys() - expected.keys()),
+        )
+        if names
+    ]
+    for name in filter(expected.__contains__, weights):
+        value, shape = weights[name], expected[name].shape
+        if not isinstance(value, array):
+            problems.append(f"has a {type(value).__name__} for {name}, which needs shape {shape}")
+        elif value.shape != shape:
+            problems.append(f"has shape {value.shape} for {name}, which needs shape {shape}")
+    if problems:
+        raise ValueError(f"[load_weights] {source} {'; it '.join(problems)}.")

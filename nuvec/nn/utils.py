@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from nuvec.nn.distributed import average_gradients, clip_grad_norm_sharded
 from nuvec.nn.module import Module
-from nuvec.transforms import autodiff
+from nuvec.transforms import autodiff, custom
 
-__all__ = ["value_and_grad"]
+__all__ = ["average_gradients", "checkpoint", "clip_grad_norm_sharded", "value_and_grad"]
 
 
 def value_and_grad(model: Module, fn: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
@@ -28,3 +29,9 @@ def value_and_grad(model: Module, fn: Callable[..., Any]) -> Callable[..., tuple
             model.update(parameters)
 
     return both
+
+
+def checkpoint(module: Module, fn: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """`fn`, or else the module, whose intermediate values a gradient computes again."""
+    # A checkpoint also differentiates by what it captures, such as the module's parameters.
+    return custom.checkpoint(module if fn is None else fn)

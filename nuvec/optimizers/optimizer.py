@@ -6,6 +6,7 @@ from typing import Any
 from nuvec.base.trees import tree_map
 from nuvec.core.dtype import float32, uint64
 from nuvec.frontend.array import array
+from nuvec.nn.distributed import clipped
 from nuvec.nn.module import Module
 
 Schedule = Callable[[array], array]
@@ -96,3 +97,8 @@ class Optimizer:
     def update(self, model: Module | dict[str, Any], gradients: Any) -> None:
         """Take one step, and put the new parameters into `model`."""
         model.update(self.apply_gradients(gradients, model))
+
+
+def clip_grad_norm(grads: Any, max_norm: float) -> tuple[Any, array]:
+    """The gradients scaled to a joint norm of at most `max_norm`, and the norm that they had."""
+    return clipped(grads, max_norm, lambda squares: squares)

@@ -120,7 +120,9 @@ def correlate(planner: Planner, inputs: list[Operand], out: Operand, *geometry: 
             if s.groups == 1 and out.size < planner.enough_results:
                 piece_rows = 128 * divide_up(band, 128 * (planner.enough_results // out.size))
                 pieces = divide_up(band, piece_rows)
-            count = (count - 1) * pieces + divide_up(s.rows - (count - 1) * band, piece_rows or band)
+            count = (count - 1) * pieces + divide_up(
+                s.rows - (count - 1) * band, piece_rows or band
+            )
             direct = count == 1 and not s.depthwise
             parts = out if direct else planner.scratch(dtype, (count, out.size))
         target = parts.part((s.groups, s.per_group, s.depth), first // band * pieces * out.size)

@@ -109,3 +109,13 @@ def test_adam_in_float16_survives_a_zero_gradient():
         {"w": mx.zeros(2, mx.float16)}, {"w": mx.ones(2, mx.float16)}
     )
     assert (updated["w"].dtype, updated["w"].tolist()) == (mx.float16, [1, 1])
+
+
+def test_one_error_lists_every_fault_of_the_weights(tmp_path):
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(12)))
+    mx.savez(tmp_path / "w.npz", **{"layers.0.bias": mx.ones(3), "extra": mx.ones(1)})
+    with pytest.raises(ValueError, match=r"lacks.*layers\.9\.weight.*unknown.*extra.*\(3,\)"):
+        model.load_weights(tmp_path / "w.npz")
+    model.save_weights(tmp_path / "w.npz")
+    saved = np.load(tmp_path / "w.npz")["layers.11.weight"]
+    np.testing.assert_array_equal(saved, values(model.layers[11].weight))

@@ -7,7 +7,7 @@ import pickle
 
 import numpy as np
 
-from tests.recorded import operations
+from tests.recorded import layers, operations
 
 _PROGRAMS = [
     # Promotion.
@@ -56,7 +56,7 @@ _PROGRAMS = [
 ]  # fmt: skip
 
 
-GROUPS = {**operations.GROUPS, **{case[:60]: [case] for case in _PROGRAMS}}
+GROUPS = {**operations.GROUPS, **layers.GROUPS, **{case[:60]: [case] for case in _PROGRAMS}}
 LAYOUTS = {
     "plain": lambda mx, a: a,
     "transposed": lambda mx, a: mx.array(np.array(a).T.copy()).T,
@@ -126,6 +126,20 @@ def runner(mx, nn, optim, utils, layout="plain"):
             optimizer.update(model, loss()[1])
         return model.parameters(), optimizer.state
 
+    def applied(layer, *shapes):
+        """A layer's result on random inputs, and the gradients of those and of its parameters."""
+        given = [mx.random.normal(shape) * 2 for shape in shapes]
+        model = layer if isinstance(layer, nn.Module) else nn.Module()
+
+        def loss(parameters, given):
+            model.update(parameters)
+            out = layer(*given)
+            out = mx.stack(out) if isinstance(out, tuple) else out
+            return mx.sin(out).sum(), out
+
+        (_, out), slopes = mx.value_and_grad(loss, (0, 1))(model.trainable_parameters(), given)
+        return out, utils.tree_flatten(slopes)
+
     def updated(a, statement):
         scope = {**names, "a": mx.array(a)}
         exec(statement, scope)
@@ -137,7 +151,9 @@ def runner(mx, nn, optim, utils, layout="plain"):
 
     dtypes = [getattr(mx, name) for name in operations.DTYPES if name != "float64"]
     names.update(mx=mx, nn=nn, optim=optim, np=np, copy=copy, pickle=pickle, dtypes=dtypes)
-    names.update(trained=trained, updated=updated, printed=printed, Wrapper=Wrapper)
+    names.update(
+        applied=applied, trained=trained, updated=updated, printed=printed, Wrapper=Wrapper
+    )
     names.update(tree_flatten=utils.tree_flatten, utils=utils)
 
     def run(case):

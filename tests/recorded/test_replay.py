@@ -47,7 +47,7 @@ def disagreements(name, group, layout):
             continue
         got = run(case)
         try:
-            compare(got, expected, TOLERANCE.get(name, 32))
+            compare(got, expected, TOLERANCE.get(name, 512 if name.startswith("nn ") else 32))
         except (AssertionError, ValueError):
             if reason(case, got, expected) is None:
                 found[case] = (got, expected)

@@ -1,0 +1,1 @@
+"""What `install` puts on the path of child processes."""

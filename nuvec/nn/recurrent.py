@@ -1,0 +1,108 @@
+"""Recurrent layers. Each takes (..., length, features), and gives its state after every step."""
+
+from collections.abc import Callable
+
+from nuvec import ops as m
+from nuvec.frontend.array import array
+from nuvec.nn.activations import tanh
+from nuvec.nn.init import initial_scale
+from nuvec.nn.module import Module
+from nuvec.ops import random
+
+
+class _Recurrent(Module):
+    def __init__(self, hidden_size: int) -> None:
+        super().__init__()
+        self.hidden_size = hidden_size
+
+    def _drawn(self, *shape: int) -> array:
+        bound = initial_scale(self.hidden_size, type(self).__name__)
+        return random.uniform(-bound, bound, shape)
+
+    def _extra_repr(self) -> str:
+        inputs = self["Wx" if "Wx" in self else "Wxh"].shape[1]
+        biased = "bias" in self or "b" in self
+        return f"input_dims={inputs}, hidden_size={self.hidden_size}, bias={biased}"
+
+
+def _steps(x: array, weight: array, bias: array | None) -> array:
+    """What the input adds at each step, with the steps first."""
+    if x.ndim < 2 or not x.shape[-2]:
+        raise ValueError(f"[nn] A recurrent layer needs at least one step, not shape {x.shape}.")
+    return m.moveaxis(x @ weight.T if bias is None else x @ weight.T + bias, -2, 0)
+
+
+class RNN(_Recurrent):
+    """h = nonlinearity(Wxh @ x + Whh @ h + bias), which is tanh by default."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: Callable[[array], array] | None = None,
+    ) -> None:
+        super().__init__(hidden_size)
+        self.nonlinearity = tanh if nonlinearity is None else nonlinearity
+        if not callable(self.nonlinearity):
+            raise ValueError(f"[RNN] The nonlinearity {nonlinearity!r} cannot be called.")
+        self.Wxh = self._drawn(hidden_size, input_size)
+        self.Whh = self._drawn(hidden_size, hidden_size)
+        self.bias = self._drawn(hidden_size) if bias else None
+
+    def __call__(self, x: array, hidden: array | None = None) -> array:
+        states = []
+        for step in _steps(x, self.Wxh, self.bias):
+            hidden = self.nonlinearity(step if hidden is None else step + hidden @ self.Whh.T)
+            states.append(hidden)
+        return m.stack(states, -2)
+
+
+class GRU(_Recurrent):
+    """A gated recurrent unit.
+
+    Its weights hold the reset gate, the update gate and the new state.
+    """
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
+        super().__init__(hidden_size)
+        self.Wx = self._drawn(3 * hidden_size, input_size)
+        self.Wh = self._drawn(3 * hidden_size, hidden_size)
+        self.b = self._drawn(3 * hidden_size) if bias else None
+        self.bhn = self._drawn(hidden_size) if bias else None
+
+    def __call__(self, x: array, hidden: array | None = None) -> array:
+        steps, states = _steps(x, self.Wx, self.b), []
+        hidden = m.zeros(self.hidden_size, steps.dtype) if hidden is None else hidden
+        for step in steps:
+            given, kept = m.split(step, 3, -1), m.split(hidden @ self.Wh.T, 3, -1)
+            reset, update = (m.sigmoid(given[i] + kept[i]) for i in (0, 1))
+            new = m.tanh(given[2] + reset * (kept[2] if self.bhn is None else kept[2] + self.bhn))
+            hidden = (1 - update) * new + update * hidden
+            states.append(hidden)
+        return m.stack(states, -2)
+
+
+class LSTM(_Recurrent):
+    """Gives hidden states and cells. Its weights hold the input, forget, new and output gates."""
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
+        super().__init__(hidden_size)
+        self.Wx = self._drawn(4 * hidden_size, input_size)
+        self.Wh = self._drawn(4 * hidden_size, hidden_size)
+        self.bias = self._drawn(4 * hidden_size) if bias else None
+
+    def __call__(
+        self, x: array, hidden: array | None = None, cell: array | None = None
+    ) -> tuple[array, array]:
+        states, cells = [], []
+        for step in _steps(x, self.Wx, self.bias):
+            admit, keep, new, show = m.split(
+                step if hidden is None else step + hidden @ self.Wh.T, 4, -1
+            )
+            added = m.sigmoid(admit) * m.tanh(new)
+            cell = added if cell is None else m.sigmoid(keep) * cell + added
+            hidden = m.sigmoid(show) * m.tanh(cell)
+            states.append(hidden)
+            cells.append(cell)
+        return m.stack(states, -2), m.stack(cells, -2)

@@ -1,0 +1,213 @@
+"""Optimizers that scale each element's step by the history of its gradient."""
+
+from collections.abc import Sequence
+
+from nuvec import ops as m
+from nuvec.frontend.array import array
+from nuvec.ops.reduce import widened
+from nuvec.optimizers.descent import Adam
+from nuvec.optimizers.optimizer import Optimizer, Schedule, State
+
+
+def _averaged(state: State, name: str, decay: float | array, value: array) -> array:
+    """Move a running mean towards `value`. It is computed in float32, and kept in its own dtype."""
+    mean = decay * widened(state[name]) + (1 - decay) * value
+    state[name] = mean.astype(state[name].dtype)
+    return mean
+
+
+class _Scaled(Optimizer):
+    """Steps by the learning rate times `_direction`, from moments that start at zero."""
+
+    _MOMENTS = "v"
+
+    def __init__(self, learning_rate: float | array | Schedule, **settings: float) -> None:
+        super().__init__()
+        self._maybe_schedule("learning_rate", learning_rate)
+        for name, value in settings.items():
+            if value < 0:
+                raise ValueError(f"[{type(self).__name__}] {name}={value} is negative.")
+
+    def _direction(self, gradient: array, parameter: array, state: State) -> array:
+        raise NotImplementedError
+
+    def init_single(self, parameter: array, state: State) -> None:
+        state.update({name: m.zeros_like(parameter) for name in self._MOMENTS})
+
+    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+        step = self.learning_rate * self._direction(widened(gradient), parameter, state)
+        return (parameter - step).astype(gradient.dtype)
+
+
+class RMSprop(_Scaled):
+    """Divides the gradient by the root of its running square "v"."""
+
+    def __init__(
+        self, learning_rate: float | array | Schedule, alpha: float = 0.99, eps: float = 1e-8
+    ) -> None:
+        super().__init__(learning_rate, alpha=alpha, eps=eps)
+        self.alpha, self.eps = alpha, eps
+
+    def _direction(self, gradient: array, parameter: array, state: State) -> array:
+        return gradient / (m.sqrt(_averaged(state, "v", self.alpha, m.square(gradient))) + self.eps)
+
+
+class Adagrad(_Scaled):
+    """Divides the gradient by the root of the sum "v" of its squares."""
+
+    def __init__(self, learning_rate: float | array | Schedule, eps: float = 1e-8) -> None:
+        super().__init__(learning_rate, eps=eps)
+        self.eps = eps
+
+    def _direction(self, gradient: array, parameter: array, state: State) -> array:
+        total = state["v"] + m.square(gradient)
+        state["v"] = total.astype(state["v"].dtype)
+        return gradient / (m.sqrt(total) + self.eps)
+
+
+class AdaDelta(_Scaled):
+    """Scales the gradient by the root of its steps' running square "u" over its own, "v"."""
+
+    _MOMENTS = "vu"
+
+    def __init__(
+        self, learning_rate: float | array | Schedule, rho: float = 0.9, eps: float = 1e-6
+    ) -> None:
+        super().__init__(learning_rate, rho=rho, eps=eps)
+        self.rho, self.eps = rho, eps
+
+    def _direction(self, gradient: array, parameter: array, state: State) -> array:
+        square = _averaged(state, "v", self.rho, m.square(gradient))
+        step = m.sqrt((widened(state["u"]) + self.eps) / (square + self.eps)) * gradient
+        _averaged(state, "u", self.rho, m.square(step))
+        return step
+
+
+class Lion(_Scaled):
+    """Steps by the sign of a blend of the gradient and its running mean "m"."""
+
+    _MOMENTS = "m"
+
+    def __init__(
+        self,
+        learning_rate: float | array | Schedule,
+        betas: Sequence[float] = (0.9, 0.99),
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, beta1=betas[0], beta2=betas[1])
+        self.betas, self.weight_decay = list(betas), weight_decay
+
+    def _direction(self, gradient: array, parameter: array, state: State) -> array:
+        sign = m.sign(self.betas[0] * widened(state["m"]) + (1 - self.betas[0]) * gradient)
+        _averaged(state, "m", self.betas[1], gradient)
+        return sign + self.weight_decay * parameter if self.weight_decay else sign
+
+
+class Muon(_Scaled):
+    """Momentum "v" whose matrices are made nearly orthogonal by Newton-Schulz steps."""
+
+    def __init__(
+        self,
+        learning_rate: float | array | Schedule,
+        momentum: float = 0.95,
+        weight_decay: float = 0.01,
+        nesterov: bool = True,
+        ns_steps: int = 5,
+    ) -> None:
+        super().__init__(learning_rate, momentum=momentum, ns_steps=ns_steps)
+        self.momentum, self.weight_decay = momentum, weight_decay
+        self.nesterov, self.ns_steps = nesterov, ns_steps
+
+    def _direction(self, gradient: array, parameter: array, state: State) -> array:
+        gradient = gradient + self.weight_decay * parameter
+        step = _averaged(state, "v", self.momentum, gradient)
+        if self.nesterov:
+            step = self.momentum * step + (1 - self.momentum) * gradient
+        if step.ndim < 2:
+            return step
+        x = m.flatten(step, 1)
+        rows, columns = x.shape
+        x = (x.T if rows > columns else x) / (m.sqrt(m.sum(m.square(x))) + 1e-7)
+        for _ in range(self.ns_steps):
+            # The quintic of Jordan et al., which takes singular values to about 1.
+            gram = x @ x.T
+            x = 3.4445 * x + (2.0315 * (gram @ gram) - 4.775 * gram) @ x
+        return (x.T if rows > columns else x).reshape(step.shape) * max(1, rows / columns) ** 0.5
+
+
+class Adamax(Adam):
+    """Adam with a decaying maximum "v" of the gradient's size, and no bias correction."""
+
+    def __init__(
+        self,
+        learning_rate: float | array | Schedule,
+        betas: Sequence[float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(learning_rate, betas, eps)
+
+    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+        mean = _averaged(state, "m", self.betas[0], widened(gradient))
+        size = m.maximum(self.betas[1] * widened(state["v"]), m.abs(gradient))
+        state["v"] = size.astype(state["v"].dtype)
+        return (parameter - self.learning_rate * mean / (size + self.eps)).astype(gradient.dtype)
+
+
+def _rms(x: array) -> array:
+    return m.sqrt(m.mean(m.square(widened(x))))
+
+
+class Adafactor(Optimizer):
+    """Adam with a matrix's running square kept only by rows and by columns (Shazeer and Stern).
+
+    With `relative_step` the rate is min(0.01, 1 / sqrt(step)), and `learning_rate` is not used.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | array | Schedule | None = None,
+        eps: Sequence[float] = (1e-30, 1e-3),
+        clip_threshold: float = 1.0,
+        decay_rate: float = -0.8,
+        beta_1: float | None = None,
+        weight_decay: float = 0.0,
+        scale_parameter: bool = True,
+        relative_step: bool = True,
+        warmup_init: bool = False,
+    ) -> None:
+        super().__init__()
+        if learning_rate is not None:
+            self._maybe_schedule("learning_rate", learning_rate)
+        elif not relative_step:
+            raise ValueError("[Adafactor] Without relative_step it needs a learning rate.")
+        self.eps, self.clip_threshold, self.decay_rate = eps, clip_threshold, decay_rate
+        self.beta_1, self.weight_decay, self.warmup_init = beta_1, weight_decay, warmup_init
+        self.scale_parameter, self.relative_step = scale_parameter, relative_step
+
+    def init_single(self, parameter: array, state: State) -> None:
+        shape, shapes = parameter.shape, {"exp_avg_sq": parameter.shape}
+        if len(shape) >= 2:
+            shapes = {"exp_avg_sq_row": shape[:-1], "exp_avg_sq_col": shape[:-2] + shape[-1:]}
+        shapes |= {} if self.beta_1 is None else {"exp_avg": shape}
+        state.update({name: m.zeros(size, parameter.dtype) for name, size in shapes.items()})
+
+    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+        wide, count = widened(gradient), self.step * 1.0
+        decay, square = 1 - count**self.decay_rate, m.square(wide) + self.eps[0]
+        if wide.ndim >= 2:
+            rows = _averaged(state, "exp_avg_sq_row", decay, m.mean(square, -1))
+            columns = _averaged(state, "exp_avg_sq_col", decay, m.mean(square, -2))
+            shares = rows / m.mean(rows, -1, True)
+            step = wide * m.rsqrt(shares)[..., None] * m.rsqrt(columns)[..., None, :]
+        else:
+            step = wide * m.rsqrt(_averaged(state, "exp_avg_sq", decay, square))
+        if self.relative_step:
+            rate = m.minimum(1e-6 * count if self.warmup_init else 1e-2, m.rsqrt(count))
+        else:
+            rate = self.learning_rate
+        if self.scale_parameter:
+            rate = rate * m.maximum(self.eps[1], _rms(parameter))
+        step = rate * step / m.maximum(1.0, _rms(step) / self.clip_threshold)
+        if self.beta_1 is not None:
+            step = _averaged(state, "exp_avg", self.beta_1, step)
+        return (parameter * (1 - self.weight_decay * rate) - step).astype(gradient.dtype)

@@ -1,0 +1,50 @@
+"""Learning rates as functions of the step."""
+
+import math
+from collections.abc import Sequence
+
+from nuvec import ops as m
+from nuvec.optimizers.optimizer import Schedule
+
+
+def _check_steps(steps: int, name: str) -> None:
+    if steps < 1:
+        raise ValueError(f"[{name}] Needs at least one step, not {steps}.")
+
+
+def exponential_decay(init: float, decay_rate: float) -> Schedule:
+    """init * decay_rate^step."""
+    return lambda step: init * decay_rate**step
+
+
+def step_decay(init: float, decay_rate: float, step_size: int) -> Schedule:
+    """`init`, multiplied by `decay_rate` after every `step_size` steps."""
+    _check_steps(step_size, "step_decay")
+    return lambda step: init * decay_rate ** (step // step_size)
+
+
+def cosine_decay(init: float, decay_steps: int, end: float = 0.0) -> Schedule:
+    """Half a cosine wave from `init` to `end`, which it then keeps."""
+    _check_steps(decay_steps, "cosine_decay")
+    turn = math.pi / decay_steps
+    return lambda step: end + (init - end) / 2 * (1 + m.cos(turn * m.minimum(step, decay_steps)))
+
+
+def linear_schedule(init: float, end: float, steps: int) -> Schedule:
+    """A line from `init` to `end`, which it then keeps."""
+    _check_steps(steps, "linear_schedule")
+    return lambda step: init + m.minimum(step, steps) * ((end - init) / steps)
+
+
+def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
+    """Each schedule in turn. At a boundary the next takes over, and counts its steps from zero."""
+    if len(schedules) != len(boundaries) + 1:
+        raise ValueError(
+            f"[join_schedules] {len(boundaries)} boundaries cannot part {len(schedules)} schedules."
+        )
+    if not boundaries:
+        return schedules[0]
+    before, start = join_schedules(schedules[:-1], boundaries[:-1]), boundaries[-1]
+    return lambda step: m.where(
+        step < start, before(step), schedules[-1](m.maximum(step, start) - start)
+    )
