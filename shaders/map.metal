@@ -42,10 +42,10 @@ struct TiledParams {
   long rows, columns;  // the last two axes
 };
 
-enum { kTileRows = 64, kTileChunks = 16, kBand = 16, kAcross = 4, kTeams = 1 };
+enum { kTileChunks = 8, kTileRows = kThreads / kTileChunks };
 
 // For an input that runs along the rows, where the output runs along the columns. A threadgroup
-// takes a tile, and a SIMD group 8 rows by 4 chunks of it, so that both are read in whole sectors.
+// takes a tile, so that it reads both in whole cache lines. Larger tiles measured slower.
 template <typename Program>
 inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   typedef typename Program::Index I;
@@ -53,19 +53,8 @@ inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   const uint across = uint(divide_up(columns, kTileChunks * chunk)),
              down = uint(divide_up(rows, I(kTileRows)));
   const I matrix = I(at.group / across / down);
-  // Tiles are taken down bands, so that those in flight have neighbours along both axes.
-  const uint tile = at.group % (across * down), top = tile / (kBand * across) * kBand,
-             height = lesser(uint(kBand), down - top), place = tile - top * across;
-  const uint lane = at.member % kSimd;
-  NUVEC_UNROLL for (uint turn = 0; turn < 4; turn++) {
-    const uint part = turn * (kThreads / kSimd) + at.member / kSimd,
-               per_strip = 2 * kAcross * kTeams;
-    const I row = I(top + place % height) * kTileRows +
-                  I(part % per_strip / kTeams * (kSimd / kAcross) + lane / kAcross);
-    const I column = (I(place / height) * kTileChunks +
-                      I((part / per_strip * kTeams + part % kTeams) * kAcross + lane % kAcross)) *
-                     chunk;
-    if (row < rows && column < columns)
-      program.run((matrix * rows + row) * columns + column, Program::kChunk);
-  }
+  const I row = I(at.group / across % down) * kTileRows + I(at.member / kTileChunks),
+          column = (I(at.group % across) * kTileChunks + I(at.member % kTileChunks)) * chunk;
+  if (row < rows && column < columns)
+    program.run((matrix * rows + row) * columns + column, Program::kChunk);
 }

@@ -31,6 +31,7 @@ INDEX_LIMIT = 2**31 - 2**22
 SMALL = 1 << 20
 # From this length of both axes on, a transposed input is read in tiles.
 TILED = 64
+TILE_ROWS, TILE_CHUNKS = 32, 8
 MAX_PARAMS = 4096
 MAX_GROUPS = 2**31 - 1
 
@@ -150,7 +151,8 @@ class GpuPlanner(Planner):
         if tiled:
             rows, columns = program.shape[-2:]
             chunk = chunk if columns % chunk == 0 else 1
-            groups = size // (rows * columns) * divide_up(rows, 64) * divide_up(columns, 16 * chunk)
+            tiles = divide_up(rows, TILE_ROWS) * divide_up(columns, TILE_CHUNKS * chunk)
+            groups = size // (rows * columns) * tiles
             head = pack(rows, columns)
         code = codegen.generate(
             program, "TiledParams" if tiled else "MapParams", index, chunk, shape[-1], access

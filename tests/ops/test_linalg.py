@@ -96,7 +96,10 @@ def test_equal_singular_values_have_finite_gradients():
     assert_close(mx.grad(lambda a: linalg.pinv(a).sum())(mx.eye(2)), -np.ones((2, 2)))
 
 
-def test_ctrl_c_inside_the_library_leaves_the_result_usable(monkeypatch):
+def test_ctrl_c_inside_the_library_leaves_the_result_usable(monkeypatch, request):
+    # A process that was started in the background ignores the signal.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     original, calls = np.linalg.det, []
 
     def interrupted(a):

@@ -54,3 +54,16 @@ def test_the_gradient_of_running_products_holds_at_zeros():
     with mx.stream(mx.cpu):
         found = mx.grad(lambda a: mx.cumprod(a).sum())(mx.array([2.0, 0.0, 3.0, 0.0, 5.0]))
     assert found.tolist() == [1, 2 + 6, 0, 0, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_scan_of_more_than_2_to_the_32_elements(axis):
+    if mx.default_device().type != mx.gpu or mx.device_info()["total_memory"] < 40e9:
+        pytest.skip("This needs a GPU with 40 GB.")
+    rows, columns = 65537, 65536
+    places = np.concatenate([np.arange(at - 8, at + 8) for at in (8, 2**31, 2**32, 2**32 + 65528)])
+    row, column = np.divmod(places, columns)
+    sums = mx.cumsum(mx.full((rows, columns), 3, mx.uint32), axis).reshape(rows, columns)
+    counts = {None: places, 0: row, 1: column}[axis] + 1
+    assert sums[mx.array(row), mx.array(column)].tolist() == (3 * counts % 2**32).tolist()

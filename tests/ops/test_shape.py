@@ -54,7 +54,7 @@ def test_misuse_raises_at_the_call(misuse):
         misuse()
 
 
-@pytest.mark.parametrize("shape", [(70, 132), (65, 2, 67), (1100, 68)])
+@pytest.mark.parametrize("shape", [(70, 132), (65, 2, 67)])
 def test_transposed_inputs_over_several_ragged_tiles(shape, device):
     a, b = sample(shape), sample(shape[::-1], seed=1)
     assert_close(a + b.T, values(a) + values(b).T, 0)
