@@ -46,7 +46,7 @@ def _signature(function: Any) -> str:
 
 
 def _entry(name: str, member: Any) -> Iterator[str]:
-    is_class = inspect.isclass(member)
+    is_class = bool(inspect.isclass(member))
     plain = is_class and (type(member) is not type or not inspect.isfunction(member.__init__))
     yield f"### `{name}{'' if plain else _signature(member)}`\n"
     if member.__doc__ and member.__doc__ != "An enumeration.":
