@@ -46,8 +46,11 @@ def _signature(function: Any) -> str:
 
 
 def _entry(name: str, member: Any) -> Iterator[str]:
-    is_class = bool(inspect.isclass(member))
-    plain = is_class and (type(member) is not type or not inspect.isfunction(member.__init__))
+    is_class = inspect.isclass(member)
+    plain = is_class and (
+        type(member) is not type
+        or not inspect.isfunction(inspect.getattr_static(member, "__init__"))
+    )
     yield f"### `{name}{'' if plain else _signature(member)}`\n"
     if member.__doc__ and member.__doc__ != "An enumeration.":
         yield inspect.cleandoc(member.__doc__) + "\n"
