@@ -7,26 +7,21 @@ from nuvec.array_api._array import Function, Scalar, lifted
 from nuvec.array_api._dtypes import converted, promoted
 from nuvec.core.dtype import BY_NAME, at_least_float
 from nuvec.frontend.array import array
-
-
-def _named(function: Function, name: str, source: Function) -> Function:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"As `nuvec.{source.__name__}`."
-    return lifted(function)
+from nuvec.ops.common import named
 
 
 def _unary(source: Function, name: str) -> Function:
     def function(x: array, /) -> array:
         return source(*promoted(x))
 
-    return _named(function, name, source)
+    return lifted(named(function, name, f"As `nuvec.{source.__name__}`."))
 
 
 def _binary(source: Function, name: str) -> Function:
     def function(x1: array | Scalar, x2: array | Scalar, /) -> array:
         return source(*promoted(x1, x2))
 
-    return _named(function, name, source)
+    return lifted(named(function, name, f"As `nuvec.{source.__name__}`."))
 
 
 abs = _unary(ops.abs, "abs")

@@ -7,7 +7,7 @@ from nuvec.array_api._array import Function, lifted
 from nuvec.array_api._manipulation import only_axis
 from nuvec.core.dtype import Dtype, int64, uint64
 from nuvec.frontend.array import array
-from nuvec.ops.common import Axes, some_axes
+from nuvec.ops.common import Axes, named, some_axes
 
 _WIDENED = {"b": int64, "i": int64, "u": uint64}
 
@@ -74,9 +74,7 @@ def _reduction(source: Function) -> Function:
     def function(x: array, /, *, axis: Axes = None, keepdims: bool = False) -> array:
         return source(x, axis, keepdims)
 
-    function.__name__ = function.__qualname__ = source.__name__
-    function.__doc__ = f"As `nuvec.{source.__name__}`."
-    return lifted(function)
+    return lifted(named(function, source.__name__, f"As `nuvec.{source.__name__}`."))
 
 
 all, any, max, mean, min = map(_reduction, (ops.all, ops.any, ops.max, ops.mean, ops.min))

@@ -6,7 +6,7 @@ from nuvec.array_api._dtypes import common_dtype
 from nuvec.core.dtype import Dtype, float32
 from nuvec.frontend.array import array
 from nuvec.ops import fft as core
-from nuvec.ops.common import Axes
+from nuvec.ops.common import Axes, named
 from nuvec.ops.fft import Sizes
 
 __all__ = [
@@ -30,10 +30,8 @@ def _pair(name: str) -> list[Function]:
             s = [x.shape[axis] if n == -1 else n for n, axis in zip(s, axes, strict=True)]
         return core.transform(name + "n", x, s, axes, norm, common_dtype(x, 1j))
 
-    for function, title in ((one, name), (many, name + "n")):
-        function.__name__ = function.__qualname__ = title
-        function.__doc__ = f"As `nuvec.fft.{title}`."
-    return [lifted(one), lifted(many)]
+    titles = {one: name, many: name + "n"}
+    return [lifted(named(f, title, f"As `nuvec.fft.{title}`.")) for f, title in titles.items()]
 
 
 fft, fftn = _pair("fft")

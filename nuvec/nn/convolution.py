@@ -6,9 +6,8 @@ from typing import Any
 
 from nuvec import ops as m
 from nuvec.frontend.array import array
-from nuvec.nn.init import initial_scale
+from nuvec.nn.init import initial_weights
 from nuvec.nn.module import Module
-from nuvec.ops import random
 
 Sizes = int | Sequence[int]
 
@@ -31,8 +30,11 @@ class _Convolution(Module):
         groups, taps = settings.get("groups", 1), per_axis(kernel, rank, "kernel size")
         if inputs % groups:
             raise ValueError(f"[nn] {inputs} input channels do not divide into {groups} groups.")
-        bound = initial_scale(inputs // groups * math.prod(taps), type(self).__name__)
-        self.weight = random.uniform(-bound, bound, (outputs, *taps, inputs // groups))
+        self.weight = initial_weights(
+            (outputs, *taps, inputs // groups),
+            inputs // groups * math.prod(taps),
+            type(self).__name__,
+        )
         if bias:
             self.bias = m.zeros(outputs)
         self._settings = " ".join(settings)

@@ -23,6 +23,12 @@ def initial_scale(dims: int, layer: str) -> float:
     return math.sqrt(1 / dims)
 
 
+def initial_weights(shape: tuple[int, ...], dims: int, layer: str) -> array:
+    """Uniform samples within ±`initial_scale`."""
+    bound = initial_scale(dims, layer)
+    return random.uniform(-bound, bound, shape)
+
+
 def constant(value: float, dtype: Dtype = float32) -> Initializer:
     """Every element is `value`."""
     return lambda a: m.full(a.shape, value, dtype)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nuvec.frontend.array import array
-from nuvec.nn.init import initial_scale
+from nuvec.nn.init import initial_scale, initial_weights
 from nuvec.nn.module import Module
 from nuvec.nn.quantized import QQLinear, QuantizedEmbedding, QuantizedLinear
 from nuvec.ops import einsum, random
@@ -25,10 +25,9 @@ class Linear(Module):
 
     def __init__(self, input_dims: int, output_dims: int, bias: bool = True) -> None:
         super().__init__()
-        bound = initial_scale(input_dims, "Linear")
-        self.weight = random.uniform(-bound, bound, (output_dims, input_dims))
+        self.weight = initial_weights((output_dims, input_dims), input_dims, "Linear")
         if bias:
-            self.bias = random.uniform(-bound, bound, (output_dims,))
+            self.bias = initial_weights((output_dims,), input_dims, "Linear")
 
     def _extra_repr(self) -> str:
         outputs, inputs = self.weight.shape
@@ -57,10 +56,11 @@ class Bilinear(Module):
         self, input1_dims: int, input2_dims: int, output_dims: int, bias: bool = True
     ) -> None:
         super().__init__()
-        bound = initial_scale(input1_dims, "Bilinear")
-        self.weight = random.uniform(-bound, bound, (output_dims, input2_dims, input1_dims))
+        self.weight = initial_weights(
+            (output_dims, input2_dims, input1_dims), input1_dims, "Bilinear"
+        )
         if bias:
-            self.bias = random.uniform(-bound, bound, (output_dims,))
+            self.bias = initial_weights((output_dims,), input1_dims, "Bilinear")
 
     def _extra_repr(self) -> str:
         outputs, second, first = self.weight.shape

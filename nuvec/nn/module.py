@@ -17,10 +17,6 @@ def _is_branch(value: Any) -> bool:
     return isinstance(value, (dict, list))
 
 
-def _is_module(value: Any) -> bool:
-    return isinstance(value, Module)
-
-
 def _keys(container: dict[Any, Any] | list[Any]) -> Any:
     return container.keys() if isinstance(container, dict) else range(len(container))
 
@@ -96,7 +92,7 @@ class Module(dict[str, Any]):
         return ""
 
     def __repr__(self) -> str:
-        children = tree_flatten(self.children(), is_leaf=_is_module)
+        children = tree_flatten(self.children(), is_leaf=Module.is_module)
         body = "".join(f"\n({name}): {child!r}" for name, child in children)
         inside = textwrap.indent(body, "  ") + "\n" * bool(body)
         return f"{type(self).__name__}({self._extra_repr()}{inside})"
@@ -137,7 +133,7 @@ class Module(dict[str, Any]):
     @staticmethod
     def is_module(value: Any) -> bool:
         """Whether `value` is a module."""
-        return _is_module(value)
+        return isinstance(value, Module)
 
     @staticmethod
     def valid_child_filter(module: "Module", key: str, value: Any) -> bool:
@@ -165,7 +161,7 @@ class Module(dict[str, Any]):
     def children(self) -> dict[str, Any]:
         """The modules directly inside this one."""
         return self.filter_and_map(
-            self.valid_child_filter, is_leaf_fn=lambda _, __, value: _is_module(value)
+            self.valid_child_filter, is_leaf_fn=lambda _, __, value: Module.is_module(value)
         )
 
     def leaf_modules(self) -> dict[str, Any]:
@@ -173,7 +169,8 @@ class Module(dict[str, Any]):
         return self.filter_and_map(
             self.valid_child_filter,
             is_leaf_fn=lambda _, __, value: (
-                _is_module(value) and not tree_flatten(value.children(), is_leaf=_is_module)
+                Module.is_module(value)
+                and not tree_flatten(value.children(), is_leaf=Module.is_module)
             ),
         )
 
@@ -184,7 +181,7 @@ class Module(dict[str, Any]):
         while stack:
             name, module = stack.pop()
             found.append((name, module))
-            tree_flatten(module.children(), f".{name}" if name else "", _is_module, stack)
+            tree_flatten(module.children(), f".{name}" if name else "", Module.is_module, stack)
         return found
 
     def modules(self) -> list["Module"]:
@@ -198,7 +195,7 @@ class Module(dict[str, Any]):
 
     def update_modules(self, modules: dict[str, Any], strict: bool = True) -> Self:
         """Replace the modules that the tree holds. With `strict`, one that is unknown raises."""
-        _merge(self, modules, _is_module, strict, "module")
+        _merge(self, modules, Module.is_module, strict, "module")
         return self
 
     def apply(self, map_fn: Callable[[array], array], filter_fn: Filter | None = None) -> Self:
@@ -229,7 +226,9 @@ class Module(dict[str, Any]):
                 raise KeyError(f"[freeze] No module here has the parameter {key!r}.")
         for module in modules:
             own = module.filter_and_map(
-                lambda *entry: not _is_module(entry[2]) and self.valid_parameter_filter(*entry)
+                lambda *entry: (
+                    not Module.is_module(entry[2]) and self.valid_parameter_filter(*entry)
+                )
             )
             chosen = [name for name, _ in tree_flatten(own)] if named is None else named
             (module._no_grad.update if frozen else module._no_grad.difference_update)(chosen)

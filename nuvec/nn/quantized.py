@@ -6,7 +6,7 @@ from typing import Any, Self
 from nuvec import ops as m
 from nuvec.base.trees import tree_map_with_path
 from nuvec.frontend.array import array
-from nuvec.nn.init import initial_scale
+from nuvec.nn.init import initial_scale, initial_weights
 from nuvec.nn.module import Module
 from nuvec.ops import random
 from nuvec.ops.quantized import format_of
@@ -36,11 +36,6 @@ class _Packed(Module):
         return ", ".join([*sizes, *(f"{name}={value}" for name, value in self._format.items())])
 
 
-def _uniform(input_dims: int, output_dims: int) -> array:
-    bound = initial_scale(input_dims, "Linear")
-    return random.uniform(-bound, bound, (output_dims, input_dims))
-
-
 class QuantizedLinear(_Packed):
     """`Linear` on packed weights. It starts frozen, and gradients pass through to its input."""
 
@@ -54,7 +49,7 @@ class QuantizedLinear(_Packed):
         mode: str = "affine",
     ) -> None:
         super().__init__(group_size, bits, mode)
-        self._pack(_uniform(input_dims, output_dims))
+        self._pack(initial_weights((output_dims, input_dims), input_dims, "Linear"))
         if bias:
             self.bias = m.zeros(output_dims)
         self.freeze()
@@ -141,7 +136,7 @@ class QQLinear(_Packed):
         if mode not in ("nvfp4", "mxfp8"):
             raise ValueError(f'[QQLinear] The mode is "nvfp4" or "mxfp8", not {mode!r}.')
         super().__init__(group_size, bits, mode)
-        self.weight = _uniform(input_dims, output_dims)
+        self.weight = initial_weights((output_dims, input_dims), input_dims, "Linear")
 
     def _extra_repr(self) -> str:
         outputs, width = self.weight.shape

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from nuvec import ops as m
 from nuvec.frontend.array import array
 from nuvec.nn.activations import tanh
-from nuvec.nn.init import initial_scale
+from nuvec.nn.init import initial_weights
 from nuvec.nn.module import Module
-from nuvec.ops import random
 
 
 class _Recurrent(Module):
@@ -16,8 +15,7 @@ class _Recurrent(Module):
         self.hidden_size = hidden_size
 
     def _drawn(self, *shape: int) -> array:
-        bound = initial_scale(self.hidden_size, type(self).__name__)
-        return random.uniform(-bound, bound, shape)
+        return initial_weights(shape, self.hidden_size, type(self).__name__)
 
     def _extra_repr(self) -> str:
         inputs = self["Wx" if "Wx" in self else "Wxh"].shape[1]

@@ -78,3 +78,10 @@ def joint_shape(shapes: Sequence[Sequence[int]], operation: str) -> Dims:
                 listed = " and ".join(str(tuple(s)) for s in shapes)
                 raise ValueError(f"[{operation}] Shapes {listed} cannot be broadcast together.")
     return tuple(joint)
+
+
+def named(function: Any, name: str, doc: str) -> Any:
+    """`function`, which a factory made, with its public name and docstring."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function

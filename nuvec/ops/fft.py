@@ -9,7 +9,7 @@ from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.arrange import pad, roll
-from nuvec.ops.common import Axes, Dims, Place, as_array, integers, on, one_axis
+from nuvec.ops.common import Axes, Dims, Place, as_array, integers, named, on, one_axis
 from nuvec.ops.creation import arange
 from nuvec.ops.indexing import inverse as undoing
 from nuvec.ops.math import where
@@ -78,12 +78,6 @@ def transform(
     return x.transpose(undoing(order))
 
 
-def _named(function: Any, name: str, doc: str) -> Any:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return polymorphic(function)
-
-
 def _family(name: str, doc: str) -> tuple[Any, ...]:
     def one(
         a: array, n: int | None = None, axis: int = -1, norm: str = "backward", stream: Place = None
@@ -108,9 +102,11 @@ def _family(name: str, doc: str) -> tuple[Any, ...]:
             return transform(name + "n", a, s, axes, norm)
 
     return (
-        _named(one, name, doc.format("along an axis")),
-        _named(two, name + "2", doc.format("over two axes")),
-        _named(many, name + "n", doc.format("over the axes, or the last len(s), or all")),
+        polymorphic(named(one, name, doc.format("along an axis"))),
+        polymorphic(named(two, name + "2", doc.format("over two axes"))),
+        polymorphic(
+            named(many, name + "n", doc.format("over the axes, or the last len(s), or all"))
+        ),
     )
 
 

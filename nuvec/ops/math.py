@@ -1,14 +1,14 @@
 """Element-wise operations. All of them broadcast their operands, and all of them fuse."""
 
 import math
-from typing import Any, Protocol
+from typing import Protocol
 
 from nuvec.base.elementwise import OPS
 from nuvec.core.dtype import Dtype, at_least_float, bool_, float32, promote, real_dtype, uint8
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.ops.common import ArrayLike, Place, as_array, on
+from nuvec.ops.common import ArrayLike, Place, as_array, named, on
 from nuvec.ops.dtypes import finfo
 
 
@@ -20,18 +20,13 @@ class Binary(Protocol):
     def __call__(self, a: ArrayLike, b: ArrayLike, stream: Place = None) -> array: ...
 
 
-def _named(function: Any, name: str, doc: str) -> None:
-    function.__name__ = function.__qualname__ = OPS[name].function
-    function.__doc__ = doc
-
-
 def _unary(name: str, doc: str) -> Unary:
     primitive = ELEMENTWISE_PRIMITIVES[name]
 
     def function(a: ArrayLike, /, *, stream: Place = None) -> array:
         return calls.unary(primitive, a, stream)
 
-    _named(function, name, doc)
+    named(function, OPS[name].function, doc)
     return function
 
 
@@ -41,7 +36,7 @@ def _binary(name: str, doc: str) -> Binary:
     def function(a: ArrayLike, b: ArrayLike, stream: Place = None) -> array:
         return calls.binary(primitive, a, b, stream)
 
-    _named(function, name, doc)
+    named(function, OPS[name].function, doc)
     return function
 
 
