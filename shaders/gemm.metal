@@ -12,10 +12,6 @@ inline void gemm(device const S* a, device const S* b, device const uint* chosen
        column * I(kRightTransposed ? p.b_step : 1);
   const Window<S, I> left = {a, I(p.a_step), rows, I(p.k)},
                      right = {b, I(p.b_step), I(p.k), columns};
-  out += (batch * I(p.m) + row) * I(p.n) + column;
-  collect(block_product<kLeftTransposed, kRightTransposed>(left, right, scratch, at), scratch, at);
-  NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
-    if (n / kBlock < rows && n % kBlock < columns)
-      put(out + n / kBlock * I(p.n) + n % kBlock, read(scratch + n));
-  }
+  write_block(block_product<kLeftTransposed, kRightTransposed>(left, right, scratch, at), scratch,
+              out + (batch * I(p.m) + row) * I(p.n) + column, I(p.n), rows, columns, at);
 }

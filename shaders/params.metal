@@ -88,10 +88,11 @@ struct Patch {
   }
 };
 
-// A stack of packed matrices [n, k], and for a product `batch` matrices [m, k] on their left.
+// A stack of packed matrices [n, k], and for a product `batch` matrices on their left: [m, k] if
+// the packed ones are `transposed`, and otherwise [m, n].
 struct QuantizedParams {
   long batch, m, n, k;
-  long format, bits, group, chooses, x_step;
+  long format, bits, group, chooses, transposed, x_step;
   Walk x_batch, w_batch, scale_batch;
 };
 

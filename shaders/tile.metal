@@ -151,3 +151,14 @@ inline void collect(Tile<T> tile, threadgroup T* scratch, Position at) {
   tile.store(scratch + tile_row(at) * kBlock + tile_column(at), kBlock, at.member % kSimd);
   barrier();
 }
+
+// Writes the tiles to a matrix that has `rows` and `columns` left from `out` on.
+template <typename T, typename S, typename I>
+inline void write_block(Tile<T> tile, threadgroup T* scratch, device S* out, I step, I rows,
+                        I columns, Position at) {
+  collect(tile, scratch, at);
+  NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
+    if (n / kBlock < rows && n % kBlock < columns)
+      put(out + n / kBlock * step + n % kBlock, read(scratch + n));
+  }
+}

@@ -14,11 +14,12 @@ from nuvec.runtime.task import Operand, Program, Reduction, divide_up
 # How many steps of a reduced axis one task combines: along a row (whole tiles), and down a column.
 ROW_PIECE = 1 << 16
 COLUMN_PIECE = 256
+# Up to this many rows, a product unpacks its matrix in registers, once for each.
+FEW_PACKED_ROWS = 16
 
 
 class CpuPlanner(Planner):
     band_bytes = library.THREADS << 20
-    few_packed_rows = 16
 
     def launch(
         self,
@@ -52,9 +53,13 @@ class CpuPlanner(Planner):
         self.launch(f"dequantize.{w.format.elements}.{out.dtype.name}", w.params(), w.buffers, out)
 
     def multiply_packed(
-        self, w: Packed, params: bytes, inputs: list[Operand], out: Operand
+        self, x: Operand, w: Packed, chosen: Operand | None, transposed: bool, out: Operand
     ) -> None:
-        self.launch(f"quantized_gemv.{w.format.elements}.{out.dtype.name}", params, inputs, out)
+        family, params = "gemv", w.params(x, chosen is not None, transposed)
+        if x.shape[-2] > FEW_PACKED_ROWS or not transposed:
+            family, params = "gemm", params + pack(*library.blas("sgemm"))
+        name = f"quantized_{family}.{w.format.elements}.{out.dtype.name}"
+        self.launch(name, params, [x, *w.buffers, chosen or x], out)
 
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
         op, value, outer, length, inner, _ = reduction

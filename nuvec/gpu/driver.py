@@ -9,6 +9,7 @@ from nuvec.gpu.user_source import Source
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
 from nuvec.runtime.profiler import Stamps
+from nuvec.runtime.quantized import Format
 from nuvec.runtime.shapes import Product
 from nuvec.runtime.task import Operand
 
@@ -103,6 +104,13 @@ class Driver(abc.ABC):
     def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
         """A vendor's own kernel for many queries, and how many threadgroups it needs."""
         return None
+
+    def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
+        """The same for some rows times the transposes of packed matrices."""
+        return None
+
+    def has_library_product(self) -> bool:
+        return False
 
     def library_fourier(
         self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool

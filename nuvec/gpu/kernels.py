@@ -20,7 +20,10 @@ OPERATORS = {
 }  # fmt: skip
 BLOCK = 64  # the side of a block of a product, and the queries of one threadgroup
 BLOCK_THREADS = 4 * SIMD
+# Each format, as `params.metal` numbers them, with each of its widths.
+PACKINGS = (*((0, bits) for bits in range(1, 9)), (1, 4), (1, 8), (2, 4))
 _BOTH = (False, True)
+_QUANTIZED = "tile packed quantized"
 
 
 def label(*parts: object, index: str = "int") -> str:
@@ -151,26 +154,31 @@ def convolve(index: str) -> Shader:
     return _shader(name, "convolution", "convolve", (index,), buffers, "DirectParams", scratch)
 
 
-def dequantize(dtype: str) -> Shader:
+def packed_buffers(dtype: str) -> tuple[str, ...]:
     t = STORED_TYPES[dtype]
-    buffers = ("const uchar", "const uchar", f"const {t}", t)
-    return _shader(
-        label("dequantize", dtype), "quantized", "dequantize", (t,), buffers, "QuantizedParams"
-    )
+    return (f"const {t}", "const uint", "const uchar", f"const {t}", "const uint", t)
 
 
-def quantized_gemv(dtype: str, format: int, bits: int) -> Shader:
-    t, name = STORED_TYPES[dtype], label("qmv", ("int", "mxfp", "nvfp")[format] + str(bits), dtype)
-    buffers = (f"const {t}", "const uint", "const uchar", f"const {t}", "const uint", t)
-    return _shader(
-        name,
-        "quantized",
-        "quantized_gemv",
-        (t, format, bits),
-        buffers,
-        "QuantizedParams",
-        ("float", "1"),
-    )
+def packing_name(format: int, bits: int) -> str:
+    return ("int", "mxfp", "nvfp")[format] + str(bits)
+
+
+def dequantize(dtype: str) -> Shader:
+    t, name = STORED_TYPES[dtype], label("dequantize", dtype)
+    buffers = (*packed_buffers(dtype)[1:4], t)
+    return _shader(name, _QUANTIZED, "dequantize", (t,), buffers, "QuantizedParams")
+
+
+def quantized_gemv(dtype: str, packing: tuple[int, int]) -> Shader:
+    name, template = label("qmv", packing_name(*packing), dtype), (STORED_TYPES[dtype], *packing)
+    given = (packed_buffers(dtype), "QuantizedParams", ("float", "1"))
+    return _shader(name, _QUANTIZED, "quantized_gemv", template, *given)
+
+
+def quantized_gemm(dtype: str, transposed: bool) -> Shader:
+    name = label("qmm", "nt" if transposed else "nn", dtype)
+    given = (packed_buffers(dtype), "QuantizedParams", ("float", "kBlock * kBlock"), BLOCK_THREADS)
+    return _shader(name, _QUANTIZED, "quantized_gemm", (STORED_TYPES[dtype], transposed), *given)
 
 
 def _fourier(function: str, dtype: str, inputs: int, params: str, *index: str) -> Shader:
@@ -307,9 +315,8 @@ def catalogue(float64: bool) -> Iterator[Shader]:
         (convolve, INDICES),
         (patches, (2, 4, 8, 16), INDICES),
         (dequantize, FLOATS),
-        (quantized_gemv, FLOATS, [0], range(1, 9)),
-        (quantized_gemv, FLOATS, [1], (4, 8)),
-        (quantized_gemv, FLOATS, [2], [4]),
+        (quantized_gemv, FLOATS, PACKINGS),
+        (quantized_gemm, FLOATS, _BOTH),
         (unit_roots, complexes),
         (fourier_pass, complexes, INDICES),
         (chirp, complexes),

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec.core.dtype import Dtype, float32, uint8
-from nuvec.gpu import codegen
+from nuvec.gpu import codegen, kernels
 from nuvec.gpu.driver import Driver
-from nuvec.gpu.kernels import convolve, dequantize, label, patches, quantized_gemv
+from nuvec.gpu.kernels import BLOCK, convolve, dequantize, label, patches
 from nuvec.gpu.reduction import Pass, SharedPass
 from nuvec.gpu.shader import THREADS, Shader
 from nuvec.runtime.convolution import Patches
@@ -32,6 +32,9 @@ SMALL = 1 << 20
 # From this length of both axes on, a transposed input is read in tiles.
 TILED = 64
 TILE_ROWS, TILE_CHUNKS = 32, 8
+# Up to the first number of rows, each reads a packed matrix by itself. Beyond the second, a vendor's
+# product repays unpacking it.
+FEW_PACKED_ROWS, MANY_PACKED_ROWS = 8, 64
 MAX_PARAMS = 4096
 MAX_GROUPS = 2**31 - 1
 
@@ -60,7 +63,6 @@ def _for_tiles(program: Program) -> tuple[Program, bool]:
 class GpuPlanner(Planner):
     band_bytes = 1 << 27
     enough_results = 1 << 21
-    few_packed_rows = 8
 
     def __init__(self, slots: int, driver: Driver) -> None:
         super().__init__(slots)
@@ -191,12 +193,23 @@ class GpuPlanner(Planner):
         self.launch(dequantize(out.dtype.name), w.params(), [*w.buffers, out], groups)
 
     def multiply_packed(
-        self, w: Packed, params: bytes, inputs: list[Operand], out: Operand
+        self, x: Operand, w: Packed, chosen: Operand | None, transposed: bool, out: Operand
     ) -> None:
-        shader = quantized_gemv(out.dtype.name, w.format.code, w.format.bits)
-        self.launch(
-            shader, params, [*inputs, out], out.size // out.shape[-1] * divide_up(out.shape[-1], 32)
-        )
+        rows, columns, name = x.shape[-2], out.shape[-1], out.dtype.name
+        special = self.driver.packed_product(rows, w.format, out) if transposed else None
+        if special:
+            shader, groups = special
+        elif transposed and rows <= FEW_PACKED_ROWS:
+            shader = kernels.quantized_gemv(name, (w.format.code, w.format.bits))
+            groups = out.size // columns * divide_up(columns, 32)
+        else:
+            shader, batch = kernels.quantized_gemm(name, transposed), out.size // (rows * columns)
+            groups = batch * divide_up(rows, BLOCK) * divide_up(columns, BLOCK)
+        params = w.params(x, chosen is not None, transposed)
+        self.launch(shader, params, [x, *w.buffers, chosen or w.words, out], groups)
+
+    def gains_from_unpacking(self, rows: int) -> bool:
+        return rows > MANY_PACKED_ROWS and self.driver.has_library_product()
 
     def add_up(self, x: Operand, total: Operand, groups: int | None) -> None:
         """Add the step in which each threadgroup adds its part of `x` to `total`."""

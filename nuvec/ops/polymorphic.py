@@ -1,4 +1,7 @@
-"""Operations that a shapeless `compile` can call again for other shapes."""
+"""Operations that build their graph from shapes, dtypes and constants alone.
+
+So a repeated call takes a shortcut, and a shapeless `compile` can call them again for other shapes.
+"""
 
 import contextlib
 import functools
@@ -9,6 +12,7 @@ from nuvec.core.node import Node, Trace
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.frontend.shortcuts import Shortcuts
 from nuvec.frontend.trees import arrays_in, skeleton
 
 P = ParamSpec("P")
@@ -36,10 +40,12 @@ def logging(trace: Trace) -> Iterator[dict[Node, Logged]]:
 
 
 def polymorphic(function: Callable[P, array]) -> Callable[P, array]:
+    shortcut = Shortcuts(function).call
+
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> array:
         if not _logs:
-            return function(*args, **kwargs)
+            return shortcut(args, kwargs)
         inputs = [calls.node_of(a) for a in arrays_in((args, kwargs))]
         trace = next((node.trace for node in inputs if node.trace in _logs), None)
         if trace is None:

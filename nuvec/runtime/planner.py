@@ -28,8 +28,6 @@ class Planner:
     band_bytes: ClassVar[int]
     # How many elements a product needs to keep the device busy.
     enough_results: ClassVar[int] = 0
-    # Up to this many rows, a product reads a quantized matrix in its packed form.
-    few_packed_rows: ClassVar[int]
 
     def __init__(self, slots: int) -> None:
         self.steps: list[Step] = []
@@ -55,9 +53,15 @@ class Planner:
         """Add the step that writes the values of `Packed` matrices."""
         raise NotImplementedError
 
-    def multiply_packed(self, w: Any, params: bytes, inputs: list[Operand], out: Operand) -> None:
-        """Add the step for a few rows times the transposes of `Packed` matrices."""
+    def multiply_packed(
+        self, x: Operand, w: Any, chosen: Operand | None, transposed: bool, out: Operand
+    ) -> None:
+        """Add the step for a product with `Packed` matrices, or with those `chosen` of them."""
         raise NotImplementedError
+
+    def gains_from_unpacking(self, rows: int) -> bool:
+        """Whether a product with that many rows is faster if it first unpacks its matrix."""
+        return False
 
     def run(self, name: str, inputs: list[Operand], out: Operand, *params: Any) -> None:
         """Add the steps of a primitive."""

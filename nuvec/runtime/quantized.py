@@ -43,14 +43,15 @@ class Packed(NamedTuple):
     def shape(self) -> Dims:
         return (*self.words.shape[:-1], self.words.shape[-1] * 32 // self.format.bits)
 
-    def params(self, x: Operand | None = None, chooses: bool = False) -> bytes:
+    def params(self, x: Operand | None = None, chooses: bool = False, transposed: bool = True) -> bytes:
         """A `QuantizedParams`, for a product with `x` or else for unpacking."""
         x, (_, bits, group) = x or self.words, self.format
         sizes = (math.prod(x.shape[:-2]), x.shape[-2], *self.shape[-2:])
+        step = x.strides[-2] if x.shape[-2] > 1 else x.shape[-1]
         walks = (
             n for a in (x, self.words, self.scales) for n in walk(a.shape[:-2], a.strides[:-2])
         )
-        return pack(*sizes, self.format.code, bits, group, chooses, x.strides[-2], *walks)
+        return pack(*sizes, self.format.code, bits, group, chooses, transposed, step, *walks)
 
 
 def _in_chunks(planner: Planner, x: Operand, whole: int) -> Operand:
@@ -87,25 +88,24 @@ def multiply(
     chooses: bool,
     *format: Any,
 ) -> None:
-    """Few rows meet the packed matrix. For more, unpacking it once is worth its time."""
     x, given, chosen = inputs[0], inputs[1:], inputs[-1:] * chooses
     stack, batch = given[0].shape[:-2], out.shape[:-2]
     shared = not chooses and math.prod(stack) == 1
-    if (
-        not transposed
-        or (x.size // x.shape[-1] if shared else x.shape[-2]) > planner.few_packed_rows
-    ):
+    if shared and planner.gains_from_unpacking(x.size // x.shape[-1]):
         w = _packed(planner, given, Format(*format), stack)
         dense = planner.scratch(out.dtype, w.shape)
         planner.unpack(w, dense)
         dense = dense.permuted([*range(len(stack)), -1, -2]) if transposed else dense
-        return planner.run("Matmul", [x, dense, *chosen], out)
+        return planner.run("Matmul", [x, dense], out)
     if shared:
         x, batch = planner.as_rows(x), (1,) * len(stack)
-    x = walkable(planner, _in_chunks(planner, x, 1).broadcast(batch + x.shape[-2:]), slice(-2))
+    x = _in_chunks(planner, x, 1)
+    if x.shape[-2] > 1 and x.strides[-2] < x.shape[-1]:
+        x = planner.contiguous(x)
+    x = walkable(planner, x.broadcast(batch + x.shape[-2:]), slice(-2))
     w = _packed(planner, given, Format(*format), stack if chooses else batch)
-    numbers = planner.contiguous(chosen[0].broadcast(batch)) if chooses else w.words
-    planner.multiply_packed(w, w.params(x, chooses), [x, *w.buffers, numbers], out)
+    numbers = planner.contiguous(chosen[0].broadcast(batch)) if chooses else None
+    planner.multiply_packed(x, w, numbers, transposed, out)
 
 
 LOWERINGS = {"Dequantize": dequantize, "QuantizedMatmul": multiply}

@@ -1,6 +1,7 @@
 """Evaluation, from start to end."""
 
 from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport uint64_t
 
 from nuvec.core.node cimport Node
 from nuvec.core.primitive cimport Kind
@@ -20,14 +21,22 @@ from nuvec.core import device
 # One thread schedules at a time. Waiting for the results happens outside this lock.
 cdef object scheduling = threading.RLock()
 cdef bint busy = False
+cdef uint64_t evaluations = 0
 
 device.openers[device.cpu] = lambda index: importlib.import_module("nuvec.cpu.backend").open(index)
 device.openers[device.gpu] = lambda index: importlib.import_module("nuvec.gpu.backend").open(index)
 
 
+cdef uint64_t evaluation_count() noexcept:
+    """How often values have been asked for, whether or not they had to be computed."""
+    return evaluations
+
+
 cdef int evaluate(list roots, bint synchronous) except -1:
+    global evaluations
     cdef Node node
     cdef Buffer buffer
+    evaluations += 1
     for node in roots:
         if not node.evaluated:
             with scheduling:

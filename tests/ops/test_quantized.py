@@ -77,6 +77,39 @@ def test_each_format(mode, bits, group):
     assert_close(mx.quantized_matmul(x, *parts, transpose=False, **options), wide(x) @ dense, 256)
 
 
+@pytest.mark.parametrize("mode, bits, group", FORMATS)
+def test_each_format_in_half_precision(mode, bits, group):
+    if devices.is_software() and (mode, bits, group) not in (FORMATS[3], FORMATS[-1]):
+        pytest.skip("A software GPU takes a sample.")
+    dtype = mx.float16 if bits == 8 else mx.bfloat16
+    parts, dense = packed((37, 9 * group), mode, bits, group, dtype)
+    for rows in (1, 3, 35) if devices.is_software() else (1, 3, 35, 70):
+        x = sample((rows, 9 * group), dtype) / 16
+        got = mx.quantized_matmul(x, *parts, group_size=group, bits=bits, mode=mode)
+        assert_close(got, wide(x) @ dense.T, 4, dtype)
+
+
+def test_products_of_several_panels():
+    if devices.is_software():
+        pytest.skip("Panels are the CPU's.")
+    parts, dense = packed((530, 1088), "affine", 3, 64)
+    for transpose, matrix in ((True, dense.T), (False, dense)):
+        x = sample((520, len(matrix))) / 8
+        got = mx.quantized_matmul(x, *parts, transpose=transpose, bits=3)
+        assert_close(got, wide(x) @ matrix, 256)
+
+
+def test_rows_of_any_magnitude_keep_their_precision():
+    parts, dense = packed((5, 256), "affine", 4, 64, mx.bfloat16)
+    sizes = np.array([[1e-30], [1e30], [1], [1]])
+    x = values(sample((4, 256), low=-0.1, high=0.1)) * sizes
+    x[2, 7], x[3, 7] = 300, np.nan
+    sizes[2] = 300
+    for row, size in zip(mx.array(x, mx.bfloat16), sizes, strict=True):
+        got = wide(mx.quantized_matmul(row, *parts))
+        np.testing.assert_allclose(got / size, wide(row) @ dense.T / size, 2**-7, 2**-10)
+
+
 @pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16], ids=str)
 def test_half_precision_and_long_rows(dtype):
     if devices.is_software() and dtype is mx.float16:
@@ -101,12 +134,14 @@ def test_chosen_matrices(rows):
     assert_close(got, wide(x) @ dense[chosen].swapaxes(-1, -2), 256)
 
 
-def test_decoding_never_unpacks_the_matrix():
+@pytest.mark.parametrize("sequences", [1, 32])
+def test_decoding_never_unpacks_the_matrix(sequences):
     parts, _ = packed((64, 64), "affine", 4, 64)
     profile.reset()
     with profile.recording():
-        mx.eval(mx.quantized_matmul(sample((1, 1, 64)), *parts))
-    assert [row.kernel.split("_")[1] in ("quantized", "qmv") for row in profile.report()] == [True]
+        mx.eval(mx.quantized_matmul(sample((sequences, 1, 64)), *parts))
+    (row,) = profile.report()
+    assert row.kernel.split("_")[1] in ("quantized", "qmv", "qmm")
 
 
 @pytest.mark.parametrize("bits", [1, 7])

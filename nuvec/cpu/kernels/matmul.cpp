@@ -1,5 +1,6 @@
 // Matrix products. Buffers: a, b, the choices of b, output. Few rows are ours; the rest goes
 // through BLAS.
+#include "blas.h"
 #include "products.h"
 
 namespace nuvec {
@@ -40,94 +41,25 @@ const char* matrix_vector(const Command* command) {
   return nullptr;
 }
 
-// Follows the ProductParams. The last two are null for a BLAS whose threads cannot be set.
-struct Blas {
-  void (*gemm)(const char*, const char*, const int*, const int*, const int*, const void*,
-               const void*, const int*, const void*, const int*, const void*, void*, const int*);
-  int (*get_threads)();
-  void (*set_threads)(int);
-};
-
-// BLAS is column-major, so it is asked for the transposed product.
-template <typename T>
-void call_gemm(const Blas& blas, const ProductParams& p, int m, int n, int k, const T* a,
-               int a_step, const T* b, int b_step, T* out, int out_step, bool add) {
-  const T one = T(1.0f), keep = T(add ? 1.0f : 0.0f);
-  blas.gemm(p.b_transposed ? "T" : "N", p.a_transposed ? "T" : "N", &n, &m, &k, &one, b, &b_step, a,
-            &a_step, &keep, out, &out_step);
-}
-
-// A [rows, columns] part of a matrix as floats, in the same order. Returns its new step.
-template <typename T>
-long widen_panel(float* panel, const T* x, long step, bool transposed, long rows, long columns) {
-  if (transposed) std::swap(rows, columns);
-  for (long i = 0; i < rows; i++) convert_floats(panel + i * columns, x + i * step, columns);
-  return columns;
-}
-
-constexpr long kPanel = 512;  // the side of the blocks in which half precision is widened
-
-template <typename T>
-void multiply_tile(const Blas& blas, const ProductParams& p, long m, long n, const T* a, const T* b,
-                   T* out) {
-  if constexpr (sizeof(T) > 2) {
-    call_gemm(blas, p, m, n, p.k, a, p.a_step, b, p.b_step, out, p.n, false);
-  } else {
-    float* sums = work_space<float>(m * n + (m + n) * kPanel);
-    float *left = sums + m * n, *right = left + m * kPanel;
-    for (long k = 0; k < p.k; k += kPanel) {
-      long depth = std::min(kPanel, p.k - k);
-      long left_step = widen_panel(left, a + k * (p.a_transposed ? p.a_step : 1), p.a_step,
-                                   p.a_transposed, m, depth);
-      long right_step = widen_panel(right, b + k * (p.b_transposed ? 1 : p.b_step), p.b_step,
-                                    p.b_transposed, depth, n);
-      call_gemm(blas, p, m, n, depth, left, left_step, right, right_step, sums, n, k > 0);
-    }
-    for (long i = 0; i < m; i++) convert_floats(out + i * p.n, sums + i * n, n);
-  }
-}
-
-// Our pool shares out tiles of the output, and BLAS runs on one thread meanwhile: its own threads
-// would keep spinning after the call, on the cores that the next kernel needs.
 template <typename T>
 const char* matrix_matrix(const Command* command) {
   const auto& p = command->as<ProductParams>();
   const Blas& blas = *reinterpret_cast<const Blas*>(&p + 1);
-  const long limit = sizeof(T) > 2 ? 1l << 30 : kPanel,
-             threads = blas.set_threads ? thread_count() : 1;
-  long down = divide_up(p.m, limit), across = divide_up(p.n, limit);
-  while (p.batch * down * across % threads && p.batch * down * across < 4 * threads &&
-         double(p.m) * p.n * p.k > 5e5 * down * across) {
-    (p.m / down >= p.n / across ? down : across)++;
-  }
-  const long height = divide_up(p.m, 16 * down) * 16, width = divide_up(p.n, 16 * across) * 16;
-  down = divide_up(p.m, height);
-  across = divide_up(p.n, width);
-  const long tiles = p.batch * down * across;
-
-  struct OneThread {
-    const Blas& blas;
-    int usual = blas.set_threads ? blas.get_threads() : 1;
-    explicit OneThread(const Blas& given) : blas(given) {
-      if (usual > 1) blas.set_threads(1);
+  for_tiles(blas, p.batch, p.m, p.n, p.k, sizeof(T) > 2 ? 1l << 30 : kPanel, 16, [&](Tile t) {
+    const T *left = command->buffer<T>(0) + locate(p.a_batch, t.batch),
+            *right = command->buffer<T>(1) + right_matrix(command, p, t.batch);
+    const auto a = Matrix<T>{left, p.a_step, p.a_transposed != 0}.from(t.row, 0),
+               b = Matrix<T>{right, p.b_step, p.b_transposed != 0}.from(0, t.column);
+    T* out = command->buffer<T>(3) + (t.batch * p.m + t.row) * p.n + t.column;
+    if constexpr (sizeof(T) > 2) {
+      call_gemm(blas, t.rows, t.columns, p.k, a, b, out, p.n, false);
+    } else {
+      auto widened = [&](float* panel, long k, long depth) {
+        return widen_panel(panel, b.from(k, 0), depth, t.columns);
+      };
+      multiply_panels(blas, t.rows, t.columns, p.k, a, widened, out, p.n);
     }
-    ~OneThread() {
-      if (usual > 1) blas.set_threads(usual);
-    }
-  } one_thread(blas);
-  parallel_for(
-      tiles, threads > 1 ? long(2e5 / height / width / p.k) : tiles, [&](long first, long last) {
-        for (long tile = first; tile < last; tile++) {
-          long batch = tile / (down * across), row = tile / across % down * height,
-               column = tile % across * width;
-          multiply_tile(blas, p, std::min(height, p.m - row), std::min(width, p.n - column),
-                        command->buffer<T>(0) + locate(p.a_batch, batch) +
-                            row * (p.a_transposed ? 1 : p.a_step),
-                        command->buffer<T>(1) + right_matrix(command, p, batch) +
-                            column * (p.b_transposed ? p.b_step : 1),
-                        command->buffer<T>(3) + (batch * p.m + row) * p.n + column);
-        }
-      });
+  });
   return nullptr;
 }
 

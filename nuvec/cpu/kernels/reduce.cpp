@@ -168,6 +168,15 @@ inline bool displaces(T value, T best) {
          ((std::is_same_v<Op, Largest> ? best < value : value < best) | !(value == value));
 }
 
+template <typename Op, typename T>
+inline bool any_displaces(const T* values, long n, T best) {
+  int found = 0;
+#pragma omp simd reduction(| : found)
+  for (long i = 0; i < n; i++)
+    found |= !(std::is_same_v<Op, Largest> ? values[i] <= best : best <= values[i]);
+  return found && best == best;
+}
+
 // The whole axis is one piece.
 template <typename Op, typename T>
 const char* find_extreme(const Command* command) {
@@ -192,9 +201,8 @@ const char* find_extreme(const Command* command) {
     T best{};
     visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length,
                   [&](long row, long column, const T* values, long n) {
-                    T extreme = fold<Op>(values, n);
-                    if (column && !displaces<Op>(extreme, best)) return;
-                    best = extreme;
+                    if (column && !any_displaces<Op>(values, n, best)) return;
+                    const T extreme = best = fold<Op>(values, n);
                     long i = 0;
                     while (values[i] == values[i] && !(values[i] == extreme)) i++;
                     out[row] = column + i;

@@ -192,6 +192,22 @@ inline Floats spread(const float* p, Ints places) {
 #endif
 }
 
+// Each lane holds two signed 16-bit integers. The sum of their products.
+inline Ints multiply_pairs(Uints a, Uints b) {
+#if defined(__AVX512F__)
+  return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+  return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(__x86_64__)
+  return (Ints)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#elif defined(NUVEC_NEON)
+  const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+  return (Ints)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#else
+  return ((Ints)(a << 16) >> 16) * ((Ints)(b << 16) >> 16) + ((Ints)a >> 16) * ((Ints)b >> 16);
+#endif
+}
+
 // A mask of the first `n` lanes.
 inline Ints first_lanes(long n) {
   Ints numbers;

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from nuvec.base import config
-from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries
+from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries, quantized
 from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, Stream
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.shader import Shader
@@ -14,6 +14,7 @@ from nuvec.gpu.user_source import Source
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
 from nuvec.runtime.profiler import Stamps
+from nuvec.runtime.quantized import Format
 from nuvec.runtime.shapes import Product
 from nuvec.runtime.task import Operand
 
@@ -209,6 +210,12 @@ class CudaDriver(Driver):
 
     def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
         return None if self._portable else attention.choose(qkv, masked)
+
+    def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
+        return None if self._portable else quantized.choose(rows, format, out)
+
+    def has_library_product(self) -> bool:
+        return self._blas is not None
 
     def library_fourier(
         self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool

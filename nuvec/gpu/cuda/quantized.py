@@ -1,0 +1,39 @@
+"""Products with packed matrices on tensor cores: the kernel's instantiations, and their use."""
+
+import itertools
+from collections.abc import Iterator
+
+from nuvec.base.elementwise import STORED_TYPES
+from nuvec.gpu.kernels import PACKINGS, label, packed_buffers, packing_name
+from nuvec.gpu.shader import Shader
+from nuvec.runtime.quantized import Format
+from nuvec.runtime.task import Operand, divide_up
+
+_DTYPES = ("float16", "bfloat16")
+_COLUMNS = 32
+
+
+def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
+    template = f"{STORED_TYPES[dtype]}, {packing[0]}, {packing[1]}, {tiles}"
+    return Shader(
+        label("qmm_tensor", packing_name(*packing), dtype, f"r{8 * tiles}"),
+        ("packed.metal", "tensor_cores.h", "tensor_quantized.h"),
+        packed_buffers(dtype),
+        "QuantizedParams",
+        f"tensor_quantized<{template}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
+        ("float", f"{64 * tiles} * kTensorColumns"),
+    )
+
+
+def catalogue() -> Iterator[Shader]:
+    return itertools.starmap(_shader, itertools.product(_DTYPES, PACKINGS, (1, 4)))
+
+
+def choose(rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
+    """The kernel and its threadgroups, for `rows` to each transposed matrix."""
+    if out.dtype.name not in _DTYPES or rows == 1:
+        return None
+    tiles, columns = 1 if rows <= 8 else 4, out.shape[-1]
+    blocks = out.size // (rows * columns) * divide_up(rows, 8 * tiles)
+    shader = _shader(out.dtype.name, (format.code, format.bits), tiles)
+    return shader, blocks * divide_up(columns, _COLUMNS)
