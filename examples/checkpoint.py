@@ -51,15 +51,21 @@ def command(device: str | None) -> Iterator[None]:
 
 
 def progress(text: str, end: str = "\n") -> None:
-    print(text, end=end, file=sys.stderr, flush=True)
+    if is_first_rank():
+        print(text, end=end, file=sys.stderr, flush=True)
+
+
+def is_first_rank() -> bool:
+    """Under `mpirun`, whether this is the process that prints and saves."""
+    return mx.distributed.init().rank() == 0
 
 
 def device_name() -> str:
     return f"{mx.default_device().type.name} ({mx.device_info()['device_name']})"
 
 
-def locate(model: str) -> Path:
-    """The folder `model`, or a download of the hub's model with that name."""
+def locate(model: str, only: str | None = None) -> Path:
+    """The folder `model`, or a download of the hub's model with that name, or of one file."""
     if Path(model).is_dir():
         return Path(model)
     if Path(model).exists() or model.startswith((".", "/", "~")):
@@ -76,7 +82,7 @@ def locate(model: str) -> Path:
         "model.safetensors.index.json",
     ]
     try:
-        return Path(snapshot_download(model, allow_patterns=wanted))
+        return Path(snapshot_download(model, allow_patterns=only or wanted))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise FileNotFoundError(
@@ -157,9 +163,13 @@ def read_weights(folder: Path) -> dict[str, mx.array]:
 
 
 def fill(
-    model: nn.Module, weights: dict[str, mx.array], dtype: mx.Dtype | None, folder: Path
+    model: nn.Module,
+    weights: dict[str, mx.array],
+    dtype: mx.Dtype | None,
+    folder: Path,
+    evaluate: bool = True,
 ) -> None:
-    """Move the weights into the model, and onto the default device."""
+    """Move the weights into the model, and with `evaluate` read them now."""
     try:
         model.load_weights(weights)
     except ValueError as error:
@@ -167,4 +177,5 @@ def fill(
     weights.clear()
     if dtype is not None:
         model.set_dtype(dtype)
-    mx.eval(model.parameters())
+    if evaluate:
+        mx.eval(model.parameters())

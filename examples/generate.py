@@ -1,10 +1,11 @@
-"""Stream text from a Llama-family language model."""
+"""Stream text from a Llama-family language model. Under mpirun the processes share its layers."""
 
 import datetime
 import time
 from pathlib import Path
 from typing import NoReturn
 
+import adapters
 import checkpoint
 import jinja2.sandbox
 import llama
@@ -77,6 +78,8 @@ def main() -> None:
         "--temp", type=float, default=0.0, help="the temperature; 0 takes the likeliest token"
     )
     parser.add_argument("--dtype", choices=checkpoint.DTYPES, help="unless given, the checkpoint's")
+    parser.add_argument("--bits", type=int, choices=range(2, 9), help="quantizes the weights")
+    parser.add_argument("--adapter", type=Path, help="a folder that lora.py has written")
     parser.add_argument("--seed", type=int, help="makes sampling repeat")
     options = parser.parse_args()
     if not options.temp >= 0:
@@ -90,17 +93,29 @@ def main() -> None:
             encode_prompt(folder, tokenizer, options.prompt),
             stop_tokens(folder, tokenizer),
         )
-        model = llama.load(folder, checkpoint.DTYPES.get(options.dtype))
-        if options.seed is not None:
-            mx.random.seed(options.seed % 2**64)
+        model = llama.load(folder, checkpoint.DTYPES.get(options.dtype), options.bits)
+        group, seed = mx.distributed.init(), options.seed
+        if options.adapter:
+            if group.size() > 1:
+                raise ValueError("--adapter cannot be shared between processes.")
+            adapters.load(model, options.adapter)
+        if group.size() > 1:
+            llama.shard(model, group)
+            # Every process must draw the same tokens.
+            drawn = mx.distributed.all_max(mx.random.randint(0, 2**31 - 1))
+            seed = int(drawn) if seed is None else seed
+        if seed is not None:
+            mx.random.seed(seed % 2**64)
 
         text, times = DecodeStream(skip_special_tokens=True), [time.perf_counter()]
         for token in llama.sample(model, prompt, options.max_tokens, options.temp):
             times.append(time.perf_counter())
             if token in stops:
                 break
-            print(text.step(tokenizer, token) or "", end="", flush=True)
-        print()
+            if group.rank() == 0:
+                print(text.step(tokenizer, token) or "", end="", flush=True)
+        if group.rank() == 0:
+            print()
         rate = (
             f", {(len(times) - 2) / (times[-1] - times[1]):.1f} tokens/s" if len(times) > 2 else ""
         )

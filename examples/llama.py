@@ -70,7 +70,7 @@ class Attention(nn.Module):
         self.o_proj = nn.Linear(heads * self.width, size, bias)
         self._periods = _periods(config, self.width)
 
-    def __call__(self, x: mx.array, cache: Cache) -> mx.array:
+    def __call__(self, x: mx.array, cache: Cache | None) -> mx.array:
         batch, length, _ = x.shape
         q, k, v = [
             project(x).reshape(batch, length, -1, self.width).transpose(0, 2, 1, 3)
@@ -83,14 +83,13 @@ class Attention(nn.Module):
                 traditional=False,
                 base=None,
                 scale=1.0,
-                offset=cache.length,
+                offset=cache.length if cache else 0,
                 freqs=self._periods,
             )
             for a in (q, k)
         ]
-        out = mx.fast.scaled_dot_product_attention(
-            q, *cache.extend(k, v), scale=self.width**-0.5, mask="causal"
-        )
+        k, v = cache.extend(k, v) if cache else (k, v)
+        out = mx.fast.scaled_dot_product_attention(q, k, v, scale=self.width**-0.5, mask="causal")
         return self.o_proj(out.transpose(0, 2, 1, 3).reshape(batch, length, -1))
 
 
@@ -120,7 +119,7 @@ class Layer(nn.Module):
         self.input_layernorm, self.self_attn = _norm(config), Attention(config)
         self.post_attention_layernorm, self.mlp = _norm(config), FeedForward(config)
 
-    def __call__(self, x: mx.array, cache: Cache) -> mx.array:
+    def __call__(self, x: mx.array, cache: Cache | None) -> mx.array:
         x = x + self.self_attn(self.input_layernorm(x), cache)
         return x + self.mlp(self.post_attention_layernorm(x))
 
@@ -141,18 +140,18 @@ class Llama(nn.Module):
         return [Cache(capacity) for _ in self.layers]
 
     def __call__(
-        self, tokens: mx.array, cache: Sequence[Cache], only_last: bool = False
+        self, tokens: mx.array, cache: Sequence[Cache] | None = None, only_last: bool = False
     ) -> mx.array:
         """The logits that follow each of the tokens, which have shape (batch, length)."""
         x = self.embed_tokens(tokens)
-        for layer, part in zip(self.layers, cache, strict=True):
-            x = layer(x, part)
+        for number, layer in enumerate(self.layers):
+            x = layer(x, cache[number] if cache else None)
         x = self.norm(x[:, -1:] if only_last else x)
         return self.lm_head(x) if "lm_head" in self else self.embed_tokens.as_linear(x)
 
 
-def load(folder: Path, dtype: mx.Dtype | None = None) -> Llama:
-    """The model in a folder, in `dtype` or else in the dtype that it was saved in."""
+def load(folder: Path, dtype: mx.Dtype | None = None, bits: int | None = None) -> Llama:
+    """The model in a folder, in `dtype` or else as it was saved, and quantized to `bits`."""
     model = Llama(Settings(folder / "config.json"))
     weights = {
         name.removeprefix("model."): a
@@ -161,8 +160,23 @@ def load(folder: Path, dtype: mx.Dtype | None = None) -> Llama:
     }
     if "lm_head" not in model:
         weights.pop("lm_head.weight", None)
-    fill(model, weights, dtype, folder)
+    fill(model, weights, dtype, folder, evaluate=not bits)
+    if bits:
+        nn.quantize(model, bits=bits)
+        mx.eval(model.parameters())
     return model
+
+
+def shard(model: Llama, group: mx.distributed.Group) -> None:
+    """Keep this process's share of each layer's heads and inner features."""
+    for layer in model.layers:
+        if len(layer.self_attn.k_proj.weight) % (layer.self_attn.width * group.size()):
+            raise ValueError(f"{group.size()} processes cannot share this model's key heads.")
+        for part, last in ((layer.self_attn, "o_proj"), (layer.mlp, "down_proj")):
+            for name, linear in part.children().items():
+                way = "sharded-to-all" if name == last else "all-to-sharded"
+                part[name] = nn.distributed.shard_linear(linear, way, group=group)
+    mx.eval(model.parameters())
 
 
 def sample(

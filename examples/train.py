@@ -1,17 +1,27 @@
-"""Train a small transformer to predict the next byte of a text file."""
+"""Train a small transformer to predict the next byte of a text file.
 
+Under mpirun each process takes a batch of its own, and they average their gradients.
+"""
+
+import argparse
+import codecs
+import itertools
 import time
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import checkpoint
 import numpy as np
+import resume
 from checkpoint import progress
 
 import nuvec as mx
 from nuvec import nn, optimizers
+from nuvec.utils import tree_map
 
 HEAD_WIDTH = 32
+VALIDATION_BATCHES = 8
 
 
 class Block(nn.Module):
@@ -43,84 +53,143 @@ class Transformer(nn.Module):
         return self.head(self.norm(x))
 
 
-def batches(text: bytes, size: int, context: int, seed: int) -> Iterator[np.ndarray]:
-    """Endless random windows of context + 1 bytes."""
-    data, rng = np.frombuffer(text, np.uint8), np.random.default_rng(seed)
-    while True:
-        yield data[rng.integers(0, len(data) - context, (size, 1)) + np.arange(context + 1)].astype(
-            np.int32
-        )
+def batches(text: bytes, size: int, context: int, seed: int, skip: int = 0) -> Iterator[np.ndarray]:
+    """Endless random windows of context + 1 bytes, without the first `skip` batches."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(text, np.uint8), context + 1)
+    rng = np.random.default_rng(seed)
+    for number in itertools.count():
+        starts = rng.integers(0, len(windows), size)
+        if number >= skip:
+            yield windows[starts].astype(np.int32)
 
 
-def trainer(model: Transformer, learning_rate: float) -> Callable[[np.ndarray], mx.array]:
-    """A function that takes one step on a batch, and returns the loss before it."""
-    optimizer = optimizers.AdamW(learning_rate, bias_correction=True)
-    state = [model.state, optimizer.state]
+class Trainer:
+    """Steps of AdamW on float32 weights, computed in `dtype` over `accumulate` parts of a batch."""
 
-    def loss_of(batch: mx.array) -> mx.array:
-        return nn.losses.cross_entropy(model(batch[:, :-1]), batch[:, 1:], reduction="mean")
+    def __init__(
+        self,
+        model: Transformer,
+        learning_rate: float,
+        dtype: mx.Dtype = mx.float32,
+        accumulate: int = 1,
+    ) -> None:
+        self.model, self.dtype, self.accumulate = model, dtype, accumulate
+        self.optimizer = optimizers.AdamW(learning_rate, bias_correction=True)
+        self.optimizer.init(model.parameters())
+        self.state = {"model": model.state, "optimizer": self.optimizer.state}
+        self._step = mx.compile(self._update, inputs=self.state, outputs=self.state)
 
-    def update(batch: mx.array) -> mx.array:
-        loss, gradients = nn.value_and_grad(model, loss_of)(batch)
-        optimizer.update(model, gradients)
+    def loss(self, weights: dict[str, mx.array], batch: mx.array) -> mx.array:
+        kept = self.model.parameters()
+        self.model.update(tree_map(lambda a: a.astype(self.dtype), weights))
+        logits = self.model(batch[:, :-1])
+        self.model.update(kept)
+        return mx.fast.cross_entropy(logits, batch[:, 1:]).mean()
+
+    def _update(self, batch: mx.array) -> mx.array:
+        total = None
+        for part in mx.split(batch, self.accumulate):
+            found = mx.value_and_grad(self.loss)(self.model.parameters(), part)
+            total = tree_map(mx.add, total, found) if total else found
+            # A view ends the fusion of the sums, which would keep every part's gradients.
+            if self.accumulate > 1:
+                total = tree_map(mx.stop_gradient, total)
+        if self.accumulate > 1:
+            total = tree_map(lambda a: a / self.accumulate, total)
+        loss: mx.array
+        loss, gradients = nn.average_gradients(total)
+        self.optimizer.update(self.model, gradients)
         return loss
 
-    compiled = mx.compile(update, inputs=state, outputs=state)
+    def __call__(self, batch: np.ndarray) -> mx.array:
+        """Start a step, and give the loss before it.
 
-    def step(batch: np.ndarray) -> mx.array:
-        loss: mx.array = compiled(mx.array(batch))
-        mx.async_eval(loss, state)
+        It does not wait, so the next batch is drawn and queued for upload while this step runs.
+        """
+        loss: mx.array = self._step(mx.array(batch))
+        mx.async_eval(loss, self.state)
         return loss
 
-    return step
+    def mean_loss(self, held_out: Iterable[np.ndarray]) -> float:
+        weights = self.model.parameters()
+        return float(mx.stack([self.loss(weights, mx.array(batch)) for batch in held_out]).mean())
 
 
-def main() -> None:
+def read_bytes(path: Path) -> bytes:
+    """A text in UTF-8 without a byte order mark. A file that has no such mark is taken as it is."""
+    data = path.read_bytes()
+    marked = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return checkpoint.read_text(path).encode() if marked else data
+
+
+def _options() -> argparse.Namespace:
     parser = checkpoint.parser(__doc__)
     parser.add_argument("text", type=Path, help="the file to learn from")
-    sizes = {"steps": 300, "batch": 16, "context": 64, "width": 128, "layers": 2}
-    for name, default in sizes.items():
-        parser.add_argument(f"--{name}", type=checkpoint.positive, default=default, help=" ")
+    for name, default, meaning in (
+        ("batch", 16, "windows at a time, in each process"),
+        ("accumulate", 1, "batches to a step"),
+        ("context", 64, "bytes to a window"),
+        ("width", 128, "features"),
+        ("layers", 2, "blocks"),
+    ):
+        parser.add_argument(f"--{name}", type=checkpoint.positive, default=default, help=meaning)
+    parser.add_argument(
+        "--dtype", choices=["float32", "bfloat16"], default="float32", help="to compute in"
+    )
+    parser.add_argument("--validation", type=float, default=0.05, help="the share to hold out")
     parser.add_argument("--learning-rate", type=float, default=2e-3, help="for AdamW")
     parser.add_argument("--seed", type=int, default=0, help="for the weights and the batches")
     parser.add_argument(
         "--model", help="a hub name or a folder, with weights of the same sizes to start from"
     )
-    parser.add_argument("--output", type=Path, help="a folder for the trained weights")
-    options = parser.parse_args()
+    resume.add_options(parser, steps=300, report=25)
+    options = resume.parse(parser)
     if options.width % HEAD_WIDTH:
         parser.error(f"--width {options.width} is not a multiple of {HEAD_WIDTH}")
+    if not 0 <= options.validation < 1:
+        parser.error(f"--validation {options.validation} is not from 0 to below 1")
+    return options
 
-    with checkpoint.command(options.device):
-        text = options.text.read_bytes()
-        if len(text) <= options.context:
-            raise ValueError(
-                f"{options.text} has {len(text)} bytes; --context {options.context} needs more."
+
+def train(options: argparse.Namespace) -> None:
+    text, context, seed = read_bytes(options.text), options.context, options.seed % 2**64
+    if len(text) <= context:
+        raise ValueError(f"{options.text} has {len(text)} bytes; --context {context} needs more.")
+    cut, held_out = len(text) - int(len(text) * options.validation), []
+    if min(cut, len(text) - cut) > context:
+        drawn = batches(text[cut:], 16, context, seed)
+        text, held_out = text[:cut], list(itertools.islice(drawn, VALIDATION_BATCHES))
+    group = mx.distributed.init()
+    size = options.batch * options.accumulate * group.size()
+
+    mx.random.seed(seed)
+    model = Transformer(options.width, options.layers, context)
+    if options.model:
+        model.load_weights(checkpoint.locate(options.model) / "model.safetensors")
+    step = Trainer(
+        model, options.learning_rate, checkpoint.DTYPES[options.dtype], options.accumulate
+    )
+    same = {name: getattr(options, name) for name in ("context", "dtype", "learning_rate", "seed")}
+    run = resume.Run(
+        options, lambda: step.state, same | {"text": zlib.crc32(text), "windows": size}
+    )
+    progress(f"Training on {len(text):,} bytes on the {checkpoint.device_name()}")
+
+    source, start = batches(text, size, context, seed, run.done), time.perf_counter()
+    for count, number in enumerate(run.steps(), 1):
+        loss = step(np.split(next(source), group.size())[group.rank()])
+        if run.reports(number) and group.rank() == 0:
+            line = f"step {number}/{options.steps}  loss {float(loss):.6f}"
+            line += f"  {count * size * context / (time.perf_counter() - start):,.0f} bytes/s"
+            print(
+                line + (f"  validation {step.mean_loss(held_out):.4f}" if held_out else ""),
+                flush=True,
             )
-        if options.output:
-            options.output.mkdir(parents=True, exist_ok=True)
-        mx.random.seed(options.seed % 2**64)
-        model = Transformer(options.width, options.layers, options.context)
-        if options.model:
-            model.load_weights(checkpoint.locate(options.model) / "model.safetensors")
-        progress(f"Training on {len(text):,} bytes on the {checkpoint.device_name()}")
-        step, source = (
-            trainer(model, options.learning_rate),
-            batches(text, options.batch, options.context, options.seed % 2**64),
-        )
-        start = time.perf_counter()
-        for number in range(1, options.steps + 1):
-            loss = step(next(source))
-            if number in (1, options.steps) or number % 25 == 0:
-                value = float(loss)
-                rate = number * options.batch * options.context / (time.perf_counter() - start)
-                print(
-                    f"step {number}/{options.steps}  loss {value:.4f}  {rate:,.0f} bytes/s",
-                    flush=True,
-                )
-        if options.output:
-            model.save_weights(options.output / "model.safetensors")
+    if options.output and group.rank() == 0:
+        model.save_weights(options.output / "model.safetensors")
 
 
 if __name__ == "__main__":
-    main()
+    given = _options()
+    with checkpoint.command(given.device):
+        train(given)

@@ -108,19 +108,23 @@ def need(dtype):
         pytest.skip("Metal has no float64.")
 
 
-def run_python(*arguments, check=True, **variables):
-    """Runs Python in a process of its own, with those environment variables."""
+def run(*command, check=True, timeout=540, cwd=ROOT, **variables):
+    """Runs a program with those environment variables."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **variables}
     done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
+        list(map(str, command)),
         env=environment,
-        cwd=ROOT,
+        cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=540,
+        timeout=timeout,
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def run_python(*arguments, **options):
+    return run(sys.executable, *arguments, **options)
 
 
 def run_script(text, **options):

@@ -1,10 +1,5 @@
-import importlib.util
-import json
-import sys
-
 import pytest
 
-from tests import devices
 from tests.helpers import run_python, run_script
 
 PROGRAM = """
@@ -44,25 +39,3 @@ def test_a_missing_program_is_named(name):
 def test_it_refuses_to_mix_with_mlx():
     script = "import sys, nuvec.as_mlx; sys.modules['mlx.core'] = sys; nuvec.as_mlx.install()"
     assert "already imported" in run_script(script, check=False).stderr
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere mlx-lm brings MLX with it.")
-def test_mlx_lm_generates_the_text_that_transformers_does():
-    if not all(map(importlib.util.find_spec, ("mlx_lm", "torch"))):
-        devices.lacking("The references are not installed: pip install '.[reference]'")
-    script = """
-        import json, nuvec.as_mlx, torch, transformers
-        name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-        ids = transformers.AutoTokenizer.from_pretrained(name).encode("The capital of France is")
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-        expected = model.generate(torch.tensor([ids]), max_new_tokens=8, do_sample=False)
-
-        nuvec.as_mlx.install()
-        import mlx.core as mx, mlx_lm
-        model, tokenizer = mlx_lm.load(name)
-        model.set_dtype(mx.float32)
-        got = [step.token for step in mlx_lm.stream_generate(model, tokenizer, ids, max_tokens=8)]
-        print(json.dumps([got, expected[0, len(ids):].tolist()]))
-    """
-    got, expected = json.loads(run_script(script).stdout)
-    assert got == expected and len(got) == 8

@@ -43,6 +43,18 @@ def cgroup_cores(root: Path) -> int | None:
     return None
 
 
+def is_launched() -> bool:
+    """Whether a launcher of MPI programs started this process."""
+    return any(name in os.environ for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK"))
+
+
+def local_rank() -> int:
+    """This process's number among those that the launcher started on this machine."""
+    names = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+    values = [os.environ.get(name, "") for name in names if is_launched()]
+    return next((int(value) for value in values if value.isdecimal()), 0)
+
+
 def physical_memory() -> int:
     """The machine's bytes of memory."""
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

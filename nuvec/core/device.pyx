@@ -40,6 +40,7 @@ cdef object opening = threading.RLock()
 cdef object stream_numbers = itertools.count()
 cdef object thread_local = threading.local()
 cdef Device process_device = None
+cdef int own_gpu = -1
 cdef Defaults recent = None
 cdef uint64_t recent_thread = 0
 
@@ -55,11 +56,11 @@ cdef class Device:
 
     def __eq__(self, other):
         if isinstance(other, DeviceType):
-            return self.type is other and self.index == 0
+            return self.type is other and self.index == usual_index(other)
         return isinstance(other, Device) and (self.type, self.index) == (other.type, other.index)
 
     def __hash__(self):
-        return hash(self.type) + self.index
+        return hash(self.type)
 
     def __repr__(self):
         return f"Device({self.type.name}, {self.index})"
@@ -126,8 +127,21 @@ def open_backends():
     return list(backends.values())
 
 
+cdef int usual_index(object kind) except -1:
+    """Which device `nuvec.gpu` stands for: under a launcher, that of the local rank."""
+    global own_gpu
+    if kind is not gpu:
+        return 0
+    if own_gpu < 0:
+        rank = last = config.local_rank()
+        while last and not is_available(Device(gpu, last)):
+            last -= 1
+        own_gpu = rank % (last + 1)
+    return own_gpu
+
+
 cdef Device to_device(object device):
-    return <Device>device if isinstance(device, Device) else Device(device)
+    return <Device>device if isinstance(device, Device) else Device(device, usual_index(device))
 
 
 cdef Defaults defaults():
@@ -149,7 +163,8 @@ cdef Device usual_device():
     global process_device
     if process_device is None:
         asked = config.choice("NUVEC_DEVICE", ("cpu", "gpu"))
-        process_device = Device(DeviceType[asked] if asked else gpu if is_available(gpu) else cpu)
+        kind = DeviceType[asked] if asked else gpu if is_available(gpu) else cpu
+        process_device = to_device(kind)
     return process_device
 
 

@@ -78,7 +78,7 @@ cdef class Recording:
         for node in self.steps:
             inputs = tuple([self.twins[self.edges[at + 1 + i]] for i in range(self.edges[at])])
             at += 1 + self.edges[at]
-            key = node if node.primitive.name == "Copy" else (
+            key = node if node.primitive.name in ("Copy", "Communication") else (
                 node.primitive.name, node.primitive.params, node.dtype, node.dims, node.stream,
                 inputs)
             self.twins.push_back(first.setdefault(key, self.twins.size()))

@@ -30,6 +30,7 @@ class CpuBackend(Backend):
     def info(self) -> dict[str, str | int]:
         return {
             "device_name": os.uname().machine,
+            "architecture": os.uname().machine,
             "vector_level": library.LEVEL,
             "threads": library.THREADS,
             "total_memory": self.memory_size,

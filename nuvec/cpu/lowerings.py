@@ -7,7 +7,7 @@ from typing import Any
 from nuvec.core.dtype import int64
 from nuvec.cpu import hosted, library
 from nuvec.cpu.planner import CpuPlanner
-from nuvec.runtime import convolution, quantized, shapes
+from nuvec.runtime import communication, convolution, quantized, shapes
 from nuvec.runtime.plan import Step
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Operand
@@ -124,6 +124,7 @@ def _load(
 
 
 LOWERINGS: dict[str, Callable[..., None]] = {
+    **communication.LOWERINGS,
     **convolution.LOWERINGS,
     **quantized.LOWERINGS,
     **hosted.LOWERINGS,

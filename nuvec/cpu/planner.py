@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nuvec.cpu import library
+from nuvec.cpu import hosted, library
 from nuvec.cpu.assembler import assemble
 from nuvec.runtime.convolution import Patches
 from nuvec.runtime.plan import STATUS, Step
@@ -34,6 +34,8 @@ class CpuPlanner(Planner):
     ) -> None:
         buffers = [*(x.bind("r") for x in inputs), out.bind(access), *[(STATUS, 0, "", 0)] * status]
         self.steps.append(Step(library.kernel(name), params, buffers, literals))
+
+    host = hosted.add_call
 
     def map(self, program: Program, access: str = "w") -> None:
         code = assemble(program, access)

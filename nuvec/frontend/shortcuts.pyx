@@ -1,7 +1,7 @@
-"""Builds an operation's nodes again without running its Python, for arguments of a kind seen before.
+"""Builds an operation's nodes again without running its Python, for arguments of a known kind.
 
-What an operation builds depends on its constants, on the shapes and dtypes of its arrays, and on the
-default stream. A call that does anything else, such as reading a value, is not remembered.
+What an operation builds depends on its constants, on the shapes and dtypes of its arrays, and on
+the default stream. A call that does anything else, such as reading a value, is not remembered.
 """
 
 cimport cython

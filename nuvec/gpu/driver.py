@@ -2,10 +2,12 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 from nuvec.gpu.cache import KernelCache
 from nuvec.gpu.shader import Shader
 from nuvec.gpu.user_source import Source
+from nuvec.runtime.communication import Channel
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
 from nuvec.runtime.profiler import Stamps
@@ -20,7 +22,7 @@ class Driver(abc.ABC):
     A constructor raises RuntimeError, with the reason, where that GPU cannot be used.
     """
 
-    info: dict[str, str | int]  # with "device_name" and "total_memory" at least
+    info: dict[str, str | int]  # with "device_name", "architecture" and "total_memory" at least
     status: tuple[int, int]  # the address of 64 zeroed bytes, on the GPU and on the host
     upload: Kernel  # copies a host buffer to a GPU buffer; its parameter is the number of bytes
     fence: Kernel  # makes `finished` reach its ticket once all earlier commands have run
@@ -111,6 +113,14 @@ class Driver(abc.ABC):
 
     def has_library_product(self) -> bool:
         return False
+
+    def channel_identity(self) -> str:
+        """What tells this GPU from all others. Raises RuntimeError if it can have no `channel`."""
+        raise RuntimeError("NCCL needs an NVIDIA GPU.")
+
+    def channel(self, rank: int, size: int, gather: Callable[[Any], list[Any]]) -> Channel:
+        """A direct link to the other ranks' GPUs. `gather` gives every rank's argument."""
+        raise NotImplementedError
 
     def library_fourier(
         self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool

@@ -11,7 +11,7 @@ from nuvec.gpu.kernels import BLOCK
 from nuvec.gpu.planner import GpuPlanner, index_type
 from nuvec.gpu.reduction import power_of_two
 from nuvec.gpu.shader import SIMD, THREADS
-from nuvec.runtime import convolution, quantized, shapes
+from nuvec.runtime import communication, convolution, quantized, shapes
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Instruction, Operand, Program, Reduction, divide_up
 
@@ -166,6 +166,7 @@ def _attention(planner: GpuPlanner, inputs: list[Operand], out: Operand, *option
 
 
 LOWERINGS: dict[str, Callable[..., None]] = {
+    **communication.LOWERINGS,
     **convolution.LOWERINGS,
     **quantized.LOWERINGS,
     "SharedSum": lambda planner, inputs, out, groups: planner.add_up(inputs[0], out, groups),

@@ -32,8 +32,8 @@ SMALL = 1 << 20
 # From this length of both axes on, a transposed input is read in tiles.
 TILED = 64
 TILE_ROWS, TILE_CHUNKS = 32, 8
-# Up to the first number of rows, each reads a packed matrix by itself. Beyond the second, a vendor's
-# product repays unpacking it.
+# Up to the first number of rows, each reads a packed matrix by itself. Beyond the second, a
+# vendor's product repays unpacking it.
 FEW_PACKED_ROWS, MANY_PACKED_ROWS = 8, 64
 MAX_PARAMS = 4096
 MAX_GROUPS = 2**31 - 1

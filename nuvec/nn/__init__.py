@@ -65,6 +65,7 @@ from nuvec.nn.convolution import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
+from nuvec.nn.distributed import FullyShardedModule, fully_shard
 from nuvec.nn.dropout import Dropout, Dropout2d, Dropout3d
 from nuvec.nn.layers import Bilinear, Embedding, Identity, Linear, Sequential
 from nuvec.nn.module import Module
@@ -73,6 +74,12 @@ from nuvec.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool
 from nuvec.nn.positions import ALiBi, RoPE, SinusoidalPositionalEncoding
 from nuvec.nn.quantized import QQLinear, QuantizedEmbedding, QuantizedLinear, quantize
 from nuvec.nn.recurrent import GRU, LSTM, RNN
+from nuvec.nn.sharded import (
+    AllToShardedLinear,
+    QuantizedAllToShardedLinear,
+    QuantizedShardedToAllLinear,
+    ShardedToAllLinear,
+)
 from nuvec.nn.transformer import (
     MultiHeadAttention,
     Transformer,
@@ -85,16 +92,18 @@ from nuvec.nn.upsample import Upsample
 from nuvec.nn.utils import average_gradients, value_and_grad
 
 __all__ = [
-    "ALiBi", "AvgPool1d", "AvgPool2d", "AvgPool3d", "BatchNorm", "Bilinear", "CELU", "Conv1d",
-    "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Dropout",
-    "Dropout2d", "Dropout3d", "ELU", "Embedding", "GELU", "GLU", "GRU", "GroupNorm", "HardShrink",
-    "HardTanh", "Hardswish", "Identity", "InstanceNorm", "LSTM", "LayerNorm", "LeakyReLU", "Linear",
-    "LogSigmoid", "LogSoftmax", "MaxPool1d", "MaxPool2d", "MaxPool3d", "Mish", "Module",
-    "MultiHeadAttention", "PReLU", "QQLinear", "QuantizedEmbedding", "QuantizedLinear", "RMSNorm",
-    "RNN", "ReLU", "ReLU2", "ReLU6", "RoPE", "SELU", "Sequential", "SiLU", "Sigmoid",
-    "SinusoidalPositionalEncoding", "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign",
-    "Step", "Tanh", "Transformer", "TransformerDecoder", "TransformerDecoderLayer",
-    "TransformerEncoder", "TransformerEncoderLayer", "Upsample", "average_gradients", "celu", "elu",
+    "ALiBi", "AllToShardedLinear", "AvgPool1d", "AvgPool2d", "AvgPool3d", "BatchNorm", "Bilinear",
+    "CELU", "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d",
+    "Dropout", "Dropout2d", "Dropout3d", "ELU", "Embedding", "FullyShardedModule", "GELU", "GLU",
+    "GRU", "GroupNorm", "HardShrink", "HardTanh", "Hardswish", "Identity", "InstanceNorm", "LSTM",
+    "LayerNorm", "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MaxPool1d", "MaxPool2d",
+    "MaxPool3d", "Mish", "Module", "MultiHeadAttention", "PReLU", "QQLinear",
+    "QuantizedAllToShardedLinear", "QuantizedEmbedding", "QuantizedLinear",
+    "QuantizedShardedToAllLinear", "RMSNorm", "RNN", "ReLU", "ReLU2", "ReLU6", "RoPE", "SELU",
+    "Sequential", "ShardedToAllLinear", "SiLU", "Sigmoid", "SinusoidalPositionalEncoding",
+    "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Step", "Tanh", "Transformer",
+    "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
+    "TransformerEncoderLayer", "Upsample", "average_gradients", "celu", "elu", "fully_shard",
     "gelu", "gelu_approx", "gelu_fast_approx", "glu", "hard_shrink", "hard_tanh", "hardswish",
     "init", "leaky_relu", "log_sigmoid", "log_softmax", "losses", "mish", "prelu", "quantize",
     "relu", "relu2", "relu6", "selu", "sigmoid", "silu", "softmax", "softmin", "softplus",

@@ -12,7 +12,7 @@ from nuvec.ops import random
 from nuvec.ops.quantized import format_of
 
 
-class _Packed(Module):
+class Packed(Module):
     """A matrix as `weight`, `scales` and, in the affine mode, `biases`."""
 
     def __init__(self, group_size: int | None, bits: int | None, mode: str) -> None:
@@ -36,7 +36,7 @@ class _Packed(Module):
         return ", ".join([*sizes, *(f"{name}={value}" for name, value in self._format.items())])
 
 
-class QuantizedLinear(_Packed):
+class QuantizedLinear(Packed):
     """`Linear` on packed weights. It starts frozen, and gradients pass through to its input."""
 
     def __init__(
@@ -80,7 +80,7 @@ class QuantizedLinear(_Packed):
         return layer
 
 
-class QuantizedEmbedding(_Packed):
+class QuantizedEmbedding(Packed):
     """`Embedding` on a packed table. It starts frozen."""
 
     def __init__(
@@ -122,7 +122,7 @@ class QuantizedEmbedding(_Packed):
         return layer
 
 
-class QQLinear(_Packed):
+class QQLinear(Packed):
     """A linear map that quantizes its input too. Its weight is packed only outside training."""
 
     def __init__(

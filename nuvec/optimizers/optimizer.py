@@ -6,7 +6,7 @@ from typing import Any
 from nuvec.base.trees import tree_map
 from nuvec.core.dtype import float32, uint64
 from nuvec.frontend.array import array
-from nuvec.nn.distributed import clipped
+from nuvec.nn.clipping import clipped
 from nuvec.nn.module import Module
 
 Schedule = Callable[[array], array]

@@ -8,17 +8,27 @@ transposes these rules, so each must be linear in `g`. A primitive may instead h
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
 from nuvec.ops import fast, quantized_products, scan, sorting, strategies
-from nuvec.rules import attention, decompositions, indexing, layout, numeric, quantized, signals
+from nuvec.rules import (
+    attention,
+    communication,
+    decompositions,
+    indexing,
+    layout,
+    numeric,
+    quantized,
+    signals,
+)
 from nuvec.rules.batching import BATCH
-from nuvec.rules.decompositions import FORWARD
 from nuvec.rules.numeric import NOT_HOLOMORPHIC
 
 VJP: dict[str, Callable[..., Sequence[array | None]]] = {
     **attention.VJP,
+    **communication.VJP,
     **layout.VJP,
     **indexing.VJP,
     **numeric.VJP,
@@ -26,6 +36,7 @@ VJP: dict[str, Callable[..., Sequence[array | None]]] = {
     **quantized.VJP,
     **decompositions.VJP,
 }
+FORWARD: dict[str, Callable[..., Any]] = {**decompositions.FORWARD, **communication.FORWARD}
 COMPOSED = {
     **fast.COMPOSED,
     **quantized_products.COMPOSED,

@@ -12,7 +12,7 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims
 from nuvec.ops.indexing import fold, gather, scatter
-from nuvec.rules import decompositions
+from nuvec.rules import communication, decompositions
 from nuvec.runtime.shapes import SCANS
 
 
@@ -193,6 +193,7 @@ BATCH: dict[str, Callable[[Batch], array | None]] = {
     **dict.fromkeys(("Convolution", "ConvolutionWeights"), _convolution),
     **dict.fromkeys(SCANS.values(), _scan),
     "QuantizedMatmul": lambda b: None if any(b.flags[1:]) else b.apply(b.aligned()),
+    **communication.BATCH,
     "SharedSum": lambda b: None,
     "UserKernel": _one_by_one,
     "GatherMM": _gather_mm,

@@ -43,7 +43,9 @@ class Packed(NamedTuple):
     def shape(self) -> Dims:
         return (*self.words.shape[:-1], self.words.shape[-1] * 32 // self.format.bits)
 
-    def params(self, x: Operand | None = None, chooses: bool = False, transposed: bool = True) -> bytes:
+    def params(
+        self, x: Operand | None = None, chooses: bool = False, transposed: bool = True
+    ) -> bytes:
         """A `QuantizedParams`, for a product with `x` or else for unpacking."""
         x, (_, bits, group) = x or self.words, self.format
         sizes = (math.prod(x.shape[:-2]), x.shape[-2], *self.shape[-2:])

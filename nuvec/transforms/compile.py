@@ -1,6 +1,7 @@
 """`compile`: trace a function once per signature, and replay its graph without running Python."""
 
 import contextlib
+import contextvars
 import functools
 import types
 from collections import OrderedDict
@@ -19,6 +20,17 @@ from nuvec.transforms import shapeless
 
 MAX_TRACES = 128
 _enabled = True
+_tracing: contextvars.ContextVar[list[array] | None] = contextvars.ContextVar(
+    "tracing", default=None
+)
+
+
+def traced_argument() -> array | None:
+    """While this thread traces a function, an array that stands for one of its arguments."""
+    placeholders = _tracing.get()
+    if placeholders is not None and not placeholders:
+        raise ValueError("[compile] A function that communicates needs an array as an argument.")
+    return placeholders[0] if placeholders else None
 
 
 class _Traced(NamedTuple):
@@ -90,6 +102,7 @@ class Compiled:
         kept, before = skeleton(state), arrays_in(state)
         values, handles = [array(a) for a in before], map(array, placeholders)
         args, kwargs = filled(given, handles)
+        entered = _tracing.set(placeholders)
         try:
             write(self._inputs, kept[0], handles)
             with polymorphic.logging(trace) if self._any_shape else contextlib.nullcontext() as log:
@@ -105,6 +118,7 @@ class Compiled:
                 template,
             )
         finally:
+            _tracing.reset(entered)
             for handle, value in zip(before, values, strict=True):
                 calls.assign(handle, value)
             write(state, kept, iter(before))

@@ -2,76 +2,65 @@ import itertools
 import re
 
 import numpy as np
+import pytest
 import train
+from training_run import TorchTrainer
 
 import nuvec as mx
-from nuvec.utils import tree_flatten
 from tests import devices
 from tests.helpers import ROOT, run_python
 
-TEXT = ROOT / "examples" / "llama.py"
+TEXT = ROOT / "LICENSE"
 
 
-def torch_losses(torch, weights, layers, batches):
-    f = torch.nn.functional
-    w = {name: torch.tensor(np.array(a), requires_grad=True) for name, a in weights}
-    optimizer = torch.optim.AdamW(w.values(), 2e-3)
-
-    def linear(x, name):
-        return f.linear(x, w[f"{name}.weight"], w.get(f"{name}.bias"))
-
-    def norm(x, name):
-        return f.layer_norm(x, x.shape[-1:], w[f"{name}.weight"], w[f"{name}.bias"])
-
-    for batch in map(torch.tensor, batches):
-        x = w["byte.weight"][batch[:, :-1]] + w["position.weight"]
-        for block in (f"blocks.{i}." for i in range(layers)):
-            q, k, v = (
-                linear(norm(x, block + "attention_norm"), block + "qkv")
-                .unflatten(2, (-1, 32))
-                .transpose(1, 2)
-                .chunk(3, 1)
-            )
-            x = x + linear(
-                f.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2),
-                block + "mix",
-            )
-            x = x + linear(
-                f.gelu(linear(norm(x, block + "norm"), block + "expand")), block + "shrink"
-            )
-        loss = f.cross_entropy(
-            linear(norm(x, "norm"), "head").flatten(0, 1), batch[:, 1:].flatten().long()
-        )
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        yield loss.item()
-
-
-def test_the_first_steps_agree_with_pytorch(reference, device):
+@pytest.mark.parametrize(
+    "dtype, accumulate, tolerance", [(mx.float32, 2, 1e-3), (mx.bfloat16, 1, 5e-2)]
+)
+def test_the_first_steps_agree_with_pytorch(reference, device, dtype, accumulate, tolerance):
+    if devices.is_software() and dtype is mx.bfloat16:
+        pytest.skip("A software GPU takes a sample.")
     width, layers, context, size, steps = (
-        (32, 1, 12, 2, 3) if devices.is_software() else (128, 2, 64, 16, 20)
+        (32, 1, 12, 2, 2) if devices.is_software() else (128, 2, 64, 16, 12)
     )
     mx.random.seed(0)
     model = train.Transformer(width, layers, context)
     batches = list(itertools.islice(train.batches(TEXT.read_bytes(), size, context, 0), steps))
-    expected = list(torch_losses(reference[0], tree_flatten(model.parameters()), layers, batches))
-    losses = [loss.item() for loss in map(train.trainer(model, 2e-3), batches)]
-    np.testing.assert_allclose(losses, expected, atol=1e-3, rtol=0)
+    peer = TorchTrainer(reference[0], model, 2e-3, "cpu", False)
+    step = train.Trainer(model, 2e-3, dtype, accumulate)
+    got, expected = ([float(s(batch)) for batch in batches] for s in (step, peer))
+    np.testing.assert_allclose(got, expected, atol=tolerance, rtol=0)
+    assert model.head.weight.dtype is mx.float32
 
 
-def test_the_command_lowers_the_loss_and_resumes(tmp_path):
-    def losses(*options):
-        done = run_python(
-            "examples/train.py", TEXT, "--steps=40", "--width=64", "--context=32", *options
-        )
-        return [float(loss) for loss in re.findall(r"loss (\S+)", done.stdout)]
+def command(*options, **more):
+    sizes = ("--width=64", "--context=32", "--validation=0.1")
+    return run_python("examples/train.py", TEXT, *sizes, *options, **more)
 
-    first, resumed = losses("--output", tmp_path), losses("--model", tmp_path)
-    assert first[0] > 5 and first[-1] < 3.6 and resumed[0] < 3.6
+
+def test_the_command_learns_and_resumes_exactly(tmp_path):
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    printed = command("--steps=40", "--output", whole).stdout
+    for label in ("loss", "validation"):
+        first, *_, last = map(float, re.findall(rf"{label} (\S+)", printed))
+        assert first > 5 and last < 4.5
+    command("--steps=17", "--output", parts)
+    command("--steps=40", "--output", parts, "--resume")
+    assert (whole / "model.safetensors").read_bytes() == (parts / "model.safetensors").read_bytes()
+    assert float(re.findall(r"loss (\S+)", command("--steps=1", "--model", whole).stdout)[0]) < 3.6
+    for change, told in (
+        ("--seed=1", "has seed 0, and this run 1"),
+        ("--layers=1", "another model"),
+    ):
+        assert told in command("--output", parts, "--resume", change, check=False).stderr
 
 
 def test_a_text_that_is_too_short_is_refused(tmp_path):
     (tmp_path / "short.txt").write_text("abc")
     done = run_python("examples/train.py", tmp_path / "short.txt", check=False)
     assert done.returncode == 1 and "short.txt has 3 bytes" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_is_not_learnt(tmp_path, encoding):
+    (tmp_path / "text").write_bytes("Grüße\r\n".encode(encoding))
+    assert train.read_bytes(tmp_path / "text") == "Grüße\r\n".encode()

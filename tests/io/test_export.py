@@ -21,7 +21,10 @@ def imported(fun, *args, **kwargs):
 
 
 def test_each_primitive_can_be_exported_or_has_a_reason():
-    absent = {"UserKernel": "a file must not bring code to run"}
+    absent = {
+        "UserKernel": "a file must not bring code to run",
+        "Communication": "a group lives only as long as its job",
+    }
     assert set(rules.BATCH) - set(BUILDERS) == set(absent)
 
 

@@ -3,14 +3,16 @@
 import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from nuvec.base import config
-from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries, quantized
+from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries, nccl, quantized
 from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, Stream
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.shader import Shader
 from nuvec.gpu.user_source import Source
+from nuvec.runtime.communication import Channel
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
 from nuvec.runtime.profiler import Stamps
@@ -50,7 +52,7 @@ class CudaDriver(Driver):
         count = api.make("cuDeviceGetCount", kind=ctypes.c_int).value
         if not 0 <= index < count:
             raise RuntimeError(f"NVIDIA's driver shows {count} GPUs.")
-        device = api.make("cuDeviceGet", index, kind=ctypes.c_int)
+        self._device = device = api.make("cuDeviceGet", index, kind=ctypes.c_int)
         self._version = api.make("cuDriverGetVersion", kind=ctypes.c_int).value // 1000
         major, minor, cores = (
             api.make("cuDeviceGetAttribute", number, device, kind=ctypes.c_int).value
@@ -216,6 +218,17 @@ class CudaDriver(Driver):
 
     def has_library_product(self) -> bool:
         return self._blas is not None
+
+    def channel_identity(self) -> str:
+        nccl.load(self._version)
+        return bytes(
+            self._api.make("cuDeviceGetUuid_v2", self._device, kind=ctypes.c_ubyte * 16)
+        ).hex()
+
+    def channel(self, rank: int, size: int, gather: Callable[[Any], list[Any]]) -> Channel:
+        kernel = functools.partial(self._kernel, "exchange")
+        with self._current():
+            return nccl.NcclChannel(nccl.load(self._version), rank, size, gather, kernel)
 
     def library_fourier(
         self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool

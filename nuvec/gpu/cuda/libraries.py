@@ -37,8 +37,8 @@ def find(name: str, package: str, newest: int = MAJOR_VERSIONS[0]) -> ctypes.CDL
     for major in MAJOR_VERSIONS:
         for folder in _folders(package, major) if major <= newest else ():
             with contextlib.suppress(OSError):
-                # cuFFT's own version is one behind CUDA's.
-                library = ctypes.CDLL(str(folder / f"lib{name}.so.{major - (name == 'cufft')}"))
+                version = {"cufft": major - 1, "nccl": 2}.get(name, major)
+                library = ctypes.CDLL(str(folder / f"lib{name}.so.{version}"))
                 # NVRTC opens this by name, which finds it in a wheel only once it is loaded.
                 for helper in folder.glob(f"lib{name}-builtins.so.{major}.*"):
                     ctypes.CDLL(str(helper))

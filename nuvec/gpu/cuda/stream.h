@@ -133,6 +133,12 @@ struct Transform {
   int64_t plan, inverse;
 };
 
+struct Exchange {
+  Stream* stream;
+  void *call, *comm;
+  int64_t form, count, type, detail;  // detail: the reduction, or the peer
+};
+
 inline const char* run_launch(const Command* c) {
   const Launch& kernel = *static_cast<const Launch*>(c->kernel);
   const Stream& s = *kernel.stream;
@@ -192,6 +198,21 @@ inline const char* run_transform(const Command* c) {
   return library_failure("[fft] cuFFT", t.stream->within([&] {
     const int status = t.set_work_area(t.plan, c->buffer(2));
     return status ? status : t.call(t.plan, c->buffer(0), c->buffer(1), t.inverse ? 1 : -1);
+  }));
+}
+
+// Buffers: what is sent, unless this only receives, and the result.
+inline const char* run_exchange(const Command* c) {
+  const Exchange& e = *static_cast<const Exchange*>(c->kernel);
+  auto call = [&](auto... given) {
+    typedef int Function(decltype(given)..., void* comm, void* stream);
+    return reinterpret_cast<Function*>(e.call)(given..., e.comm, e.stream->handle);
+  };
+  const size_t count = e.count;
+  return library_failure("[distributed] NCCL", e.stream->within([&] {
+    if (e.form == 0) return call(c->buffer(0), c->buffer(1), count, int(e.type), int(e.detail));
+    if (e.form == 1) return call(c->buffer(0), c->buffer(1), count, int(e.type));
+    return call(c->buffer(0), count, int(e.type), int(e.detail));
   }));
 }
 

@@ -26,13 +26,15 @@ cdef extern from "stream.h" namespace "nuvec::cuda" nogil:
     const char* run_stamp(const Command*)
     const char* run_multiply(const Command*)
     const char* run_transform(const Command*)
+    const char* run_exchange(const Command*)
 
 EVENTS = kEvents
 FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuMemcpyHtoDAsync_v2",
              "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuGetErrorString")
 RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
            "fence": <size_t>run_fence, "multiply": <size_t>run_multiply,
-           "transform": <size_t>run_transform, "stamp": <size_t>run_stamp}
+           "transform": <size_t>run_transform, "stamp": <size_t>run_stamp,
+           "exchange": <size_t>run_exchange}
 
 
 cdef int check(const char* failure) except -1:

@@ -65,6 +65,7 @@ class MetalDriver(Driver):
         self.info = {
             "driver": "metal",
             "device_name": name,
+            "architecture": "metal",
             "total_memory": limits["working_set"],
             "memory_size": config.physical_memory(),
             "max_recommended_working_set_size": limits["working_set"],

@@ -1,0 +1,84 @@
+"""mlx-lm's models with random weights, which need no download."""
+
+import importlib
+
+import numpy as np
+import pytest
+
+import nuvec as mx
+from nuvec import nn, optimizers
+from tests import devices
+from tests.clients import RECORDED
+from tests.helpers import run_script
+
+pytestmark = pytest.mark.outside
+NAMES = [name for name, a in np.load(RECORDED).items() if a.ndim == 2]
+
+
+@pytest.fixture
+def architectures(mlx_lm, device):
+    if devices.is_software():
+        pytest.skip("Whole models are too slow on a software GPU.")
+    return importlib.import_module("tests.clients.architectures")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_architecture_gives_the_logits_of_mlx(name, architectures, recorded):
+    got = architectures.logits(architectures.build(name))
+    np.testing.assert_allclose(got, recorded[name], atol=2e-5 * abs(recorded[name]).max(), rtol=0)
+
+
+@pytest.mark.parametrize("name", ["mamba2", "qwen3_next"])
+def test_a_model_runs_its_own_metal_kernel(name, mlx_lm, recorded):
+    devices.find("software-metal")
+    script = f"""
+        import nuvec as mx, nuvec.as_mlx
+        from nuvec.core import device
+        from nuvec.gpu.backend import GpuBackend
+        from tests.software import metal
+        device.openers[mx.gpu] = lambda index: GpuBackend(index, metal.driver())
+        nuvec.as_mlx.install()
+        from tests.clients import architectures
+        with mx.stream(mx.cpu):
+            model = architectures.build({name!r})
+        with mx.profile.recording():
+            logits = architectures.logits(model)
+        print(([row.kernel for row in mx.profile.report()], metal.violations(), logits.tolist()))
+    """
+    kernels, violations, got = eval(run_script(script, NUVEC_DEVICE="gpu").stdout)
+    assert [kernel for kernel in kernels if "ssm" in kernel or "gated_delta" in kernel]
+    assert not violations
+    np.testing.assert_allclose(got, recorded[name], atol=2e-5 * abs(recorded[name]).max(), rtol=0)
+
+
+def test_generation_repeats_the_logits_of_mlx(architectures, recorded):
+    from mlx_lm.generate import generate_step
+
+    steps = generate_step(
+        mx.array(architectures.PROMPT), architectures.build("llama"), max_tokens=3
+    )
+    expected = recorded["llama"][len(architectures.PROMPT) - 1]
+    (token, scores), *rest = steps
+    assert (token, len(rest)) == (expected.argmax(), 2)
+    np.testing.assert_allclose(scores, expected - np.logaddexp.reduce(expected), atol=1e-4)
+
+
+def test_lora_learns_over_a_quantized_base(architectures):
+    from mlx_lm.tuner.trainer import default_loss
+    from mlx_lm.tuner.utils import linear_to_lora_layers
+
+    mx.random.seed(0)
+    model = architectures.build("llama")
+    model.set_dtype(mx.bfloat16)
+    nn.quantize(model, 32)
+    model.freeze()
+    linear_to_lora_layers(model, 2, {"rank": 4, "scale": 4.0, "dropout": 0.0})
+    batch, optimizer = mx.random.randint(0, 40, (2, 17)), optimizers.Adam(3e-3)
+    losses = []
+    for _ in range(30):
+        (loss, _), gradients = nn.value_and_grad(model, default_loss)(
+            model, batch, mx.array([[0, 17]] * 2)
+        )
+        optimizer.update(model, gradients)
+        losses.append(loss.item())
+    assert losses[0] > 3 and losses[-1] < 1
