@@ -72,8 +72,9 @@ class Trainer:
         learning_rate: float,
         dtype: mx.Dtype = mx.float32,
         accumulate: int = 1,
+        group: mx.distributed.Group | None = None,
     ) -> None:
-        self.model, self.dtype, self.accumulate = model, dtype, accumulate
+        self.model, self.dtype, self.accumulate, self.group = model, dtype, accumulate, group
         self.optimizer = optimizers.AdamW(learning_rate, bias_correction=True)
         self.optimizer.init(model.parameters())
         self.state = {"model": model.state, "optimizer": self.optimizer.state}
@@ -97,7 +98,7 @@ class Trainer:
         if self.accumulate > 1:
             total = tree_map(lambda a: a / self.accumulate, total)
         loss: mx.array
-        loss, gradients = nn.average_gradients(total)
+        loss, gradients = nn.average_gradients(total, self.group)
         self.optimizer.update(self.model, gradients)
         return loss
 

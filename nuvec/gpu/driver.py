@@ -1,7 +1,7 @@
 """The interface between the GPU back end and one vendor's API."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from nuvec.gpu.cache import KernelCache
@@ -106,6 +106,14 @@ class Driver(abc.ABC):
     def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
         """A vendor's own kernel for many queries, and how many threadgroups it needs."""
         return None
+
+    def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
+        """Whether `attention_gradient` serves heads of that width and up to that length."""
+        return False
+
+    def attention_gradient(self, q: Operand, k: Operand) -> Iterable[tuple[Shader, int]]:
+        """A vendor's own kernels for it, each with its threadgroups."""
+        raise NotImplementedError
 
     def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
         """The same for some rows times the transposes of packed matrices."""

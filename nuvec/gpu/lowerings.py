@@ -165,6 +165,25 @@ def _attention(planner: GpuPlanner, inputs: list[Operand], out: Operand, *option
         planner.launch(kernels.attention_join(name), params, [partials, out], rows)
 
 
+def _attention_gradient(
+    planner: GpuPlanner, inputs: list[Operand], out: Operand, scale: float, causal: bool
+) -> None:
+    inputs = [
+        x
+        if x.strides[3] == 1 and abs(x.strides[2]) < 2**23 and _in_chunks(8, x)
+        else planner.copy(x, planner.scratch(x.dtype, x.shape))
+        for x in inputs
+    ]
+    q, k, _, g, result = inputs
+    params = shapes.attention(planner, inputs, scale, causal, False, False)[1]
+    params += pack(*g.strides[:3], *result.strides[:3])
+    statistics = planner.scratch(float32, (*q.shape[:3], 2))
+    for access, (shader, groups) in zip(
+        ("w", "rw"), planner.driver.attention_gradient(q, k), strict=True
+    ):
+        planner.launch(shader, params, [*inputs, statistics, out], groups, access)
+
+
 LOWERINGS: dict[str, Callable[..., None]] = {
     **communication.LOWERINGS,
     **convolution.LOWERINGS,
@@ -183,4 +202,5 @@ LOWERINGS: dict[str, Callable[..., None]] = {
     "LayerNorm": functools.partial(_rows, "layer_norm"),
     "RoPE": _rope,
     "ScaledDotProductAttention": _attention,
+    "AttentionGradient": _attention_gradient,
 }

@@ -16,6 +16,7 @@ from nuvec.frontend.array import array
 from nuvec.ops import fast, fft, indexing, linalg, quantized, quantized_products, reduce, strategies
 from nuvec.ops.common import Dims
 from nuvec.ops.convolution import convolution
+from nuvec.rules.attention import joint_gradient
 from nuvec.rules.layout import window
 from nuvec.runtime.convolution import Geometry
 from nuvec.runtime.quantized import Format
@@ -137,6 +138,13 @@ def _attention(s: Step, scale: float, causal: bool, has_mask: bool, has_sinks: b
     )
 
 
+def _attention_gradient(s: Step, scale: float, causal: bool) -> array:
+    q, k, v, g, result = s.inputs
+    like = fast.scaled_dot_product_attention(q, k, v, scale=scale)
+    _require(like.shape == g.shape == result.shape and {a.dtype for a in s.inputs} == {like.dtype})
+    return joint_gradient(s.inputs, float(scale), bool(causal))
+
+
 def _packed(parts: list[array], format: Format) -> dict[str, Any]:
     biases = parts[2] if format.mode == "affine" else None
     return {
@@ -202,6 +210,7 @@ BUILDERS: dict[str, Callable[..., array]] = {
     "Sort": lambda s, bits: m.take_along_axis(s.inputs[1], m.argsort(s.inputs[0]), -1),
     "RoPE": _rope,
     "ScaledDotProductAttention": _attention,
+    "AttentionGradient": _attention_gradient,
     "Dequantize": lambda s, *format: quantized.dequantize(
         s.inputs[0], **_packed(s.inputs, Format(*format)), dtype=s.dtype
     ),

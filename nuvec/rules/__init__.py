@@ -19,6 +19,7 @@ from nuvec.rules import (
     decompositions,
     indexing,
     layout,
+    norms,
     numeric,
     quantized,
     signals,
@@ -30,6 +31,7 @@ VJP: dict[str, Callable[..., Sequence[array | None]]] = {
     **attention.VJP,
     **communication.VJP,
     **layout.VJP,
+    **norms.VJP,
     **indexing.VJP,
     **numeric.VJP,
     **signals.VJP,
@@ -38,6 +40,7 @@ VJP: dict[str, Callable[..., Sequence[array | None]]] = {
 }
 FORWARD: dict[str, Callable[..., Any]] = {**decompositions.FORWARD, **communication.FORWARD}
 COMPOSED = {
+    **attention.COMPOSED,
     **fast.COMPOSED,
     **quantized_products.COMPOSED,
     **scan.COMPOSED,

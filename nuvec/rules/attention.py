@@ -1,9 +1,15 @@
-"""The derivative of attention, a band of queries at a time, so that memory is linear in length."""
+"""The derivative of attention: a GPU's own kernels, or else a band of queries at a time.
+
+Either way memory is linear in length.
+"""
 
 from collections.abc import Sequence
 
 from nuvec import ops as m
+from nuvec.core import device
 from nuvec.core.dtype import bool_
+from nuvec.core.primitive import Kind, Primitive
+from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.fast import attention_scores, attention_weights, by_key_head
 from nuvec.ops.reduce import widened
@@ -12,7 +18,7 @@ from nuvec.ops.reduce import widened
 BAND_SCORES, LEAST_QUERIES = 1 << 25, 64
 
 
-def _attention(
+def _in_bands(
     g: array,
     out: array,
     inputs: Sequence[array],
@@ -59,4 +65,43 @@ def _attention(
     return found + [sum(by_sink[1:], by_sink[0])] * has_sinks
 
 
+def _composed(inputs: Sequence[array], scale: float, causal: bool) -> array:
+    """The three gradients in one vector, each with its positions before its heads."""
+    parts = _in_bands(inputs[3], inputs[4], inputs[:3], scale, causal, False, False)
+    flat = [m.flatten(m.swapaxes(a, 1, 2)) for a in parts if a is not None]
+    return m.concatenate(flat).astype(inputs[0].dtype)
+
+
+def _has_kernel(q: array, k: array, v: array, causal: bool) -> bool:
+    driver = getattr(device.backend(None), "driver", None)
+    plain = k.shape == v.shape and q.size and not (causal and q.shape[2] > k.shape[2])
+    length = max(q.shape[2], k.shape[2])
+    return bool(
+        plain and driver and driver.has_attention_gradient(q.dtype.name, q.shape[3], length)
+    )
+
+
+def joint_gradient(inputs: Sequence[array], scale: float, causal: bool) -> array:
+    """`_composed` of q, k, v, the cotangent and the result, by a kernel where there is one."""
+    q, k, v = inputs[:3]
+    if not _has_kernel(q, k, v, causal):
+        return _composed(inputs, scale, causal)
+    primitive = Primitive("AttentionGradient", Kind.KERNEL, (scale, causal))
+    return calls.apply(primitive, inputs, (q.size + 2 * k.size,), q.dtype)
+
+
+def _attention(
+    g: array, out: array, inputs: Sequence[array], scale: float, causal: bool, *extras: bool
+) -> list[array | None]:
+    q, k, v = inputs[:3]
+    if any(extras) or not _has_kernel(q, k, v, causal):
+        return _in_bands(g, out, inputs, scale, causal, *extras)
+    parts = m.split(joint_gradient([*inputs, g, out], scale, causal), [q.size, q.size + k.size])
+    return [
+        m.swapaxes(part.reshape(m.swapaxes(a, 1, 2).shape), 1, 2)
+        for part, a in zip(parts, inputs, strict=True)
+    ]
+
+
 VJP = {"ScaledDotProductAttention": _attention}
+COMPOSED = {"AttentionGradient": _composed}

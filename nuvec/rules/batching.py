@@ -194,7 +194,7 @@ BATCH: dict[str, Callable[[Batch], array | None]] = {
     **dict.fromkeys(SCANS.values(), _scan),
     "QuantizedMatmul": lambda b: None if any(b.flags[1:]) else b.apply(b.aligned()),
     **communication.BATCH,
-    "SharedSum": lambda b: None,
+    **dict.fromkeys(("SharedSum", "AttentionGradient"), lambda b: None),
     "UserKernel": _one_by_one,
     "GatherMM": _gather_mm,
     "Transpose": lambda b: b.apply(b.inputs, 0, *_shifted(b.primitive.params)),

@@ -65,4 +65,8 @@ def _batch(b: Any) -> array:
     return result
 
 
-VJP, FORWARD, BATCH = {"Communication": _vjp}, {"Communication": _forward}, {"Communication": _batch}
+VJP, FORWARD, BATCH = (
+    {"Communication": _vjp},
+    {"Communication": _forward},
+    {"Communication": _batch},
+)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nuvec import ops as m
 from nuvec.core.dtype import int64
@@ -18,6 +18,30 @@ def window(shape: Dims, starts: Dims, steps: Dims) -> tuple[slice, ...]:
 
 def _slice(g: array, out: array, inputs: Sequence[array], starts: Dims, steps: Dims) -> list[array]:
     return [m.zeros_like(inputs[0]).at[window(g.shape, starts, steps)].set(g)]
+
+
+class Slice(NamedTuple):
+    g: array
+    starts: Dims
+    steps: Dims
+
+
+def from_slices(whole: array, slices: list[Slice]) -> array:
+    """The sum of the cotangents of slices. Those of a split need no zeros around them."""
+    ordered = sorted(slices, key=lambda part: part.starts)
+    axis = next((i for i, n in enumerate(ordered[0].g.shape) if n != whole.shape[i]), 0)
+    end = 0
+    for g, starts, steps in ordered:
+        before, after = whole.shape[:axis], whole.shape[axis + 1 :]
+        in_line = starts == (*[0] * axis, end, *[0] * len(after)) and set(steps) == {1}
+        if not (in_line and g.shape == (*before, g.shape[axis], *after)):
+            break
+        end += g.shape[axis]
+    else:
+        if end == whole.shape[axis]:
+            return m.concatenate([part.g for part in ordered], axis)
+    padded = [_slice(g, g, [whole], starts, steps)[0] for g, starts, steps in slices]
+    return sum(padded[1:], padded[0])
 
 
 def _slice_update(

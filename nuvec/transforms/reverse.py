@@ -15,6 +15,7 @@ from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import on
+from nuvec.rules.layout import Slice, from_slices
 from nuvec.transforms import tape
 from nuvec.transforms.call import Call, Flat, projections
 
@@ -104,10 +105,23 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
             found, key = place
             found[key] = found[key] + g if key in found else g
 
+    # The cotangents of a node's slices wait for each other, since they may join into its own.
+    slices: dict[Node, list[Slice]] = {}
+
+    def add_slices(node: Node) -> None:
+        if node in slices:
+            with on(node.stream):
+                add(node, from_slices(calls.array_of(node), slices.pop(node)))
+
     for output, g in pairs:
         add(calls.node_of(output), g)
     for node, sources in reversed(steps.items()):
-        if node in totals:
+        add_slices(node)
+        if node in totals and node.primitive.kind == Kind.SLICE:
+            slices.setdefault(sources[0], []).append(
+                Slice(totals.pop(node), *node.primitive.params)
+            )
+        elif node in totals:
             with on(node.stream):
                 inputs = [calls.array_of(source) for source in sources]
                 parts = _step(
@@ -115,6 +129,8 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
                 )
                 for source, part in zip(sources, parts, strict=True):
                     add(source, part)
+    for node in arguments:
+        add_slices(node)
     return [totals.get(node) for node in arguments]
 
 

@@ -6,7 +6,7 @@ import pytest
 import nuvec as mx
 from nuvec.rules import attention
 from tests.devices import is_software
-from tests.helpers import active_memory, on_every_device, sample, wide
+from tests.helpers import active_memory, assert_close, on_every_device, sample, wide
 from tests.ops.test_fast import attended
 
 pytestmark = on_every_device
@@ -65,3 +65,32 @@ def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatc
     # On a real GPU the arrays must outweigh the product library's workspace.
     short = 64 if is_software() else 1024 if mx.default_device() == mx.cpu else 8192
     assert peak(4 * short) < 6 * peak(short)
+
+
+@pytest.mark.parametrize(
+    "queries, keys, width, causal, dtype",
+    [
+        (70, 70, 32, True, mx.bfloat16),
+        (33, 140, 40, True, mx.float16),
+        (200, 200, 64, True, mx.bfloat16),
+        (150, 67, 128, False, mx.float16),
+        (300, 300, 24, True, mx.float16),
+    ],
+)
+def test_the_gradient_in_half_precision(device, queries, keys, width, causal, dtype):
+    if is_software() and (queries > 70 or mx.device_info()["driver"] == "metal"):
+        pytest.skip("A software GPU takes a sample of its own kernels.")
+    batch, scale = 1 if is_software() else 2, width**-0.5
+    q, g = (sample((batch, queries, 2, width), dtype, seed).swapaxes(1, 2) for seed in (0, 1))
+    k, v = (sample((batch, 1, keys, width), dtype, seed) for seed in (2, 3))
+    options = {"scale": scale, "mask": "causal" if causal else None}
+    _, got = mx.vjp(lambda *a: mx.fast.scaled_dot_product_attention(*a, **options), [q, k, v], [g])
+    q, k, v, g = map(wide, (q, k, v, g))
+    seen = np.tri(queries, keys, keys - queries if causal else keys)
+    weights = np.exp(q @ k.swapaxes(2, 3) * scale) * seen
+    weights /= weights.sum(-1, keepdims=True)
+    slopes = g @ v.swapaxes(2, 3)
+    moved = weights * (slopes - (weights * slopes).sum(-1, keepdims=True)) * scale
+    shared = [(a.swapaxes(2, 3) @ b).sum(1, keepdims=True) for a, b in ((moved, q), (weights, g))]
+    for found, expected in zip(got, [moved @ k, *shared], strict=True):
+        assert_close(found, expected, 6, dtype)

@@ -213,6 +213,12 @@ class CudaDriver(Driver):
     def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
         return None if self._portable else attention.choose(qkv, masked)
 
+    def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
+        return not self._portable and attention.has_gradient(dtype, width, length)
+
+    def attention_gradient(self, q: Operand, k: Operand) -> Iterator[tuple[Shader, int]]:
+        return attention.gradient_steps(q, k)
+
     def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
         return None if self._portable else quantized.choose(rows, format, out)
 

@@ -1,0 +1,94 @@
+"""The same mlx-lm work on MLX and on nuvec, on the CPU. Both libraries must be installed.
+
+python bench/against_mlx.py
+"""
+
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT, DECODED, TUNED = 64, 16, 32
+# MLX's figure over ours. Memory may be 1.2 times MLX's.
+TARGETS = {"decode": 7, "prompt": 15, "lora": 15, "load": 1, "load-mmap": 1.5, "memory": 1 / 1.2}
+
+
+def figures() -> dict[str, float]:
+    """Seconds, and the peak resident size, on whichever library `mlx` is."""
+    import mlx.core as mx
+    import mlx_lm
+    from huggingface_hub import snapshot_download
+    from mlx import nn, optimizers
+    from mlx_lm.tuner.trainer import default_loss
+    from mlx_lm.tuner.utils import linear_to_lora_layers
+    from mlx_lm.utils import load_model
+
+    def seconds(work: Callable[[], object], count: int) -> float:
+        times = []
+        for _ in range(count):
+            start = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times)
+
+    mx.set_default_device(mx.cpu)
+    model, tokenizer = mlx_lm.load(MODEL)
+    mlx_lm.generate(model, tokenizer, list(range(100, 112)), max_tokens=1)
+    *_, last = mlx_lm.stream_generate(
+        model, tokenizer, list(range(100, 100 + PROMPT)), max_tokens=DECODED
+    )
+    found = {"decode": 1 / last.generation_tps, "prompt": PROMPT / last.prompt_tps}
+    found["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    model.freeze()
+    linear_to_lora_layers(model, 4, {"rank": 8, "scale": 20.0, "dropout": 0.0})
+    optimizer, batch = optimizers.Adam(1e-5), (mx.arange(TUNED + 1)[None], mx.array([[0, TUNED]]))
+
+    def tune() -> None:
+        optimizer.update(model, nn.value_and_grad(model, default_loss)(model, *batch)[1])
+        mx.eval(model.parameters(), optimizer.state)
+
+    found["lora"] = seconds(tune, 3)
+
+    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model*.safetensors"]))
+    found["load"] = seconds(lambda: (mx.clear_cache(), load_model(folder)), 5)
+    mapped = {"mmap": True} if mx.__name__ == "nuvec" else {}
+    # Every page is read, so that a mapping pays for its faults.
+    found["load-mmap"] = seconds(
+        lambda: (
+            mx.clear_cache(),
+            mx.eval(
+                [
+                    a.reshape(-1)[::2048] + 1
+                    for a in mx.load(str(folder / "model.safetensors"), **mapped).values()
+                ]
+            ),
+        ),
+        5,
+    )
+    return found
+
+
+def main() -> int:
+    theirs, ours = (
+        json.loads(subprocess.check_output([sys.executable, *prefix, __file__, "measure"]))
+        for prefix in ([], ["-m", "nuvec.as_mlx"])
+    )
+    print(f"{'':10}{'MLX':>12}{'nuvec':>12}{'ratio':>8}{'target':>8}")
+    for name, target in TARGETS.items():
+        print(
+            f"{name:10}{theirs[name]:12.4g}{ours[name]:12.4g}{theirs[name] / ours[name]:8.2f}{target:8.2f}"
+        )
+    return int(any(theirs[name] < target * ours[name] for name, target in TARGETS.items()))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["measure"]:
+        print(json.dumps(figures()))
+    else:
+        sys.exit(main())

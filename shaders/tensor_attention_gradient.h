@@ -1,0 +1,169 @@
+// The gradient of attention in 16-bit floats, on NVIDIA's tensor cores, without atomics.
+//
+// A threadgroup holds its own rows and walks the others, 32 at a time. First the queries are the own
+// rows: that gives their gradient, and each one's `Statistics`. Then, kByKeys, the keys are.
+
+enum { kWalked = 32 };
+
+struct GradientParams {
+  AttentionParams attention;
+  long g[3], result[3];  // the strides of the cotangent, and of attention's result
+};
+
+// The logarithm to base 2 of a query's total weight, and its result times its cotangent.
+struct alignas(8) Statistics {
+  float log_total, mean;
+};
+
+// `out` has the gradients of the queries, keys and values, each as [batch, length, heads, width].
+template <typename T, int kWidth, int kTiles, bool kByKeys>
+inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, const T* result,
+                               Statistics* statistics, T* out, const GradientParams& params,
+                               Bits128* scratch, Position at) {
+  constexpr int kChunks = kWidth / 8, kStep = kChunks + 1, kOwn = 64 * kTiles;
+  const AttentionParams& p = params.attention;
+  const int queries = int(p.queries), keys = int(p.keys), width = int(p.width);
+  const int length = kByKeys ? keys : queries, others = kByKeys ? queries : keys;
+  const int blocks = divide_up(length, kOwn), heads = int(kByKeys ? p.heads / p.group : p.heads);
+  // The blocks with the most to do start first.
+  const int first = (kByKeys ? at.group % blocks : blocks - 1 - at.group % blocks) * kOwn;
+  const long head = at.group / blocks % heads, batch = at.group / blocks / heads;
+  const int lane = at.member % kSimd, tile = at.member / kSimd * kTiles;
+  const int row = first + 16 * tile + lane / 4, column = lane % 4 * 2;
+  const int shift = p.causal ? keys - queries : keys;  // query i sees the keys up to i + shift
+  const int begin = kByKeys && first > shift ? first - shift : 0;
+  const int turns = divide_up((kByKeys ? queries : lesser(keys, first + kOwn + shift)) - begin,
+                              int(kWalked));
+  const int count = turns * int(kByKeys ? p.group : 1);
+  const float scale = p.scale.value * 1.44269504f;
+
+  auto find = [&](const T* x, const long* strides, long of, int position) {
+    return x + batch * strides[0] + of * strides[1] + position * strides[2];
+  };
+  auto stage_pair = [&](auto rows, Bits128* target, bool of_keys, long of, int from) {
+    const long *a = of_keys ? p.k : p.q, *b = of_keys ? p.v : params.g;
+    const int left = (of_keys ? keys : queries) - from;
+    constexpr int kRows = sizeof(rows);
+    stage_rows<kRows, kChunks>(target, find(of_keys ? k : q, a, of, from), int(a[2]), left, width, at);
+    stage_rows<kRows, kChunks>(target + kRows * kStep, find(of_keys ? v : g, b, of, from), int(b[2]),
+                               left, width, at);
+  };
+  auto walked = [&](int turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
+  auto other_head = [&](int turn) {
+    return kByKeys ? head * p.group + turn / turns : uint(head) / uint(p.group);
+  };
+  auto stage_turn = [&](int turn) {
+    stage_pair(Chunk<uchar, kWalked>(), walked(turn), !kByKeys, other_head(turn),
+               begin + turn % turns * kWalked);
+  };
+  stage_pair(Chunk<uchar, kOwn>(), scratch, kByKeys, head, first);
+  stage_turn(0);
+
+  float sums[kByKeys ? 2 : 1][kTiles][kChunks][4] = {};
+  float most[2 * kTiles], total[2 * kTiles] = {}, mean[2 * kTiles] = {};
+  NUVEC_UNROLL for (int r = 0; r < 2 * kTiles && !kByKeys; r++) {
+    const int query = lesser(row + 8 * r, queries - 1);
+    for (int d = lane % 4 * 8; d < width; d += 32) {
+      const Chunk<T, 8> a = load<8, true>(find(g, params.g, head, query) + d, 1, 8),
+                        b = load<8, true>(find(result, params.result, head, query) + d, 1, 8);
+      NUVEC_UNROLL for (int j = 0; j < 8; j++)
+        mean[r] = multiply_add(widen(a.at[j]), widen(b.at[j]), mean[r]);
+    }
+    mean[r] += shuffle(mean[r], lane ^ 1);
+    mean[r] += shuffle(mean[r], lane ^ 2);
+    most[r] = masked();
+  }
+
+  for (int turn = 0; turn < count; turn++) {
+    await_copies();
+    barrier();
+    if (turn + 1 < count) stage_turn(turn + 1);
+    const int from = begin + turn % turns * kWalked;
+    // The scores, and the cotangents of the weights.
+    float products[2][kTiles][kWalked / 8][4] = {};
+    NUVEC_UNROLL for (int step = 0; step < kChunks; step++) {
+      const int side = step % 2, d = step - side;
+      uint a[kTiles][4], b[4];
+      NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
+        load_matrices<false>(a[t], scratch + (side * kOwn + 16 * (tile + t) + lane % 16) * kStep + lane / 16 + d);
+      NUVEC_UNROLL for (int n = 0; n < kWalked / 8; n += 2) {
+        load_matrices<false>(b, walked(turn) + (side * kWalked + 8 * n + lane / 16 * 8 + lane % 8) * kStep + lane / 8 % 2 + d);
+        NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
+          add_product(T(), products[side][t][n], a[t], b[0], b[1]);
+          add_product(T(), products[side][t][n + 1], a[t], b[2], b[3]);
+        }
+      }
+    }
+
+    // Those become the cotangents of the scores, and the weights.
+    Statistics known[kWalked / 4];
+    NUVEC_UNROLL for (int j = 0; j < kWalked / 4 && kByKeys; j++)
+      known[j] = statistics[(batch * p.heads + other_head(turn)) * queries +
+                            lesser(from + column + j / 2 * 8 + j % 2, queries - 1)];
+    NUVEC_UNROLL for (int r = 0; r < 2 * kTiles; r++) {
+      const int t = r / 2, h = r % 2 * 2, own = row + 8 * r;
+      float top = -infinity();
+      NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++) {
+        const int other = from + column + j / 2 * 8 + j % 2;
+        const bool seen = other < others && (kByKeys ? own - other : other - own) <= shift;
+        float& score = products[0][t][j / 2][h + j % 2];
+        score = seen ? score * scale : -infinity();
+        top = ::fmaxf(top, score);
+      }
+      if (!kByKeys) {
+        top = ::fmaxf(top, shuffle(top, lane ^ 1));
+        top = ::fmaxf(most[r], ::fmaxf(top, shuffle(top, lane ^ 2)));
+        const float shrink = quick_exp2(most[r] - top);
+        most[r] = top;
+        total[r] *= shrink;
+        NUVEC_UNROLL for (int j = 0; j < 2 * kChunks; j++)
+          sums[0][t][j / 2][h + j % 2] *= shrink;
+      }
+      NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++) {
+        float &score = products[0][t][j / 2][h + j % 2], &slope = products[1][t][j / 2][h + j % 2];
+        const float weight = quick_exp2(score - (kByKeys ? known[j].log_total : top));
+        total[r] += weight;
+        score = weight * (slope - (kByKeys ? known[j].mean : mean[r]));
+        slope = weight;
+      }
+    }
+
+    NUVEC_UNROLL for (int step = 0; step < (kByKeys ? 4 : 2); step++) {
+      const int side = step / 2, n = step % 2 * 2;
+      uint a[kTiles][4], b[4];
+      NUVEC_UNROLL for (int i = 0; i < 4 * kTiles; i++) {
+        const float (&part)[4] = products[side][i / 4][n + i % 4 / 2];
+        a[i / 4][i % 4] = paired(T(), part[i % 2 * 2], part[i % 2 * 2 + 1]);
+      }
+      NUVEC_UNROLL for (int d = 0; d < kChunks; d += 2) {
+        load_matrices<true>(b, walked(turn) + (side * kWalked + 8 * n + lane % 16) * kStep + lane / 16 + d);
+        NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
+          add_product(T(), sums[side][t][d], a[t], b[0], b[1]);
+          add_product(T(), sums[side][t][d + 1], a[t], b[2], b[3]);
+        }
+      }
+    }
+  }
+
+  const long per_position = long(heads) * width, size = p.batch * length * per_position;
+  out += (kByKeys ? p.batch * queries * p.heads * width : 0) + batch * length * per_position +
+         head * width + column;
+  NUVEC_UNROLL for (int r = 0; r < 2 * kTiles; r++) {
+    const int own = row + 8 * r;
+    float all = 1.0f;
+    if (!kByKeys) {
+      all = total[r] + shuffle(total[r], lane ^ 1);
+      all += shuffle(all, lane ^ 2);
+      if (own < length && column == 0)
+        statistics[(batch * heads + head) * queries + own] = {most[r] + ::log2f(all), mean[r]};
+    }
+    NUVEC_UNROLL for (int step = 0; step < (kByKeys ? 2 : 1) * kChunks; step++) {
+      const int side = step / kChunks, d = step % kChunks;
+      const float (&part)[4] = sums[side][r / 2][d];
+      const float factor = side ? 1.0f : p.scale.value / all;
+      if (own < length && 8 * d < width)
+        *reinterpret_cast<uint*>(out + side * size + own * per_position + 8 * d) =
+            paired(T(), part[r % 2 * 2] * factor, part[r % 2 * 2 + 1] * factor);
+    }
+  }
+}
