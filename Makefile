@@ -10,13 +10,17 @@ endif
 comma := ,
 INSTALLED := $(VENV)/installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: demo test lint bench build clean
+.PHONY: demo test test-outside lint bench build clean
 
 demo: build
 	$(BIN)/python examples/generate.py
 
 test: build
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+# With other programs: mlx-lm, mpirun and pip. It needs EXTRAS=examples,test,reference,mpi.
+test-outside: build
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile -m outside
 
 # cython-lint looks for its helpers on the path.
 lint: export PATH := $(abspath $(BIN)):$(PATH)

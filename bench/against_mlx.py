@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT, DECODED, TUNED = 64, 16, 32
@@ -22,11 +23,9 @@ def figures() -> dict[str, float]:
     """Seconds, and the peak resident size, on whichever library `mlx` is."""
     import mlx.core as mx
     import mlx_lm
-    from huggingface_hub import snapshot_download
     from mlx import nn, optimizers
     from mlx_lm.tuner.trainer import default_loss
     from mlx_lm.tuner.utils import linear_to_lora_layers
-    from mlx_lm.utils import load_model
 
     def seconds(work: Callable[[], object], count: int) -> float:
         times = []
@@ -55,40 +54,46 @@ def figures() -> dict[str, float]:
 
     found["lora"] = seconds(tune, 3)
 
-    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model*.safetensors"]))
-    found["load"] = seconds(lambda: (mx.clear_cache(), load_model(folder)), 5)
-    mapped = {"mmap": True} if mx.__name__ == "nuvec" else {}
-    # Every page is read, so that a mapping pays for its faults.
-    found["load-mmap"] = seconds(
-        lambda: (
-            mx.clear_cache(),
-            mx.eval(
-                [
-                    a.reshape(-1)[::2048] + 1
-                    for a in mx.load(str(folder / "model.safetensors"), **mapped).values()
-                ]
-            ),
-        ),
-        5,
-    )
     return found
 
 
-def main() -> int:
-    theirs, ours = (
-        json.loads(subprocess.check_output([sys.executable, *prefix, __file__, "measure"]))
-        for prefix in ([], ["-m", "nuvec.as_mlx"])
+def loading(name: str) -> float:
+    """The seconds of a process's first load: of the model, or only of its file."""
+    import mlx.core as mx
+    from huggingface_hub import snapshot_download
+    from mlx_lm.utils import load_model
+
+    folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model*.safetensors"]))
+    mapped, start = {"mmap": True} if mx.__name__ == "nuvec" else {}, time.perf_counter()
+    if name == "load":
+        load_model(folder)
+    else:
+        arrays = mx.load(str(folder / "model.safetensors"), **mapped).values()
+        # Every page is read, so that a mapping pays for its faults.
+        mx.eval([a.reshape(-1)[::2048] + 1 for a in arrays])
+    return time.perf_counter() - start
+
+
+def on_both(task: str) -> list[Any]:
+    commands = (
+        [sys.executable, *prefix, __file__, task] for prefix in ([], ["-m", "nuvec.as_mlx"])
     )
+    return [json.loads(subprocess.check_output(command)) for command in commands]
+
+
+def main() -> int:
+    theirs, ours = on_both("figures")
+    for name in ("load", "load-mmap"):
+        rounds = [on_both(name) for _ in range(3)]
+        theirs[name], ours[name] = map(statistics.median, zip(*rounds, strict=True))
     print(f"{'':10}{'MLX':>12}{'nuvec':>12}{'ratio':>8}{'target':>8}")
     for name, target in TARGETS.items():
-        print(
-            f"{name:10}{theirs[name]:12.4g}{ours[name]:12.4g}{theirs[name] / ours[name]:8.2f}{target:8.2f}"
-        )
+        ratio = theirs[name] / ours[name]
+        print(f"{name:10}{theirs[name]:12.4g}{ours[name]:12.4g}{ratio:8.2f}{target:8.2f}")
     return int(any(theirs[name] < target * ours[name] for name, target in TARGETS.items()))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["measure"]:
-        print(json.dumps(figures()))
-    else:
+    if len(sys.argv) == 1:
         sys.exit(main())
+    print(json.dumps(figures() if sys.argv[1] == "figures" else loading(sys.argv[1])))

@@ -55,7 +55,7 @@ def main() -> int:
     shared, single = medians(
         10,
         lambda: mx.eval(together(batch), together.state),
-        lambda: group.rank() or mx.eval(alone(batch), alone.state),
+        lambda: None if group.rank() else mx.eval(alone(batch), alone.state),
     )
     if group.rank() == 0:
         size = sum(a.nbytes for _, a in tree_flatten(alone.model.parameters()))

@@ -2,8 +2,9 @@
 
     PYTHONPATH=examples python bench/training_run.py [SECONDS]
 
-The text is Python's standard library. The run has as many steps as take nuvec that long. It must
-reach PyTorch's validation loss to 2%, in no more time.
+The text is the source of Python's standard library and of some installed packages. The run has as
+many steps as take nuvec that long. It must reach
+ PyTorch's validation loss to 2%, in no more time.
 """
 
 import itertools
@@ -21,6 +22,7 @@ import nuvec as mx
 from nuvec.utils import tree_flatten
 
 WIDTH, LAYERS, CONTEXT, BATCH, RATE = 512, 8, 256, 64, 3e-4
+PACKAGES = ("numpy", "scipy", "sympy", "pandas", "sklearn", "matplotlib", "transformers")
 
 
 class TorchTrainer:
@@ -74,6 +76,8 @@ def main() -> int:
     seconds = float(sys.argv[1]) if len(sys.argv) > 1 else 120
     folder = Path(sysconfig.get_path("stdlib"))
     files = sorted(path for path in folder.rglob("*.py") if "site-packages" not in path.parts)
+    for package in PACKAGES:
+        files += sorted(Path(sysconfig.get_path("purelib"), package).rglob("*.py"))
     texts = [path.read_bytes() for path in files]
     text, rest = b"".join(t for i, t in enumerate(texts) if i % 20), b"".join(texts[::20])
     held_out = list(itertools.islice(train.batches(rest, BATCH, CONTEXT, 1), 32))

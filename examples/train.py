@@ -24,6 +24,11 @@ HEAD_WIDTH = 32
 VALIDATION_BATCHES = 8
 
 
+def normed(norm: nn.LayerNorm, x: mx.array) -> mx.array:
+    """The sum of the blocks stays in float32, and each reads it in the dtype of its weights."""
+    return norm(x.astype(norm.weight.dtype))
+
+
 class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -32,11 +37,13 @@ class Block(nn.Module):
         self.expand, self.shrink = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def __call__(self, x: mx.array) -> mx.array:
-        heads = mx.unflatten(self.qkv(self.attention_norm(x)), 2, (-1, HEAD_WIDTH)).swapaxes(1, 2)
+        heads = mx.unflatten(
+            self.qkv(normed(self.attention_norm, x)), 2, (-1, HEAD_WIDTH)
+        ).swapaxes(1, 2)
         q, k, v = mx.split(heads, 3, 1)
         out = mx.fast.scaled_dot_product_attention(q, k, v, scale=HEAD_WIDTH**-0.5, mask="causal")
         x = x + self.mix(out.swapaxes(1, 2).flatten(2))
-        return x + self.shrink(nn.gelu(self.expand(self.norm(x))))
+        return x + self.shrink(nn.gelu(self.expand(normed(self.norm, x))))
 
 
 class Transformer(nn.Module):
@@ -47,10 +54,10 @@ class Transformer(nn.Module):
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, 256)
 
     def __call__(self, tokens: mx.array) -> mx.array:
-        x = self.byte(tokens) + self.position.weight[: tokens.shape[1]]
+        x = self.byte(tokens).astype(mx.float32) + self.position.weight[: tokens.shape[1]]
         for block in self.blocks:
             x = block(x)
-        return self.head(self.norm(x))
+        return self.head(normed(self.norm, x))
 
 
 def batches(text: bytes, size: int, context: int, seed: int, skip: int = 0) -> Iterator[np.ndarray]:

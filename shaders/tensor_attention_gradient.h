@@ -1,7 +1,7 @@
 // The gradient of attention in 16-bit floats, on NVIDIA's tensor cores, without atomics.
 //
-// A threadgroup holds its own rows and walks the others, 32 at a time. First the queries are the own
-// rows: that gives their gradient, and each one's `Statistics`. Then, kByKeys, the keys are.
+// A threadgroup holds its own rows and walks the others, 32 at a time. First the queries are the
+// own rows: that gives their gradient, and each one's `Statistics`. Then, kByKeys, the keys are.
 
 enum { kWalked = 32 };
 
@@ -32,8 +32,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
   const int row = first + 16 * tile + lane / 4, column = lane % 4 * 2;
   const int shift = p.causal ? keys - queries : keys;  // query i sees the keys up to i + shift
   const int begin = kByKeys && first > shift ? first - shift : 0;
-  const int turns = divide_up((kByKeys ? queries : lesser(keys, first + kOwn + shift)) - begin,
-                              int(kWalked));
+  const int turns =
+      divide_up((kByKeys ? queries : lesser(keys, first + kOwn + shift)) - begin, int(kWalked));
   const int count = turns * int(kByKeys ? p.group : 1);
   const float scale = p.scale.value * 1.44269504f;
 
@@ -44,9 +44,10 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     const long *a = of_keys ? p.k : p.q, *b = of_keys ? p.v : params.g;
     const int left = (of_keys ? keys : queries) - from;
     constexpr int kRows = sizeof(rows);
-    stage_rows<kRows, kChunks>(target, find(of_keys ? k : q, a, of, from), int(a[2]), left, width, at);
-    stage_rows<kRows, kChunks>(target + kRows * kStep, find(of_keys ? v : g, b, of, from), int(b[2]),
-                               left, width, at);
+    stage_rows<kRows, kChunks>(target, find(of_keys ? k : q, a, of, from), int(a[2]), left, width,
+                               at);
+    stage_rows<kRows, kChunks>(target + kRows * kStep, find(of_keys ? v : g, b, of, from),
+                               int(b[2]), left, width, at);
   };
   auto walked = [&](int turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
   auto other_head = [&](int turn) {
@@ -85,9 +86,12 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       const int side = step % 2, d = step - side;
       uint a[kTiles][4], b[4];
       NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
-        load_matrices<false>(a[t], scratch + (side * kOwn + 16 * (tile + t) + lane % 16) * kStep + lane / 16 + d);
+        load_matrices<false>(
+            a[t], scratch + (side * kOwn + 16 * (tile + t) + lane % 16) * kStep + lane / 16 + d);
       NUVEC_UNROLL for (int n = 0; n < kWalked / 8; n += 2) {
-        load_matrices<false>(b, walked(turn) + (side * kWalked + 8 * n + lane / 16 * 8 + lane % 8) * kStep + lane / 8 % 2 + d);
+        load_matrices<false>(b, walked(turn) +
+                                    (side * kWalked + 8 * n + lane / 16 * 8 + lane % 8) * kStep +
+                                    lane / 8 % 2 + d);
         NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
           add_product(T(), products[side][t][n], a[t], b[0], b[1]);
           add_product(T(), products[side][t][n + 1], a[t], b[2], b[3]);
@@ -136,7 +140,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
         a[i / 4][i % 4] = paired(T(), part[i % 2 * 2], part[i % 2 * 2 + 1]);
       }
       NUVEC_UNROLL for (int d = 0; d < kChunks; d += 2) {
-        load_matrices<true>(b, walked(turn) + (side * kWalked + 8 * n + lane % 16) * kStep + lane / 16 + d);
+        load_matrices<true>(
+            b, walked(turn) + (side * kWalked + 8 * n + lane % 16) * kStep + lane / 16 + d);
         NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
           add_product(T(), sums[side][t][d], a[t], b[0], b[1]);
           add_product(T(), sums[side][t][d + 1], a[t], b[2], b[3]);

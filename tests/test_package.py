@@ -83,15 +83,6 @@ def test_asking_for_a_missing_gpu_says_what_is_missing():
         mx.set_default_device(mx.Device(mx.gpu, 63))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/gpu.md", "docs/transforms.md"])
-def test_the_examples_in_the_documents_print_what_they_say(page, capsys):
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(
-        r"^print.*  # (.*)", code, re.MULTILINE
-    )
-
-
 def test_the_reference_pages_are_current():
     script = """
         import runpy

@@ -9,6 +9,7 @@ from nuvec.base.trees import tree_flatten, tree_unflatten
 from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
 from nuvec.io.files import load, save_safetensors, savez
+from nuvec.nn.entries import Entries
 
 Filter = Callable[["Module", str, Any], bool]
 
@@ -54,7 +55,7 @@ def _merge(
             )
 
 
-class Module(dict[str, Any]):
+class Module(Entries):
     """A model or a part of one.
 
     Attributes that are arrays, modules, or lists and dicts of them are its entries as a dict. The

@@ -1,4 +1,4 @@
-"""The derivatives of the norms, as a few passes that each read the inputs and store nothing else."""
+"""The derivatives of the norms, as a few passes that each read the inputs and store little."""
 
 import functools
 from collections.abc import Sequence

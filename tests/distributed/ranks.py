@@ -18,6 +18,8 @@ from tests.helpers import assert_close, laid_out, sample, values, wide
 
 if name := os.environ.get("NUVEC_TEST_DEVICE"):
     mx.set_default_device(devices.find(name))
+if os.environ.get("NUVEC_TEST_APART"):
+    os.environ["NCCL_HOSTID"] = f"rank-{os.environ['OMPI_COMM_WORLD_RANK']}"
 WORLD = d.init(strict=True, backend=os.environ.get("NUVEC_TEST_BACKEND", "any"))
 RANK, SIZE = WORLD.rank(), WORLD.size()
 

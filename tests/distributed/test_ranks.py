@@ -30,7 +30,7 @@ PERMITTED = dict.fromkeys(
 def mpirun(count, *arguments, **options):
     if not (shutil.which("mpirun") and importlib.util.find_spec("mpi4py")):
         devices.lacking("MPI is not installed: apt install openmpi-bin; pip install '.[mpi]'")
-    return run("mpirun", "-n", count, sys.executable, *arguments, **PERMITTED, **options)
+    return run("mpirun", "-n", count, sys.executable, *arguments, **PERMITTED | options)
 
 
 def checks(count, *names, **options):
@@ -55,6 +55,13 @@ def test_arrays_on_a_gpu_pass_through_the_host(gpu, request):
 def test_nccl_with_one_rank():
     devices.find("gpu")
     checks(1, *COLLECTIVES, *LAYERS, NUVEC_TEST_BACKEND="nccl")
+
+
+def test_nccl_with_two_ranks():
+    """Ranks that share a GPU pass for two machines, which NCCL links through the loopback."""
+    devices.find("gpu")
+    options = {"NUVEC_TEST_BACKEND": "nccl", "NUVEC_TEST_APART": "1", "NCCL_SOCKET_IFNAME": "lo"}
+    checks(2, *COLLECTIVES, *LAYERS, "compiled_transfers", NCCL_IB_DISABLE="1", **options)
 
 
 def test_more_than_two_gigabytes():

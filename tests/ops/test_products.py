@@ -87,3 +87,11 @@ def test_a_mismatch_names_both_shapes():
         mx.ones((4, 3)) @ mx.ones((2, 5))
     with pytest.raises(ValueError, match="int32"):
         mx.matmul(mx.array(np.ones((2, 2), np.int32)), mx.ones((2, 2), mx.int32))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+@pytest.mark.parametrize("rows", [9, 37, 64, 65])
+def test_some_rows_in_half_precision_over_several_panels(rows, layout):
+    with mx.stream(mx.cpu):
+        a, b = sample((rows, 530), mx.float16) / 16, laid_out((530, 1035), layout, mx.float16)
+        assert_close(a @ b, wide(a) @ wide(b), 1)

@@ -1,6 +1,6 @@
 // Large products through BLAS, whose tiles our pool shares out.
 #pragma once
-#include "common.h"
+#include "products.h"
 
 namespace nuvec {
 
@@ -45,16 +45,55 @@ Matrix<float> widen_panel(float* panel, Matrix<T> x, long rows, long columns) {
   return {panel, columns, x.transposed};
 }
 
-// out[m, n] = a[m, k] @ b[k, n], where `right(panel, k, depth)` gives that many rows of b.
+// Up to this many rows, BLAS would spend as long on arranging the other matrix as on the product.
+constexpr long kSomeRows = 64;
+
+// Where `b` is transposed so are the sums, which keeps the rows of `b` as they lie in memory.
 template <typename T, typename Right>
-void multiply_panels(const Blas& blas, long m, long n, long k, Matrix<T> a, Right right, T* out,
-                     long out_step) {
-  float* sums = work_space<float>(m * n + (m + n) * kPanel);
-  float* left = sums + m * n;
+void multiply_some_rows(long m, long n, long k, Matrix<T> a, bool transposed, Right right, T* out,
+                        long out_step) {
+  const long height = divide_up(m, kLanes) * kLanes, band = transposed ? 8 : 128;
+  float* sums = work_space<float>(height * (n + 2 * kPanel) + band * kPanel);
+  float *left = sums + height * n, *turned = left + height * kPanel,
+        *panel = turned + height * kPanel;
+  std::fill_n(sums, height * n, 0.0f);
   for (long done = 0; done < k; done += kPanel) {
     const long depth = std::min(kPanel, k - done);
+    widen_panel(left, a.from(0, done), m, depth);
+    for (long i = 0; i < height && transposed; i++) {
+      for (long j = 0; j < depth; j++) turned[j * height + i] = i < m ? left[i * depth + j] : 0.0f;
+    }
+    for (long column = 0; column < n; column += band) {
+      const long columns = std::min(band, n - column);
+      right(panel, done, depth, column, columns);
+      if (transposed) {
+        add_rows(sums + column * height, height, panel, depth, columns, turned, height, height,
+                 depth);
+      } else {
+        add_rows(sums + column, n, left, depth, m, panel, columns, columns, depth);
+      }
+    }
+  }
+  for (long i = 0; i < m; i++) {
+    for (long j = 0; j < n && transposed; j++) panel[j] = sums[j * height + i];
+    convert_floats(out + i * out_step, transposed ? panel : sums + i * n, n);
+  }
+}
+
+// out[m, n] = a[m, k] @ b[k, n], with n up to kPanel. `right(panel, row, rows, column, columns)`
+// writes that part of b as floats, in the order that it has.
+template <typename T, typename Right>
+void multiply_panels(const Blas& blas, long m, long n, long k, Matrix<T> a, bool transposed,
+                     Right right, T* out, long out_step) {
+  if (m <= kSomeRows && !a.transposed)
+    return multiply_some_rows(m, n, k, a, transposed, right, out, out_step);
+  float* sums = work_space<float>(m * n + (m + n) * kPanel);
+  float *left = sums + m * n, *panel = left + m * kPanel;
+  for (long done = 0; done < k; done += kPanel) {
+    const long depth = std::min(kPanel, k - done);
+    right(panel, done, depth, 0, n);
     call_gemm(blas, m, n, depth, widen_panel(left, a.from(0, done), m, depth),
-              right(left + m * kPanel, done, depth), sums, n, done > 0);
+              Matrix<float>{panel, transposed ? depth : n, transposed}, sums, n, done > 0);
   }
   for (long i = 0; i < m; i++) convert_floats(out + i * out_step, sums + i * n, n);
 }

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <unordered_map>
 
@@ -38,16 +39,22 @@ const char* read_file(const Command* command) {
     message = std::string(command->params + sizeof p) + cause + ".";
     return message.c_str();
   };
-  for (long done = 0; done < p.bytes;) {
-    long got = pread(p.descriptor, command->buffer(0) + done, std::min(p.bytes - done, 1l << 30),
-                     p.position + done);
-    if (got > 0) {
-      done += got;
-    } else if (got == 0 || errno != EINTR) {
-      return failure(got == 0 ? "the file has become shorter since it was opened"
-                              : strerror(errno));
+  // Most of the time goes to new pages, which several threads get sooner.
+  std::atomic<int> error{0};
+  const long share =
+      std::clamp(divide_up(p.bytes, 4096 * thread_count()) * 4096, 1l << 16, 1l << 23);
+  parallel_for(p.bytes, share, [&](long done, long end) {
+    while (done < end && !error) {
+      long got = pread(p.descriptor, command->buffer(0) + done, end - done, p.position + done);
+      if (got > 0) {
+        done += got;
+      } else if (got == 0 || errno != EINTR) {
+        error = got == 0 ? -1 : errno;
+      }
     }
-  }
+  });
+  if (error)
+    return failure(error < 0 ? "the file has become shorter since it was opened" : strerror(error));
   struct stat now;
   if (fstat(p.descriptor, &now)) return failure(strerror(errno));
 #ifdef __APPLE__

@@ -54,10 +54,10 @@ const char* matrix_matrix(const Command* command) {
     if constexpr (sizeof(T) > 2) {
       call_gemm(blas, t.rows, t.columns, p.k, a, b, out, p.n, false);
     } else {
-      auto widened = [&](float* panel, long k, long depth) {
-        return widen_panel(panel, b.from(k, 0), depth, t.columns);
+      auto widened = [&](float* panel, long k, long depth, long column, long columns) {
+        widen_panel(panel, b.from(k, column), depth, columns);
       };
-      multiply_panels(blas, t.rows, t.columns, p.k, a, widened, out, p.n);
+      multiply_panels(blas, t.rows, t.columns, p.k, a, b.transposed, widened, out, p.n);
     }
   });
   return nullptr;

@@ -44,16 +44,16 @@ __attribute__((noinline)) const char* matrix_matrix(const Command* command, Unpa
   const long n = p.transposed ? p.n : p.k, k = p.transposed ? p.k : p.n;
   for_tiles(blas, p.batch, p.m, n, k, kPanel, p.transposed ? 16 : p.group, [&](Tile t) {
     const long matrix = p.chooses ? long(command->buffer<uint>(4)[t.batch]) : t.batch;
-    auto unpacked = [&](float* panel, long done, long depth) {
-      const long lines = p.transposed ? t.columns : depth, count = p.transposed ? depth : t.columns;
-      const long start = p.transposed ? t.column * p.k + done : done * p.k + t.column;
+    auto unpacked = [&](float* panel, long done, long depth, long column, long columns) {
+      column += t.column;
+      const long lines = p.transposed ? columns : depth, count = p.transposed ? depth : columns;
+      const long start = p.transposed ? column * p.k + done : done * p.k + column;
       for (long i = 0; i < lines; i++)
         unpack_run<T>(panel + i * count, unpack, command, 1, matrix, start + i * p.k, count);
-      return Matrix<float>{panel, count, p.transposed != 0};
     };
     const T* x = command->buffer<T>(0) + locate(p.x_batch, t.batch) + t.row * p.x_step;
-    multiply_panels(blas, t.rows, t.columns, k, Matrix<T>{x, p.x_step, false}, unpacked,
-                    command->buffer<T>(5) + (t.batch * p.m + t.row) * n + t.column, n);
+    multiply_panels(blas, t.rows, t.columns, k, Matrix<T>{x, p.x_step, false}, p.transposed,
+                    unpacked, command->buffer<T>(5) + (t.batch * p.m + t.row) * n + t.column, n);
   });
   return nullptr;
 }

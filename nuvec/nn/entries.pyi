@@ -1,0 +1,3 @@
+from typing import Any
+
+class Entries(dict[str, Any]): ...

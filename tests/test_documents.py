@@ -1,0 +1,58 @@
+"""Every code block of the README and the docs."""
+
+import re
+import shlex
+import sys
+
+import pytest
+
+from tests.distributed.test_ranks import mpirun
+from tests.helpers import ROOT, run_python
+
+PAGES = [*ROOT.glob("*.md"), ROOT / "bench/README.md", *ROOT.glob("docs/*.md")]
+# Commands that cannot run inside the suite, by how they start, and what runs them instead.
+ELSEWHERE = {
+    "make test": ".ci/run",
+    "make lint": ".ci/run",
+    "make demo": ".ci/run",
+    "pip install": "test_install.py; .ci/run installs mlx-lm and mpi4py",
+    "xcodebuild": "the macOS job",
+}
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+COMMANDS = [
+    shlex.join(shlex.split(line, comments=True))
+    for page in sorted(PAGES)
+    for line in blocks(page, "sh").splitlines()
+    if not line.startswith(tuple(ELSEWHERE))
+]
+
+
+def test_each_block_is_python_or_shell():
+    for page in PAGES:
+        assert set(re.findall(r"^```(.*)", page.read_text(), re.MULTILINE)[::2]) <= {"python", "sh"}
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in sorted(PAGES) if blocks(p, "python")], ids=lambda p: p.name
+)
+def test_the_programs_print_what_they_say(page, capsys):
+    code = blocks(page, "python")
+    exec(code, {})
+    expected = re.findall(r"^print.*  # (.*)", code, re.MULTILINE)
+    assert capsys.readouterr().out.splitlines() == expected
+
+
+@pytest.mark.outside
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere mlx-lm brings MLX with it.")
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_commands_succeed(command):
+    words = shlex.split(command)
+    if words[:2] == ["mpirun", "-n"] and words[3] == "python":
+        assert mpirun(words[2], *words[4:]).stdout
+    else:
+        assert words[0] == "python" and run_python(*words[1:]).stdout
