@@ -3,6 +3,7 @@
 python bench/against_mlx.py
 """
 
+import gc
 import json
 import resource
 import statistics
@@ -64,6 +65,7 @@ def loading(name: str) -> float:
     from mlx_lm.utils import load_model
 
     folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model*.safetensors"]))
+    gc.collect()  # the collection that the imports have earned would fall into the time by chance
     mapped, start = {"mmap": True} if mx.__name__ == "nuvec" else {}, time.perf_counter()
     if name == "load":
         load_model(folder)

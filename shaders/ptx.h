@@ -19,4 +19,11 @@ inline ushort float_to_bfloat(float value) {
   return bits;
 }
 
+// A kernel may be launched before the previous one has ended. This comes before any access.
+inline void await_predecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 }  // namespace nuvec

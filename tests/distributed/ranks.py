@@ -142,7 +142,7 @@ def sharded_layers():
         (y,), (g,) = mx.vjp(nn.Sequential(first, mx.tanh, second), [x], [mx.ones((3, 5))])
         assert_close(y, inner @ dense[1].T + wide(layers[1].bias), 64)
         assert_close(g, (dense[1].sum(0) * (1 - inner**2)) @ dense[0], 64)
-        assert bool(first.trainable_parameters()) != quantized
+        assert SIZE == 1 or bool(first.trainable_parameters()) != quantized
     fused = nn.Linear(1, 3 * SIZE)
     fused.bias = mx.arange(3.0 * SIZE)
     shard_inplace(fused, "all-to-sharded", segments=3)

@@ -19,7 +19,7 @@ for shader in [*kernels.catalogue(True), *attention.catalogue(), *quantized.cata
     FAMILIES[shader.call.partition("<")[0]].append(shader)
 
 
-@pytest.mark.parametrize("turn, architecture", enumerate(["sm_80", "sm_90"]))
+@pytest.mark.parametrize("turn, architecture", [(0, "sm_80"), (1, "sm_90")])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_nvrtc_compiles_every_kernel_family(family, turn, architecture):
     members = FAMILIES[family]

@@ -27,7 +27,7 @@ def test_each_primitive_of_the_cpu_has_a_gpu_kernel():
         "Load",
         "Solve",
         "SolveTriangular",
-        *rules.FORWARD,
+        *rules.decompositions.FORWARD,
     }
 
 

@@ -69,7 +69,8 @@ def without_ptx(text):
     portable = (folder / "prelude_cpp.h").read_text().partition("// The conversions have no ")[2]
     tensor_cores = ((place / "tensor_cores.h").read_text() for place in (folder, HERE))
     text = text.replace(*tensor_cores)
-    return text.replace((folder / "ptx.h").read_text(), "namespace nuvec {\n//" + portable)
+    plain = "namespace nuvec {\ninline void await_predecessor() {}\n//" + portable
+    return text.replace((folder / "ptx.h").read_text(), plain)
 
 
 def with_shared_memory(text, keyword):

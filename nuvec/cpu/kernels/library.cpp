@@ -1,5 +1,6 @@
 // What Python sees of this library: a table of functions by name.
 #include <errno.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -44,6 +45,12 @@ const char* read_file(const Command* command) {
   const long share =
       std::clamp(divide_up(p.bytes, 4096 * thread_count()) * 4096, 1l << 16, 1l << 23);
   parallel_for(p.bytes, share, [&](long done, long end) {
+#ifdef MADV_POPULATE_WRITE
+    // All pages at once, in place of a fault for each. It is only advice, so a failure is harmless.
+    if (end - done >= 1 << 16)
+      madvise(reinterpret_cast<void*>(ulong(command->buffer(0) + done) & -4096ul), end - done,
+              MADV_POPULATE_WRITE);
+#endif
     while (done < end && !error) {
       long got = pread(p.descriptor, command->buffer(0) + done, end - done, p.position + done);
       if (got > 0) {

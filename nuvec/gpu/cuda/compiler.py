@@ -29,6 +29,7 @@ def entry(shader: Shader) -> str:
         f"{shader.name}({buffers}const __grid_constant__ {shader.params} p) {{\n"
         f"  {scratch};\n"
         f"  const Position at = {{blockIdx.x, threadIdx.x}};\n"
+        f"  await_predecessor();\n"
         f"  {shader.call}\n}}\n"
     )
 

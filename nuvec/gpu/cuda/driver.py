@@ -68,6 +68,8 @@ class CudaDriver(Driver):
         self._nvrtc = nvrtc or compiler.Nvrtc(self._version)
         self._architecture = f"sm_{major}{minor}"
         self._portable = config.flag("NUVEC_PORTABLE")
+        # From sm_90 on a kernel of ours starts while the one before it ends, and waits by itself.
+        self._early = api.address("cuLaunchKernelEx") if major >= 9 else 0
         self.info = {
             "driver": "cuda",
             "device_name": name.value.decode(),
@@ -110,15 +112,15 @@ class CudaDriver(Driver):
 
     def build(self, shader: Shader) -> Kernel:
         binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), self._architecture)
-        return self._load(binary, shader.name, compiler.dynamic_bytes(shader), 1)
+        return self._load(binary, shader.name, compiler.dynamic_bytes(shader), 1, self._early)
 
-    def _load(self, binary: bytes, name: str, shared_bytes: int, arguments: int) -> Kernel:
+    def _load(self, binary: bytes, name: str, shared_bytes: int, arguments: int, early: int = 0) -> Kernel:
         with self._current():
             module = self._api.make("cuModuleLoadData", binary)
             function = self._api.make("cuModuleGetFunction", module, name.encode())
             if shared_bytes:
                 self._api("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, shared_bytes)
-        return self._kernel("launch", name, function.value, shared_bytes, arguments)
+        return self._kernel("launch", name, function.value, shared_bytes, arguments, early)
 
     def build_user_kernel(self, source: Source) -> Kernel:
         kernel = source.call.kernel

@@ -106,12 +106,26 @@ class Stream {
   int broken_ = 0;
 };
 
+// From cuda.h, with the attribute that lets a launch overlap the kernel before it.
+struct LaunchAttribute {
+  int id = 6;
+  alignas(8) int value[16] = {1};
+};
+struct LaunchConfig {
+  unsigned groups[3], threads[3], shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned count;
+};
+
 // What a command's `kernel` points to.
 struct Launch {
   Stream* stream;
   void* function;
   // Dynamic shared memory, and how many arguments follow the buffers. They lie 8 bytes apart.
   uint64_t shared_bytes, arguments;
+  // For a kernel that waits for its predecessor by itself, and so may start early; otherwise null.
+  int (*launch_early)(const LaunchConfig*, void* function, void** arguments, void** extra);
 };
 struct Stamp {
   Stream* stream;
@@ -149,6 +163,16 @@ inline const char* run_launch(const Command* c) {
   }
   for (uint64_t i = 0; i < kernel.arguments; i++) arguments[c->count + i] = c->params + 8 * i;
   return s.failure(s.within([&] {
+    if (kernel.launch_early) {
+      const LaunchAttribute early;
+      const LaunchConfig config = {{c->groups[0], c->groups[1], c->groups[2]},
+                                   {c->threads[0], c->threads[1], c->threads[2]},
+                                   unsigned(kernel.shared_bytes),
+                                   s.handle,
+                                   &early,
+                                   1};
+      return kernel.launch_early(&config, kernel.function, arguments, nullptr);
+    }
     return s.api.launch(kernel.function, c->groups[0], c->groups[1], c->groups[2], c->threads[0],
                         c->threads[1], c->threads[2], kernel.shared_bytes, s.handle, arguments,
                         nullptr);
