@@ -14,9 +14,9 @@ inline void dequantize(device const uint* w, device const uchar* scales, device 
   store<true>(out + 8 * task, 1, 8, rounded);
 }
 
-enum { kQuantizedColumns = 4 };
+enum { kQuantizedColumns = 2 };
 
-// One row of `x` times the transposed matrix. A SIMD group reads 4 of the matrix's rows, and a lane
+// One row of `x` times the transposed matrix. A SIMD group reads 2 of the matrix's rows, and a lane
 // a unit of each. Rows of `x` are neighbours in the grid, for the cache's sake.
 template <typename T, int kFormat, int kBits>
 inline void quantized_gemv(device const T* x, device const uint* w, device const uchar* scales,

@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 
+import chart
 import pytest
 
 from tests.distributed.test_ranks import mpirun
@@ -30,6 +31,11 @@ COMMANDS = [
     for line in blocks(page, "sh").splitlines()
     if not line.startswith(tuple(ELSEWHERE))
 ]
+
+
+def test_the_chart_shows_the_current_figures():
+    assert chart.ratios("CPU") and chart.ratios("GPU")
+    assert (ROOT / "bench/chart.svg").read_text() == chart.drawing(), "Run: python bench/chart.py"
 
 
 def test_each_block_is_python_or_shell():

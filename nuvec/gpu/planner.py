@@ -35,6 +35,7 @@ TILE_ROWS, TILE_CHUNKS = 32, 8
 # Up to the first number of rows, each reads a packed matrix by itself. Beyond the second, a
 # vendor's product repays unpacking it.
 FEW_PACKED_ROWS, MANY_PACKED_ROWS = 8, 64
+PACKED_BAND = 16  # the outputs of one threadgroup of `quantized_gemv`
 MAX_PARAMS = 4096
 MAX_GROUPS = 2**31 - 1
 
@@ -201,7 +202,7 @@ class GpuPlanner(Planner):
             shader, groups = special
         elif transposed and rows <= FEW_PACKED_ROWS:
             shader = kernels.quantized_gemv(name, (w.format.code, w.format.bits))
-            groups = out.size // columns * divide_up(columns, 32)
+            groups = out.size // columns * divide_up(columns, PACKED_BAND)
         else:
             shader, batch = kernels.quantized_gemm(name, transposed), out.size // (rows * columns)
             groups = batch * divide_up(rows, BLOCK) * divide_up(columns, BLOCK)

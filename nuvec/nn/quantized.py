@@ -30,7 +30,7 @@ class Packed(Module):
 
     def _times(self, x: array) -> array:
         parts = self["weight"], self["scales"], self.get("biases")
-        return m.quantized_matmul(x, *parts, transpose=True, **self._format)
+        return m.quantized_matmul(x, *parts, True, self.group_size, self.bits, self.mode)
 
     def _described(self, *sizes: str) -> str:
         return ", ".join([*sizes, *(f"{name}={value}" for name, value in self._format.items())])

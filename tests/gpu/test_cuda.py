@@ -49,6 +49,25 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
     assert compiler.cached_binary(nvrtc, text, "sm_80") == binary
 
 
+def test_the_cache_is_private_and_another_users_is_ignored(tmp_path, monkeypatch):
+    class Counting:
+        version, calls = "1", 0
+
+        def compile(self, text, architecture):
+            self.calls += 1
+            return f"{text} {architecture}".encode()
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder, counting = tmp_path / "nuvec" / "cuda", Counting()
+    folder.mkdir(parents=True)
+    folder.chmod(0o777)
+    for architecture in ("sm_80", "sm_90", "sm_80"):
+        assert compiler.cached_binary(counting, "a", architecture) == f"a {architecture}".encode()
+    assert (counting.calls, folder.stat().st_mode & 0o777) == (2, 0o700)
+    monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    assert compiler.cached_binary(counting, "a", "sm_80") == b"a sm_80" and counting.calls == 3
+
+
 def test_products_pass_without_the_vendor_library():
     devices.find("gpu")
     done = run_python(

@@ -36,7 +36,7 @@ def tiny_llama():
 def decoded_and_trained():
     tokens = list(llama.sample(tiny_llama(), list(range(10)), 5))
     step, batches = (
-        train.trainer(train.Transformer(32, 1, 9), 1e-2),
+        train.Trainer(train.Transformer(32, 1, 9), 1e-2),
         train.batches(bytes(range(50)), 2, 9, 0),
     )
     return tokens, [step(next(batches)).item() for _ in range(3)]

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import hashlib
 import os
+from pathlib import Path
 
 from nuvec.base import config
 from nuvec.gpu.cuda import libraries
@@ -78,21 +79,39 @@ class Nvrtc:
             self._api("nvrtcDestroyProgram", ctypes.byref(program))
 
 
+def _cache_folder() -> Path | None:
+    """The cache holds code that will run, so it must be this user's own and closed to others."""
+    try:
+        folder = config.cache_directory() / "cuda"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if status.st_uid != os.geteuid():
+            return None
+        if status.st_mode & 0o077:
+            folder.chmod(0o700)
+    except (OSError, RuntimeError):  # the latter where there is no home folder
+        return None
+    return folder
+
+
 def cached_binary(compiler: Nvrtc, text: str, architecture: str) -> bytes:
     """The compiled `text`. A cache that is damaged or cannot be written only costs time.
 
     A file in the cache is the SHA-256 digest of the machine code, followed by that code.
     """
+    if (folder := _cache_folder()) is None:
+        return compiler.compile(text, architecture)
     key = hashlib.sha256(repr((compiler.version, OPTIONS, architecture, text)).encode()).hexdigest()
-    path = config.cache_directory() / "cuda" / key
-    with contextlib.suppress(OSError):
-        kept = path.read_bytes()
-        if hashlib.sha256(kept[32:]).digest() == kept[:32]:
+    with contextlib.suppress(OSError), open(folder / key, "rb") as file:
+        kept, own = file.read(), os.fstat(file.fileno()).st_uid == os.geteuid()
+        if own and hashlib.sha256(kept[32:]).digest() == kept[:32]:
             return kept[32:]
     binary = compiler.compile(text, architecture)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = path.with_suffix(f".{os.urandom(8).hex()}")
+    temporary = folder / f"{key}.{os.urandom(8).hex()}"
+    try:
         temporary.write_bytes(hashlib.sha256(binary).digest() + binary)
-        os.replace(temporary, path)
+        os.replace(temporary, folder / key)
+    except OSError:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
     return binary

@@ -114,7 +114,9 @@ class CudaDriver(Driver):
         binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), self._architecture)
         return self._load(binary, shader.name, compiler.dynamic_bytes(shader), 1, self._early)
 
-    def _load(self, binary: bytes, name: str, shared_bytes: int, arguments: int, early: int = 0) -> Kernel:
+    def _load(
+        self, binary: bytes, name: str, shared_bytes: int, arguments: int, early: int = 0
+    ) -> Kernel:
         with self._current():
             module = self._api.make("cuModuleLoadData", binary)
             function = self._api.make("cuModuleGetFunction", module, name.encode())
