@@ -22,6 +22,8 @@ from nuvec.utils import tree_map
 
 HEAD_WIDTH = 32
 VALIDATION_BATCHES = 8
+# Its gradient computes the intermediate values again, which is quicker than storing them.
+gelu = mx.checkpoint(nn.gelu)
 
 
 def normed(norm: nn.LayerNorm, x: mx.array) -> mx.array:
@@ -43,7 +45,7 @@ class Block(nn.Module):
         q, k, v = mx.split(heads, 3, 1)
         out = mx.fast.scaled_dot_product_attention(q, k, v, scale=HEAD_WIDTH**-0.5, mask="causal")
         x = x + self.mix(out.swapaxes(1, 2).flatten(2))
-        return x + self.shrink(nn.gelu(self.expand(normed(self.norm, x))))
+        return x + self.shrink(gelu(self.expand(normed(self.norm, x))))
 
 
 class Transformer(nn.Module):

@@ -5,7 +5,6 @@ import math
 from nuvec import ops as m
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
-from nuvec.transforms.custom import checkpoint
 
 
 def relu(x: array) -> array:
@@ -13,20 +12,16 @@ def relu(x: array) -> array:
     return m.maximum(x, 0)
 
 
-# A gradient computes these again inside its own kernel, rather than store each intermediate value.
-@checkpoint
 def silu(x: array) -> array:
     """x * sigmoid(x)."""
     return x * m.sigmoid(x)
 
 
-@checkpoint
 def gelu(x: array) -> array:
     """x times the standard normal distribution function of x."""
     return x * (1 + m.erf(x / math.sqrt(2))) / 2
 
 
-@checkpoint
 def gelu_approx(x: array) -> array:
     """`gelu` by way of tanh."""
     return 0.5 * x * (1 + m.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import pytest
 import nuvec as mx
 from nuvec import nn, optimizers
 from nuvec.utils import tree_flatten
-from tests.helpers import sample, values
+from tests.helpers import launches, sample, values
 
 
 class Model(nn.Module):
@@ -119,3 +120,16 @@ def test_one_error_lists_every_fault_of_the_weights(tmp_path):
     model.save_weights(tmp_path / "w.npz")
     saved = np.load(tmp_path / "w.npz")["layers.11.weight"]
     np.testing.assert_array_equal(saved, values(model.layers[11].weight))
+
+
+def test_a_compiled_activation_fuses_with_its_neighbours():
+    a = mx.ones(5)
+    mx.eval(a)
+    assert launches(mx.compile(lambda a: nn.silu(a + 1) * a)(a)) == 1
+
+
+def test_entries_are_attributes_and_survive_pickling():
+    layer = pickle.loads(pickle.dumps(nn.Linear(2, 3)))
+    layer["train"] = mx.ones(1)
+    assert layer.weight is layer["weight"] and layer.weight.shape == (3, 2)
+    assert callable(layer.train) and not hasattr(layer, "absent")
