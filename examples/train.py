@@ -114,7 +114,7 @@ class Trainer:
     def __call__(self, batch: np.ndarray) -> mx.array:
         """Start a step, and give the loss before it.
 
-        It does not wait, so the next batch is drawn and queued for upload while this step runs.
+        It does not wait, so the next batch is drawn and uploaded while this step runs.
         """
         loss: mx.array = self._step(mx.array(batch))
         mx.async_eval(loss, self.state)

@@ -21,6 +21,7 @@ class GpuBackend(Backend):
         super().__init__(False, *driver.status, 1 << 16)
         self.device, self.driver = Device(gpu, index), driver
         self.upload, self.download = driver.upload, driver.download
+        self.early_upload = driver.early_upload
         self.shares_memory, self.lacks_float64 = driver.shares_memory, not driver.has_float64
         self.set_wired_limit, driver.on_failure = driver.set_wired_limit, self.lose
         self.memory_limit = int(driver.info["total_memory"])

@@ -29,6 +29,8 @@ class Driver(abc.ABC):
     languages: tuple[str, ...]  # in which users can write kernels for it
 
     shares_memory = False  # whether `upload` is done by the CPU, at once
+    # Like `upload`, but it may run beside earlier commands. Later ones wait for it.
+    early_upload: Kernel | None = None
     has_float64 = True
     # The handle by which other libraries know its stream, if they can share its memory.
     shared_stream: int | None = None

@@ -18,6 +18,9 @@ cdef int64_t HAND_OVER = 1 << 20
 # Bounds on the commands and evaluations in flight, and so on the host memory that they pin.
 cdef uint64_t MAX_IN_FLIGHT = 1 << 14
 cdef int MAX_BATCHES = 16
+# Uploads of these sizes, such as a batch, overlap earlier work. Smaller ones would gain nothing,
+# and larger ones would hold too much memory while they wait.
+cdef int64_t EARLY_FROM = 1 << 13, EARLY_TO = 1 << 26
 cdef int PLANS_PER_GENERATION = 1024
 # What each of a back end's status words reports.
 cdef tuple OUT_OF_RANGE = (
@@ -40,7 +43,7 @@ cdef Backend host_backend():
 
 
 cdef class Backend(Allocator):
-    """One device. A subclass supplies memory and `planner`; a GPU also `upload` and `download`.
+    """One device. A subclass supplies memory and `planner`; a GPU also uploads and `download`.
 
     The status words are given by their address on the device and on the host.
     """
@@ -144,10 +147,11 @@ cdef class Backend(Allocator):
         if shared is not None:
             storage.remote = self.wrap(address, storage.nbytes, shared)
             return storage.remote
-        # Where memory is shared the CPU does the copying, into a block that the GPU is done with.
-        target = self.allocate(storage.nbytes, self.shares_memory)
+        # A copy that does not wait for earlier commands needs a block that the GPU is done with.
+        early = self.early_upload if EARLY_FROM <= storage.nbytes <= EARLY_TO else None
+        target = self.allocate(storage.nbytes, self.shares_memory or early is not None)
         if storage.nbytes:
-            command = self.command(self.upload, 2, sizeof(int64_t))
+            command = self.command(early or self.upload, 2, sizeof(int64_t))
             command.bindings[0] = Binding(source.block, 0)
             command.bindings[1] = Binding(target.block, 0)
             command.reads, command.writes = 1, 2

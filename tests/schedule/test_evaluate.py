@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import nuvec as mx
+from tests import devices
 from tests.helpers import assert_close, run_script, sample, wide
 
 
@@ -47,6 +48,16 @@ def test_arrays_pass_between_the_cpu_and_a_gpu(gpu):
     back = mx.add(there, a, stream=mx.cpu)
     assert_close(back[::1000] - there[::1000], wide(a)[::1000])
     assert_close(a, wide(sample(300_000)), 0)
+
+
+def test_batches_that_upload_while_earlier_steps_run_keep_their_values(gpu):
+    side, steps = (48, 3) if devices.is_software() else (2048, 40)
+    identity, totals = mx.eye(side), []
+    for step in range(steps):
+        batch = mx.array(np.full((side, side), step, np.float32))
+        totals.append((batch @ identity @ identity + batch).mean())
+        mx.async_eval(totals[-1])
+    np.testing.assert_allclose([total.item() for total in totals], 2 * np.arange(steps), rtol=1e-6)
 
 
 def test_a_forked_child_computes_and_exit_with_work_in_flight_is_clean():

@@ -83,6 +83,8 @@ class CudaDriver(Driver):
         with self._current():
             stream = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
             events = [api.make("cuEventCreate", _EVENT_DISABLE_TIMING).value for _ in range(EVENTS)]
+            side = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
+            arrival = api.make("cuEventCreate", _EVENT_DISABLE_TIMING).value
             status = api.make(
                 "cuMemHostAlloc", ctypes.c_size_t(64), _HOST_PORTABLE_AND_MAPPED
             ).value
@@ -92,6 +94,7 @@ class CudaDriver(Driver):
             [api.address(f) for f in FUNCTIONS], self._context.value, stream, events
         )
         self.upload = self._kernel("upload", "nuvec_upload")
+        self.early_upload = self._kernel("early_upload", "nuvec_upload", side, arrival)
         self.fence = self._kernel("fence", "nuvec_fence")
         # CUDA gives only the time between events, so a stamp is placed after the one before it.
         self._latest: ctypes.c_void_p | None = None

@@ -24,6 +24,7 @@ struct Api {
   int (*to_host)(void* target, const void* source, size_t bytes);
   int (*record)(void* event, void* stream);
   int (*query)(void* event);
+  int (*follow)(void* stream, void* event, unsigned flags);
   int (*explain)(int status, const char** text);
 };
 
@@ -131,6 +132,10 @@ struct Stamp {
   Stream* stream;
   void* event;
 };
+struct EarlyUpload {
+  Stream* stream;
+  void *side, *arrival;  // a stream and an event of its own
+};
 struct Multiply {
   Stream* stream;
   int (*call)(void* handle, void* operation, const void* alpha, const void* a, void* a_layout,
@@ -184,6 +189,16 @@ inline const char* run_upload(const Command* c) {
   const Stream& s = **static_cast<Stream**>(c->kernel);
   return s.failure(s.within(
       [&] { return s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), s.handle); }));
+}
+
+inline const char* run_early_upload(const Command* c) {
+  const EarlyUpload& u = *static_cast<const EarlyUpload*>(c->kernel);
+  const Stream& s = *u.stream;
+  return s.failure(s.within([&] {
+    int status = s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), u.side);
+    if (!status) status = s.api.record(u.arrival, u.side);
+    return status ? status : s.api.follow(s.handle, u.arrival, 0);
+  }));
 }
 
 inline const char* run_stamp(const Command* c) {

@@ -22,6 +22,7 @@ cdef extern from "stream.h" namespace "nuvec::cuda" nogil:
     const int kEvents
     const char* run_launch(const Command*)
     const char* run_upload(const Command*)
+    const char* run_early_upload(const Command*)
     const char* run_fence(const Command*)
     const char* run_stamp(const Command*)
     const char* run_multiply(const Command*)
@@ -30,11 +31,12 @@ cdef extern from "stream.h" namespace "nuvec::cuda" nogil:
 
 EVENTS = kEvents
 FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuMemcpyHtoDAsync_v2",
-             "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuGetErrorString")
+             "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuStreamWaitEvent",
+             "cuGetErrorString")
 RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
            "fence": <size_t>run_fence, "multiply": <size_t>run_multiply,
            "transform": <size_t>run_transform, "stamp": <size_t>run_stamp,
-           "exchange": <size_t>run_exchange}
+           "exchange": <size_t>run_exchange, "early_upload": <size_t>run_early_upload}
 
 
 cdef int check(const char* failure) except -1:
