@@ -141,20 +141,20 @@ class MpiChannel(Channel):
     def _send(self, peer: int, header: np.ndarray, out: np.ndarray, x: np.ndarray) -> None:
         """A thread sends a copy, so that two ranks may both send before they receive."""
 
-        def send(data: np.ndarray) -> None:
+        def send(pieces: list[list[np.ndarray]]) -> None:
             self._comm.Send(header, peer, _HEADER)
-            for (part,) in _pieces(data):
+            for (part,) in pieces:
                 self._comm.Send(part, peer, _DATA)
 
         self._await_sends(SENDS_IN_FLIGHT * (self.size - 1))
         if self._mpi.Query_thread() != self._mpi.THREAD_MULTIPLE:
-            return send(x)
+            return send(_pieces(x))
         try:
             if peer not in self._senders:
                 self._senders[peer] = ThreadPoolExecutor(1, "nuvec-send")
-            self._sending.append(self._senders[peer].submit(send, x.copy()))
+            self._sending.append(self._senders[peer].submit(send, _pieces(x.copy())))
         except RuntimeError:
-            send(x)  # the interpreter is shutting down, and starts no more threads
+            send(_pieces(x))  # the interpreter is shutting down, and starts no more threads
 
     def _await_sends(self, left: int) -> None:
         while self._sending and (len(self._sending) > left or self._sending[0].done()):
