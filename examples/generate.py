@@ -112,9 +112,9 @@ def main() -> None:
             times.append(time.perf_counter())
             if token in stops:
                 break
-            if group.rank() == 0:
+            if checkpoint.is_first_rank():
                 print(text.step(tokenizer, token) or "", end="", flush=True)
-        if group.rank() == 0:
+        if checkpoint.is_first_rank():
             print()
         rate = (
             f", {(len(times) - 2) / (times[-1] - times[1]):.1f} tokens/s" if len(times) > 2 else ""

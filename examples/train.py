@@ -188,14 +188,14 @@ def train(options: argparse.Namespace) -> None:
     source, start = batches(text, size, context, seed, run.done), time.perf_counter()
     for count, number in enumerate(run.steps(), 1):
         loss = step(np.split(next(source), group.size())[group.rank()])
-        if run.reports(number) and group.rank() == 0:
+        if run.reports(number) and checkpoint.is_first_rank():
             line = f"step {number}/{options.steps}  loss {float(loss):.6f}"
             line += f"  {count * size * context / (time.perf_counter() - start):,.0f} bytes/s"
             print(
                 line + (f"  validation {step.mean_loss(held_out):.4f}" if held_out else ""),
                 flush=True,
             )
-    if options.output and group.rank() == 0:
+    if options.output and checkpoint.is_first_rank():
         model.save_weights(options.output / "model.safetensors")
 
 

@@ -118,7 +118,7 @@ class Driver(abc.ABC):
         raise NotImplementedError
 
     def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
-        """The same for some rows times the transposes of packed matrices."""
+        """A vendor's own kernel for rows times transposed packed matrices, and its threadgroups."""
         return None
 
     def has_library_product(self) -> bool:

@@ -20,6 +20,8 @@ OPERATORS = {
 }  # fmt: skip
 BLOCK = 64  # the side of a block of a product, and the queries of one threadgroup
 BLOCK_THREADS = 4 * SIMD
+# Attention on tensor cores counts offsets within a block in 32 bits, which bounds a stride.
+WIDEST_STEP = 2**23
 # Each format, as `params.metal` numbers them, with each of its widths.
 PACKINGS = (*((0, bits) for bits in range(1, 9)), (1, 4), (1, 8), (2, 4))
 _BOTH = (False, True)

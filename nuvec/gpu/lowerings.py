@@ -170,7 +170,7 @@ def _attention_gradient(
 ) -> None:
     inputs = [
         x
-        if x.strides[3] == 1 and abs(x.strides[2]) < 2**23 and _in_chunks(8, x)
+        if x.strides[3] == 1 and abs(x.strides[2]) < kernels.WIDEST_STEP and _in_chunks(8, x)
         else planner.copy(x, planner.scratch(x.dtype, x.shape))
         for x in inputs
     ]

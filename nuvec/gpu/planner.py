@@ -5,9 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec.core.dtype import Dtype, float32, uint8
-from nuvec.gpu import codegen, kernels
+from nuvec.gpu import codegen
 from nuvec.gpu.driver import Driver
-from nuvec.gpu.kernels import BLOCK, convolve, dequantize, label, patches
+from nuvec.gpu.kernels import (
+    BLOCK,
+    convolve,
+    dequantize,
+    label,
+    patches,
+    quantized_gemm,
+    quantized_gemv,
+)
 from nuvec.gpu.reduction import Pass, SharedPass
 from nuvec.gpu.shader import THREADS, Shader
 from nuvec.runtime.convolution import Patches
@@ -201,10 +209,10 @@ class GpuPlanner(Planner):
         if special:
             shader, groups = special
         elif transposed and rows <= FEW_PACKED_ROWS:
-            shader = kernels.quantized_gemv(name, (w.format.code, w.format.bits))
+            shader = quantized_gemv(name, (w.format.code, w.format.bits))
             groups = out.size // columns * divide_up(columns, PACKED_BAND)
         else:
-            shader, batch = kernels.quantized_gemm(name, transposed), out.size // (rows * columns)
+            shader, batch = quantized_gemm(name, transposed), out.size // (rows * columns)
             groups = batch * divide_up(rows, BLOCK) * divide_up(columns, BLOCK)
         params = w.params(x, chosen is not None, transposed)
         self.launch(shader, params, [x, *w.buffers, chosen or w.words, out], groups)

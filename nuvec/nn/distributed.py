@@ -29,7 +29,7 @@ _LAYERS: dict[str, Any] = {
 
 
 def _check(sharding: Any) -> None:
-    if not callable(sharding) and sharding not in _LAYERS:
+    if not callable(sharding) and sharding not in tuple(_LAYERS):
         raise ValueError(
             f'[shard] Expected "all-to-sharded" or "sharded-to-all", not {sharding!r}.'
         )

@@ -30,9 +30,8 @@ def from_slices(whole: array, slices: list[Slice]) -> array:
     """The sum of the cotangents of slices. Those of a split need no zeros around them."""
     ordered = sorted(slices, key=lambda part: part.starts)
     axis = next((i for i, n in enumerate(ordered[0].g.shape) if n != whole.shape[i]), 0)
-    end = 0
+    before, after, end = whole.shape[:axis], whole.shape[axis + 1 :], 0
     for g, starts, steps in ordered:
-        before, after = whole.shape[:axis], whole.shape[axis + 1 :]
         in_line = starts == (*[0] * axis, end, *[0] * len(after)) and set(steps) == {1}
         if not (in_line and g.shape == (*before, g.shape[axis], *after)):
             break

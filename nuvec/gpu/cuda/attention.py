@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from nuvec.base.elementwise import STORED_TYPES
-from nuvec.gpu.kernels import attention_buffers, label
+from nuvec.gpu.kernels import WIDEST_STEP, attention_buffers, label
 from nuvec.gpu.shader import Shader
 from nuvec.runtime.task import Operand, divide_up
 
@@ -15,8 +15,8 @@ _QUERIES = {32: 128, 64: 128, 128: 128, 256: 64}
 _OWN_ROWS = {32: 128, 64: 64, 128: 64}
 _KEYS, _WALKED, _THREADS, _CHUNK = 64, 32, 128, 8
 _FILES = ("tile.metal", "attention.metal", "tensor_cores.h", "tensor_attention.h")
-# The kernel counts positions, and offsets within a block, in 32 bits.
-_LONGEST, _WIDEST_STEP = 2**29, 2**23
+# The kernels count positions in 32 bits.
+_LONGEST = 2**29
 
 
 def _shader(dtype: str, width: int, masked: bool) -> Shader:
@@ -70,7 +70,7 @@ def choose(qkv: Sequence[Operand], masked: bool) -> tuple[Shader, int] | None:
     q, _, v = qkv
     width = next((w for w in _QUERIES if w >= max(q.shape[3], v.shape[3])), None)
     fits = all(
-        x.shape[3] % _CHUNK == 0 and x.shape[2] < _LONGEST and abs(x.strides[2]) < _WIDEST_STEP
+        x.shape[3] % _CHUNK == 0 and x.shape[2] < _LONGEST and abs(x.strides[2]) < WIDEST_STEP
         for x in qkv
     )
     if not (fits and width and q.dtype.name in _DTYPES):
