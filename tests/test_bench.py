@@ -3,7 +3,7 @@ import json
 import pytest
 
 import nuvec
-from nuvec.bench import measure
+from nuvec.bench import cases, measure
 from nuvec.bench.contender import Contender
 from tests.helpers import run_python
 
@@ -20,4 +20,4 @@ def test_a_wrong_result_is_not_timed():
             return super().chain(values * 1.001)
 
     with nuvec.stream(nuvec.cpu), pytest.raises(RuntimeError, match="chain is wrong"):
-        measure.checked(Wrong(nuvec, "cpu"), "cpu", "chain")
+        measure.checked(Wrong(nuvec, "cpu"), "chain", cases.chain_case("cpu"))

@@ -1,14 +1,19 @@
 """The workloads in NumPy."""
 
+import functools
+
 import numpy as np
 
-from nuvec.bench.contender import Pair
-from nuvec.bench.samples import CHECKED
+from nuvec.bench.samples import CHECKED, Pair
 
 
 class contender:
     def __init__(self, device: str) -> None:
         self.version = np.__version__
+
+    def operation(self, name: str, x: np.ndarray) -> Pair:
+        work = {"copy": functools.partial(np.negative, x, np.empty_like(x))}[name]
+        return work, lambda: work()[:CHECKED]
 
     def total(self, x: np.ndarray, axis: int) -> Pair:
         return lambda: x.sum(axis), lambda: x.sum(axis)[:CHECKED]

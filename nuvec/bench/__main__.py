@@ -1,27 +1,29 @@
 """Time nuvec, and whichever peers are installed, on the same work."""
 
 import argparse
-import importlib.util
+import contextlib
 import json
-import math
 import sys
+from functools import partial
 from typing import Any
 
 import nuvec as mx
-from nuvec.bench import footprint, huge, loading, measure, reductions, transforms
-from nuvec.bench.operations import OPERATIONS
+from nuvec.bench import beside_torch, footprint, huge, loading, measure, reductions, sizes, transforms
+from nuvec.bench.tier import Tier
 from nuvec.bench.workloads import WORKLOADS
 
 PEERS = ("mlx", "torch", "jax", "numpy")
 FIGURES = {
     **transforms.FIGURES,
+    **sizes.FIGURES,
     "load": loading.figure,
     "reductions": reductions.figure,
     "huge": huge.figure,
 }
-NAMES = (*WORKLOADS, *FIGURES, "import", "memory")
+TIMED = [name for name, workload in WORKLOADS.items() if workload.cpu or workload.gpu]
+NAMES = (*TIMED, *FIGURES, *beside_torch.FIGURES, "import", "memory")
 GPU_ONLY = ("reductions", "huge")
-QUICK = [name for name in NAMES if name not in (*OPERATIONS, *GPU_ONLY, "load", "memory")]
+QUICK = [*TIMED[: TIMED.index("decode-4bit")], "from-list", "to-list", *transforms.FIGURES, "import"]
 
 
 def _options() -> argparse.Namespace:
@@ -36,7 +38,9 @@ def _options() -> argparse.Namespace:
         "--device", choices=["cpu", "gpu"], help="by default the GPU if there is one"
     )
     parser.add_argument(
-        "--against", default=",".join(PEERS), help="the peers (default: %(default)s)"
+        "--against",
+        help=f"any of {','.join(PEERS)}; by default all, or just numpy for a quick run without "
+        "names and without --check",
     )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     parser.add_argument(
@@ -45,6 +49,8 @@ def _options() -> argparse.Namespace:
         help="fail if a target is missed, or has no peer to measure it by",
     )
     options = parser.parse_args()
+    if options.against is None:
+        options.against = ",".join(PEERS) if options.names or options.check else "numpy"
     options.against = [peer for peer in options.against.split(",") if peer]
     for given, known in ((options.names, (*NAMES, "all")), (options.against, PEERS)):
         if unknown := set(given) - set(known):
@@ -55,56 +61,24 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _is_installed(library: str) -> bool:
-    # Any folder counts as a package, so look for a module that has a file.
-    try:
-        spec = importlib.util.find_spec("mlx.core" if library == "mlx" else library)
-    except ModuleNotFoundError:
-        return False
-    return spec is not None and spec.origin is not None
-
-
 def _timed_rows(
     names: list[str], device: str, against: list[str], versions: dict[str, str]
 ) -> list[dict[str, Any]]:
-    pools = {
-        library: measure.process() for library in ("nuvec", *against) if _is_installed(library)
-    }
-    rows = []
-    for name in names:
-        if (target := getattr(WORKLOADS[name], device)) is None:
-            continue
-        wanted = ("nuvec", *target.peers, *["mlx"] * bool(target.over_mlx))
-        chosen = {library: pool for library, pool in pools.items() if library in wanted}
-        print(f"Measuring {name}: {', '.join(chosen)}", file=sys.stderr)
-        results = measure.compare(chosen, device, name)
-        versions.update({library: found.pop("version") for library, found in results.items()})
-        ours = results.pop("nuvec")
-        peers = {peer: found["seconds"] for peer, found in results.items()}
-        best = min((peers[peer] for peer in target.peers if peer in peers), default=None)
-        ratio = best and best / ours["seconds"]
-        met = ratio is not None and ratio >= target.ratio
-        met = met and peers.get("mlx", math.inf) >= (target.over_mlx or 0) * ours["seconds"]
-        rows.append(
-            {
-                "name": name,
-                **ours,
-                "peers": peers,
-                "ratio": ratio,
-                "target": target.ratio,
-                "met": met,
-            }
-        )
-    for pool in pools.values():
-        pool.shutdown()
+    names = [name for name in names if name in WORKLOADS and getattr(WORKLOADS[name], device)]
+    if not names:
+        return []
+    with contextlib.closing(Tier(device, against)) as tier:
+        rows = [tier.row(name) for name in names]
+        versions.update(tier.versions)
     return rows
 
 
 def _footprint_rows(names: list[str], device: str) -> list[dict[str, Any]]:
     rows = []
-    for name in filter(names.__contains__, FIGURES):
+    figures = FIGURES | {name: partial(f, device) for name, f in beside_torch.FIGURES.items()}
+    for name in filter(names.__contains__, figures):
         with mx.stream(getattr(mx, device)):
-            value, limit, text = FIGURES[name]()
+            value, limit, text = figures[name]()
         rows.append({"name": name, "value": value, "text": text, "met": value <= limit})
     if "import" in names:
         extra = footprint.extra_import_seconds()
@@ -128,11 +102,15 @@ def _footprint_rows(names: list[str], device: str) -> list[dict[str, Any]]:
 
 def _line(row: dict[str, Any]) -> str:
     if "text" in row:
-        return f"{row['name']:18}{row['text']}{'' if row['met'] else '  MISSED'}"
-    ours = f"{row['name']:18}{1e3 * row['seconds']:9.3f}{row['spread']:8.1%}"
+        return f"{row['name']:25}{row['text']}{'' if row['met'] else '  MISSED'}"
+    share = f"{row['share']:7.0%}" if row["share"] else " " * 7
+    ours = f"{row['name']:25}{1e3 * row['seconds']:9.3f}{row['spread']:8.1%}{share}"
     if row["ratio"] is None:
         return f"{ours}  no peer measured"
-    peers = ", ".join(f"{peer} {1e3 * seconds:.3f}" for peer, seconds in row["peers"].items())
+    modes = {peer: f" ({mode})" for peer, mode in row["modes"].items()}
+    peers = ", ".join(
+        f"{peer}{modes.get(peer, '')} {1e3 * seconds:.3f}" for peer, seconds in row["peers"].items()
+    )
     return (
         f"{ours}{row['ratio']:7.2f}{row['target']:7.2f}  {peers}{'' if row['met'] else '  MISSED'}"
     )
@@ -143,16 +121,14 @@ def main() -> int:
     versions: dict[str, str] = {}
     device = options.device
     info = mx.device_info(getattr(mx, device))
-    rows = _timed_rows(
-        [name for name in options.names if name in WORKLOADS], device, options.against, versions
-    )
+    rows = _timed_rows(options.names, device, options.against, versions)
     rows += _footprint_rows(options.names, device)
     if options.json:
         print(json.dumps({"device": info, "versions": versions, "results": rows}, indent=1))
     else:
         print(", ".join(f"{key} {value}" for key, value in {**info, **versions}.items()))
         print(
-            f"{'workload':18}{'ms':>9}{'spread':>8}{'ratio':>7}{'target':>7}  peers, ms",
+            f"{'workload':25}{'ms':>9}{'spread':>8}{'limit':>7}{'ratio':>7}{'target':>7}  peers, ms",
             *map(_line, rows),
             sep="\n",
         )

@@ -1,7 +1,4 @@
-"""The workloads in MLX's API.
-
-Only training uses `compile`. They run on nuvec, and on MLX as a peer.
-"""
+"""The workloads in MLX's API. They run on nuvec, and on MLX as a peer."""
 
 import functools
 from collections.abc import Callable
@@ -9,63 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from nuvec.bench import workloads
+from nuvec.bench import cases, gpt, llama
+from nuvec.bench.decoder import Decoder
 from nuvec.bench.operations import OPERATIONS
-from nuvec.bench.samples import CHECKED
-from nuvec.bench.workloads import DECODED, PROMPT, Llama
-
-Pair = tuple[Callable[[], Any], Callable[[], Any]]
-
-
-class Decoder:
-    """A Llama with tied embeddings and room for `capacity` positions."""
-
-    def __init__(
-        self, mx: Any, model: Llama, table: Any, layers: list[list[Any]], capacity: int
-    ) -> None:
-        self.mx, self.model, self.table, self.layers = mx, model, table, layers
-        self.gain = mx.ones(model.size, table.dtype)
-        shape = (1, model.key_heads, capacity, model.width)
-        self.cache = [[mx.zeros(shape, table.dtype) for _ in "kv"] for _ in layers]
-
-    def logits(self, tokens: Any, start: int) -> Any:
-        mx, width, length = self.mx, self.model.width, tokens.shape[1]
-        x, end = self.table[tokens], start + length
-        for (wq, wk, wv, wo, gate, up, down), (keys, values) in zip(
-            self.layers, self.cache, strict=True
-        ):
-            h = mx.fast.rms_norm(x, self.gain, 1e-5)
-            q, k, v = [
-                (h @ w.T).reshape(1, length, -1, width).transpose(0, 2, 1, 3) for w in (wq, wk, wv)
-            ]
-            q, k = [
-                mx.fast.rope(a, width, traditional=False, base=1e4, scale=1.0, offset=start)
-                for a in (q, k)
-            ]
-            keys[:, :, start:end], values[:, :, start:end] = k, v
-            out = mx.fast.scaled_dot_product_attention(
-                q, keys[:, :, :end], values[:, :, :end], scale=width**-0.5, mask="causal"
-            )
-            x = x + out.transpose(0, 2, 1, 3).reshape(1, length, -1) @ wo.T
-            h = mx.fast.rms_norm(x, self.gain, 1e-5)
-            opened = h @ gate.T
-            x = x + (opened * mx.sigmoid(opened) * (h @ up.T)) @ down.T
-        return mx.fast.rms_norm(x, self.gain, 1e-5) @ self.table.T
-
-    def decode(self, start: int, count: int) -> None:
-        """Greedy decoding, which reads each token while the next is computed."""
-        token = self.mx.array([[1]])
-        for position in range(start, start + count):
-            previous, token = token, self.mx.argmax(self.logits(token, position), -1)
-            self.mx.async_eval(token)
-            previous.item()
-        token.item()
+from nuvec.bench.samples import CHECKED, Pair
 
 
 class Contender:
     def __init__(self, mx: Any, device: str) -> None:
         self.mx, self.version = mx, mx.__version__
+        self.peak_gpu_memory = mx.get_peak_memory
         mx.set_default_device(getattr(mx, device))
+        mx.clear_cache()
 
     def _pair(self, work: Callable[[], Any]) -> Pair:
         return lambda: self.mx.eval(work()), lambda: self._head(work())
@@ -80,11 +32,23 @@ class Contender:
 
     def chain(self, values: np.ndarray) -> Pair:
         x = self.mx.array(values)
-        return self._pair(lambda: workloads.chain(x))
+        return self._pair(lambda: cases.chain(x))
 
     def gelu(self, values: np.ndarray) -> Pair:
         x = self.mx.array(values)
-        return self._pair(lambda: workloads.gelu(self.mx.tanh, x))
+        return self._pair(lambda: cases.gelu(self.mx.tanh, x))
+
+    def adam(self, start: np.ndarray, slope: np.ndarray) -> Pair:
+        optimizer = gpt.companion(self.mx, "optimizers").Adam(cases.RATE, bias_correction=True)
+        model, gradients = {"w": self.mx.array(start)}, {"w": self.mx.array(slope)}
+        optimizer.update(model, dict(model))
+
+        def step() -> Any:
+            optimizer.update(model, gradients)
+            self.mx.eval(model, optimizer.state)
+            return model["w"]
+
+        return step, lambda: self._head(step())
 
     def total(self, values: np.ndarray, axis: int) -> Pair:
         x = self.mx.array(values)
@@ -94,10 +58,18 @@ class Contender:
         a, b = self._arrays(dtype, left, right)
         return self._pair(lambda: a @ b)
 
+    def attention(self, qkv: list[np.ndarray], dtype: str) -> Pair:
+        work = functools.partial(
+            self.mx.fast.scaled_dot_product_attention,
+            *self._arrays(dtype, *qkv),
+            scale=qkv[0].shape[-1] ** -0.5,
+            mask="causal",
+        )
+        return lambda: self.mx.eval(work()), lambda: self._head(work()[0, 0, ::-1])
+
     def operation(self, name: str, *values: Any) -> Pair:
-        mx, (_, _, call, dtype) = self.mx, OPERATIONS[name]
+        mx, call = self.mx, OPERATIONS[name].call
         inputs = [mx.array(x) if isinstance(x, np.ndarray) else x for x in values]
-        inputs = inputs if dtype == "float32" else self._arrays(dtype, *values)
 
         def checked() -> np.ndarray:
             result = call(mx, *inputs)
@@ -116,17 +88,54 @@ class Contender:
 
     def training(self, start: list[list[np.ndarray]], *batch: np.ndarray) -> Pair:
         mx, (x, y) = self.mx, self._arrays("float32", *batch)
-        gradient = mx.grad(functools.partial(workloads.mlp_loss, lambda a: mx.maximum(a, 0)))
-        step = mx.compile(lambda layers, x, y: workloads.descended(layers, gradient(layers, x, y)))
+        gradient = mx.grad(functools.partial(cases.mlp_loss, lambda a: mx.maximum(a, 0)))
+        step = mx.compile(lambda layers, x, y: cases.descended(layers, gradient(layers, x, y)))
         layers = [self._arrays("float32", *layer) for layer in start]
-        return lambda: mx.eval(step(layers, x, y)), lambda: self._head(
-            step(layers, x, y)[0][0] - layers[0][0]
+        return (
+            lambda: mx.eval(step(layers, x, y)),
+            lambda: self._head(step(layers, x, y)[0][0] - layers[0][0]),
         )
 
-    def decode(self, model: Llama, table: np.ndarray, layer: list[np.ndarray]) -> Pair:
-        layers = [self._arrays("bfloat16", *layer) for _ in range(model.layers)]
-        decoder = Decoder(
-            self.mx, model, self._arrays("bfloat16", table)[0], layers, PROMPT + DECODED
+    def _copies(self, count: int, dtype: str, values: list[np.ndarray]) -> list[list[Any]]:
+        first = self._arrays(dtype, *values)
+        copies = [[a * 1 for a in first] for _ in range(count)]
+        self.mx.eval(copies)
+        return copies
+
+    def _decoder(self, weights: llama.Weights, capacity: int, batch: int) -> Decoder:
+        layers = self._copies(weights.model.layers, "bfloat16", weights.layer)
+        (table,) = self._arrays("bfloat16", weights.table)
+        return Decoder(self.mx, weights.model, table, layers, capacity, batch)
+
+    def decode(self, weights: llama.Weights, batch: int, compiled: bool, quantized: bool) -> Pair:
+        decoder, trial = self._decoder(weights, llama.CAPACITY, batch), llama.TRIAL
+        if quantized:
+            decoder.quantize()
+        if compiled:
+            decoder.compile()
+        self.mx.eval(decoder.logits(decoder.tokens(0, llama.PROMPT), 0))
+        return (
+            lambda: decoder.decode(llama.PROMPT, llama.DECODED),
+            lambda: self._head(decoder.step(decoder.tokens(trial, trial + 1), trial)[1]),
         )
-        first = self._head(decoder.logits(self.mx.arange(PROMPT)[None], 0))
-        return lambda: decoder.decode(PROMPT, DECODED), lambda: first
+
+    decode_eagerly = decode
+
+    def prompt(self, weights: llama.Weights) -> Pair:
+        decoder = self._decoder(weights, llama.LONG_PROMPT, 1)
+        tokens = decoder.tokens(0, llama.LONG_PROMPT)
+        return self._pair(lambda: decoder.logits(tokens, 0))
+
+    def gpt2(self, setup: gpt.Setup) -> Pair:
+        mx, tokens, shares = self.mx, self.mx.array(setup.tokens), self.mx.array(setup.shares(False))
+        parameters = {
+            "outer": self._arrays(setup.dtype, *setup.outer),
+            "blocks": self._copies(gpt.BLOCKS, setup.dtype, setup.block),
+        }
+        step, optimizer = gpt.trainer(mx, parameters)
+        mx.eval(step(tokens, mx.array(setup.shares(True))), parameters, optimizer.state)
+        moment = self._head(optimizer.state["outer"][1]["m"][0, : gpt.TRIAL_FEATURES])
+        return (
+            lambda: mx.eval(step(tokens, shares), parameters, optimizer.state),
+            lambda: moment / (1 - gpt.MOMENTUM),
+        )

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import nuvec as mx
-from nuvec.bench.contender import Decoder
-from nuvec.bench.workloads import MODELS
+from nuvec.bench.decoder import Decoder
+from nuvec.bench.llama import MODELS
 
 IMPORT_LIMIT = 0.15  # seconds more than NumPy's
 MEMORY_LIMIT = 1.3  # times the weights and the KV cache
@@ -26,14 +26,25 @@ def extra_import_seconds() -> float:
     return statistics.median(seconds("nuvec") - seconds("numpy") for _ in range(9))
 
 
-def _held(device: str) -> int:
-    """The process's peak resident bytes; on a GPU, all that was taken from the driver."""
-    if device == "gpu":
-        return mx.get_active_memory() + mx.get_cache_memory()
+def _status(field: str) -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # On Linux that figure starts from the parent's.
-    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return 1024 * int(Path("/proc/self/status").read_text().partition(field)[2].split()[0])
+
+
+def resident_bytes() -> int:
+    """On macOS, the most so far."""
+    return _status("VmRSS:")
+
+
+def peak_bytes() -> int:
+    return _status("VmHWM:")
+
+
+def _held(device: str) -> int:
+    """The process's peak resident bytes; on a GPU, all that was taken from the driver."""
+    return mx.get_active_memory() + mx.get_cache_memory() if device == "gpu" else peak_bytes()
 
 
 def generation_memory(device: str) -> list[float]:

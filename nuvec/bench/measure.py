@@ -4,86 +4,150 @@ Each runs in a process of its own, so that no thread pools compete. They take tu
 rounds, so that a machine whose speed drifts treats all alike.
 """
 
+import gc
+import importlib.util
 import multiprocessing
+import os
 import runpy
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import nuvec
 from nuvec.base import config
 from nuvec.bench.contender import Contender
+from nuvec.bench.samples import Case, Cost
 from nuvec.bench.workloads import WORKLOADS
 
-WARM_UP, ROUND, ROUNDS = 0.5, 0.25, 6  # seconds, seconds, count
-PAUSE = 0.15  # seconds for the threads of the previous library to stop spinning
+ROUNDS = 6
+ROUND = {"cpu": 0.25, "gpu": 0.1}  # seconds
+PAUSE = {"cpu": 0.15, "gpu": 0.0}  # for the threads of the previous library to stop spinning
 
-_run: Callable[[], Any]  # in a library's process: the workload that is prepared
-
-
-def process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+# In a library's process: the ways to run the workload that is prepared.
+_modes: dict[str, Callable[[], Any]] = {}
 
 
-def checked(contender: Any, device: str, name: str) -> Callable[[], Any]:
-    """The function that runs a workload, once its result has proved right."""
-    workload = WORKLOADS[name]
-    inputs, expected = workload.case(device)
-    run: Callable[[], Any]
-    run, result = getattr(contender, workload.kind)(*inputs)
-    error = np.linalg.norm(result() - expected) / np.linalg.norm(expected)
-    if not error <= workload.tolerance:
-        raise RuntimeError(f"The result of {name} is wrong: its relative error is {error:.2g}.")
-    return run
+class Entrant(NamedTuple):
+    process: ProcessPoolExecutor
+    library: str
+    workload: str
 
 
-def _prepare(library: str, device: str, name: str) -> str:
-    global _run
+class Timing(NamedTuple):
+    version: str
+    mode: str
+    cost: Cost
+    seconds: float  # the median
+    spread: float  # the interquartile range over the median
+
+
+def is_installed(library: str) -> bool:
+    # Any folder counts as a package, so look for a module that has a file.
+    try:
+        spec = importlib.util.find_spec("mlx.core" if library == "mlx" else library)
+    except ModuleNotFoundError:
+        return False
+    return spec is not None and spec.origin is not None
+
+
+def process(**variables: str) -> ProcessPoolExecutor:
+    """A new process, with those environment variables."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        pool.submit(int)  # which starts it
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+    return pool
+
+
+def contender_of(library: str, device: str) -> Any:
     if library == "nuvec":
-        contender = Contender(nuvec, device)
-    else:
-        peers = config.data_folder("bench/peers", "bench/peers")
-        contender = runpy.run_path(str(peers / f"with_{library}.py"))["contender"](device)
-    _run = checked(contender, device, name)
-    _run()
-    _times(WARM_UP)
-    return contender.version
+        return Contender(nuvec, device)
+    peers = config.data_folder("bench/peers", "bench/peers")
+    return runpy.run_path(str(peers / f"with_{library}.py"))["contender"](device)
 
 
-def _times(seconds: float) -> list[float]:
-    times: list[float] = []
+def checked(contender: Any, name: str, case: Case) -> dict[str, Callable[[], Any]]:
+    """By mode, the functions that run a workload, once their results have proved right."""
+    workload = WORKLOADS[name]
+    made = getattr(contender, workload.kind)(*case.inputs)
+    modes = made if isinstance(made, dict) else {"": made}
+    for _, result in modes.values():
+        error = np.linalg.norm(result() - case.expected) / np.linalg.norm(case.expected)
+        if not error <= workload.tolerance:
+            raise RuntimeError(f"The result of {name} is wrong: its relative error is {error:.2g}.")
+    return {mode: run for mode, (run, _) in modes.items()}
+
+
+def times(run: Callable[[], Any], seconds: float) -> list[float]:
+    """The times of as many runs as take that long."""
+    found: list[float] = []
     end = time.perf_counter() + seconds
-    while not times or time.perf_counter() < end:
+    while not found or time.perf_counter() < end:
         start = time.perf_counter()
-        _run()
-        times.append(time.perf_counter() - start)
-    return times
+        run()
+        found.append(time.perf_counter() - start)
+    return found
 
 
-def compare(
-    processes: Mapping[str, ProcessPoolExecutor], device: str, name: str
-) -> dict[str, dict[str, Any]]:
-    """By library: its version, the median seconds, and the interquartile range over the median."""
+def _prepare(library: str, device: str, name: str) -> tuple[str, Cost]:
+    _forget()
+    contender, case = contender_of(library, device), WORKLOADS[name].case(device)
+    _modes.update(checked(contender, name, case))
+    for run in _modes.values():
+        run()
+    return contender.version, case.cost
+
+
+def _forget() -> None:
+    _modes.clear()
+    gc.collect()
+
+
+def _warm_up(device: str) -> str:
+    """Keep only the fastest mode, and return its name."""
+    medians = {mode: statistics.median(times(run, 2 * ROUND[device])) for mode, run in _modes.items()}
+    best = min(medians, key=medians.__getitem__)
+    for mode in medians.keys() - {best}:
+        del _modes[mode]
+    return best
+
+
+def _round(device: str) -> list[float]:
+    (run,) = _modes.values()
+    return times(run, ROUND[device])
+
+
+def compare(entrants: Mapping[str, Entrant], device: str) -> dict[str, Timing]:
     preparing = {
-        library: pool.submit(_prepare, library, device, name) for library, pool in processes.items()
+        label: pool.submit(_prepare, library, device, name)
+        for label, (pool, library, name) in entrants.items()
     }
-    for library, future in preparing.items():
+    for label, future in preparing.items():
         if future.exception():
+            _, library, name = entrants[label]
             raise RuntimeError(f"{library} failed at {name}: {future.exception()}")
-    times: dict[str, list[float]] = {library: [] for library in processes}
-    for library in list(processes) * ROUNDS:
-        time.sleep(PAUSE)
-        times[library] += processes[library].submit(_times, ROUND).result()
+
+    def turn(label: str, task: Callable[[str], Any]) -> Any:
+        time.sleep(PAUSE[device] * (len(entrants) > 1))
+        return entrants[label].process.submit(task, device).result()
+
+    modes = {label: turn(label, _warm_up) for label in entrants}
+    found: dict[str, list[float]] = {label: [] for label in entrants}
+    for label in list(entrants) * ROUNDS:
+        found[label] += turn(label, _round)
     results = {}
-    for library, found in times.items():
-        low, median, high = statistics.quantiles(found, n=4)
-        results[library] = {
-            "version": preparing[library].result(),
-            "seconds": median / WORKLOADS[name].repeats,
-            "spread": (high - low) / median,
-        }
+    for label, entrant in entrants.items():
+        entrant.process.submit(_forget)
+        low, median, high = statistics.quantiles(found[label], n=4)
+        version, cost = preparing[label].result()
+        seconds = median / WORKLOADS[entrant.workload].repeats
+        results[label] = Timing(version, modes[label], cost, seconds, (high - low) / median)
     return results

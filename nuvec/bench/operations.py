@@ -5,16 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nuvec.bench.samples import CHECKED, noise
+from nuvec.bench.samples import CHECKED, noise, softmax
 
 
 class Operation(NamedTuple):
     inputs: Callable[[bool], tuple[Any, ...]]  # given whether it is for a GPU
     expected: Callable[..., np.ndarray]
-    call: Callable[
-        ..., Any
-    ]  # of a library with MLX's API and the inputs; a list's first is checked
-    dtype: str = "float32"
+    # Of a library with MLX's API, and the inputs. Of a list, the first is checked.
+    call: Callable[..., Any]
+    passes: int = 0  # where memory is the limit: how often the first input's bytes must move
 
 
 def _distinct(*shape: int) -> np.ndarray:
@@ -55,17 +54,10 @@ def _convolution(mx: Any, x: Any, w: Any, g: Any) -> list[Any]:
     return [gw, gx, out]
 
 
-def _softmax(x: np.ndarray) -> np.ndarray:
-    weights = np.exp(x - x.max(-1, keepdims=True))
-    return np.asarray(weights / weights.sum(-1, keepdims=True))
-
-
-def _causal(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
-    q, k, v = (a[0, 0, :8] for a in (q, k, v))
-    return np.asarray(_softmax(np.where(np.tri(8), q @ k.T / 128**0.5, -np.inf)) @ v)
-
-
 OPERATIONS = {
+    "copy": Operation(
+        lambda gpu: (noise(2**28 if gpu else 2**26),), lambda x: -x[:CHECKED], lambda mx, x: -x, 2
+    ),
     "sort": Operation(
         lambda gpu: (_distinct(2**24 if gpu else 2**21),), np.sort, lambda mx, x: mx.sort(x)
     ),
@@ -78,8 +70,9 @@ OPERATIONS = {
         lambda gpu: (noise(2**28 if gpu else 2**24),),
         lambda x: x[:CHECKED].cumsum(),
         lambda mx, x: mx.cumsum(x),
+        2,
     ),
-    "cumsum-rows": Operation(_square, lambda x: x[0].cumsum(), lambda mx, x: mx.cumsum(x, 1)),
+    "cumsum-rows": Operation(_square, lambda x: x[0].cumsum(), lambda mx, x: mx.cumsum(x, 1), 2),
     "take": Operation(
         _embedding, lambda table, i: table[i[:2]], lambda mx, table, i: mx.take(table, i, 0)
     ),
@@ -108,18 +101,13 @@ OPERATIONS = {
         lambda n: np.ones(1),
         lambda mx, n: mx.random.normal((n,)),
     ),
-    "argmax": Operation(_square, lambda x: x[:CHECKED].argmax(1), lambda mx, x: mx.argmax(x, 1)),
-    "softmax": Operation(_square, lambda x: _softmax(x[0]), lambda mx, x: mx.softmax(x, 1)),
+    "argmax": Operation(_square, lambda x: x[:CHECKED].argmax(1), lambda mx, x: mx.argmax(x, 1), 1),
+    "softmax": Operation(_square, lambda x: softmax(x[0]), lambda mx, x: mx.softmax(x, 1), 2),
     "squares": Operation(
         _square,
         lambda x: ((x[:CHECKED] - 0.5) ** 2).sum(1),
         lambda mx, a: ((a - 0.5) * (a - 0.5)).sum(1),
+        1,
     ),
-    "add-transposed": Operation(_square, lambda x: x[0] + x[:, 0], lambda mx, a: a + a.T),
-    "attention": Operation(
-        lambda gpu: tuple(noise(4, 32, 4096, 128, seed=seed) for seed in range(3)),
-        _causal,
-        lambda mx, *qkv: mx.fast.scaled_dot_product_attention(*qkv, scale=128**-0.5, mask="causal"),
-        "bfloat16",
-    ),
+    "add-transposed": Operation(_square, lambda x: x[0] + x[:, 0], lambda mx, a: a + a.T, 2),
 }
