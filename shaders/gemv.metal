@@ -23,6 +23,19 @@ struct Band {
   }
 };
 
+#ifdef NUVEC_HAS_PREFETCH
+// The start of what `gemv_dots` will read of a single matrix.
+template <typename T>
+inline void prefetch_rows(const T* b, const ProductParams& p, Position at) {
+  const long column = thread_number<long>(at) / kSimd;
+  NUVEC_UNROLL for (int turn = 0; turn < 2; turn++) {
+    const long place = (turn * kSimd + at.member % kSimd) * (128 / sizeof(T));
+    if (p.batch == 1 && !p.chooses && column < p.n && place < p.k)
+      prefetch(b + column * p.b_step + place);
+  }
+}
+#endif
+
 // `b` is transposed: a SIMD group reads one of its rows.
 template <typename T, int kRows, bool kAligned, typename I>
 inline void gemv_dots(device const T* a, device const T* b, device const uint* chosen,

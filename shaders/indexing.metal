@@ -25,10 +25,11 @@ inline void scatter_keys(device const long* indices, device K* keys, constant In
 struct ScatterParams {
   IndexParams index;
   long across;  // the threads that share out a row's columns
+  long sorted;
 };
 
-// `order` sorts the updates by their row. The threads at a row's first update apply all of them in
-// their order, so there are no atomics and runs repeat exactly.
+// The threads at a row's first update apply all of them in their order, so there are no atomics and
+// runs repeat exactly. `order` sorts the updates by their row; a few are searched instead.
 template <typename Op, typename T, typename I>
 inline void scatter(device const T* updates, device const long* indices, device const uint* order,
                     device T* table, device int* status, constant ScatterParams& params,
@@ -36,17 +37,24 @@ inline void scatter(device const T* updates, device const long* indices, device 
   constant IndexParams& p = params.index;
   const I across = I(params.across), count = I(p.count), first = thread_number<I>(at) / across;
   if (first >= count) return;
-  const Row row = row_of(indices[count > 1 ? order[first] : 0], p);
+  const Row row = row_of(indices[params.sorted ? I(order[first]) : first], p);
   if (!row.valid) {
     status[1] = 1;
     return;
   }
-  if (first && row_of(indices[order[first - 1]], p).number == row.number) return;
+  if (params.sorted && first && row_of(indices[order[first - 1]], p).number == row.number) return;
+  NUVEC_ROLLED for (I i = 0; i < first && !params.sorted; i++) {
+    const Row earlier = row_of(indices[i], p);
+    if (earlier.valid && earlier.number == row.number) return;
+  }
   device T* to = table + I(row.number) * I(p.width);
   NUVEC_ROLLED for (I i = first; i < count; i++) {
-    const uint update = count > 1 ? order[i] : 0;
+    const uint update = params.sorted ? order[i] : uint(i);
     const Row next = row_of(indices[update], p);
-    if (!next.valid || next.number != row.number) return;
+    if (!next.valid || next.number != row.number) {
+      if (params.sorted) return;
+      continue;
+    }
     device const T* from = updates + locate(p.rows, I(update));
     NUVEC_ROLLED for (I j = thread_number<I>(at) % across; j < I(p.width); j += across)
       put(to + j, Op::apply(widen(read(to + j)), get(from + locate(p.columns, j))));

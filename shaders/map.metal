@@ -1,5 +1,23 @@
 // Runs a generated program (see `nuvec/gpu/codegen.py`), one chunk per thread.
 
+#ifdef NUVEC_HAS_HALF_ARITHMETIC
+inline Float16 narrow_add(Float16 a, Float16 b) { return {half_fma(a.bits, 0x3c00, b.bits)}; }
+inline Float16 narrow_subtract(Float16 a, Float16 b) { return {half_fma(b.bits, 0xbc00, a.bits)}; }
+inline Float16 narrow_multiply(Float16 a, Float16 b) { return {half_fma(a.bits, b.bits, 0x8000)}; }
+inline BFloat16 narrow_add(BFloat16 a, BFloat16 b) { return {bfloat_fma(a.bits, 0x3f80, b.bits)}; }
+inline BFloat16 narrow_subtract(BFloat16 a, BFloat16 b) { return {bfloat_fma(b.bits, 0xbf80, a.bits)}; }
+inline BFloat16 narrow_multiply(BFloat16 a, BFloat16 b) { return {bfloat_fma(a.bits, b.bits, 0x8000)}; }
+#else
+#define NUVEC_NARROW(name, sign)            \
+  template <typename S>                     \
+  inline S narrow_##name(S a, S b) {        \
+    return narrow<S>(widen(a) sign widen(b)); \
+  }
+NUVEC_NARROW(add, +)
+NUVEC_NARROW(subtract, -)
+NUVEC_NARROW(multiply, *)
+#endif
+
 // The index along each axis of a row-major position.
 template <typename I, int kRank>
 struct Place {
@@ -56,5 +74,5 @@ inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   const I row = I(at.group / across % down) * kTileRows + I(at.member / kTileChunks),
           column = (I(at.group % across) * kTileChunks + I(at.member % kTileChunks)) * chunk;
   if (row < rows && column < columns)
-    program.run((matrix * rows + row) * columns + column, Program::kChunk);
+    program.run((matrix * rows + row) * columns + column, int(lesser(chunk, columns - column)));
 }

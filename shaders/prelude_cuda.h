@@ -6,6 +6,7 @@
 #define NUVEC_UNROLL _Pragma("unroll")
 #define NUVEC_ROLLED _Pragma("unroll 1")
 #define NUVEC_HAS_DOUBLE 1
+#define NUVEC_HAS_PREFETCH 1
 
 namespace nuvec {
 

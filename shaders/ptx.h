@@ -13,17 +13,45 @@ inline ushort float_to_half(float value) {
   return bits;
 }
 
+// The conversion of a pair has the higher rate, and leaves the result where widening wants it.
 inline ushort float_to_bfloat(float value) {
-  ushort bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
+  uint pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(value));
+  __builtin_assume((pair & 0xffff) == 0);
+  return pair >> 16;
 }
 
-// A kernel may be launched before the previous one has ended. This comes before any access.
-inline void await_predecessor() {
+#define NUVEC_HAS_HALF_ARITHMETIC 1
+inline ushort half_fma(ushort a, ushort b, ushort c) {
+  asm("fma.rn.f16 %0, %1, %2, %0;" : "+h"(c) : "h"(a), "h"(b));
+  return c;
+}
+
+inline ushort bfloat_fma(ushort a, ushort b, ushort c) {
+  asm("fma.rn.bf16 %0, %1, %2, %0;" : "+h"(c) : "h"(a), "h"(b));
+  return c;
+}
+
+// A kernel may be launched before the previous one has ended. This comes before any access. One that
+// may run `beside` the others (see overlap.h) only drops what its core has cached.
+inline void take_turn(uint beside) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+  if (beside)
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+  else
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
+
+// Kernels still end in their order, so that a wait for the last is a wait for all.
+inline void end_turn(uint beside) {
+#if __CUDA_ARCH__ >= 900
+  if (beside && blockIdx.x == 0) asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Starts to move a line of 128 bytes to the second-level cache.
+inline void prefetch(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
 }  // namespace nuvec

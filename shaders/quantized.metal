@@ -16,6 +16,16 @@ inline void dequantize(device const uint* w, device const uchar* scales, device 
 
 enum { kQuantizedColumns = 2 };
 
+#ifdef NUVEC_HAS_PREFETCH
+// The start of what `quantized_gemv` will read of a single matrix.
+inline void prefetch_packed(const uint* w, const QuantizedParams& p, Position at) {
+  const long first = thread_number<long>(at) / kSimd * kQuantizedColumns, words = p.k * p.bits / 32;
+  const long place = at.member % kSimd * 32;
+  if (p.m == 1 && !p.chooses && first + kQuantizedColumns <= p.n && place < kQuantizedColumns * words)
+    prefetch(w + first * words + place);
+}
+#endif
+
 // One row of `x` times the transposed matrix. A SIMD group reads 2 of the matrix's rows, and a lane
 // a unit of each. Rows of `x` are neighbours in the grid, for the cache's sake.
 template <typename T, int kFormat, int kBits>

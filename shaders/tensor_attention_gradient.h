@@ -1,9 +1,7 @@
 // The gradient of attention in 16-bit floats, on NVIDIA's tensor cores, without atomics.
 //
-// A threadgroup holds its own rows and walks the others, 32 at a time. First the queries are the
+// A threadgroup holds its own rows and walks the others, kWalked at a time. First the queries are the
 // own rows: that gives their gradient, and each one's `Statistics`. Then, kByKeys, the keys are.
-
-enum { kWalked = 32 };
 
 struct GradientParams {
   AttentionParams attention;
@@ -16,11 +14,12 @@ struct alignas(8) Statistics {
 };
 
 // `out` has the gradients of the queries, keys and values, each as [batch, length, heads, width].
-template <typename T, int kWidth, int kTiles, bool kByKeys>
+template <typename T, typename Rows, int kWalked, bool kByKeys>
 inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, const T* result,
                                Statistics* statistics, T* out, const GradientParams& params,
                                Bits128* scratch, Position at) {
-  constexpr int kChunks = kWidth / 8, kStep = kChunks + 1, kOwn = 64 * kTiles;
+  constexpr int kChunks = Rows::kChunks, kStep = Rows::kStep, kTiles = Rows::kTiles, kOwn = Rows::kOwn;
+  scratch = Rows::start(scratch);
   const AttentionParams& p = params.attention;
   const int queries = int(p.queries), keys = int(p.keys), width = int(p.width);
   const int length = kByKeys ? keys : queries, others = kByKeys ? queries : keys;
@@ -44,9 +43,9 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     const long *a = of_keys ? p.k : p.q, *b = of_keys ? p.v : params.g;
     const int left = (of_keys ? keys : queries) - from;
     constexpr int kRows = sizeof(rows);
-    stage_rows<kRows, kChunks>(target, find(of_keys ? k : q, a, of, from), int(a[2]), left, width,
+    stage_rows<Rows, kRows>(target, find(of_keys ? k : q, a, of, from), int(a[2]), left, width,
                                at);
-    stage_rows<kRows, kChunks>(target + kRows * kStep, find(of_keys ? v : g, b, of, from),
+    stage_rows<Rows, kRows>(target + kRows * kStep, find(of_keys ? v : g, b, of, from),
                                int(b[2]), left, width, at);
   };
   auto walked = [&](int turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
@@ -76,47 +75,45 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
   }
 
   for (int turn = 0; turn < count; turn++) {
-    await_copies();
-    barrier();
-    if (turn + 1 < count) stage_turn(turn + 1);
+    Rows::arrive();
     const int from = begin + turn % turns * kWalked;
     // The scores, and the cotangents of the weights.
-    float products[2][kTiles][kWalked / 8][4] = {};
-    NUVEC_UNROLL for (int step = 0; step < kChunks; step++) {
-      const int side = step % 2, d = step - side;
-      uint a[kTiles][4], b[4];
-      NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
-        load_matrices<false>(
-            a[t], scratch + (side * kOwn + 16 * (tile + t) + lane % 16) * kStep + lane / 16 + d);
-      NUVEC_UNROLL for (int n = 0; n < kWalked / 8; n += 2) {
-        load_matrices<false>(b, walked(turn) +
-                                    (side * kWalked + 8 * n + lane / 16 * 8 + lane % 8) * kStep +
-                                    lane / 8 % 2 + d);
-        NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
-          add_product(T(), products[side][t][n], a[t], b[0], b[1]);
-          add_product(T(), products[side][t][n + 1], a[t], b[2], b[3]);
-        }
-      }
-    }
-
-    // Those become the cotangents of the scores, and the weights.
+    float products[2][kTiles][kWalked / 8][4];
+    Rows::begin();
+    NUVEC_UNROLL for (int side = 0; side < 2; side++)
+      Rows::dots(products[side], scratch + side * kOwn * kStep,
+                 walked(turn) + side * kWalked * kStep, at);
+    if (turn + 1 < count) stage_turn(turn + 1);
     Statistics known[kWalked / 4];
     NUVEC_UNROLL for (int j = 0; j < kWalked / 4 && kByKeys; j++)
       known[j] = statistics[(batch * p.heads + other_head(turn)) * queries +
                             lesser(from + column + j / 2 * 8 + j % 2, queries - 1)];
-    NUVEC_UNROLL for (int r = 0; r < 2 * kTiles; r++) {
-      const int t = r / 2, h = r % 2 * 2, own = row + 8 * r;
-      float top = -infinity();
-      NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++) {
-        const int other = from + column + j / 2 * 8 + j % 2;
+    Rows::finish(products[0], products[1]);
+
+    // Where all is seen, the scale waits for the subtraction that it can share.
+    const int top_row = row - lane / 4;
+    const int farthest = kByKeys ? top_row + 16 * kTiles - 1 - from : from + kWalked - 1 - top_row;
+    float factor = scale;
+    if (from + kWalked > others || farthest > shift || !(scale > 0.0f)) {
+      factor = 1.0f;
+      NUVEC_UNROLL for (int i = 0; i < kTiles * kWalked / 2; i++) {
+        const int t = i / (kWalked / 2), part = i / 4 % (kWalked / 8);
+        const int own = row + 16 * t + i % 4 / 2 * 8, other = from + column + 8 * part + i % 2;
         const bool seen = other < others && (kByKeys ? own - other : other - own) <= shift;
-        float& score = products[0][t][j / 2][h + j % 2];
+        float& score = products[0][t][part][i % 4];
         score = seen ? score * scale : -infinity();
-        top = ::fmaxf(top, score);
       }
+    }
+
+    // Those become the cotangents of the scores, and the weights.
+    NUVEC_UNROLL for (int r = 0; r < 2 * kTiles; r++) {
+      const int t = r / 2, h = r % 2 * 2;
+      float top = -infinity();
       if (!kByKeys) {
+        NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++)
+          top = ::fmaxf(top, products[0][t][j / 2][h + j % 2]);
         top = ::fmaxf(top, shuffle(top, lane ^ 1));
-        top = ::fmaxf(most[r], ::fmaxf(top, shuffle(top, lane ^ 2)));
+        top = ::fmaxf(most[r], factor * ::fmaxf(top, shuffle(top, lane ^ 2)));
         const float shrink = quick_exp2(most[r] - top);
         most[r] = top;
         total[r] *= shrink;
@@ -125,29 +122,16 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       }
       NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++) {
         float &score = products[0][t][j / 2][h + j % 2], &slope = products[1][t][j / 2][h + j % 2];
-        const float weight = quick_exp2(score - (kByKeys ? known[j].log_total : top));
+        const float weight = quick_exp2(multiply_add(score, factor, kByKeys ? -known[j].log_total : -top));
         total[r] += weight;
         score = weight * (slope - (kByKeys ? known[j].mean : mean[r]));
         slope = weight;
       }
     }
 
-    NUVEC_UNROLL for (int step = 0; step < (kByKeys ? 4 : 2); step++) {
-      const int side = step / 2, n = step % 2 * 2;
-      uint a[kTiles][4], b[4];
-      NUVEC_UNROLL for (int i = 0; i < 4 * kTiles; i++) {
-        const float (&part)[4] = products[side][i / 4][n + i % 4 / 2];
-        a[i / 4][i % 4] = paired(T(), part[i % 2 * 2], part[i % 2 * 2 + 1]);
-      }
-      NUVEC_UNROLL for (int d = 0; d < kChunks; d += 2) {
-        load_matrices<true>(
-            b, walked(turn) + (side * kWalked + 8 * n + lane % 16) * kStep + lane / 16 + d);
-        NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
-          add_product(T(), sums[side][t][d], a[t], b[0], b[1]);
-          add_product(T(), sums[side][t][d + 1], a[t], b[2], b[3]);
-        }
-      }
-    }
+    NUVEC_UNROLL for (int side = 0; side < (kByKeys ? 2 : 1); side++)
+      Rows::add(sums[side], products[side], walked(turn) + side * kWalked * kStep, at);
+    Rows::finish(sums[0], sums[kByKeys]);
   }
 
   const long per_position = long(heads) * width, size = p.batch * length * per_position;

@@ -49,7 +49,7 @@ class Llama:
         first = [convert(w, "bfloat16") for w in weights.layer]
         self.layers = [[w.clone() for w in first] for _ in range(model.layers)]
         shape = (batch, model.key_heads, capacity, model.width)
-        self.cache = [[self.table.new_zeros(shape) for _ in "kv"] for _ in self.layers]
+        self.cache = [[self.table.new_ones(shape) for _ in "kv"] for _ in self.layers]
         self.gain, angles = self.table.new_ones(model.size), llama.angles(model, capacity)
         self.cos = convert(np.hstack([np.cos(angles)] * 2), "bfloat16")
         self.sin = convert(np.hstack([-np.sin(angles), np.sin(angles)]), "bfloat16")

@@ -162,10 +162,10 @@ class contender:
         }
 
     def _decoder(self, weights: llama.Weights, batch: int) -> tuple[Any, Pair]:
-        """The model after its prompt, and eager decoding."""
+        """The model with the positions before the check filled in, and eager decoding."""
         model = _MODELS["Llama"](weights, self._tensor, llama.CAPACITY, batch)
         step = torch.inference_mode()(model.step(_PREPARE["eager"]))
-        step(model.tokens(0, llama.PROMPT), slice(0, llama.PROMPT))
+        step(model.tokens(0, llama.TRIAL), slice(0, llama.TRIAL))
 
         def decode(start: int = llama.PROMPT, count: int = llama.DECODED) -> Any:
             tokens = model.tokens(start, start + 1)

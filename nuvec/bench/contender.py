@@ -113,7 +113,7 @@ class Contender:
             decoder.quantize()
         if compiled:
             decoder.compile()
-        self.mx.eval(decoder.logits(decoder.tokens(0, llama.PROMPT), 0))
+        self.mx.eval(decoder.logits(decoder.tokens(0, trial), 0), decoder.cache)
         return (
             lambda: decoder.decode(llama.PROMPT, llama.DECODED),
             lambda: self._head(decoder.step(decoder.tokens(trial, trial + 1), trial)[1]),

@@ -23,7 +23,7 @@ class Decoder:
         self.linear: Callable[[Any, Any], Any] = lambda x, w: x @ w.T
         self.places = mx.arange(capacity)
         shape = (batch, model.key_heads, capacity, model.width)
-        self.cache = [[mx.zeros(shape, table.dtype) for _ in "kv"] for _ in layers]
+        self.cache = [[mx.ones(shape, table.dtype) for _ in "kv"] for _ in layers]
         self.step = self._step
 
     def quantize(self) -> None:

@@ -1,5 +1,6 @@
 from libcpp.vector cimport vector
 
+from nuvec.core.device cimport Device
 from nuvec.core.node cimport Node
 
 
@@ -12,12 +13,19 @@ cdef class Recording:
     cdef vector[int] twins  # per position: the first that holds the same value
     cdef list projections  # per result: its primitive in a call
     cdef readonly bint captures_tracer
+    cdef Device device  # where its calls can run as scripts, or None
+    cdef dict scripts
+    cdef int expansions
 
     cdef int find_twins(self) except -1
-    cdef list replay(self, list arguments, unsigned long long first_serial, bint merged)
+    cdef bint wants_script(self) except -1
+    cdef list stored_constants(self)
+    cdef list with_literals(self, list stored)
+    cdef list replay(self, list given, unsigned long long first_serial, bint merged)
     cdef list inlined(self, list arguments)
     cdef list call(self, list arguments)
 
 
 cdef int expand(Node producer) except -1
+cdef int bundle(Node producer, list outputs) except -1
 cdef list since(list roots, unsigned long long first_serial)

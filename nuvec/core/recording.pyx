@@ -14,6 +14,9 @@ from nuvec.core.primitive cimport BUNDLE, COMPILED, PROJECTION, Primitive
 from operator import attrgetter
 
 cdef Primitive BUNDLED = Primitive("Compiled", BUNDLE)
+cdef tuple NEVER_MERGED = ("Copy", "Communication", "Load")
+# A recording of that many steps gets scripts, once it has been evaluated that often.
+cdef int SCRIPT_STEPS = 24, SCRIPT_AFTER = 2
 
 
 cdef list since(list roots, unsigned long long first_serial):
@@ -29,6 +32,16 @@ cdef list since(list roots, unsigned long long first_serial):
             for i in range(node.arity):
                 stack.append(node.input(i))
     return sorted(seen, key=attrgetter("serial"))
+
+
+cdef object constant_key(Node node, int depth):
+    """Equal for constants that a few operations make of equal numbers."""
+    if node.literal:
+        return node.dtype, node.dims, node.value
+    if not (depth and 0 < node.arity <= 3) or node.primitive.name in NEVER_MERGED:
+        return node
+    return (node.primitive.name, node.primitive.params, node.dtype, node.dims, node.stream,
+            *[constant_key(source, depth - 1) for source in node.operands])
 
 
 @cython.final
@@ -64,6 +77,9 @@ cdef class Recording:
             self.results.push_back(position[node])
         self.projections = [Primitive("Compiled", PROJECTION, (i,)) for i in range(len(outputs))]
         self.find_twins()
+        devices, self.scripts = {node.stream.device for node in body}, {}
+        if len(devices) == 1 and len(body) >= SCRIPT_STEPS:
+            self.device = devices.pop()
 
     cdef int find_twins(self) except -1:
         cdef dict first = {}
@@ -73,12 +89,11 @@ cdef class Recording:
         for position in range(self.arguments):
             self.twins.push_back(position)
         for node in self.constants:
-            key = (node.dtype, node.dims, node.value) if node.literal else node
-            self.twins.push_back(first.setdefault(key, self.twins.size()))
+            self.twins.push_back(first.setdefault(constant_key(node, 4), self.twins.size()))
         for node in self.steps:
             inputs = tuple([self.twins[self.edges[at + 1 + i]] for i in range(self.edges[at])])
             at += 1 + self.edges[at]
-            key = node if node.primitive.name in ("Copy", "Communication") else (
+            key = node if node.primitive.name in NEVER_MERGED else (
                 node.primitive.name, node.primitive.params, node.dtype, node.dims, node.stream,
                 inputs)
             self.twins.push_back(first.setdefault(key, self.twins.size()))
@@ -88,6 +103,7 @@ cdef class Recording:
         """Turn the constants into further arguments, and return them."""
         constants, self.constants = self.constants, []
         self.arguments += len(constants)
+        self.device = None
         for node in constants:
             (<Node>node).handles -= 1
         return constants
@@ -96,16 +112,40 @@ cdef class Recording:
         for node in self.constants or ():
             (<Node>node).handles -= 1
 
+    cdef bint wants_script(self) except -1:
+        cdef Node node
+        if self.device is None or self.expansions < SCRIPT_AFTER:
+            return False
+        for node in self.stored_constants():
+            if not node.evaluated:
+                return False
+        return True
+
+    cdef list stored_constants(self):
+        """The constants that a merged replay reads from memory."""
+        cdef int i
+        return [self.constants[i] for i in range(len(self.constants))
+                if self.twins[self.arguments + i] == self.arguments + i
+                and not (<Node>self.constants[i]).literal]
+
+    cdef list with_literals(self, list stored):
+        """All arguments and constants, from nodes for the arguments and `stored_constants`."""
+        replaced = dict(zip(self.stored_constants(), stored[self.arguments:]))
+        return stored[:self.arguments] + [replaced.get(node, node) for node in self.constants]
+
     cdef list inlined(self, list arguments):
         # Merging repeated work would change the order in which a derivative adds its terms.
-        return self.replay(arguments, reserve_serials(len(self.steps)), False)
+        return self.replay(arguments + self.constants, reserve_serials(len(self.steps)), False)
 
-    cdef list replay(self, list arguments, unsigned long long first_serial, bint merged):
-        cdef list values = arguments + self.constants
+    cdef list replay(self, list given, unsigned long long first_serial, bint merged):
+        """The outputs for the arguments and constants that are `given`."""
+        cdef list values = list(given)
         cdef vector[PyObject*] inputs
         cdef Node step, node
         cdef size_t at = 0
         cdef int i, arity
+        for i in range(len(given) if merged else 0):
+            values[i] = values[self.twins[i]]
         for step in self.steps:
             arity = self.edges[at]
             inputs.clear()
@@ -156,8 +196,14 @@ cdef class Recording:
 
 cdef int expand(Node producer) except -1:
     """Replace a compiled call's arguments by its body, so that it fuses like any other graph."""
+    cdef Recording recording
     recording, first_serial = producer.primitive.params
-    cdef list outputs = (<Recording>recording).replay(producer.operands, first_serial, True)
+    recording.expansions = min(recording.expansions + 1, SCRIPT_AFTER)
+    given = producer.operands + recording.constants
+    return bundle(producer, recording.replay(given, first_serial, True))
+
+
+cdef int bundle(Node producer, list outputs) except -1:
     cdef vector[PyObject*] inputs
     for node in outputs:
         inputs.push_back(<PyObject*>node)

@@ -34,6 +34,7 @@ def add_call(
 ) -> None:
     """Add a step that calls `function(out, *inputs)`."""
     operands = [out, *inputs]
+    planner.count(16 * out.size * math.isqrt(max(x.size for x in operands)), out.dtype)
 
     def run(addresses: list[int]) -> None:
         with np.errstate(all="ignore"):

@@ -83,6 +83,7 @@ def _argsort(planner: CpuPlanner, inputs: list[Operand], out: Operand, bits: int
     ]
     if length > LONG_ROW:
         buffers.append(planner.workspace(4 * keys.dtype.size * keys.size).bind("w"))
+    planner.count(2048 * out.size, out.dtype)
     kernel = library.kernel(f"argsort.{keys.dtype.name}")
     planner.steps.append(Step(kernel, pack(out.size // length, length, bits, carries), buffers))
 

@@ -18,10 +18,10 @@ GpuPlanner.lowerings = LOWERINGS
 class GpuBackend(Backend):
     def __init__(self, index: int, driver: Driver) -> None:
         # A launch costs about as much time as the CPU needs for this many bytes.
-        super().__init__(False, *driver.status, 1 << 16)
+        super().__init__(False, *driver.status, 1 << 16, 1 << 35)
         self.device, self.driver = Device(gpu, index), driver
         self.upload, self.download = driver.upload, driver.download
-        self.early_upload = driver.early_upload
+        self.early_upload, self.capture = driver.early_upload, driver.capture
         self.shares_memory, self.lacks_float64 = driver.shares_memory, not driver.has_float64
         self.set_wired_limit, driver.on_failure = driver.set_wired_limit, self.lose
         self.memory_limit = int(driver.info["total_memory"])

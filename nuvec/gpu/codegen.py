@@ -4,12 +4,16 @@ The source depends on the instructions, the dtypes and the class of each layout.
 the values of literals are parameters.
 """
 
+import math
 from typing import NamedTuple
 
 from nuvec.base.elementwise import MOVES, OPS, STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import Dtype
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import Binding, Dims, Instruction, Operand, Program, collapse
+from nuvec.runtime.task import Binding, Dims, Instruction, Operand, Program, collapse, row_major
+
+# A GPU may do these in half precision, which rounds just as narrowing their float result does.
+_NATIVE = ("Add", "Subtract", "Multiply")
 
 
 class Generated(NamedTuple):
@@ -35,6 +39,8 @@ def _statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> st
     if op == "Select":
         return f"const {stored} v{number} = v{args[0]} ? v{args[1]} : v{args[2]};"
     source = dtypes[args[0]]
+    if op in _NATIVE and dtype.kind == "f" and dtype.size == 2:
+        return f"const {stored} v{number} = narrow_{op.lower()}(v{args[0]}, v{args[1]});"
     operands = ", ".join(f"{name} = widen(v{arg})" for name, arg in zip("abc", args, strict=False))
     return (
         f"{stored} v{number}; "
@@ -53,9 +59,11 @@ class _Access:
         even = period % chunk == 0 and (self.rank == 1 or shape[-1] % chunk == 0)
         self.whole = even or self.rank == 1 or shape[-1] % period == 0
         self.regular = even or period == shape[-1]
+        # In a walk over the whole shape, a row-major operand is one run, whatever its rows' length.
+        self.flat = row_major(shape) if period % math.prod(shape) == 0 else (1,)
 
     def _address(self, n: int, strides: Dims, place: str = "place") -> str:
-        if strides == (1,):
+        if strides in ((1,), self.flat):
             return f"b{n} + position"
         return f"b{n} + offset_of({place}, p->strides[{n}])"
 
@@ -63,11 +71,16 @@ class _Access:
         address = self._address(n, strides, f"place_of<{self.rank}>(p->shape, position + j)")
         return f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {statement.format(address)}"
 
+    def _within_row(self, strides: Dims, at_once: str, each: str) -> str:
+        """The first statement where the chunk lies in one row, and otherwise the second."""
+        if self.whole or strides == self.flat:
+            return at_once
+        last = self.rank - 1
+        return f"if (place.at[{last}] + kChunk <= Index(p->shape[{last}])) {{ {at_once} }} else {{ {each} }}"
+
     def _aligned_and_step(self, n: int, x: Operand, strides: Dims) -> tuple[str, str]:
-        aligned = (
-            self.regular and x.aligned and strides[-1] == 1
-            and all(stride % self.chunk == 0 for stride in strides[:-1])
-        )  # fmt: skip
+        rows_fit = self.regular and all(stride % self.chunk == 0 for stride in strides[:-1])
+        aligned = x.aligned and strides[-1] == 1 and (rows_fit or strides == self.flat != (1,))
         step = (
             str(strides[-1])
             if strides[-1] in (0, 1)
@@ -76,19 +89,22 @@ class _Access:
         return "true" if aligned and self.chunk > 1 else "false", step
 
     def load(self, n: int, x: Operand, strides: Dims) -> str:
-        if not self.whole:
-            return self._each(
-                n, strides, f"x{n}.at[j] = j < valid ? read({{}}) : {STORED_TYPES[x.dtype.name]}();"
-            )
         aligned, step = self._aligned_and_step(n, x, strides)
         count = "kChunk" if step == "0" else "valid"
-        return f"x{n} = load<kChunk, {aligned}>({self._address(n, strides)}, {step}, {count});"
+        each = f"x{n}.at[j] = j < valid ? read({{}}) : {STORED_TYPES[x.dtype.name]}();"
+        return self._within_row(
+            strides,
+            f"x{n} = load<kChunk, {aligned}>({self._address(n, strides)}, {step}, {count});",
+            self._each(n, strides, each),
+        )
 
     def store(self, n: int, x: Operand, strides: Dims) -> str:
-        if not self.whole:
-            return self._each(n, strides, f"if (j < valid) write({{}}, x{n}.at[j]);")
         aligned, step = self._aligned_and_step(n, x, strides)
-        return f"store<{aligned}>({self._address(n, strides)}, {step}, valid, x{n});"
+        return self._within_row(
+            strides,
+            f"store<{aligned}>({self._address(n, strides)}, {step}, valid, x{n});",
+            self._each(n, strides, f"if (j < valid) write({{}}, x{n}.at[j]);"),
+        )
 
 
 def generate(

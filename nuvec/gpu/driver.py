@@ -31,6 +31,8 @@ class Driver(abc.ABC):
     shares_memory = False  # whether `upload` is done by the CPU, at once
     # Like `upload`, but it may run beside earlier commands. Later ones wait for it.
     early_upload: Kernel | None = None
+    # From the address of a list of commands to one kernel that does them all, or None.
+    capture: Callable[[int], Kernel | None] | None = None
     has_float64 = True
     # The handle by which other libraries know its stream, if they can share its memory.
     shared_stream: int | None = None

@@ -51,20 +51,20 @@ def _shader(
 
 
 def rows(family: str, dtype: str, team: int, aligned: bool, index: str) -> Shader:
-    """softmax, rms_norm or layer_norm, with `team` threads to a row."""
+    """softmax, a norm or a norm's gradient, with `team` threads to a row."""
     t = STORED_TYPES[dtype]
     name = label(
         family, "simd" if team == SIMD else "looped", dtype, "aligned" * aligned, index=index
     )
     template: tuple[object, ...] = (t, team, aligned, index)
     scratch = (VALUE_TYPES[dtype], "kThreads / kSimd")
-    if family.endswith("norm"):
+    if "norm" in family:
         buffers = (*[f"const {t}"] * 3, t)
         return _shader(
             name,
             "rows",
-            "normalize",
-            (family == "layer_norm", *template),
+            "norm_gradient" if family.endswith("gradient") else "normalize",
+            (family.startswith("layer"), *template),
             buffers,
             "NormParams",
             scratch,
@@ -174,7 +174,8 @@ def dequantize(dtype: str) -> Shader:
 def quantized_gemv(dtype: str, packing: tuple[int, int]) -> Shader:
     name, template = label("qmv", packing_name(*packing), dtype), (STORED_TYPES[dtype], *packing)
     given = (packed_buffers(dtype), "QuantizedParams", ("float", "1"))
-    return _shader(name, _QUANTIZED, "quantized_gemv", template, *given)
+    shader = _shader(name, _QUANTIZED, "quantized_gemv", template, *given)
+    return shader._replace(ahead="prefetch_packed(b1, p, at);")
 
 
 def quantized_gemm(dtype: str, transposed: bool) -> Shader:
@@ -236,7 +237,7 @@ def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> 
         buffers,
         "ProductParams",
         ("float", scratch),
-    )
+    )._replace(ahead="prefetch_rows(b1, p, at);" * transposed)
 
 
 def gemm(variant: str, dtype: str, index: str) -> Shader:
@@ -304,8 +305,9 @@ def catalogue(float64: bool) -> Iterator[Shader]:
     inexact = [name for name in dtypes if "float" in name or "complex" in name]
     complexes = [name for name in dtypes if "complex" in name]
     positions, keys = ("int32", "uint32", "int64", "uint64"), ("uint32", "uint64")
+    norms = ("rms_norm", "layer_norm")
     grids: list[tuple[Any, ...]] = [
-        (rows, ("softmax", "rms_norm", "layer_norm"), FLOATS, (SIMD, THREADS), _BOTH, INDICES),
+        (rows, ("softmax", *norms, *(f"{norm}_gradient" for norm in norms)), FLOATS, (SIMD, THREADS), _BOTH, INDICES),
         (rope, FLOATS, INDICES),
         (gather, (1, 2, 4, 8, 16), positions, INDICES),
         (scatter, ("set", "add", "multiply", "maximum", "minimum"), dtypes, INDICES),

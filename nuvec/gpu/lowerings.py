@@ -109,7 +109,7 @@ def _rows(
     buffers, params = shapes.norm(planner, inputs, *(options or (0.0, False, False)))
     buffers = buffers if options else buffers[:1]
     rows, width = buffers[0].shape
-    team = SIMD if width <= 512 else THREADS
+    team = SIMD if width <= (1024 if options else 512) else THREADS
     aligned = width % 4 == 0 and _in_chunks(4, *buffers)
     if family == "softmax" and 512 < width <= 64 * THREADS:
         shader = kernels.held_softmax(out.dtype.name, 4 if width <= 16 * THREADS else 16, aligned)
@@ -122,6 +122,18 @@ def _rows(
         index_type(out._replace(shape=(width,), strides=(1,))),
     )
     planner.launch(shader, params, [*buffers, out], divide_up(rows * team, THREADS))
+
+
+def _norm_gradient(
+    planner: GpuPlanner,
+    inputs: list[Operand],
+    out: Operand,
+    epsilon: float,
+    has_weight: bool,
+    centred: bool,
+) -> None:
+    family = "layer_norm_gradient" if centred else "rms_norm_gradient"
+    _rows(family, planner, inputs, out, epsilon, has_weight, True)  # the cotangent for a bias
 
 
 def _rope(
@@ -200,6 +212,7 @@ LOWERINGS: dict[str, Callable[..., None]] = {
     "Softmax": functools.partial(_rows, "softmax"),
     "RMSNorm": functools.partial(_rows, "rms_norm"),
     "LayerNorm": functools.partial(_rows, "layer_norm"),
+    "NormGradient": _norm_gradient,
     "RoPE": _rope,
     "ScaledDotProductAttention": _attention,
     "AttentionGradient": _attention_gradient,

@@ -17,6 +17,7 @@ ENOUGH_THREADS = 1 << 18
 SORT_TILE, DIGITS = 2048, 256
 # From this many updates on, additions to a flat float32 table go in any order.
 MANY_UPDATES = 1 << 16
+FEW_UPDATES = 32
 
 
 def scan(planner: GpuPlanner, inputs: list[Operand], out: Operand, op: str, axis: int) -> None:
@@ -94,15 +95,15 @@ def scatter(
         planner, out, planner.contiguous(inputs[0], int64), inputs[1], folded
     )
     order = indices
-    if count > 1:
+    if count > FEW_UPDATES:
         keys = planner.scratch(uint32 if limit < 2**32 else uint64, (count,))
         shader, order = kernels.scatter_keys(keys.dtype.name), planner.scratch(uint32, (count,))
         planner.launch(shader, params, [indices, keys], divide_up(count, THREADS))
         argsort(planner, [keys], order, 8 * divide_up(limit.bit_length(), 8))
-    across = min(width, SIMD * divide_up(width, 4 * SIMD))
+    across = min(width, SIMD * divide_up(width, SIMD * (4 if count > FEW_UPDATES else 1)))
     planner.launch(
         kernels.scatter(mode, name, index_type(updates, out)),
-        params + pack(across),
+        params + pack(across, count > FEW_UPDATES),
         [updates, indices, order, shapes.touched(out, count)],
         divide_up(count * across, THREADS),
         "rw",

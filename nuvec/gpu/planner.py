@@ -40,6 +40,7 @@ SMALL = 1 << 20
 # From this length of both axes on, a transposed input is read in tiles.
 TILED = 64
 TILE_ROWS, TILE_CHUNKS = 32, 8
+LONG_ROW = 256
 # Up to the first number of rows, each reads a packed matrix by itself. Beyond the second, a
 # vendor's product repays unpacking it.
 FEW_PACKED_ROWS, MANY_PACKED_ROWS = 8, 64
@@ -72,6 +73,7 @@ def _for_tiles(program: Program) -> tuple[Program, bool]:
 class GpuPlanner(Planner):
     band_bytes = 1 << 27
     enough_results = 1 << 21
+    operations_per_byte = {2: 128, 4: 16}
 
     def __init__(self, slots: int, driver: Driver) -> None:
         super().__init__(slots)
@@ -154,19 +156,25 @@ class GpuPlanner(Planner):
         program, tiled = _for_tiles(program)
         arrays, size = [x for x in program.operands if not x.literal], math.prod(program.shape)
         shape, layouts = collapse(program.shape, *(x.strides for x in arrays))
-        chunk = min(16 // max(x.dtype.size for x in arrays), 8)
-        if layouts[-1][-1] != 1 or not arrays[-1].aligned or (len(shape) > 1 and shape[-1] % chunk):
+        # What is broadcast stays in the cache, however it is read.
+        widest = max(x.dtype.size for x in arrays if x.extent >= size - 1 or x is arrays[-1])
+        chunk = min(16 // widest, 8)
+        # Chunks may cross the ends of long rows, if the output has no gaps.
+        ragged = len(shape) > 1 and shape[-1] % chunk
+        crosses = ragged and shape[-1] >= LONG_ROW and arrays[-1].is_row_major
+        if layouts[-1][-1] != 1 or not arrays[-1].aligned or (ragged and not crosses):
             chunk = 1
         index = index_type(*arrays)
         head, groups = pack(size), divide_up(size, chunk * THREADS)
+        period = size if crosses else shape[-1]
         if tiled:
             rows, columns = program.shape[-2:]
-            chunk = chunk if columns % chunk == 0 else 1
+            period = columns
             tiles = divide_up(rows, TILE_ROWS) * divide_up(columns, TILE_CHUNKS * chunk)
             groups = size // (rows * columns) * tiles
             head = pack(rows, columns)
         code = codegen.generate(
-            program, "TiledParams" if tiled else "MapParams", index, chunk, shape[-1], access
+            program, "TiledParams" if tiled else "MapParams", index, chunk, period, access
         )
         name = label(program.describe(), code.layout, "tiled" * tiled, index=index)
         call = f"map{'_tiled' * tiled}({code.construction}, p.head, at);"
@@ -192,6 +200,7 @@ class GpuPlanner(Planner):
             a if a.aligned else self.copy(a, self.scratch(float32, a.shape))
             for a in (self.contiguous(x), w)
         ]
+        self.count(2 * out.size * w.size // outputs, float32)
         params, groups = patches.params(4, 4) + pack(outputs), divide_up(patches.rows, THREADS)
         shader = convolve(index_type(*inputs, out))
         self.launch(shader, params, [*inputs, out], groups * divide_up(outputs, 64))

@@ -47,8 +47,10 @@ def split(reduction: Reduction, chunk: int) -> Split:
         tasks, stride, least = outer, team * chunk, 16 // min(chunk, 4)
     else:
         chunks = divide_up(inner, chunk)
-        team = min(THREADS // min(SIMD, power_of_two(chunks)), power_of_two(length // 8))
-        tasks, stride, least = outer * chunks, team, 32
+        # Where there is little work, a threadgroup takes fewer columns and shorter walks down them.
+        across, least = (SIMD, 32) if outer * chunks * length > 2**23 else (SIMD // 4, 8)
+        team = min(THREADS // min(across, power_of_two(chunks)), power_of_two(length // 8))
+        tasks, stride = outer * chunks, team
     wanted = divide_up(ENOUGH_GROUPS * THREADS, tasks * team)
     steps = min(max(divide_up(length, stride * wanted), least, 4 * least * (team == 1)), MAX_STEPS)
     piece = min(length, steps * stride) if length > 2 * least * stride else length

@@ -18,6 +18,7 @@ from nuvec.ops.common import Dims
 from nuvec.ops.convolution import convolution
 from nuvec.rules.attention import joint_gradient
 from nuvec.rules.layout import window
+from nuvec.rules.norms import input_gradient
 from nuvec.runtime.convolution import Geometry
 from nuvec.runtime.quantized import Format
 
@@ -124,6 +125,14 @@ def _norm(s: Step, eps: float, has_weight: bool, has_bias: bool) -> array:
     return fast.layer_norm(x, weight, s.inputs[-1] if has_bias else None, eps)
 
 
+def _norm_gradient(s: Step, eps: float, has_weight: bool, centred: bool) -> array:
+    x, g = s.inputs[0], s.inputs[-1]
+    like = fast.rms_norm(x, s.inputs[1] if has_weight else None, eps)
+    _require(g.shape == x.shape and {a.dtype for a in s.inputs} == {like.dtype})
+    _require(len(s.inputs) == 2 + bool(has_weight))
+    return input_gradient(s.inputs, float(eps), bool(has_weight), bool(centred))
+
+
 def _rope(s: Step, dims: int, traditional: bool, base: float, scale: float) -> array:
     offset, freqs = (*s.inputs, None)[1:3]
     options: Any = {"traditional": traditional, "scale": scale, "offset": offset, "freqs": freqs}
@@ -208,6 +217,8 @@ BUILDERS: dict[str, Callable[..., array]] = {
     "LogCumSumExp": _scan(m.logcumsumexp),
     "ArgSort": lambda s, bits: m.argsort(*s.inputs),
     "Sort": lambda s, bits: m.take_along_axis(s.inputs[1], m.argsort(s.inputs[0]), -1),
+    "CrossEntropy": lambda s: fast.cross_entropy(*s.inputs[1:3]),
+    "NormGradient": _norm_gradient,
     "RoPE": _rope,
     "ScaledDotProductAttention": _attention,
     "AttentionGradient": _attention_gradient,

@@ -4,6 +4,8 @@ import math
 
 from nuvec import ops as m
 from nuvec.frontend.array import array
+from nuvec.ops import fast
+from nuvec.ops.entropy import before_widening
 from nuvec.ops.common import one_axis
 from nuvec.ops.linalg import vector_norm
 
@@ -25,6 +27,21 @@ def _same_shapes(name: str, *arrays: array) -> None:
         raise ValueError(f"[{name}] Shapes {' and '.join(str(a.shape) for a in arrays)} differ.")
 
 
+def _score(logits: array, targets: array, axis: int, smoothing: float) -> array:
+    """The logits' mean under the targets' distribution."""
+    shape = logits.shape[:axis] + logits.shape[axis + 1 :]
+    if targets.shape == logits.shape:
+        score = m.sum(logits * targets, axis)
+    elif targets.shape == shape:
+        score = m.take_along_axis(logits, m.expand_dims(targets, axis), axis).reshape(shape)
+    else:
+        raise ValueError(
+            f"[cross_entropy] Targets of shape {targets.shape} do not fit logits of shape "
+            f"{logits.shape}."
+        )
+    return (1 - smoothing) * score + smoothing * m.mean(logits, axis) if smoothing else score
+
+
 def cross_entropy(
     logits: array,
     targets: array,
@@ -38,18 +55,12 @@ def cross_entropy(
         raise ValueError(f"[cross_entropy] label_smoothing={label_smoothing} is not in [0, 1).")
     axis = one_axis(axis, logits.ndim, "cross_entropy")
     shape = logits.shape[:axis] + logits.shape[axis + 1 :]
-    if targets.shape == logits.shape:
-        score = m.sum(logits * targets, axis)
-    elif targets.shape == shape:
-        score = m.take_along_axis(logits, m.expand_dims(targets, axis), axis).reshape(shape)
+    plain = logits.dtype.kind == "f" and targets.dtype.kind in "ui" and not label_smoothing
+    if plain and targets.shape == shape:
+        classes = m.moveaxis(before_widening(logits), axis, -1)
+        loss = fast.cross_entropy(classes, targets).astype(logits.dtype)
     else:
-        raise ValueError(
-            f"[cross_entropy] Targets of shape {targets.shape} do not fit logits of shape "
-            f"{logits.shape}."
-        )
-    if label_smoothing:
-        score = (1 - label_smoothing) * score + label_smoothing * m.mean(logits, axis)
-    loss = m.logsumexp(logits, axis) - score
+        loss = m.logsumexp(logits, axis) - _score(logits, targets, axis, label_smoothing)
     if weights is not None and weights.shape != shape:
         raise ValueError(
             f"[cross_entropy] Weights of shape {weights.shape} do not fit the losses, {shape}."

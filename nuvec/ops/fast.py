@@ -13,6 +13,7 @@ from nuvec.core.dtype import Dtype, bool_, float64, int32, promote
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.ops import entropy
 from nuvec.ops.common import Dims, Place, as_array, joint_shape, on
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.reduce import widened
@@ -264,8 +265,7 @@ def cross_entropy(logits: array, targets: array, *, stream: Place = None) -> arr
             f"{targets.dtype.name} {targets.shape}."
         )
     with on(stream):
-        chosen = m.take_along_axis(logits, targets[..., None], -1)[..., 0]
-        return m.logsumexp(widened(logits), -1) - widened(chosen)
+        return entropy.losses(logits, targets)
 
 
 def gated_delta_update(

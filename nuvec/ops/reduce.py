@@ -222,6 +222,13 @@ def std(
         return m.sqrt(variance).astype(dtype)
 
 
+def shifted_total(a: array, axes: Dims, keepdims: bool = True) -> tuple[array, array]:
+    """A shift that keeps exp(a - shift) in range, and the sum of those."""
+    largest = stop_gradient(reduced("logsumexp", "max", a, axes, True, None))
+    shift = widened(m.where(m.isfinite(largest), largest, 0))
+    return shift, sum(m.exp(widened(a) - shift), axes, keepdims)
+
+
 @polymorphic
 def logsumexp(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
@@ -230,9 +237,7 @@ def logsumexp(
     a = as_array(a, "logsumexp")
     axes = some_axes(axis, a.ndim, "logsumexp")
     with on(stream):
-        largest = stop_gradient(reduced("logsumexp", "max", a, axes, True, None))
-        shift = widened(m.where(m.isfinite(largest), largest, 0))
-        total = sum(m.exp(widened(a) - shift), axes, keepdims)
+        shift, total = shifted_total(a, axes, keepdims)
         return (m.log(total) + shift.reshape(total.shape)).astype(at_least_float(a.dtype))
 
 

@@ -42,6 +42,7 @@ FORWARD: dict[str, Callable[..., Any]] = {**decompositions.FORWARD, **communicat
 COMPOSED = {
     **attention.COMPOSED,
     **fast.COMPOSED,
+    **norms.COMPOSED,
     **quantized_products.COMPOSED,
     **scan.COMPOSED,
     **sorting.COMPOSED,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from nuvec import ops as m
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.ops import entropy
 from nuvec.ops.common import Dims
 from nuvec.ops.indexing import inverse, scatter
 from nuvec.ops.products import chosen_product, stacked
@@ -92,6 +93,7 @@ VJP: dict[str, Any] = {
     "Matmul": _matmul,
     "GatherMM": _gather_mm,
     "Softmax": _softmax,
+    "CrossEntropy": entropy.derivative,
     "CumSum": lambda g, out, inputs, op, axis: [m.cumsum(g, axis, reverse=True)],
 }
 

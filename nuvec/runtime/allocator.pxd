@@ -18,6 +18,8 @@ cdef class Allocator(Memory):
 
     cpdef uint64_t finished(self)
     cdef Buffer allocate(self, int64_t nbytes, bint for_host)
+    cdef void prefer_lowest(self, int64_t nbytes) noexcept
+    cdef void abandon(self) noexcept
     cdef Buffer wrap(self, size_t address, int64_t nbytes, object owner)
     cdef int tick(self) except -1
     cdef int trim(self, int64_t limit, uint64_t idle_before) except -1

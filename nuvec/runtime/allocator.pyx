@@ -72,6 +72,31 @@ cdef class Allocator(Memory):
         buffer.block, buffer.memory = block, self
         return buffer
 
+    cdef void prefer_lowest(self, int64_t nbytes) noexcept:
+        """Make the next block of that size the cache's lowest, so that addresses recur."""
+        cdef int64_t size
+        cdef deque[BlockPointer]* blocks = &self.cache[size_class(nbytes, &size)]
+        cdef int i, last = <int>blocks.size() - 1, best = last
+        cdef Block* block
+        if last < 1:
+            return
+        cdef Block* lowest = blocks.back()
+        for i in range(max(last - 256, 0), last):
+            block = blocks.at(i)
+            if block.address < lowest.address:
+                best, lowest = i, block
+        if best != last:
+            blocks[0][best] = blocks.back()
+            blocks[0][last] = lowest
+
+    cdef void abandon(self) noexcept:
+        """Free the records of an allocator whose memory was only imagined."""
+        cdef size_t i
+        for i in range(self.cache.size()):
+            for block in self.cache[i]:
+                free(block)
+        del self.queue
+
     cdef Block* obtain_block(self, int64_t size) except NULL:
         if self.cached and self.active + self.cached + size > self.memory_limit:
             self.clear_cache()

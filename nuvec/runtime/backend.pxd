@@ -4,7 +4,7 @@ from nuvec.core.node cimport Node
 from nuvec.core.storage cimport Buffer, Storage
 from nuvec.runtime.allocator cimport Allocator
 from nuvec.runtime.command cimport Command
-from nuvec.runtime.plan cimport Kernel, Plan
+from nuvec.runtime.plan cimport Kernel, Plan, Step
 
 
 cdef class Backend(Allocator):
@@ -15,9 +15,13 @@ cdef class Backend(Allocator):
     cdef object held  # (ticket, object) that queued commands point into
     cdef object batches  # the last ticket of each recent evaluation
     cdef int64_t launch_cost, pending_cost
+    cdef int64_t stride, stride_cost  # the work between two checks for Ctrl-C, and that so far
+    cdef uint64_t stride_start  # the last ticket of the stride before
     cdef list lost  # (first ticket, last ticket, reason) of commands that the device failed to run
     cdef str unreported
     cdef readonly uint64_t launches
+    # Unless None, makes one kernel of the commands from an address on, or gives None.
+    cdef public object capture
     cdef public bint shares_memory, lacks_float64
 
     cdef Plan known_plan(self, object signature)
@@ -29,8 +33,12 @@ cdef class Backend(Allocator):
     cdef int check_not_lost(self, Buffer buffer) except -1
     cdef char* readable(self, Node node) except NULL
     cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL
+    cdef list buffers_for(self, Plan plan, list nodes)
+    cdef int fill(self, Command* command, Step step, list nodes, list buffers) except -1
+    cdef Kernel replay_for(self, Plan plan, list nodes, list buffers)
+    cdef int submit_replay(self, Kernel replay, Plan plan, list buffers) except -1
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1
-    cdef int hand_over_if_busy(self) except -1
+    cdef int hand_over_if_busy(self, bint paced, bint ending) except -1
     cdef int finish(self, bint synchronous) except -1
     cdef int let_go(self) except -1
     cpdef int wait_issued(self, uint64_t ticket) except -1

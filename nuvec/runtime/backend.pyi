@@ -12,8 +12,9 @@ class Backend(Allocator):
     shares_memory: bool
     lacks_float64: bool
     download: Callable[[int, int, int], None]
+    capture: Callable[[int], Kernel | None] | None
     def __init__(
-        self, is_host: bool, status: int, status_on_host: int, launch_cost: int
+        self, is_host: bool, status: int, status_on_host: int, launch_cost: int, stride: int
     ) -> None: ...
     def planner(self, slots: int) -> Planner: ...
     def share(self, address: int, nbytes: int, owner: object) -> object: ...

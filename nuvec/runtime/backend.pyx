@@ -2,11 +2,12 @@
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy
+from libcpp.vector cimport vector
 
 from nuvec.core.device cimport Device, backend_of
 from nuvec.core.storage cimport Block
-from nuvec.runtime.command cimport Binding, Run
-from nuvec.runtime.plan cimport Step, Use
+from nuvec.runtime.command cimport Binding, Queue, Run
+from nuvec.runtime.plan cimport Use
 
 import collections
 import warnings
@@ -22,6 +23,8 @@ cdef int MAX_BATCHES = 16
 # and larger ones would hold too much memory while they wait.
 cdef int64_t EARLY_FROM = 1 << 13, EARLY_TO = 1 << 26
 cdef int PLANS_PER_GENERATION = 1024
+# How many sets of addresses a plan remembers, and how many replays pay for making one.
+cdef int MAX_REPLAYS = 16, CAPTURE_PRICE = 16
 # What each of a back end's status words reports.
 cdef tuple OUT_OF_RANGE = (
     "[gather] An index was out of range; the nearest valid one was read instead.",
@@ -30,6 +33,8 @@ cdef tuple OUT_OF_RANGE = (
 
 cdef Device HOST = Device(cpu)
 cdef object observer = None
+cdef list NO_STEPS = []
+cdef Queue* staging = new Queue()  # for commands that are captured, not run
 
 
 def observe(function):
@@ -45,14 +50,16 @@ cdef Backend host_backend():
 cdef class Backend(Allocator):
     """One device. A subclass supplies memory and `planner`; a GPU also uploads and `download`.
 
-    The status words are given by their address on the device and on the host.
+    The status words are given by their address on the device and on the host. Costs are in bytes
+    moved: that of a launch, and the `stride` that the device gets through in a moment.
     """
 
-    def __init__(self, bint is_host, size_t status, size_t status_on_host, int64_t launch_cost):
+    def __init__(self, bint is_host, size_t status, size_t status_on_host, int64_t launch_cost,
+                 int64_t stride):
         self.host = self if is_host else host_backend()
         self.status = self.wrap(status, 4 * len(OUT_OF_RANGE), True)
         self.status_words = <int*>status_on_host
-        self.launch_cost = launch_cost
+        self.launch_cost, self.stride = launch_cost, stride
         self.plans, self.older_plans, self.lost = {}, {}, []
         self.held, self.batches = collections.deque(), collections.deque()
 
@@ -198,52 +205,145 @@ cdef class Backend(Allocator):
         """Queue a command without arguments, and return its ticket."""
         return self.command(kernel, 0, 0).ticket
 
-    cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1:
-        """Queue a plan over `nodes`, which all have storage or are literals."""
+    cdef list buffers_for(self, Plan plan, list nodes):
+        """The buffer of each slot that the plan binds."""
         cdef list buffers = [None] * len(nodes)
         cdef Step step
         cdef Use use
-        cdef Command* command
-        cdef Block* block
-        cdef size_t i
+        cdef int64_t nbytes
         cdef int named = len(nodes)
-        # Everything that can fail or wait comes before the first command.
         for step in plan.steps:
             for use in step.buffers:
                 if 0 <= use.slot < named and buffers[use.slot] is None:
                     buffers[use.slot] = self.resident(<Node>nodes[use.slot])
-        for i in range(plan.scratch.size()):
-            buffers.append(self.allocate(plan.scratch[i], False))
+        for nbytes in plan.scratch:
+            if plan.replays is not None:
+                self.prefer_lowest(nbytes)
+            buffers.append(self.allocate(nbytes, False))
+        return buffers
+
+    cdef int fill(self, Command* command, Step step, list nodes, list buffers) except -1:
+        cdef Use use
+        cdef Block* block
+        cdef size_t i
+        command.run, command.kernel = <Run>step.kernel.run, <void*>step.kernel.handle
+        memcpy(command.params, <char*>step.params, len(step.params))
+        for use in step.literals:
+            memcpy(command.params + use.offset, &(<Node>nodes[use.slot]).value, 8)
+        command.groups, command.threads = step.groups, step.threads
+        command.reads, command.writes = step.reads, step.writes
+        for i in range(step.buffers.size()):
+            use = step.buffers[i]
+            block = self.status.block if use.slot < 0 else (<Buffer>buffers[use.slot]).block
+            if 0 <= use.slot < len(nodes):
+                use.offset += (<Node>nodes[use.slot]).offset
+            command.bindings[i] = Binding(block, use.offset)
+        return 0
+
+    cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1:
+        """Queue a plan over `nodes`, which all have storage or are literals."""
+        cdef Step step
+        cdef Command* command
+        cdef size_t i
+        # Everything that can fail or wait comes before the first command.
+        cdef list buffers = self.buffers_for(plan, nodes)
+        cdef Kernel replay = None
+        if plan.replays is not None and self.capture is not None and observer is None:
+            replay = self.replay_for(plan, nodes, buffers)
         stamps = None if observer is None else iter(observer(self, plan.steps))
-        for step in plan.steps:
+        if replay is not None:
+            self.submit_replay(replay, plan, buffers)
+        for step in plan.steps if replay is None else NO_STEPS:
             if stamps is not None:
                 before, after, _ = next(stamps)
                 self.command(before, 0, 0)
             command = self.command(step.kernel, step.buffers.size(), len(step.params))
-            memcpy(command.params, <char*>step.params, len(step.params))
-            for use in step.literals:
-                memcpy(command.params + use.offset, &(<Node>nodes[use.slot]).value, 8)
-            command.groups, command.threads = step.groups, step.threads
-            command.reads, command.writes = step.reads, step.writes
+            self.fill(command, step, nodes, buffers)
             for i in range(step.buffers.size()):
-                use = step.buffers[i]
-                block = self.status.block if use.slot < 0 else (<Buffer>buffers[use.slot]).block
-                if 0 <= use.slot < named:
-                    use.offset += (<Node>nodes[use.slot]).offset
-                command.bindings[i] = Binding(block, use.offset)
                 if step.writes >> i & 1:
-                    block.written = command.ticket
+                    command.bindings[i].block.written = command.ticket
             if stamps is not None:
                 self.command(after, 0, 0)
-        if plan.provisional:
+        if plan.provisional or plan.replays is not None:
             self.held.append((self.queue.submitted, plan))
         self.launches += len(plan.steps)
-        self.pending_cost += cost
+        self.pending_cost += cost + plan.extra_cost
+        self.stride_cost += cost + plan.extra_cost
         return 0
 
-    cdef int hand_over_if_busy(self) except -1:
-        """Let the worker start, where enough has gathered to be worth waking it."""
-        if self.pending_cost >= HAND_OVER:
+    cdef Kernel replay_for(self, Plan plan, list nodes, list buffers):
+        """The device's replay of a plan, once its buffers have had these addresses before."""
+        cdef vector[char*] addresses
+        cdef Buffer buffer
+        cdef Step step
+        cdef Command* first = NULL
+        cdef Command* command
+        cdef int slot
+        for slot, buffer in enumerate(buffers):
+            if buffer is not None:
+                addresses.push_back(
+                    buffer.block.address + ((<Node>nodes[slot]).offset if slot < len(nodes) else 0))
+        key = (<char*>addresses.data())[:addresses.size() * sizeof(char*)]
+        found = plan.replays.get(key)
+        if found is None:
+            if len(plan.replays) >= MAX_REPLAYS:
+                self.held.append((self.queue.submitted, plan.replays))
+                plan.replays = {}
+            plan.replays[key] = True
+        elif found is not True:
+            plan.credit += 1
+        elif plan.credit > -MAX_REPLAYS * CAPTURE_PRICE:
+            try:
+                for step in plan.steps:
+                    command = staging.append(step.buffers.size(), len(step.params))
+                    self.fill(command, step, nodes, buffers)
+                    first = command if first == NULL else first
+                found = plan.replays[key] = self.capture(<size_t>first) or True
+            finally:
+                staging.discard()
+            plan.credit -= CAPTURE_PRICE if found is not True else 1 << 30
+        return None if found is True else found
+
+    cdef int submit_replay(self, Kernel replay, Plan plan, list buffers) except -1:
+        """Its bindings are the slots that are read before they are written, then those written."""
+        cdef Step step
+        cdef Command* command
+        cdef size_t i
+        cdef int64_t reads
+        if plan.written.empty():
+            read, written = set(), set()
+            for step in plan.steps:
+                read |= {step.buffers[i].slot for i in range(step.buffers.size())
+                         if step.reads >> i & 1} - written
+                written |= {step.buffers[i].slot for i in range(step.buffers.size())
+                            if step.writes >> i & 1}
+            plan.read, plan.written = read, written
+        reads = plan.read.size()
+        command = self.command(replay, reads + plan.written.size(), sizeof(int64_t))
+        memcpy(command.params, &reads, sizeof(int64_t))
+        for i in range(plan.read.size()):
+            command.bindings[i] = Binding((<Buffer>buffers[plan.read[i]]).block, 0)
+        for i in range(plan.written.size()):
+            command.bindings[reads + i] = Binding((<Buffer>buffers[plan.written[i]]).block, 0)
+            command.bindings[reads + i].block.written = command.ticket
+        return 0
+
+    cdef int hand_over_if_busy(self, bint paced, bint ending) except -1:
+        """Let the worker start, where enough has gathered to be worth waking it.
+
+        What is queued cannot be called back. So a `paced` evaluation stays at most two strides
+        ahead of the device, and never queues anything behind a long kernel.
+        """
+        cdef uint64_t ticket
+        if self.stride_cost >= self.stride:
+            ticket = self.queue.submitted if self.stride_cost > 8 * self.stride else self.stride_start
+            self.stride_cost, self.stride_start = 0, self.queue.submitted
+            if paced:
+                self.end_batch()
+                self.queue.flush()
+                self.wait(ticket)
+                PyErr_CheckSignals()
+        if self.pending_cost >= HAND_OVER and not ending:
             self.pending_cost = 0
             self.queue.flush()
             if self.queue.submitted - self.queue.completed() > MAX_IN_FLIGHT:
@@ -261,8 +361,8 @@ cdef class Backend(Allocator):
                 self.queue.execute(rest)
         else:
             self.pending_cost = HAND_OVER
-            self.hand_over_if_busy()
-        self.pending_cost = 0
+            self.hand_over_if_busy(False, False)
+        self.pending_cost = self.stride_cost = 0
         self.batches.append(self.queue.submitted)
         if len(self.batches) > MAX_BATCHES:
             self.wait(self.batches.popleft())

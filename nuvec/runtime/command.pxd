@@ -33,3 +33,4 @@ cdef extern from "queue.h" namespace "nuvec" nogil:
         void execute(Command* first)
         bint wait(uint64_t ticket, int milliseconds)
         Queue* successor() except +
+        void discard()

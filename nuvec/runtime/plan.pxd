@@ -22,8 +22,14 @@ cdef class Step:
     cdef uint32_t groups[3]
     cdef uint32_t threads[3]
 
+    cdef Step with_values(self, list nodes)
+
 
 cdef class Plan:
     cdef readonly list steps
     cdef vector[int64_t] scratch
     cdef bint provisional
+    cdef int64_t extra_cost
+    cdef dict replays  # for a plan that recurs: by the addresses of its buffers
+    cdef vector[int] read, written  # the slots that a replay binds
+    cdef int64_t credit  # for making more of those

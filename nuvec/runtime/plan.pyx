@@ -5,7 +5,9 @@ The slot STATUS is the back end's words for reporting indices out of range.
 """
 
 cimport cython
+from libc.string cimport memcpy
 
+from nuvec.core.node cimport Node
 from nuvec.runtime.command cimport kMaxBindings
 
 import struct
@@ -52,6 +54,18 @@ cdef class Step:
             self.literals.push_back(Use(slot, position))
         self.groups, self.threads = groups, threads
 
+    cdef Step with_values(self, list nodes):
+        """A copy whose parameters hold the values of the literals among `nodes`."""
+        cdef Step step = Step.__new__(Step)
+        cdef bytearray params = bytearray(self.params)
+        cdef Use use
+        for use in self.literals:
+            memcpy(<char*>params + use.offset, &(<Node>nodes[use.slot]).value, 8)
+        step.kernel, step.params, step.listed = self.kernel, bytes(params), self.listed
+        step.buffers, step.reads, step.writes = self.buffers, self.reads, self.writes
+        step.groups, step.threads = self.groups, self.threads
+        return step
+
     @property
     def name(self):
         return self.kernel.name
@@ -64,7 +78,13 @@ cdef class Step:
 
 @cython.final
 cdef class Plan:
-    """Steps, and the bytes of each scratch buffer. A provisional plan is not remembered."""
+    """Steps, and the bytes of each scratch buffer. A provisional plan is not remembered.
 
-    def __init__(self, list steps, scratch, bint provisional=False):
+    `extra_cost` is the time of its arithmetic, as the bytes that would take as long to move. One
+    that `recurs` has no literals, and a device may replay it as a whole.
+    """
+
+    def __init__(self, list steps, scratch, bint provisional=False, extra_cost=0,
+                 bint recurs=False):
         self.steps, self.scratch, self.provisional = steps, scratch, provisional
+        self.extra_cost, self.replays = min(extra_cost, 1 << 50), {} if recurs else None

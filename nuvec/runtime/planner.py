@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from nuvec.core.dtype import Dtype, float32, uint8
+from nuvec.core.dtype import Dtype, float32, uint8, uint16
 from nuvec.runtime.plan import Plan, Step
-from nuvec.runtime.task import Dims, Operand, Program, Reduction, Strategy, collapse, row_major
+from nuvec.runtime.task import Dims, Instruction, Operand, Program, Reduction, Strategy, collapse, row_major
 
 
 def memory_order(strides: Sequence[int]) -> list[int]:
@@ -28,12 +28,14 @@ class Planner:
     band_bytes: ClassVar[int]
     # How many elements a product needs to keep the device busy.
     enough_results: ClassVar[int] = 0
+    # By the size of an element: about how many operations take as long as moving a byte.
+    operations_per_byte: ClassVar[Mapping[int, int]] = {}
 
     def __init__(self, slots: int) -> None:
         self.steps: list[Step] = []
         self.provisional = False
         self.origin = ""  # a sentence that says where the user built the node, if that is known
-        self._slots = slots
+        self._slots, self._extra_cost = slots, 0
         self._workspace: Operand | None = None
         self._scratch: list[int] = []
 
@@ -123,7 +125,11 @@ class Planner:
         return self._plan()
 
     def _plan(self) -> Plan:
-        return Plan(self.steps, self._scratch, self.provisional)
+        return Plan(self.steps, self._scratch, self.provisional, self._extra_cost)
+
+    def count(self, operations: int, dtype: Dtype) -> None:
+        """Note arithmetic that takes longer than moving its operands, so that waits stay short."""
+        self._extra_cost += operations // self.operations_per_byte.get(dtype.size, 8)
 
     def scratch(self, dtype: Dtype, shape: Dims) -> Operand:
         """A row-major array that lives as long as the plan runs."""
@@ -146,6 +152,12 @@ class Planner:
         program, value = Program(source.shape, (source,)).then(op, target.dtype, 0)
         self.map(program._replace(outputs=((value, target),)))
         return target
+
+    def clear(self, target: Operand) -> None:
+        """Set 16-bit elements to zero."""
+        bits = target._replace(dtype=uint16)
+        xor = Instruction("BitwiseXor", uint16, (0, 0))
+        self.map(Program(bits.shape, (bits,), (xor,), ((1, bits),)))
 
     def contiguous(self, x: Operand, dtype: Dtype | None = None) -> Operand:
         """`x`, or a copy of it, in row-major order and in `dtype`."""

@@ -107,6 +107,7 @@ def multiply(
     x = walkable(planner, x.broadcast(batch + x.shape[-2:]), slice(-2))
     w = _packed(planner, given, Format(*format), stack if chooses else batch)
     numbers = planner.contiguous(chosen[0].broadcast(batch)) if chooses else None
+    planner.count(2 * out.size * x.shape[-1], out.dtype)
     planner.multiply_packed(x, w, numbers, transposed, out)
 
 

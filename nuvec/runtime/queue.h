@@ -11,6 +11,7 @@
 #include <mutex>
 #include <new>
 #include <thread>
+#include <utility>
 
 #include "command.h"
 #include "spin.h"
@@ -59,6 +60,11 @@ class Queue {
     pending_ = List();
     handed_over_ = submitted;
     return first;
+  }
+
+  // Drops the pending commands of a queue that never runs any.
+  void discard() {
+    for (Command* command = take(); command;) free(std::exchange(command, command->next));
   }
 
   void execute(Command* command) {
@@ -110,16 +116,14 @@ class Queue {
   // A failure passes from a command's inputs to its outputs, and touches nothing else.
   static void run(const Command* command) {
     const char* poison = nullptr;
-    for (int i = 0; i < command->count && !poison; i++) {
-      if (command->reads >> i & 1) poison = command->bindings[i].block->poison;
-    }
+    for (uint64_t left = command->reads; left && !poison; left &= left - 1)
+      poison = command->bindings[__builtin_ctzll(left)].block->poison;
     if (!poison) {
       // The text is never freed: any number of blocks may come to point at it.
       if (const char* failure = command->run(command)) poison = strdup(failure);
     }
-    for (int i = 0; i < command->count; i++) {
-      if (command->writes >> i & 1) command->bindings[i].block->poison = poison;
-    }
+    for (uint64_t left = command->writes; left; left &= left - 1)
+      command->bindings[__builtin_ctzll(left)].block->poison = poison;
   }
 
   void wake() {

@@ -110,6 +110,7 @@ def product(
     a, a_transposed, a_step = _matrix(planner, a, batch, False)
     b, b_transposed, b_step = _matrix(planner, b, b.shape[:1] if chosen else batch, True)
     m, k, n = *a.shape[-2:], b.shape[-1]
+    planner.count(2 * out.size * k, out.dtype)
     chosen = chosen and planner.contiguous(chosen.broadcast(batch))
     return Product(a, b, batch, m, n, k, a_transposed, b_transposed, a_step, b_step, chosen)
 
@@ -176,6 +177,7 @@ def attention(
     """
     q, k, v = (planner.with_contiguous_rows(x) for x in inputs[:3])
     batch, heads, queries, width = q.shape
+    planner.count(4 * q.size * k.shape[2], q.dtype)
     mask = inputs[3].broadcast((batch, heads, queries, k.shape[2])) if has_mask else q
     sinks = planner.contiguous(inputs[-1], float32) if has_sinks else q
     masking = 0 if not has_mask else 1 if mask.dtype.kind == "b" else 2

@@ -6,16 +6,22 @@ from nuvec.core cimport layout
 from nuvec.core.device cimport backend_of
 from nuvec.core.node cimport new_leaf
 from nuvec.core.primitive cimport Kind
-from nuvec.core.storage cimport Storage
 from nuvec.runtime.plan cimport Plan
 from nuvec.schedule.lower cimport copy_plan, group_plan, primitive_plan
 from nuvec.schedule.order cimport window
 
 cdef uint64_t numberings = 0
+cdef Backend only_backend = None
+
+
+cdef void redirect(Backend backend) noexcept:
+    """Give every node to that back end; None ends that."""
+    global only_backend
+    only_backend = backend
 
 
 cdef Backend backend_for(Node node):
-    return <Backend>backend_of(node.stream.device)
+    return <Backend>backend_of(node.stream.device) if only_backend is None else only_backend
 
 
 cdef inline int64_t nbytes(Node node) noexcept:
@@ -46,21 +52,25 @@ cdef inline void settle(Node node, Storage storage) noexcept:
         node.detach()
 
 
-cdef bint can_donate(Node source, int uses, Node target) noexcept:
-    """Whether nothing but these `uses` can see the storage of `source`, and it fits `target`."""
+cdef bint is_private(Node source, int uses) noexcept:
+    """Whether nothing but these `uses` can see the storage of `source`."""
     cdef Storage storage = source.storage
     return (
         source.handles == 0 and source.consumers == uses and not source.literal
         and storage.nodes == 1 and storage.exports == 0
         and (storage.host is None or storage.host.owner is None)
-        and (storage.remote is None or storage.remote.owner is None)
-        and source.offset == 0 and storage.nbytes == nbytes(target)
+        and (storage.remote is None or storage.remote.owner is None))
+
+
+cdef bint can_donate(Node source, int uses, Node target) noexcept:
+    return (
+        is_private(source, uses) and source.offset == 0 and source.storage.nbytes == nbytes(target)
         and source.dtype.size == target.dtype.size and source.ndim == target.ndim
         and source.size == target.size
         and layout.same_strides(target.shape, source.strides, target.strides, target.ndim))
 
 
-cdef inline void drop_stale_copy(Backend backend, Storage storage) noexcept:
+cdef void drop_stale_copy(Backend backend, Storage storage) noexcept:
     if backend.host is backend:
         storage.remote = None
     else:

@@ -5,11 +5,13 @@ from libc.stdint cimport uint64_t
 
 from nuvec.core.node cimport Node
 from nuvec.core.primitive cimport Kind
+from nuvec.core.recording cimport expand
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.backend cimport Backend
 from nuvec.schedule.emit cimport backend_for, emit_node, emit_view
 from nuvec.schedule.fuse cimport Fuser
 from nuvec.schedule.order cimport lay_out, order
+from nuvec.schedule.script cimport run_script, script_backend
 
 import atexit
 import importlib
@@ -21,6 +23,7 @@ from nuvec.core import device
 # One thread schedules at a time. Waiting for the results happens outside this lock.
 cdef object scheduling = threading.RLock()
 cdef bint busy = False
+cdef bint paced = False  # whether the caller will wait, and so may as well stay near the device
 cdef uint64_t evaluations = 0
 
 device.openers[device.cpu] = lambda index: importlib.import_module("nuvec.cpu.backend").open(index)
@@ -51,18 +54,18 @@ cdef int evaluate(list roots, bint synchronous) except -1:
 
 
 cdef int schedule(list roots, bint synchronous) except -1:
-    global busy
+    global busy, paced
     cdef list backends = []
     cdef Backend backend
     cdef Node node
     if busy:
         raise RuntimeError("[eval] A signal handler or finalizer cannot evaluate arrays while its "
                            "thread is in the middle of another evaluation.")
-    busy = True
+    busy, paced = True, synchronous
     for node in roots:
         node.handles += 1
     try:
-        submit(order(roots), backends)
+        submit(roots, backends)
     finally:
         busy = False
         for node in roots:
@@ -72,24 +75,43 @@ cdef int schedule(list roots, bint synchronous) except -1:
     return 0
 
 
-cdef int submit(list tape, list backends) except -1:
+cdef int submit(list roots, list backends) except -1:
+    cdef list tape = order(roots)
     cdef Fuser fuser = Fuser()
-    cdef Backend backend = None
+    cdef Backend backend = None, wanted
     cdef Node node
     cdef Py_ssize_t i, count = len(tape)
     for i in range(count):
         # The tape lets go of each node, so that its memory is free as soon as it has been read.
         node, tape[i] = tape[i], None
-        if backend_for(node) is not backend:
-            backend = backend_for(node)
+        if node.primitive.kind == Kind.COMPILED:
+            call(fuser, node, backends)
+            continue
+        wanted = backend_for(node)
+        if wanted is not backend:
+            backend = wanted
             if backend not in backends:
                 backends.append(backend)
         step(fuser, node)
-        if i + 4 < count:
-            backend.hand_over_if_busy()
+        if i + 1 < count:
+            backend.hand_over_if_busy(paced, i + 4 >= count)
         if i % 1024 == 1023:
             PyErr_CheckSignals()
     return 0
+
+
+cdef int call(Fuser fuser, Node producer, list backends) except -1:
+    """Queue a compiled call by itself: as a script if it can be."""
+    cdef Backend backend = script_backend(producer)
+    cdef int i
+    for i in range(producer.arity):
+        fuser.require(producer.input(i))
+    if backend is not None and backend not in backends:
+        backends.append(backend)
+    if backend is not None and run_script(producer, submit):
+        return backend.hand_over_if_busy(paced, True)
+    expand(producer)
+    return submit([producer], backends)
 
 
 cdef int step(Fuser fuser, Node node) except -1:

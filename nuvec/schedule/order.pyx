@@ -12,7 +12,7 @@ from libcpp.vector cimport vector
 
 from nuvec.core cimport layout
 from nuvec.core.primitive cimport Kind
-from nuvec.core.recording cimport expand
+from nuvec.core.recording cimport Recording, expand
 
 ctypedef PyObject* NodePointer
 
@@ -33,7 +33,8 @@ cdef list order(list roots):
         node = <Node>found[done].second
         done += 1
         if node.primitive.kind == Kind.COMPILED:
-            expand(node)
+            if not (<Recording>node.primitive.params[0]).wants_script():
+                expand(node)
         elif node.primitive.kind == Kind.PLACEHOLDER:
             raise ValueError(
                 f"[eval] This array depends on {node.primitive.params[0]}, so it has no value. "

@@ -18,6 +18,7 @@ from nuvec.ops.common import on
 from nuvec.rules.layout import Slice, from_slices
 from nuvec.transforms import tape
 from nuvec.transforms.call import Call, Flat, projections
+from nuvec.transforms.recompute import Recomputed
 
 
 def conjugates(values: Sequence[Any]) -> Flat:
@@ -64,10 +65,10 @@ def _call(node: Node, inputs: Flat, wanted: list[bool], given: dict[int, array])
     return conjugates(call.vjp(inputs, conjugates(filled), outputs))
 
 
-def _step(node: Node, inputs: Flat, wanted: list[bool], g: Any) -> Sequence[array | None]:
+def _step(node: Node, out: array, inputs: Flat, wanted: list[bool], g: Any) -> Sequence[array | None]:
     """The cotangents of a node's sources."""
     primitive = node.primitive
-    name, out = primitive.name, calls.array_of(node)
+    name = primitive.name
     if primitive.kind == Kind.BUNDLE:
         return _call(node, inputs, wanted, g)
     if name in rules.NOT_HOLOMORPHIC and inputs[0].dtype.kind == "c":
@@ -94,6 +95,7 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
     ]
     steps = tape.between(trace, arguments, [out for out, _ in pairs], derivative=True)
     active = {*arguments, *steps}
+    value_of = Recomputed(steps, [calls.node_of(out) for out, _ in pairs])
     totals: dict[Node, Any] = {}  # for a call: by the position of the output
 
     def add(node: Node, g: array | None) -> None:
@@ -123,10 +125,9 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
             )
         elif node in totals:
             with on(node.stream):
-                inputs = [calls.array_of(source) for source in sources]
-                parts = _step(
-                    node, inputs, [source in active for source in sources], totals.pop(node)
-                )
+                read = value_of if node.primitive.kind == Kind.ELEMENTWISE else calls.array_of
+                inputs, wanted = list(map(read, sources)), [source in active for source in sources]
+                parts = _step(node, read(node), inputs, wanted, totals.pop(node))
                 for source, part in zip(sources, parts, strict=True):
                     add(source, part)
     for node in arguments:

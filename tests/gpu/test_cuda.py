@@ -15,7 +15,7 @@ from tests.helpers import run_python, run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linux.")
 FAMILIES = collections.defaultdict(list)
-for shader in [*kernels.catalogue(True), *attention.catalogue(), *quantized.catalogue()]:
+for shader in [*kernels.catalogue(True), *attention.catalogue(False), *quantized.catalogue()]:
     FAMILIES[shader.call.partition("<")[0]].append(shader)
 
 
@@ -26,6 +26,12 @@ def test_nvrtc_compiles_every_kernel_family(family, turn, architecture):
     # The step shares no factor with the numbers of dtypes and variants.
     chosen = members if len(members) <= 8 else members[turn::7]
     binary = compiler.cached_binary(compiler.Nvrtc(), compiler.source(*chosen), architecture)
+    assert all(shader.name.encode() in binary for shader in chosen)
+
+
+def test_nvrtc_compiles_the_kernels_for_hopper():
+    chosen = list(attention.catalogue(True))
+    binary = compiler.cached_binary(compiler.Nvrtc(), compiler.source(*chosen), "sm_90a")
     assert all(shader.name.encode() in binary for shader in chosen)
 
 

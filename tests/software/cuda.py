@@ -26,6 +26,7 @@ class Compiler:
         )
         for name in re.findall(r"__global__ void (?:__launch_bounds__\(\d+\)\n)?(\w+)", text):
             text += f'extern "C" void {name}_unpacked(void** p) {{ unpack({scope}::{name}, p); }}\n'
+            text += f'extern "C" int {name}_sizes(int* p) {{ return sizes({scope}::{name}, p); }}\n'
         return bytes(toolchain.kernels(text, "-std=c++17", "-include", "cuda_builtins.h")) + b"\0"
 
 

@@ -93,3 +93,10 @@ __attribute__((no_sanitize_address)) inline void unpack(void (*kernel)(Done...),
   };
   Call{kernel, *static_cast<Done*>(arguments[i++])...};
 }
+
+// The number of a kernel's arguments, and the bytes of each.
+template <typename... Done>
+__attribute__((no_sanitize_address)) inline int sizes(void (*)(Done...), int* bytes) {
+  ((*bytes++ = sizeof(Done)), ...);
+  return sizeof...(Done);
+}

@@ -8,6 +8,8 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "runner.h"
 
@@ -17,15 +19,68 @@ enum { kInvalid = 1, kOutOfMemory = 2, kNoContext = 201, kNotReady = 600, kFault
 constexpr size_t kMemory = size_t(1) << 30;
 
 std::recursive_mutex mutex;
-std::map<const char*, size_t> allocations;
+struct Allocation {
+  size_t size;
+  bool mapped;                  // on the host
+  unsigned long read, written;  // by which launch
+};
+std::map<const char*, Allocation> allocations;
+unsigned long launches, window;  // the latest, and the first of those that may run together
 size_t in_use;
 const char* fault;
 thread_local int contexts;
 
-bool allocated(const void* pointer, size_t size) {
+struct Function {
+  void (*kernel)(void*);
+  int count, sizes[128];
+};
+struct Call {
+  Function* function;
+  unsigned groups, threads;
+  std::vector<std::string> arguments;
+  bool beside;
+};
+typedef std::vector<Call> Graph;
+struct Stream {
+  Graph* graph;  // while it is captured
+};
+
+Allocation* allocated(const void* pointer, size_t size) {
   const char* address = static_cast<const char*>(pointer);
   auto next = allocations.upper_bound(address);
-  return next != allocations.begin() && (--next, address + size <= next->first + next->second);
+  const bool inside =
+      next != allocations.begin() && (--next, address + size <= next->first + next->second.size);
+  return inside ? &next->second : nullptr;
+}
+
+// Kernels run one at a time, but one that may run beside others faults where that would matter.
+bool allowed(const runner::Launch&, const char* address, unsigned long size, bool writes) {
+  Allocation* found = allocated(address, size);
+  if (!found || found->mapped) return found;
+  auto earlier = [](unsigned long launch) { return window <= launch && launch < launches; };
+  unsigned long& latest = writes ? found->written : found->read;
+  if (earlier(found->written) || (writes && earlier(found->read))) return false;
+  if (!earlier(latest)) latest = launches;
+  return true;
+}
+
+int run(Call& call) {
+  std::vector<void*> arguments;
+  for (std::string& bytes : call.arguments) arguments.push_back(bytes.data());
+  launches++;
+  if (!call.beside) window = launches;
+  fault = runner::run(
+      {call.groups, call.threads, call.function->kernel, arguments.data(), allowed, nullptr});
+  return fault ? kFault : 0;
+}
+
+int launch(Stream* stream, Function* function, unsigned groups, unsigned threads, void** arguments,
+           bool beside) {
+  Call call = {function, groups, threads, {}, beside};
+  for (int i = 0; i < function->count; i++)
+    call.arguments.emplace_back(static_cast<char*>(arguments[i]), function->sizes[i]);
+  if (!stream->graph) return run(call);
+  return stream->graph->push_back(call), 0;
 }
 
 }  // namespace
@@ -41,7 +96,7 @@ int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGet(int* device, int) { return *device = 0; }
 int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
-  return *value = attribute == 76 ? 0 : 8, 0;
+  return *value = attribute == 76 ? 0 : 9, 0;
 }
 int cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "software CUDA"), 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = kMemory, 0; }
@@ -56,9 +111,9 @@ int cuGetErrorString(int status, const char** text) {
   return 0;
 }
 
-int cuStreamCreate(void** stream, unsigned) {
+int cuStreamCreate(Stream** stream, unsigned) {
   IN_CONTEXT();
-  return *stream = &allocations, 0;
+  return *stream = new Stream(), 0;
 }
 
 // An event passes only at its second query, as if the GPU were still busy at the first.
@@ -91,19 +146,23 @@ int cuMemAlloc_v2(char** address, size_t size) {
   if (size > kMemory - in_use) return kOutOfMemory;
   *address = static_cast<char*>(aligned_alloc(256, size / 256 * 256 + 512));
   memset(*address, 0xcd, size);
-  in_use += allocations[*address] = size;
+  allocations[*address] = {size};
+  in_use += size;
   return 0;
 }
 int cuMemGetInfo_v2(size_t* left, size_t* total) {
   IN_CONTEXT();
   return *left = kMemory - in_use, *total = kMemory, 0;
 }
-int cuFuncSetAttribute(void*, int, int bytes) { return bytes <= 99 << 10 ? 0 : kInvalid; }
-int cuMemHostAlloc(char** address, size_t size, unsigned) { return cuMemAlloc_v2(address, size); }
+int cuFuncSetAttribute(void*, int, int bytes) { return bytes <= 227 << 10 ? 0 : kInvalid; }
+int cuMemHostAlloc(char** address, size_t size, unsigned) {
+  const int status = cuMemAlloc_v2(address, size);
+  return status ? status : (allocations[*address].mapped = true, 0);
+}
 int cuMemFree_v2(char* address) {
   IN_CONTEXT();
   if (!allocations.count(address)) return kInvalid;
-  in_use -= allocations[address];
+  in_use -= allocations[address].size;
   allocations.erase(address);
   return free(address), 0;
 }
@@ -121,19 +180,50 @@ int cuModuleLoadData(void** module, const char* path) {
   *module = dlopen(path, RTLD_NOW);
   return *module ? 0 : (fault = strdup(dlerror()), kFault);
 }
-int cuModuleGetFunction(void** function, void* module, const char* name) {
-  *function = dlsym(module, (std::string(name) + "_unpacked").c_str());
-  return *function ? 0 : kInvalid;
+int cuModuleGetFunction(Function** function, void* module, const char* name) {
+  void* kernel = dlsym(module, (std::string(name) + "_unpacked").c_str());
+  void* sizes = dlsym(module, (std::string(name) + "_sizes").c_str());
+  if (!kernel) return kInvalid;
+  *function = new Function{reinterpret_cast<void (*)(void*)>(kernel)};
+  (*function)->count = reinterpret_cast<int (*)(int*)>(sizes)((*function)->sizes);
+  return 0;
 }
 
-int cuLaunchKernel(void (*kernel)(void*), unsigned groups, unsigned y, unsigned z, unsigned threads,
-                   unsigned rows, unsigned layers, unsigned, void*, void** arguments, void**) {
+int cuLaunchKernel(Function* function, unsigned groups, unsigned y, unsigned z, unsigned threads,
+                   unsigned rows, unsigned layers, unsigned, Stream* stream, void** arguments,
+                   void**) {
   IN_CONTEXT();
-  if (y * z * rows * layers != 1) return kInvalid;
-  auto allowed = [](const runner::Launch&, const char* address, unsigned long size, bool) {
-    return allocated(address, size);
-  };
-  fault = runner::run({groups, threads, kernel, arguments, allowed, nullptr});
-  return fault ? kFault : 0;
+  return y * z * rows * layers != 1 ? kInvalid
+                                    : launch(stream, function, groups, threads, arguments, false);
+}
+struct Config {
+  unsigned groups[3], threads[3], shared_bytes;
+  Stream* stream;
+};
+int cuLaunchKernelEx(const Config* config, Function* function, void** arguments, void**) {
+  IN_CONTEXT();
+  const bool beside = *static_cast<unsigned*>(arguments[function->count - 1]);
+  return launch(config->stream, function, config->groups[0], config->threads[0], arguments, beside);
+}
+
+int cuStreamBeginCapture_v2(Stream* stream, int) {
+  IN_CONTEXT();
+  return stream->graph = new Graph(), 0;
+}
+int cuStreamEndCapture(Stream* stream, Graph** graph) {
+  IN_CONTEXT();
+  return *graph = std::exchange(stream->graph, nullptr), 0;
+}
+int cuGraphInstantiateWithFlags(Graph** runnable, Graph* graph, unsigned long long) {
+  return *runnable = new Graph(*graph), 0;
+}
+int cuGraphDestroy(Graph* graph) { return delete graph, 0; }
+int cuGraphExecDestroy(Graph* graph) { return delete graph, 0; }
+int cuGraphLaunch(Graph* graph, Stream*) {
+  IN_CONTEXT();
+  for (Call& call : *graph) {
+    if (int status = run(call)) return status;
+  }
+  return 0;
 }
 }

@@ -17,7 +17,7 @@ namespace runner {
 namespace {
 
 constexpr unsigned kMaxThreads = 1024, kSimd = 32;
-constexpr size_t kStack = 64 << 10, kShared = 99 << 10;
+constexpr size_t kStack = 64 << 10, kShared = 227 << 10;
 
 enum State { kReady, kAtBarrier, kAtExchange, kDone };
 

@@ -67,9 +67,10 @@ def without_ptx(text):
     """Puts C++ in the place of the CUDA prelude's single instructions."""
     folder = ROOT / "shaders"
     portable = (folder / "prelude_cpp.h").read_text().partition("// The conversions have no ")[2]
-    tensor_cores = ((place / "tensor_cores.h").read_text() for place in (folder, HERE))
-    text = text.replace(*tensor_cores)
-    plain = "namespace nuvec {\ninline void await_predecessor() {}\n//" + portable
+    for name in ("tensor_cores.h", "tensor_groups.h"):
+        text = text.replace(*((place / name).read_text() for place in (folder, HERE)))
+    idle = "".join(f"inline void {name}(...) {{}}\n" for name in ("take_turn", "end_turn", "prefetch"))
+    plain = "namespace nuvec {\n" + idle + "//" + portable
     return text.replace((folder / "ptx.h").read_text(), plain)
 
 

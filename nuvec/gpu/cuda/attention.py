@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from nuvec.base.elementwise import STORED_TYPES
+from nuvec.gpu.cuda.compiler import HOPPER_ONLY
 from nuvec.gpu.kernels import WIDEST_STEP, attention_buffers, label
 from nuvec.gpu.shader import Shader
 from nuvec.runtime.task import Operand, divide_up
@@ -13,13 +15,22 @@ _DTYPES = ("float16", "bfloat16")
 _QUERIES = {32: 128, 64: 128, 128: 128, 256: 64}
 # The same for the gradient, whose threadgroups hold queries or keys.
 _OWN_ROWS = {32: 128, 64: 64, 128: 64}
+# On Hopper, by width: a threadgroup's own rows, and how many others it takes at a time.
+_TEAM_BLOCKS = {64: (64, 64), 128: (128, 128)}
+_TEAM_GRADIENT_BLOCKS = {64: (64, 64), 128: (64, 64)}
 _KEYS, _WALKED, _THREADS, _CHUNK = 64, 32, 128, 8
-_FILES = ("tile.metal", "attention.metal", "tensor_cores.h", "tensor_attention.h")
+_FILES = ("tile.metal", "attention.metal", "tensor_cores.h", "tensor_rows.h", "tensor_attention.h")
+_TEAM_FILES = (*_FILES, HOPPER_ONLY, "tensor_teams.h")
 # The kernels count positions in 32 bits.
 _LONGEST = 2**29
 
 
-def _shader(dtype: str, width: int, masked: bool) -> Shader:
+def _scratch(rows: int, width: int, teams: bool) -> tuple[str, str]:
+    """Teams need room to align their rows, and warps to pad each."""
+    return "Bits128", str(rows * width // _CHUNK + (64 if teams else rows))
+
+
+def _shader(dtype: str, width: int, masked: bool) -> tuple[Shader, int]:
     template = f"{STORED_TYPES[dtype]}, {width}, {_QUERIES[width] // 64}, {int(masked)}"
     return Shader(
         label("attention_tensor", dtype, f"w{width}", "masked" * masked),
@@ -27,28 +38,52 @@ def _shader(dtype: str, width: int, masked: bool) -> Shader:
         attention_buffers(dtype),
         "AttentionParams",
         f"tensor_attention<{template}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
-        ("Bits128", str((_QUERIES[width] + 2 * _KEYS) * (width // _CHUNK + 1))),
+        _scratch(_QUERIES[width] + 2 * _KEYS, width, False),
         _THREADS,
-    )
+    ), _QUERIES[width]
 
 
-def _gradient(dtype: str, width: int, by_keys: bool) -> Shader:
-    t, rows = STORED_TYPES[dtype], _OWN_ROWS[width]
-    template, given = f"{t}, {width}, {rows // 64}, {int(by_keys)}", "b0, b1, b2, b3, b4"
+def _team_shader(dtype: str, width: int) -> tuple[Shader, int]:
+    rows, keys = _TEAM_BLOCKS[width]
+    template = f"{STORED_TYPES[dtype]}, {width}, {rows // 64}, {keys}"
     return Shader(
-        label("attention_gradient", "keys" if by_keys else "queries", dtype, f"w{width}"),
-        (*_FILES, "tensor_attention_gradient.h"),
+        label("attention_teams", dtype, f"w{width}"),
+        _TEAM_FILES,
+        attention_buffers(dtype),
+        "AttentionParams",
+        f"team_attention<{template}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
+        _scratch(rows + 6 * keys, width, True),
+        2 * rows,
+    ), rows
+
+
+def _gradient(dtype: str, width: int, by_keys: bool, teams: bool) -> tuple[Shader, int]:
+    t = STORED_TYPES[dtype]
+    rows, walked = _TEAM_GRADIENT_BLOCKS[width] if teams else (_OWN_ROWS[width], _WALKED)
+    kind = f"{'Team' if teams else 'Warp'}Rows<{t}, {width}, {rows // 64}>"
+    template, given = f"{t}, {kind}, {walked}, {int(by_keys)}", "b0, b1, b2, b3, b4"
+    variant = ("keys" if by_keys else "queries", "teams" * teams)
+    return Shader(
+        label("attention_gradient", *variant, dtype, f"w{width}"),
+        (*(_TEAM_FILES if teams else _FILES), "tensor_attention_gradient.h"),
         (*[f"const {t}"] * 5, "Statistics", t),
         "GradientParams",
         f"attention_gradient<{template}>({given}, b5, b6, p, scratch, at);",
-        ("Bits128", str((2 * rows + 4 * _WALKED) * (width // _CHUNK + 1))),
-        _THREADS,
+        _scratch(2 * rows + 4 * walked, width, teams),
+        2 * rows if teams else _THREADS,
+    ), rows
+
+
+def catalogue(hopper: bool) -> Iterator[Shader]:
+    """The kernels for every GPU, or else those for Hopper alone."""
+    both = (False, True)
+    grids: list[tuple[Any, ...]] = (
+        [(_team_shader, _TEAM_BLOCKS), (_gradient, _TEAM_GRADIENT_BLOCKS, both, [True])]
+        if hopper
+        else [(_shader, _QUERIES, both), (_gradient, _OWN_ROWS, both, [False])]
     )
-
-
-def catalogue() -> Iterator[Shader]:
-    for make, widths in ((_shader, _QUERIES), (_gradient, _OWN_ROWS)):
-        yield from itertools.starmap(make, itertools.product(_DTYPES, widths, (False, True)))
+    for make, *options in grids:
+        yield from (make(*chosen)[0] for chosen in itertools.product(_DTYPES, *options))
 
 
 def has_gradient(dtype: str, width: int, length: int) -> bool:
@@ -57,15 +92,15 @@ def has_gradient(dtype: str, width: int, length: int) -> bool:
     )
 
 
-def gradient_steps(q: Operand, k: Operand) -> Iterator[tuple[Shader, int]]:
+def gradient_steps(q: Operand, k: Operand, hopper: bool) -> Iterator[tuple[Shader, int]]:
     """The two kernels, each with its threadgroups."""
     width = next(w for w in _OWN_ROWS if w >= q.shape[3])
     for by_keys, (batch, heads, length, _) in ((False, q.shape), (True, k.shape)):
-        groups = batch * heads * divide_up(length, _OWN_ROWS[width])
-        yield _gradient(q.dtype.name, width, by_keys), groups
+        shader, rows = _gradient(q.dtype.name, width, by_keys, hopper and width in _TEAM_BLOCKS)
+        yield shader, batch * heads * divide_up(length, rows)
 
 
-def choose(qkv: Sequence[Operand], masked: bool) -> tuple[Shader, int] | None:
+def choose(qkv: Sequence[Operand], masked: bool, hopper: bool) -> tuple[Shader, int] | None:
     """The kernel and its threadgroups, for operands that start on a 16-byte boundary."""
     q, _, v = qkv
     width = next((w for w in _QUERIES if w >= max(q.shape[3], v.shape[3])), None)
@@ -75,5 +110,6 @@ def choose(qkv: Sequence[Operand], masked: bool) -> tuple[Shader, int] | None:
     )
     if not (fits and width and q.dtype.name in _DTYPES):
         return None
-    groups = q.shape[0] * q.shape[1] * divide_up(q.shape[2], _QUERIES[width])
-    return _shader(q.dtype.name, width, masked), groups
+    teams, name = hopper and width in _TEAM_BLOCKS and not masked, q.dtype.name
+    shader, rows = _team_shader(name, width) if teams else _shader(name, width, masked)
+    return shader, q.shape[0] * q.shape[1] * divide_up(q.shape[2], rows)

@@ -12,6 +12,8 @@ from nuvec.gpu.shader import Shader, in_namespace, read
 
 # Fusion keeps every bit only while no multiply and add are contracted.
 OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--disable-warnings")
+# A kernel with this file needs the target sm_90a, whose code runs on no other GPU.
+HOPPER_ONLY = "tensor_groups.h"
 
 
 def dynamic_bytes(shader: Shader) -> int:
@@ -27,11 +29,11 @@ def entry(shader: Shader) -> str:
     buffers = "".join(f"{t}* b{i}, " for i, t in enumerate(shader.buffers))
     return (
         f'extern "C" __global__ void __launch_bounds__({shader.threads})\n'
-        f"{shader.name}({buffers}const __grid_constant__ {shader.params} p) {{\n"
+        f"{shader.name}({buffers}const __grid_constant__ {shader.params} p, uint beside) {{\n"
         f"  {scratch};\n"
         f"  const Position at = {{blockIdx.x, threadIdx.x}};\n"
-        f"  await_predecessor();\n"
-        f"  {shader.call}\n}}\n"
+        f"  {shader.ahead}\n  take_turn(beside);\n"
+        f"  {shader.call}\n  end_turn(beside);\n}}\n"
     )
 
 

@@ -12,9 +12,10 @@ from nuvec.gpu.cuda import libraries
 from nuvec.runtime.plan import Kernel, Step
 from nuvec.runtime.planner import Planner, accumulator
 from nuvec.runtime.shapes import Product, product
-from nuvec.runtime.task import Operand, collapse
+from nuvec.runtime.task import Dims, Operand, collapse, divide_up
 
 WORKSPACE = 32 << 20
+_CHUNK = 8  # 16-bit elements
 
 # From cublas_api.h and cublasLt.h.
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
@@ -58,6 +59,37 @@ def _batch_stride(p: Product, x: Operand) -> int | None:
     return None if len(shape) > 1 or strides[0] < 0 else strides[0] * (shape[0] > 1)
 
 
+def _gains_from_padding(p: Product, out: Operand) -> bool:
+    """Whether a large product has rows off the 16-byte boundaries that the fast kernels need."""
+    lengths = (p.m if p.a_transposed else p.k, p.k if p.b_transposed else p.n, p.n)
+    fits = p.a.aligned and p.b.aligned and not any(n % _CHUNK for n in (*lengths, p.a_step, p.b_step))
+    whole = out.is_row_major and out.aligned
+    return not (fits or p.batch) and whole and min(p.m, p.n, p.k) >= 128 and p.m * p.n * p.k >= 2**28
+
+
+def _padded(planner: Planner, x: Operand, shape: Dims, transposed: bool, step: int) -> Operand:
+    """The matrix `x`, or a copy with zeros up to `shape`, with every row on a boundary."""
+    if transposed:
+        return _padded(planner, x.permuted((1, 0)), shape[::-1], False, step).permuted((1, 0))
+    if x.shape == shape and x.aligned and step % _CHUNK == 0:
+        return x
+    room, (rows, columns) = planner.scratch(x.dtype, shape), x.shape
+
+    def window(a: Operand, top: int, bottom: int, left: int, right: int) -> Operand:
+        first = top * a.strides[0] + left * a.strides[1]
+        return a.part((bottom - top, right - left), first, a.strides)
+
+    # Whole chunks are stored at once, so the ragged edge is a copy of its own.
+    edge = columns // _CHUNK * _CHUNK
+    for limits in ((0, rows, 0, edge), (0, rows, edge, columns)):
+        if window(x, *limits).size:
+            planner.copy(window(x, *limits), window(room, *limits))
+    for limits in ((0, rows, columns, shape[1]), (rows, shape[0], 0, shape[1])):
+        if window(room, *limits).size:
+            planner.clear(window(room, *limits))
+    return room
+
+
 class Blas:
     def __init__(self, library: ctypes.CDLL) -> None:
         self._api = libraries.Api(library, libraries.explaining(library.cublasLtGetStatusString))
@@ -79,6 +111,20 @@ class Blas:
             batch,
         )
 
+    def _plan_padded(
+        self, planner: Planner, p: Product, out: Operand, kernel: Callable[..., Kernel]
+    ) -> bool:
+        m, n, k = (divide_up(length, _CHUNK) * _CHUNK for length in (p.m, p.n, p.k))
+        m = m if p.a_transposed else p.m
+        a = _padded(planner, p.a, (m, k), p.a_transposed, p.a_step)
+        b = _padded(planner, p.b, (k, n), p.b_transposed, p.b_step)
+        result = out.part((m, n)) if (m, n) == (p.m, p.n) else planner.scratch(out.dtype, (m, n))
+        if not self.plan(planner, product(planner, a, b, result), result, kernel):
+            return False
+        if result.slot != out.slot:
+            planner.copy(result._replace(shape=(p.m, p.n)), out.part((p.m, p.n)))
+        return True
+
     def plan(
         self, planner: Planner, p: Product, out: Operand, kernel: Callable[..., Kernel]
     ) -> bool:
@@ -88,6 +134,8 @@ class Blas:
         if None in (_batch_stride(p, p.a), _batch_stride(p, p.b)):
             a, b = (planner.contiguous(x) if _batch_stride(p, x) is None else x for x in (p.a, p.b))
             p = product(planner, a, b, out._replace(shape=(*p.batch, p.m, p.n)))
+        if out.dtype.size == 2 and _gains_from_padding(p, out):
+            return self._plan_padded(planner, p, out, kernel)
         name, scale = out.dtype.name, accumulator(out.dtype).name
         compute = (
             _COMPUTE_64F

@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import functools
+import os
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -66,7 +68,7 @@ class CudaDriver(Driver):
                 "needs sm_80 and CUDA 12, or later."
             )
         self._nvrtc = nvrtc or compiler.Nvrtc(self._version)
-        self._architecture = f"sm_{major}{minor}"
+        self._architecture, self.hopper = f"sm_{major}{minor}", (major, minor) == (9, 0)
         self._portable = config.flag("NUVEC_PORTABLE")
         # From sm_90 on a kernel of ours starts while the one before it ends, and waits by itself.
         self._early = api.address("cuLaunchKernelEx") if major >= 9 else 0
@@ -84,6 +86,7 @@ class CudaDriver(Driver):
             stream = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
             events = [api.make("cuEventCreate", _EVENT_DISABLE_TIMING).value for _ in range(EVENTS)]
             side = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
+            self._spare = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
             arrival = api.make("cuEventCreate", _EVENT_DISABLE_TIMING).value
             status = api.make(
                 "cuMemHostAlloc", ctypes.c_size_t(64), _HOST_PORTABLE_AND_MAPPED
@@ -96,6 +99,7 @@ class CudaDriver(Driver):
         self.upload = self._kernel("upload", "nuvec_upload")
         self.early_upload = self._kernel("early_upload", "nuvec_upload", side, arrival)
         self.fence = self._kernel("fence", "nuvec_fence")
+        self.capture = self._graph
         # CUDA gives only the time between events, so a stamp is placed after the one before it.
         self._latest: ctypes.c_void_p | None = None
         self._clock = 0.0
@@ -113,8 +117,20 @@ class CudaDriver(Driver):
         """A kernel whose handle points to the stream, followed by `words`."""
         return Kernel.over(name, RUNNERS[runner], [self._stream.address, *words], owner)
 
+    def _graph(self, first: int) -> Kernel | None:
+        if not (graph := self._stream.capture(self._spare, first)):
+            return None
+        owner = ctypes.c_void_p(graph)
+        weakref.finalize(owner, self._destroy, graph, os.getpid()).atexit = False
+        return self._kernel("replay", "nuvec_replay", graph, owner=owner)
+
+    def _destroy(self, graph: int, process: int) -> None:
+        if process == os.getpid():
+            self._api.library.cuGraphExecDestroy(ctypes.c_void_p(graph))
+
     def build(self, shader: Shader) -> Kernel:
-        binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), self._architecture)
+        target = self._architecture + "a" * (compiler.HOPPER_ONLY in shader.files)
+        binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), target)
         return self._load(binary, shader.name, compiler.dynamic_bytes(shader), 1, self._early)
 
     def _load(
@@ -218,13 +234,13 @@ class CudaDriver(Driver):
         return free.value
 
     def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
-        return None if self._portable else attention.choose(qkv, masked)
+        return None if self._portable else attention.choose(qkv, masked, self.hopper)
 
     def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
         return not self._portable and attention.has_gradient(dtype, width, length)
 
     def attention_gradient(self, q: Operand, k: Operand) -> Iterator[tuple[Shader, int]]:
-        return attention.gradient_steps(q, k)
+        return attention.gradient_steps(q, k, self.hopper)
 
     def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
         return None if self._portable else quantized.choose(rows, format, out)

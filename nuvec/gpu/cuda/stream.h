@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "command.h"
+#include "overlap.h"
 #include "spin.h"
 
 namespace nuvec {
@@ -26,14 +27,35 @@ struct Api {
   int (*query)(void* event);
   int (*follow)(void* stream, void* event, unsigned flags);
   int (*explain)(int status, const char** text);
+  int (*begin_capture)(void* stream, int mode);
+  int (*end_capture)(void* stream, void** graph);
+  int (*instantiate)(void** runnable, void* graph, unsigned long long flags);
+  int (*destroy_graph)(void* graph);
+  int (*replay)(void* runnable, void* stream);
 };
+
+struct Lane {
+  void* handle;
+  Window window;
+};
+// While this thread captures a graph, where its launches go.
+inline thread_local Lane* capturing = nullptr;
 
 constexpr int kEvents = 64, kNotReady = 600;
 
 class Stream {
  public:
   Api api;
-  void *context, *handle, *events[kEvents];
+  Lane own;
+  void *context, *events[kEvents];
+
+  Lane& lane() { return capturing ? *capturing : own; }
+
+  // The CUDA stream, for work that waits for all before it.
+  void* in_turn() {
+    lane().window.close();
+    return lane().handle;
+  }
 
   // Runs `call` in this GPU's context, and leaves the thread's own context as it was.
   template <typename Call>
@@ -59,7 +81,7 @@ class Stream {
   // An event that is recorded again before it was seen to pass only makes a wait longer.
   void fence(uint64_t ticket) {
     std::lock_guard<std::mutex> guard(mutex_);
-    if (int status = within([&] { return api.record(events[recorded_ % kEvents], handle); }))
+    if (int status = within([&] { return api.record(events[recorded_ % kEvents], in_turn()); }))
       broken_ = status;
     tickets_[recorded_++ % kEvents] = ticket;
     if (recorded_ - passed_ > kEvents) passed_++;
@@ -160,51 +182,54 @@ struct Exchange {
 
 inline const char* run_launch(const Command* c) {
   const Launch& kernel = *static_cast<const Launch*>(c->kernel);
-  const Stream& s = *kernel.stream;
-  void *buffers[kMaxBindings], *arguments[kMaxBindings + 64];
+  Stream& s = *kernel.stream;
+  void *buffers[kMaxBindings], *arguments[kMaxBindings + 65];
   for (int i = 0; i < c->count; i++) {
     buffers[i] = c->buffer(i);
     arguments[i] = buffers + i;
   }
   for (uint64_t i = 0; i < kernel.arguments; i++) arguments[c->count + i] = c->params + 8 * i;
+  // Our own kernels have one more argument.
+  unsigned beside = kernel.launch_early && s.lane().window.admit(c);
+  arguments[c->count + kernel.arguments] = &beside;
   return s.failure(s.within([&] {
     if (kernel.launch_early) {
       const LaunchAttribute early;
       const LaunchConfig config = {{c->groups[0], c->groups[1], c->groups[2]},
                                    {c->threads[0], c->threads[1], c->threads[2]},
                                    unsigned(kernel.shared_bytes),
-                                   s.handle,
+                                   s.lane().handle,
                                    &early,
                                    1};
       return kernel.launch_early(&config, kernel.function, arguments, nullptr);
     }
     return s.api.launch(kernel.function, c->groups[0], c->groups[1], c->groups[2], c->threads[0],
-                        c->threads[1], c->threads[2], kernel.shared_bytes, s.handle, arguments,
+                        c->threads[1], c->threads[2], kernel.shared_bytes, s.in_turn(), arguments,
                         nullptr);
   }));
 }
 
 // The source is pageable, so CUDA has read it by the time the call returns.
 inline const char* run_upload(const Command* c) {
-  const Stream& s = **static_cast<Stream**>(c->kernel);
+  Stream& s = **static_cast<Stream**>(c->kernel);
   return s.failure(s.within(
-      [&] { return s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), s.handle); }));
+      [&] { return s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), s.in_turn()); }));
 }
 
 inline const char* run_early_upload(const Command* c) {
   const EarlyUpload& u = *static_cast<const EarlyUpload*>(c->kernel);
-  const Stream& s = *u.stream;
+  Stream& s = *u.stream;
   return s.failure(s.within([&] {
     int status = s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), u.side);
     if (!status) status = s.api.record(u.arrival, u.side);
-    return status ? status : s.api.follow(s.handle, u.arrival, 0);
+    return status ? status : s.api.follow(s.in_turn(), u.arrival, 0);
   }));
 }
 
 inline const char* run_stamp(const Command* c) {
   const Stamp& stamp = *static_cast<const Stamp*>(c->kernel);
-  const Stream& s = *stamp.stream;
-  return s.failure(s.within([&] { return s.api.record(stamp.event, s.handle); }));
+  Stream& s = *stamp.stream;
+  return s.failure(s.within([&] { return s.api.record(stamp.event, s.in_turn()); }));
 }
 
 inline const char* run_fence(const Command* c) {
@@ -226,7 +251,7 @@ inline const char* run_multiply(const Command* c) {
   int status = m.stream->within([&] {
     return m.call(m.handle, m.operation, one, c->buffer(0), m.a_layout, c->buffer(1), m.b_layout,
                   zero, c->buffer(2), m.out_layout, c->buffer(2), m.out_layout, m.algorithm,
-                  c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->handle);
+                  c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->in_turn());
   });
   return library_failure("[matmul] cuBLASLt", status);
 }
@@ -235,6 +260,7 @@ inline const char* run_multiply(const Command* c) {
 inline const char* run_transform(const Command* c) {
   const Transform& t = *static_cast<const Transform*>(c->kernel);
   return library_failure("[fft] cuFFT", t.stream->within([&] {
+    t.stream->in_turn();
     const int status = t.set_work_area(t.plan, c->buffer(2));
     return status ? status : t.call(t.plan, c->buffer(0), c->buffer(1), t.inverse ? 1 : -1);
   }));
@@ -245,7 +271,7 @@ inline const char* run_exchange(const Command* c) {
   const Exchange& e = *static_cast<const Exchange*>(c->kernel);
   auto call = [&](auto... given) {
     typedef int Function(decltype(given)..., void* comm, void* stream);
-    return reinterpret_cast<Function*>(e.call)(given..., e.comm, e.stream->handle);
+    return reinterpret_cast<Function*>(e.call)(given..., e.comm, e.stream->in_turn());
   };
   const size_t count = e.count;
   return library_failure("[distributed] NCCL", e.stream->within([&] {

@@ -1,18 +1,21 @@
-"""Python's side of `stream.h`."""
+"""Python's side of `stream.h` and `graph.h`."""
 
 cimport cython
 from libc.stdint cimport uint64_t
 
 from nuvec.runtime.command cimport Command
 
-cdef extern from "stream.h" namespace "nuvec::cuda" nogil:
+cdef extern from "graph.h" namespace "nuvec::cuda" nogil:
     cdef struct Api:
         pass
 
+    cdef struct Lane:
+        void* handle
+
     cdef cppclass NativeStream "nuvec::cuda::Stream":
         Api api
+        Lane own
         void* context
-        void* handle
         void** events
         uint64_t finished()
         const char* broken()
@@ -28,15 +31,19 @@ cdef extern from "stream.h" namespace "nuvec::cuda" nogil:
     const char* run_multiply(const Command*)
     const char* run_transform(const Command*)
     const char* run_exchange(const Command*)
+    const char* run_replay(const Command*)
+    void* capture(NativeStream* stream, void* spare, const Command* first)
 
 EVENTS = kEvents
 FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuMemcpyHtoDAsync_v2",
              "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuStreamWaitEvent",
-             "cuGetErrorString")
+             "cuGetErrorString", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
+             "cuGraphInstantiateWithFlags", "cuGraphDestroy", "cuGraphLaunch")
 RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
            "fence": <size_t>run_fence, "multiply": <size_t>run_multiply,
            "transform": <size_t>run_transform, "stamp": <size_t>run_stamp,
-           "exchange": <size_t>run_exchange, "early_upload": <size_t>run_early_upload}
+           "exchange": <size_t>run_exchange, "early_upload": <size_t>run_early_upload,
+           "replay": <size_t>run_replay}
 
 
 cdef int check(const char* failure) except -1:
@@ -55,7 +62,7 @@ cdef class Stream:
                   list events not None):
         cdef int i
         self.native = new NativeStream()
-        self.native.context, self.native.handle = <void*>context, <void*>handle
+        self.native.context, self.native.own.handle = <void*>context, <void*>handle
         for i in range(len(FUNCTIONS)):
             (<size_t*>&self.native.api)[i] = functions[i]
         for i in range(kEvents):
@@ -74,6 +81,10 @@ cdef class Stream:
             done = self.native.wait(ticket, milliseconds)
         check(self.native.broken())
         return done
+
+    def capture(self, size_t spare, size_t first):
+        """The graph of the commands from that address on, or 0."""
+        return <size_t>capture(self.native, <void*>spare, <Command*>first)
 
     def download(self, size_t target, size_t source, size_t nbytes):
         cdef const char* failure
