@@ -10,13 +10,22 @@ endif
 comma := ,
 INSTALLED := $(VENV)/installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: demo test test-outside lint bench build clean
+.PHONY: demo test test-long test-outside sanitize lint bench build clean
 
 demo: build
 	$(BIN)/python examples/generate.py
 
 test: build
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+# A million steps, a million nodes and 10,000 shapes.
+test-long: build
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 -m long
+
+# The suite under AddressSanitizer and UBSan, and the thread tests under ThreadSanitizer.
+# SANITIZE=short takes a part of the suite.
+sanitize: build
+	$(BIN)/python .ci/sanitize.py $(SANITIZE)
 
 # With other programs: mlx-lm, mpirun and pip. It needs EXTRAS=examples,test,reference,mpi.
 test-outside: build

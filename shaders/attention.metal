@@ -131,7 +131,15 @@ inline void attention_decode(device const T* q, device const T* k, device const 
   const int width = int(p.width), chunks = int(p.value_width) / kChunk, levels = kThreads / chunks;
   const int column = int(at.member) % chunks * kChunk, level = int(at.member) / chunks;
   k += batch * p.k[0] + head / uint(p.group) * p.k[1];
-  v += batch * p.v[0] + head / uint(p.group) * p.v[1] + column;
+  v += batch * p.v[0] + head / uint(p.group) * p.v[1];
+  const I ahead = I(span * params.span) + I(at.member);
+  for (int d = 0; d < lesser(width, int(p.value_width)) && ahead < I(p.keys);
+       d += 128 / sizeof(T)) {
+    prefetch(k + ahead * I(p.k[2]) + d);
+    prefetch(v + ahead * I(p.v[2]) + d);
+  }
+  v += column;
+  take_turn(at.beside);
   if (int(at.member) < width)
     features[at.member] = get(q + batch * p.q[0] + head * p.q[1] + position * p.q[2] + at.member);
   barrier();
@@ -143,7 +151,8 @@ inline void attention_decode(device const T* q, device const T* k, device const 
   for (I first = I(span * params.span); first < end; first += kThreads) {
     const I key = first + I(at.member);
     float product = 0.0f;
-    for (int d = 0; d < width && key < end; d += kChunk) {
+    const int depth = key < end ? width : 0;
+    NUVEC_BY_FOURS for (int d = 0; d < depth; d += kChunk) {
       const Chunk<T, kChunk> part = load<kChunk, true>(k + key * I(p.k[2]) + d, 1, kChunk);
       NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
         product = multiply_add(widen(part.at[j]), features[d + j], product);
@@ -157,7 +166,7 @@ inline void attention_decode(device const T* q, device const T* k, device const 
     NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
       sums[j] *= shrink;
     const int count = level < levels ? int(lesser(I(kThreads), end - first)) : 0;
-    for (int i = level; i < count; i += levels) {
+    NUVEC_BY_FOURS for (int i = level; i < count; i += levels) {
       const Chunk<T, kChunk> part = load<kChunk, true>(v + (first + i) * I(p.v[2]), 1, kChunk);
       NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
         sums[j] = multiply_add(widen(part.at[j]), weights[i], sums[j]);
@@ -169,7 +178,7 @@ inline void attention_decode(device const T* q, device const T* k, device const 
   barrier();
   if (at.member >= p.value_width) return;
   float sum = 0.0f;
-  for (int i = 0; i < levels; i++) sum += weights[i * chunks * kChunk + at.member];
+  NUVEC_BY_FOURS for (int i = 0; i < levels; i++) sum += weights[i * chunks * kChunk + at.member];
   if (params.spans == 1) return put(out + place * p.value_width + at.member, sum / total);
   partials += at.group * (p.value_width + 2);
   partials[2 + at.member] = sum;

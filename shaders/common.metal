@@ -6,6 +6,7 @@ enum { kThreads = 256, kSimd = 32 };
 
 struct Position {
   uint group, member;
+  uint beside;  // for `take_turn`
 };
 
 template <typename I>
@@ -56,6 +57,14 @@ inline void store(device T* p, I step, int valid, Chunk<T, N> chunk) {
   NUVEC_UNROLL for (int j = 0; j < N; j++) {
     if (j < valid) write(p + j * step, chunk.at[j]);
   }
+}
+
+// A SIMD group asks for the first lines of a row. More would delay the kernel that is still
+// running.
+template <typename T>
+inline void prefetch_start(device const T* row, long length, Position at) {
+  const uint lane = at.member % kSimd, place = lane * uint(128 / sizeof(T));
+  if (lane < 8 && place < length) prefetch(row + place);
 }
 
 // Any element as 64 bits, which is how it travels in parameters and through shuffles.

@@ -23,29 +23,19 @@ struct Band {
   }
 };
 
-#ifdef NUVEC_HAS_PREFETCH
-// The start of what `gemv_dots` will read of a single matrix.
-template <typename T>
-inline void prefetch_rows(const T* b, const ProductParams& p, Position at) {
-  const long column = thread_number<long>(at) / kSimd;
-  NUVEC_UNROLL for (int turn = 0; turn < 2; turn++) {
-    const long place = (turn * kSimd + at.member % kSimd) * (128 / sizeof(T));
-    if (p.batch == 1 && !p.chooses && column < p.n && place < p.k)
-      prefetch(b + column * p.b_step + place);
-  }
-}
-#endif
-
 // `b` is transposed: a SIMD group reads one of its rows.
 template <typename T, int kRows, bool kAligned, typename I>
 inline void gemv_dots(device const T* a, device const T* b, device const uint* chosen,
                       device T* out, constant ProductParams& p, threadgroup float* scratch,
                       Position at) {
   enum { kChunk = 16 / sizeof(T), kAhead = 4, kStep = kSimd * kChunk };
+  if (p.chooses) take_turn(at.beside);
   const Band<kRows, T> band(a, b, chosen, out, p, kThreads / kSimd, at);
   const long column = band.column + at.member / kSimd;
   if (column >= p.n) return;
   const I depth = I(p.k);
+  prefetch_start(band.b + column * p.b_step, p.k, at);
+  if (!p.chooses) take_turn(at.beside);
   float sums[kRows] = {};
   for (I k = I(at.member % kSimd) * kChunk; k < depth; k += kAhead * kStep) {
     // Several loads are in flight before the first is used.

@@ -5,12 +5,16 @@ inline Float16 narrow_add(Float16 a, Float16 b) { return {half_fma(a.bits, 0x3c0
 inline Float16 narrow_subtract(Float16 a, Float16 b) { return {half_fma(b.bits, 0xbc00, a.bits)}; }
 inline Float16 narrow_multiply(Float16 a, Float16 b) { return {half_fma(a.bits, b.bits, 0x8000)}; }
 inline BFloat16 narrow_add(BFloat16 a, BFloat16 b) { return {bfloat_fma(a.bits, 0x3f80, b.bits)}; }
-inline BFloat16 narrow_subtract(BFloat16 a, BFloat16 b) { return {bfloat_fma(b.bits, 0xbf80, a.bits)}; }
-inline BFloat16 narrow_multiply(BFloat16 a, BFloat16 b) { return {bfloat_fma(a.bits, b.bits, 0x8000)}; }
+inline BFloat16 narrow_subtract(BFloat16 a, BFloat16 b) {
+  return {bfloat_fma(b.bits, 0xbf80, a.bits)};
+}
+inline BFloat16 narrow_multiply(BFloat16 a, BFloat16 b) {
+  return {bfloat_fma(a.bits, b.bits, 0x8000)};
+}
 #else
-#define NUVEC_NARROW(name, sign)            \
-  template <typename S>                     \
-  inline S narrow_##name(S a, S b) {        \
+#define NUVEC_NARROW(name, sign)              \
+  template <typename S>                       \
+  inline S narrow_##name(S a, S b) {          \
     return narrow<S>(widen(a) sign widen(b)); \
   }
 NUVEC_NARROW(add, +)

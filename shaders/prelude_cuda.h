@@ -4,9 +4,9 @@
 #define thread
 #define constant const
 #define NUVEC_UNROLL _Pragma("unroll")
+#define NUVEC_BY_FOURS _Pragma("unroll 4")
 #define NUVEC_ROLLED _Pragma("unroll 1")
 #define NUVEC_HAS_DOUBLE 1
-#define NUVEC_HAS_PREFETCH 1
 
 namespace nuvec {
 

@@ -6,6 +6,7 @@
 
 #define NUVEC_UNROLL _Pragma("clang loop unroll(full)")
 #define NUVEC_ROLLED _Pragma("clang loop unroll(disable)")
+#define NUVEC_BY_FOURS
 #define NUVEC_HAS_SIMD_MATRIX 1
 
 namespace nuvec {
@@ -74,6 +75,10 @@ template <typename T>
 inline void write(threadgroup T* p, T value) {
   *p = value;
 }
+
+// Only CUDA starts a kernel before its turn.
+inline void take_turn(uint) {}
+inline void prefetch(device const void*) {}
 
 inline void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
 inline uint shuffle_word(uint word, uint lane) { return metal::simd_shuffle(word, ushort(lane)); }

@@ -32,12 +32,17 @@ inline ushort bfloat_fma(ushort a, ushort b, ushort c) {
   return c;
 }
 
-// A kernel may be launched before the previous one has ended. This comes before any access. One that
-// may run `beside` the others (see overlap.h) only drops what its core has cached.
+// A kernel may be launched before the previous one has ended. This comes before any access but a
+// prefetch. One that may run `beside` the others (see overlap.h) only drops what its core has
+// cached.
 inline void take_turn(uint beside) {
 #if __CUDA_ARCH__ >= 900
   if (beside)
+#if 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.acquire.gpu;" ::: "memory");
+#else
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#endif
   else
     asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");

@@ -16,16 +16,6 @@ inline void dequantize(device const uint* w, device const uchar* scales, device 
 
 enum { kQuantizedColumns = 2 };
 
-#ifdef NUVEC_HAS_PREFETCH
-// The start of what `quantized_gemv` will read of a single matrix.
-inline void prefetch_packed(const uint* w, const QuantizedParams& p, Position at) {
-  const long first = thread_number<long>(at) / kSimd * kQuantizedColumns, words = p.k * p.bits / 32;
-  const long place = at.member % kSimd * 32;
-  if (p.m == 1 && !p.chooses && first + kQuantizedColumns <= p.n && place < kQuantizedColumns * words)
-    prefetch(w + first * words + place);
-}
-#endif
-
 // One row of `x` times the transposed matrix. A SIMD group reads 2 of the matrix's rows, and a lane
 // a unit of each. Rows of `x` are neighbours in the grid, for the cache's sake.
 template <typename T, int kFormat, int kBits>
@@ -39,8 +29,11 @@ inline void quantized_gemv(device const T* x, device const uint* w, device const
   const long first =
       long(at.group / uint(p.m) % bands) * kBand + at.member / kSimd * kQuantizedColumns;
   if (first >= p.n) return;
+  if (p.chooses) take_turn(at.beside);
   const Packed<T> matrix(w, scales, biases, p, p.chooses ? long(chosen[batch]) : batch);
   x += locate(p.x_batch, batch) + row * p.x_step;
+  prefetch_start(matrix.words + first * units * Part::kWords, long(units * Part::kWords), at);
+  if (!p.chooses) take_turn(at.beside);
   float sums[kQuantizedColumns] = {};
   NUVEC_ROLLED for (uint unit = at.member % kSimd; unit < units; unit += kSimd) {
     Part parts[kQuantizedColumns];

@@ -108,14 +108,16 @@ struct Held {
 };
 
 // Runs the statements for each chunk of `walk`, with its position `i` and its `u` for `Held`.
-#define NUVEC_EACH_CHUNK(...)                                                           \
-  NUVEC_UNROLL for (int u = 0; u < Held<T>::kChunks; u++) {                             \
-    const I i = walk.first + u * walk.kStep;                                            \
-    if (i < walk.width) { __VA_ARGS__ }                                                 \
-  }                                                                                     \
+#define NUVEC_EACH_CHUNK(...)                                                               \
+  NUVEC_UNROLL for (int u = 0; u < Held<T>::kChunks; u++) {                                 \
+    const I i = walk.first + u * walk.kStep;                                                \
+    if (i < walk.width) {                                                                   \
+      __VA_ARGS__                                                                           \
+    }                                                                                       \
+  }                                                                                         \
   for (I i = walk.first + Held<T>::kChunks * walk.kStep; i < walk.width; i += walk.kStep) { \
-    const int u = Held<T>::kChunks;                                                     \
-    __VA_ARGS__                                                                         \
+    const int u = Held<T>::kChunks;                                                         \
+    __VA_ARGS__                                                                             \
   }
 
 // The mean of a row's deviations from `centre`, or of their squares.
@@ -139,6 +141,9 @@ inline void normalize(device const T* rows, device const T* weights, device cons
                       device T* out, constant NormParams& p, threadgroup float* scratch,
                       Position at) {
   const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  const long line = at.member * long(128 / sizeof(T));
+  if (p.has_weight && at.group == 0 && line < p.width) prefetch(weights + line);
+  take_turn(at.beside);
   const Held<T> x(walk, rows + walk.row * p.step, true), weight(walk, weights, p.has_weight);
   const float mean = kCentre ? moment<false>(walk, x, 0.0f, scratch, at) : 0.0f;
   const float scale =
@@ -162,13 +167,15 @@ inline void norm_gradient(device const T* rows, device const T* weight, device c
                           device T* out, constant NormParams& p, threadgroup float* scratch,
                           Position at) {
   const RowWalk<T, kTeam, kAligned, I> walk(p, at);
-  const Held<T> x(walk, rows + walk.row * p.step, true), g(walk, cotangents + walk.row * p.width, true);
+  const Held<T> x(walk, rows + walk.row * p.step, true),
+      g(walk, cotangents + walk.row * p.width, true);
   const float mean = kCentre ? moment<false>(walk, x, 0.0f, scratch, at) : 0.0f;
   float squares = 0.0f, along = 0.0f, level = 0.0f, scale = 0.0f;
   // The first pass sums, and the second stores.
   NUVEC_UNROLL for (int pass = 0; pass < 2; pass++) {
     NUVEC_EACH_CHUNK({
-      Chunk<T, kRowChunk> values = x.chunk(walk, u, i), slopes = g.chunk(walk, u, i), factors = slopes;
+      Chunk<T, kRowChunk> values = x.chunk(walk, u, i), slopes = g.chunk(walk, u, i),
+                          factors = slopes;
       if (p.has_weight) factors = walk.from(weight, i);
       NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
         const float deviation = j < walk.valid(i) ? widen(values.at[j]) - mean : 0.0f;

@@ -99,6 +99,11 @@ struct QueryBlock {
   }
 
   void rescale(const float (&shrink)[2 * kTiles]) {
+    // After the first keys, a maximum seldom changes.
+    bool changed = false;
+    NUVEC_UNROLL for (int r = 0; r < 2 * kTiles; r++)
+      changed |= shrink[r] != 1.0f;
+    if (!ballot(changed)) return;
     NUVEC_UNROLL for (int i = 0; i < kTiles * kChunks * 4; i++)
       sums[i / 4 / kChunks][i / 4 % kChunks][i % 4] *= shrink[i / 4 / kChunks * 2 + i % 4 / 2];
   }
@@ -126,8 +131,8 @@ inline void tensor_attention(const T* q, const T* k, const T* v, const uchar* ma
   constexpr int kKeys = 64;
   typedef WarpRows<T, kWidth, kTiles> Rows;
   QueryBlock<T, Rows, kKeys, kMasked> block(k, v, mask, sinks, p, at);
-  Bits128 *const held_k = held_q + Rows::kOwn * Rows::kStep,
-                 *const held_v = held_k + kKeys * Rows::kStep;
+  Bits128 *const held_k = held_q + Rows::kOwn * Rows::kStep, *const held_v =
+                                                                 held_k + kKeys * Rows::kStep;
   block.stage_queries(held_q, q);
   block.stage_keys(held_k, 0);
   for (int key = 0; key < block.end; key += kKeys) {

@@ -1,7 +1,8 @@
 // The gradient of attention in 16-bit floats, on NVIDIA's tensor cores, without atomics.
 //
-// A threadgroup holds its own rows and walks the others, kWalked at a time. First the queries are the
-// own rows: that gives their gradient, and each one's `Statistics`. Then, kByKeys, the keys are.
+// A threadgroup holds its own rows and walks the others, kWalked at a time. First the queries are
+// the own rows: that gives their gradient, and each one's `Statistics`. Then, kByKeys, the keys
+// are.
 
 struct GradientParams {
   AttentionParams attention;
@@ -18,7 +19,8 @@ template <typename T, typename Rows, int kWalked, bool kByKeys>
 inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, const T* result,
                                Statistics* statistics, T* out, const GradientParams& params,
                                Bits128* scratch, Position at) {
-  constexpr int kChunks = Rows::kChunks, kStep = Rows::kStep, kTiles = Rows::kTiles, kOwn = Rows::kOwn;
+  constexpr int kChunks = Rows::kChunks, kStep = Rows::kStep, kTiles = Rows::kTiles,
+                kOwn = Rows::kOwn;
   scratch = Rows::start(scratch);
   const AttentionParams& p = params.attention;
   const int queries = int(p.queries), keys = int(p.keys), width = int(p.width);
@@ -43,10 +45,9 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     const long *a = of_keys ? p.k : p.q, *b = of_keys ? p.v : params.g;
     const int left = (of_keys ? keys : queries) - from;
     constexpr int kRows = sizeof(rows);
-    stage_rows<Rows, kRows>(target, find(of_keys ? k : q, a, of, from), int(a[2]), left, width,
-                               at);
-    stage_rows<Rows, kRows>(target + kRows * kStep, find(of_keys ? v : g, b, of, from),
-                               int(b[2]), left, width, at);
+    stage_rows<Rows, kRows>(target, find(of_keys ? k : q, a, of, from), int(a[2]), left, width, at);
+    stage_rows<Rows, kRows>(target + kRows * kStep, find(of_keys ? v : g, b, of, from), int(b[2]),
+                            left, width, at);
   };
   auto walked = [&](int turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
   auto other_head = [&](int turn) {
@@ -122,7 +123,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       }
       NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++) {
         float &score = products[0][t][j / 2][h + j % 2], &slope = products[1][t][j / 2][h + j % 2];
-        const float weight = quick_exp2(multiply_add(score, factor, kByKeys ? -known[j].log_total : -top));
+        const float weight =
+            quick_exp2(multiply_add(score, factor, kByKeys ? -known[j].log_total : -top));
         total[r] += weight;
         score = weight * (slope - (kByKeys ? known[j].mean : mean[r]));
         slope = weight;

@@ -1,7 +1,8 @@
 // Hopper's products by a team of four SIMD groups, which run while the threads do other work.
 //
-// A team's 64 rows of sums are four tiles as in `add_product`. A matrix in threadgroup memory is cut
-// into panels of 64 columns, aligned to 1,024 bytes, in which chunk c of row r lies at c ^ r % 8.
+// A team's 64 rows of sums are four tiles as in `add_product`. A matrix in threadgroup memory is
+// cut into panels of 64 columns, aligned to 1,024 bytes, in which chunk c of row r lies at c ^ r
+// % 8.
 
 // What the threads have written becomes visible to products, after the next barrier.
 inline void publish_rows() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -28,13 +29,13 @@ inline ulong described(const Bits128* first, uint panel_chunks) {
 }
 
 #define NUVEC_SUMS_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define NUVEC_SUMS_16(i) NUVEC_SUMS_4(i), NUVEC_SUMS_4(i + 1), NUVEC_SUMS_4(i + 2), NUVEC_SUMS_4(i + 3)
-#define NUVEC_SUMS_FOR_32 NUVEC_SUMS_16(0)
-#define NUVEC_SUMS_FOR_64 NUVEC_SUMS_FOR_32, NUVEC_SUMS_16(4)
+#define NUVEC_SUMS_16(i) \
+  NUVEC_SUMS_4(i), NUVEC_SUMS_4(i + 1), NUVEC_SUMS_4(i + 2), NUVEC_SUMS_4(i + 3)
+#define NUVEC_SUMS_FOR_64 NUVEC_SUMS_16(0), NUVEC_SUMS_16(4)
 #define NUVEC_SUMS_FOR_128 NUVEC_SUMS_FOR_64, NUVEC_SUMS_16(8), NUVEC_SUMS_16(12)
-#define NUVEC_LIST_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define NUVEC_LIST_64 \
-  NUVEC_LIST_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NUVEC_LIST_64                                                    \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NUVEC_LIST_128                                                                         \
   NUVEC_LIST_64                                                                                \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49" \
@@ -43,25 +44,27 @@ inline ulong described(const Bits128* first, uint panel_chunks) {
   "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." name "." name " {" NUVEC_LIST_##n "}, "
 
 // `team_dots` takes 16 columns of 64 rows from `a` on, and of n rows from `b` on, and gives or adds
-// their dot products. `team_product` adds `a` times 16 rows from `b` on, whose panels lie that many
-// chunks apart. The last arguments of the macro name the operands that follow the sums.
-#define NUVEC_TEAM_SHAPE(T, name, n, first, second, third, fourth, fifth)                          \
-  template <bool kAdds>                                                                            \
-  inline void team_dots(T, float (&sums)[n / 8][4], const Bits128* a, const Bits128* b) {          \
-    asm volatile(NUVEC_OPENING(name, n) first ", " second ", " third ", 1, 1, 0, 0;"               \
-                 : NUVEC_SUMS_FOR_##n                                                              \
-                 : "l"(described(a, 1)), "l"(described(b, 1)), "n"(int(kAdds)));                   \
-  }                                                                                                \
-  inline void team_product(T, float (&sums)[n / 8][4], const uint(&a)[4], const Bits128* b,        \
-                           uint panel_chunks) {                                                    \
-    asm volatile(NUVEC_OPENING(name, n) "{" first ", " second ", " third ", " fourth "}, " fifth   \
-                                        ", 1, 1, 1, 1;"                                            \
-                 : NUVEC_SUMS_FOR_##n                                                              \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(described(b, panel_chunks)));   \
+// their dot products. `team_product` has `a` in registers; unless kDots, it multiplies that by 16
+// rows from `b` on, whose panels lie that many chunks apart. The last arguments of the macro name
+// the operands that follow the sums.
+#define NUVEC_TEAM_SHAPE(T, name, n, first, second, third, fourth, fifth, sixth, seventh)        \
+  template <bool kAdds>                                                                          \
+  inline void team_dots(T, float (&sums)[n / 8][4], const Bits128* a, const Bits128* b) {        \
+    asm volatile(NUVEC_OPENING(name, n) first ", " second ", " third ", 1, 1, 0, 0;"             \
+                 : NUVEC_SUMS_FOR_##n                                                            \
+                 : "l"(described(a, 1)), "l"(described(b, 1)), "n"(int(kAdds)));                 \
+  }                                                                                              \
+  template <bool kAdds, bool kDots>                                                              \
+  inline void team_product(T, float (&sums)[n / 8][4], const uint(&a)[4], const Bits128* b,      \
+                           uint panel_chunks) {                                                  \
+    asm volatile(NUVEC_OPENING(name, n) "{" first ", " second ", " third ", " fourth "}, " fifth \
+                                        ", " sixth ", 1, 1, " seventh ";"                        \
+                 : NUVEC_SUMS_FOR_##n                                                            \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(described(b, panel_chunks)),  \
+                   "n"(int(kAdds)), "n"(int(!kDots)));                                           \
   }
-#define NUVEC_TEAM_TYPE(T, name)                                   \
-  NUVEC_TEAM_SHAPE(T, name, 32, "%16", "%17", "%18", "%19", "%20") \
-  NUVEC_TEAM_SHAPE(T, name, 64, "%32", "%33", "%34", "%35", "%36") \
-  NUVEC_TEAM_SHAPE(T, name, 128, "%64", "%65", "%66", "%67", "%68")
+#define NUVEC_TEAM_TYPE(T, name)                                                 \
+  NUVEC_TEAM_SHAPE(T, name, 64, "%32", "%33", "%34", "%35", "%36", "%37", "%38") \
+  NUVEC_TEAM_SHAPE(T, name, 128, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
 NUVEC_TEAM_TYPE(Float16, "f16")
 NUVEC_TEAM_TYPE(BFloat16, "bf16")

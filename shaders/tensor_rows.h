@@ -1,7 +1,8 @@
 // Rows of 16-bit floats in threadgroup memory, and the two products that attention takes of them.
 //
-// A SIMD group has kTiles tiles of 16 own rows. `WarpRows` multiplies with the instructions of sm_80.
-// `TeamRows` uses Hopper's, which leave their sums unfinished until `finish` or `await_products`.
+// A SIMD group has kTiles tiles of 16 own rows. `WarpRows` multiplies with the instructions of
+// sm_80. `TeamRows` uses Hopper's, which leave their sums unfinished until `finish` or
+// `await_products`.
 
 // Starts to copy kRows rows, with zeros beyond `rows` and `width`.
 template <typename Rows, int kRows, typename T>

@@ -33,11 +33,20 @@ struct TeamRows {
       team_dots<true>(T(), out[0], own + place(kOwn, 0, d), others + place(8 * kParts, 0, d));
   }
 
+  // The same with the own rows in registers, which halves the reads of threadgroup memory.
+  template <int kParts>
+  static void dots(float (&out)[1][kParts][4], const uint (&own)[kChunks / 2][4],
+                   const Bits128* others) {
+    team_product<false, true>(T(), out[0], own[0], others, 1);
+    NUVEC_UNROLL for (int d = 2; d < kChunks; d += 2)
+      team_product<true, true>(T(), out[0], own[d / 2], others + place(8 * kParts, 0, d), 1);
+  }
+
   template <int kSteps>
   static void add(float (&sums)[1][kChunks][4], const uint (&weights)[kSteps][4],
                   const Bits128* others) {
     NUVEC_UNROLL for (int n = 0; n < kSteps; n++)
-      team_product(T(), sums[0], weights[n], others + 16 * 8 * n, 16 * 8 * kSteps);
+      team_product<true, false>(T(), sums[0], weights[n], others + 16 * 8 * n, 16 * 8 * kSteps);
   }
   template <int kParts>
   static void add(float (&sums)[1][kChunks][4], const float (&weights)[1][kParts][4],
@@ -81,9 +90,14 @@ inline void team_attention(const T* q, const T* k, const T* v, const uchar* mask
   stage(0);
   Rows::arrive();
   stage(1);
+  uint queries[Rows::kChunks / 2][4];
+  NUVEC_UNROLL for (int d = 0; d < Rows::kChunks; d += 2) {
+    const int row = at.member / kSimd * 16 + at.member % 16, chunk = d + at.member % kSimd / 16;
+    load_matrices<false>(queries[d / 2], held_q + Rows::place(Rows::kOwn, row, chunk));
+  }
   if (behind) Rows::arrive();
   Rows::begin();
-  Rows::dots(scores, held_q, held(0), at);
+  Rows::dots(scores, queries, held(0));
   Rows::finish(scores);
   Rows::arrive();
   stage(2);
@@ -93,7 +107,7 @@ inline void team_attention(const T* q, const T* k, const T* v, const uchar* mask
   int turn = 1;
   for (; turn * kKeys < block.end; turn++) {
     Rows::begin();
-    Rows::dots(scores, held_q, held(turn), at);
+    Rows::dots(scores, queries, held(turn));
     commit_products();
     Rows::add(block.sums, weights, held(turn) + kMatrix);
     commit_products();

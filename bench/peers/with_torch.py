@@ -87,7 +87,9 @@ class contender:
             ways |= {f"{name}, graph": _Graphed(work) for name, work in ways.items()}
         return ways
 
-    def _modes(self, function: Callable[..., Any], *inputs: Any, only: tuple[str, ...] = ()) -> Modes:
+    def _modes(
+        self, function: Callable[..., Any], *inputs: Any, only: tuple[str, ...] = ()
+    ) -> Modes:
         ways = self._ways(lambda prepare: functools.partial(prepare(function), *inputs), *only)
         return {name: self._pair(work) for name, work in ways.items()}
 

@@ -2,13 +2,24 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import sys
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import nuvec as mx
-from nuvec.bench import beside_torch, footprint, huge, loading, measure, reductions, sizes, transforms
+from nuvec.bench import (
+    beside_torch,
+    footprint,
+    huge,
+    loading,
+    measure,
+    reductions,
+    sizes,
+    transforms,
+)
 from nuvec.bench.tier import Tier
 from nuvec.bench.workloads import WORKLOADS
 
@@ -23,7 +34,13 @@ FIGURES = {
 TIMED = [name for name, workload in WORKLOADS.items() if workload.cpu or workload.gpu]
 NAMES = (*TIMED, *FIGURES, *beside_torch.FIGURES, "import", "memory")
 GPU_ONLY = ("reductions", "huge")
-QUICK = [*TIMED[: TIMED.index("decode-4bit")], "from-list", "to-list", *transforms.FIGURES, "import"]
+QUICK = [
+    *TIMED[: TIMED.index("decode-4bit")],
+    "from-list",
+    "to-list",
+    *transforms.FIGURES,
+    "import",
+]
 
 
 def _options() -> argparse.Namespace:
@@ -63,29 +80,29 @@ def _options() -> argparse.Namespace:
 
 def _timed_rows(
     names: list[str], device: str, against: list[str], versions: dict[str, str]
-) -> list[dict[str, Any]]:
+) -> Iterator[dict[str, Any]]:
     names = [name for name in names if name in WORKLOADS and getattr(WORKLOADS[name], device)]
-    if not names:
-        return []
-    with contextlib.closing(Tier(device, against)) as tier:
-        rows = [tier.row(name) for name in names]
-        versions.update(tier.versions)
-    return rows
+    if names:
+        with contextlib.closing(Tier(device, against)) as tier:
+            yield from map(tier.row, names)
+            versions.update(tier.versions)
 
 
-def _footprint_rows(names: list[str], device: str) -> list[dict[str, Any]]:
-    rows = []
+def _footprint_rows(names: list[str], device: str) -> Iterator[dict[str, Any]]:
     figures = FIGURES | {name: partial(f, device) for name, f in beside_torch.FIGURES.items()}
     for name in filter(names.__contains__, figures):
         with mx.stream(getattr(mx, device)):
             value, limit, text = figures[name]()
-        rows.append({"name": name, "value": value, "text": text, "met": value <= limit})
+        yield {"name": name, "value": value, "text": text, "met": value <= limit}
     if "import" in names:
         extra = footprint.extra_import_seconds()
         text = f"{extra:.3f} s more than NumPy (at most {footprint.IMPORT_LIMIT})"
-        rows.append(
-            {"name": "import", "value": extra, "text": text, "met": extra <= footprint.IMPORT_LIMIT}
-        )
+        yield {
+            "name": "import",
+            "value": extra,
+            "text": text,
+            "met": extra <= footprint.IMPORT_LIMIT,
+        }
     if "memory" in names:
         print(f"Generating {footprint.TOKENS:,} tokens", file=sys.stderr)
         with measure.process() as pool:
@@ -94,10 +111,7 @@ def _footprint_rows(names: list[str], device: str) -> list[dict[str, Any]]:
             f"{early:.3f}, then {late:.3f} times the weights and KV cache (at most "
             f"{footprint.MEMORY_LIMIT})"
         )
-        rows.append(
-            {"name": "memory", "value": late, "text": text, "met": late <= footprint.MEMORY_LIMIT}
-        )
-    return rows
+        yield {"name": "memory", "value": late, "text": text, "met": late <= footprint.MEMORY_LIMIT}
 
 
 def _line(row: dict[str, Any]) -> str:
@@ -121,17 +135,21 @@ def main() -> int:
     versions: dict[str, str] = {}
     device = options.device
     info = mx.device_info(getattr(mx, device))
-    rows = _timed_rows(options.names, device, options.against, versions)
-    rows += _footprint_rows(options.names, device)
+    rows = []
+    if not options.json:
+        print(", ".join(f"{key} {value}" for key, value in info.items()))
+        print(
+            f"{'workload':25}{'ms':>9}{'spread':>8}{'limit':>7}{'ratio':>7}{'target':>7}  peers, ms"
+        )
+    timed = _timed_rows(options.names, device, options.against, versions)
+    for row in itertools.chain(timed, _footprint_rows(options.names, device)):
+        rows.append(row)
+        if not options.json:
+            print(_line(row), flush=True)
     if options.json:
         print(json.dumps({"device": info, "versions": versions, "results": rows}, indent=1))
-    else:
-        print(", ".join(f"{key} {value}" for key, value in {**info, **versions}.items()))
-        print(
-            f"{'workload':25}{'ms':>9}{'spread':>8}{'limit':>7}{'ratio':>7}{'target':>7}  peers, ms",
-            *map(_line, rows),
-            sep="\n",
-        )
+    elif versions:
+        print(", ".join(f"{library} {version}" for library, version in versions.items()))
     return int(options.check and not all(row["met"] for row in rows))
 
 

@@ -3,7 +3,6 @@
 import math
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -55,7 +54,9 @@ def _peak_bytes(library: str, device: str) -> int:
 
 def training_memory(device: str) -> Figure:
     ours, theirs = (_fresh(_peak_bytes, library, device) for library in ("nuvec", "torch"))
-    text = f"{ours / 1e9:.2f} GB for gpt2, against {theirs / 1e9:.2f} of torch.compile (at most that)"
+    text = (
+        f"{ours / 1e9:.2f} GB for gpt2, against {theirs / 1e9:.2f} of torch.compile (at most that)"
+    )
     return ours / theirs, 1, text
 
 
@@ -79,9 +80,12 @@ def cores(device: str) -> Figure:
             for count in ("1", str(threads))
         )
         gains.append(statistics.geometric_mean(a / b for a, b in zip(one, many, strict=True)))
-        lines.append([f"{1e3 * a:10.2f}{1e3 * b:9.2f}{a / b:6.1f}" for a, b in zip(one, many, strict=True)])
+        lines.append(
+            [f"{1e3 * a:10.2f}{1e3 * b:9.2f}{a / b:6.1f}" for a, b in zip(one, many, strict=True)]
+        )
     summary = (
-        f"{threads} threads gain {gains[0]:.2f} times, and in PyTorch {gains[1]:.2f} (at least that); "
+        f"{threads} threads gain {gains[0]:.2f} times, and in PyTorch {gains[1]:.2f} (at least "
+        "that); "
         "ms on one, ms on all and the gain, for each:"
     )
     table = [f"{name:12}{ours}{theirs}" for name, ours, theirs in zip(_SCALED, *lines, strict=True)]

@@ -74,7 +74,10 @@ def matmul_case(dtype: str, device: str) -> Case:
 def attention_case(device: str) -> Case:
     """The last queries of the first head are checked."""
     shape = (1, 16, 2048, 64) if device == "cpu" else (4, 32, 4096, 128)
-    dtype, qkv = "float32" if device == "cpu" else "bfloat16", [noise(*shape, seed=i) for i in range(3)]
+    dtype, qkv = (
+        "float32" if device == "cpu" else "bfloat16",
+        [noise(*shape, seed=i) for i in range(3)],
+    )
     expected = causal_attention(*(a[0, 0] for a in qkv))[::-1].ravel()[:CHECKED]
     return Case((qkv, dtype), expected, Cost(0, 2 * qkv[0].size * shape[2], dtype))
 

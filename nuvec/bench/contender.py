@@ -127,7 +127,11 @@ class Contender:
         return self._pair(lambda: decoder.logits(tokens, 0))
 
     def gpt2(self, setup: gpt.Setup) -> Pair:
-        mx, tokens, shares = self.mx, self.mx.array(setup.tokens), self.mx.array(setup.shares(False))
+        mx, tokens, shares = (
+            self.mx,
+            self.mx.array(setup.tokens),
+            self.mx.array(setup.shares(False)),
+        )
         parameters = {
             "outer": self._arrays(setup.dtype, *setup.outer),
             "blocks": self._copies(gpt.BLOCKS, setup.dtype, setup.block),

@@ -113,7 +113,9 @@ def _forget() -> None:
 
 def _warm_up(device: str) -> str:
     """Keep only the fastest mode, and return its name."""
-    medians = {mode: statistics.median(times(run, 2 * ROUND[device])) for mode, run in _modes.items()}
+    medians = {
+        mode: statistics.median(times(run, 2 * ROUND[device])) for mode, run in _modes.items()
+    }
     best = min(medians, key=medians.__getitem__)
     for mode in medians.keys() - {best}:
         del _modes[mode]

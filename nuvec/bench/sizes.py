@@ -62,7 +62,11 @@ def odd() -> Figure:
         )
         rates[name] = uneven / even
     listed = ", ".join(f"{name} {rate:.2f}" for name, rate in rates.items())
-    return 0.8 / min(rates.values()), 1, f"the rate with one more row and column (at least 0.8): {listed}"
+    return (
+        0.8 / min(rates.values()),
+        1,
+        f"the rate with one more row and column (at least 0.8): {listed}",
+    )
 
 
 def tenfold() -> Figure:
@@ -70,7 +74,9 @@ def tenfold() -> Figure:
     for name, work in _WORK.items():
         small, large = (_measured(work, n * _side(work), _side(work)) for n in (1, 10))
         factors[name] = (large[0] / small[0], large[1] / small[1])
-    listed = ", ".join(f"{name} {time:.1f} and {memory:.1f}" for name, (time, memory) in factors.items())
+    listed = ", ".join(
+        f"{name} {time:.1f} and {memory:.1f}" for name, (time, memory) in factors.items()
+    )
     text = f"time and memory with ten times the rows (at most 12 times): {listed}"
     return max(map(max, factors.values())), 12, text
 

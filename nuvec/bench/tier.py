@@ -1,7 +1,6 @@
 """The timed rows: each workload against its peers, its target and the machine's limit."""
 
 import math
-import sys
 from typing import Any
 
 from nuvec.bench import measure
@@ -38,7 +37,6 @@ class Tier:
             entrants[other] = entrants["nuvec"]._replace(workload=other)
             variables = {"NUVEC_PORTABLE": "1"} if workload.portable else {}
             entrants["nuvec"] = Entrant(measure.process(**variables), "nuvec", name)
-        print(f"Measuring {name}: {', '.join(entrants)}", file=sys.stderr)
         found = self._timings[name] = measure.compare(entrants, self.device)
         if entrants["nuvec"].process is not self._processes["nuvec"]:
             entrants["nuvec"].process.shutdown()

@@ -34,14 +34,18 @@ cdef list since(list roots, unsigned long long first_serial):
     return sorted(seen, key=attrgetter("serial"))
 
 
-cdef object constant_key(Node node, int depth):
-    """Equal for constants that a few operations make of equal numbers."""
-    if node.literal:
-        return node.dtype, node.dims, node.value
-    if not (depth and 0 < node.arity <= 3) or node.primitive.name in NEVER_MERGED:
-        return node
-    return (node.primitive.name, node.primitive.params, node.dtype, node.dims, node.stream,
-            *[constant_key(source, depth - 1) for source in node.operands])
+cdef Node representative(Node node, dict found, int depth):
+    """The first of the constants that the same operations make of the same values."""
+    if node not in found:
+        if node.literal:
+            key = node.dtype, node.dims, node.value
+        elif not (depth and node.arity) or node.primitive.name in NEVER_MERGED:
+            key = node
+        else:
+            key = (node.primitive.name, node.primitive.params, node.dtype, node.dims, node.stream,
+                   *[representative(source, found, depth - 1) for source in node.operands])
+        found[node] = found.setdefault(key, node)
+    return found[node]
 
 
 @cython.final
@@ -82,14 +86,14 @@ cdef class Recording:
             self.device = devices.pop()
 
     cdef int find_twins(self) except -1:
-        cdef dict first = {}
+        cdef dict first = {}, alike = {}
         cdef Node node
         cdef size_t at = 0
         cdef int i, position
         for position in range(self.arguments):
             self.twins.push_back(position)
         for node in self.constants:
-            self.twins.push_back(first.setdefault(constant_key(node, 4), self.twins.size()))
+            self.twins.push_back(first.setdefault(representative(node, alike, 32), self.twins.size()))
         for node in self.steps:
             inputs = tuple([self.twins[self.edges[at + 1 + i]] for i in range(self.edges[at])])
             at += 1 + self.edges[at]

@@ -20,7 +20,8 @@ class CpuBackend(Backend):
     def __init__(self) -> None:
         self._status = (ctypes.c_int * 16)()
         address = ctypes.addressof(self._status)
-        super().__init__(True, address, address, 1 << 10, 1 << 30)
+        super().__init__(True, address, address, 1 << 10, 1 << 28)
+        self.guards = True
         self.memory_size = config.physical_memory()
         self.cache_limit, self.memory_limit = self.memory_size // 4, self.memory_size
 

@@ -1,9 +1,11 @@
 """The CPU's plans for element-wise programs and reductions."""
 
+import math
 from typing import Any
 
+from nuvec.base.elementwise import OPS
 from nuvec.cpu import hosted, library
-from nuvec.cpu.assembler import assemble
+from nuvec.cpu.assembler import Code, assemble
 from nuvec.runtime.convolution import Patches
 from nuvec.runtime.plan import STATUS, Step
 from nuvec.runtime.planner import Planner, accumulator
@@ -16,6 +18,8 @@ ROW_PIECE = 1 << 16
 COLUMN_PIECE = 256
 # Up to this many rows, a product unpacks its matrix in registers, once for each.
 FEW_PACKED_ROWS = 16
+# About how many operations of a product take as long as a call of the C library's mathematics.
+LIBRARY_CALL = 1000
 
 
 class CpuPlanner(Planner):
@@ -37,8 +41,15 @@ class CpuPlanner(Planner):
 
     host = hosted.add_call
 
+    def _assemble(self, program: Program, access: str = "w", result: int | None = None) -> Code:
+        for op, dtype, _ in program.instructions:
+            scalar = OPS[op].promotion == "float" and not (OPS[op].vector and dtype.size <= 4)
+            if op in ("Power", "Remainder") or (scalar and op != "Divide"):
+                self.count(LIBRARY_CALL * math.prod(program.shape), dtype)
+        return assemble(program, access, result)
+
     def map(self, program: Program, access: str = "w") -> None:
-        code = assemble(program, access)
+        code = self._assemble(program, access)
         self.steps.append(
             Step(
                 library.kernel("map", label=program.describe()),
@@ -71,7 +82,7 @@ class CpuPlanner(Planner):
         pieces = divide_up(length, piece)
         final = finds or (pieces == 1 and dtype is out.dtype)
         target = out if final else self.scratch(dtype, (outer, pieces, inner))
-        code = assemble(program, result=value)
+        code = self._assemble(program, result=value)
         header = pack(outer, length, inner, piece, code.result)
         literals = [(slot, position + len(header)) for slot, position in code.literals]
         kernel = library.kernel(f"{op}.{dtype.name}", label=f"reduce_{op}_{dtype.name}")

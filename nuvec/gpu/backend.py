@@ -18,7 +18,7 @@ GpuPlanner.lowerings = LOWERINGS
 class GpuBackend(Backend):
     def __init__(self, index: int, driver: Driver) -> None:
         # A launch costs about as much time as the CPU needs for this many bytes.
-        super().__init__(False, *driver.status, 1 << 16, 1 << 35)
+        super().__init__(False, *driver.status, 1 << 16, 1 << (33 if driver.shares_memory else 35))
         self.device, self.driver = Device(gpu, index), driver
         self.upload, self.download = driver.upload, driver.download
         self.early_upload, self.capture = driver.early_upload, driver.capture
@@ -29,7 +29,6 @@ class GpuBackend(Backend):
         self._fences: collections.deque[int] = collections.deque([0], maxlen=64)
         self.shared_stream, self.languages = driver.shared_stream, driver.languages
         self.label = f"gpu {index}"
-        self._passed = 0
         self._forked = False
 
     def __repr__(self) -> str:
@@ -79,10 +78,10 @@ class GpuBackend(Backend):
             self.driver.wait_for_others()
 
     def finished(self) -> int:
-        return self._passed if self._forked else self.driver.finished()
+        return self.passed if self._forked else self.driver.finished()
 
     def wait(self, ticket: int) -> int:
-        if ticket > self._passed:
+        if ticket > self.passed:
             if ticket > self._fences[-1]:
                 self.end_batch()
             self._check_process()
@@ -91,7 +90,7 @@ class GpuBackend(Backend):
             # Coming back to Python now and then lets Ctrl-C through.
             while not self.driver.wait(fence, 50):
                 pass
-            self._passed = max(self._passed, fence)
+            self.passed = max(self.passed, fence)
         return 0
 
     def after_fork(self) -> None:

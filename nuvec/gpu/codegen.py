@@ -76,7 +76,10 @@ class _Access:
         if self.whole or strides == self.flat:
             return at_once
         last = self.rank - 1
-        return f"if (place.at[{last}] + kChunk <= Index(p->shape[{last}])) {{ {at_once} }} else {{ {each} }}"
+        return (
+            f"if (place.at[{last}] + kChunk <= Index(p->shape[{last}])) {{ {at_once} }} else "
+            f"{{ {each} }}"
+        )
 
     def _aligned_and_step(self, n: int, x: Operand, strides: Dims) -> tuple[str, str]:
         rows_fit = self.regular and all(stride % self.chunk == 0 for stride in strides[:-1])

@@ -68,7 +68,7 @@ def rows(family: str, dtype: str, team: int, aligned: bool, index: str) -> Shade
             buffers,
             "NormParams",
             scratch,
-        )
+        )._replace(waits_itself=family.endswith("norm"))
     return _shader(name, "rows", family, template, (f"const {t}", t), "NormParams", scratch)
 
 
@@ -175,7 +175,7 @@ def quantized_gemv(dtype: str, packing: tuple[int, int]) -> Shader:
     name, template = label("qmv", packing_name(*packing), dtype), (STORED_TYPES[dtype], *packing)
     given = (packed_buffers(dtype), "QuantizedParams", ("float", "1"))
     shader = _shader(name, _QUANTIZED, "quantized_gemv", template, *given)
-    return shader._replace(ahead="prefetch_packed(b1, p, at);")
+    return shader._replace(waits_itself=True)
 
 
 def quantized_gemm(dtype: str, transposed: bool) -> Shader:
@@ -237,7 +237,7 @@ def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> 
         buffers,
         "ProductParams",
         ("float", scratch),
-    )._replace(ahead="prefetch_rows(b1, p, at);" * transposed)
+    )._replace(waits_itself=transposed)
 
 
 def gemm(variant: str, dtype: str, index: str) -> Shader:
@@ -283,7 +283,7 @@ def attention_decode(dtype: str, aligned: bool, index: str) -> Shader:
         buffers,
         "DecodeParams",
         scratch,
-    )
+    )._replace(waits_itself=True)
 
 
 def attention_join(dtype: str) -> Shader:
@@ -307,7 +307,14 @@ def catalogue(float64: bool) -> Iterator[Shader]:
     positions, keys = ("int32", "uint32", "int64", "uint64"), ("uint32", "uint64")
     norms = ("rms_norm", "layer_norm")
     grids: list[tuple[Any, ...]] = [
-        (rows, ("softmax", *norms, *(f"{norm}_gradient" for norm in norms)), FLOATS, (SIMD, THREADS), _BOTH, INDICES),
+        (
+            rows,
+            ("softmax", *norms, *(f"{norm}_gradient" for norm in norms)),
+            FLOATS,
+            (SIMD, THREADS),
+            _BOTH,
+            INDICES,
+        ),
         (rope, FLOATS, INDICES),
         (gather, (1, 2, 4, 8, 16), positions, INDICES),
         (scatter, ("set", "add", "multiply", "maximum", "minimum"), dtypes, INDICES),

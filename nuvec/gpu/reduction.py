@@ -48,8 +48,10 @@ def split(reduction: Reduction, chunk: int) -> Split:
     else:
         chunks = divide_up(inner, chunk)
         # Where there is little work, a threadgroup takes fewer columns and shorter walks down them.
-        across, least = (SIMD, 32) if outer * chunks * length > 2**23 else (SIMD // 4, 8)
-        team = min(THREADS // min(across, power_of_two(chunks)), power_of_two(length // 8))
+        work = outer * chunks * length
+        across, least = (SIMD, 32) if work > 2**23 else (8 if work > 2**16 or chunk == 1 else 2, 8)
+        shortest = 2 if across == 2 else 8
+        team = min(THREADS // min(across, power_of_two(chunks)), power_of_two(length // shortest))
         tasks, stride = outer * chunks, team
     wanted = divide_up(ENOUGH_GROUPS * THREADS, tasks * team)
     steps = min(max(divide_up(length, stride * wanted), least, 4 * least * (team == 1)), MAX_STEPS)

@@ -22,7 +22,7 @@ class Shader(NamedTuple):
     scratch: tuple[str, str] = ("uint", "1")  # threadgroup memory: its type and its length
     threads: int = THREADS
     definitions: str = ""  # generated code
-    ahead: str = ""  # prefetches, which may run before earlier kernels have ended
+    waits_itself: bool = False  # whether it calls `take_turn`, after some prefetches
 
 
 @functools.cache

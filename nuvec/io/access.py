@@ -6,6 +6,7 @@ import math
 import mmap as mapping
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
@@ -19,6 +20,7 @@ from nuvec.frontend.array import array
 
 File = str | os.PathLike[str] | IO[bytes]
 MAX_HEADER = 100_000_000  # bytes; the largest vocabularies take a tenth of that
+_TICK = 20_000_000  # nanoseconds; twice the longest that Linux has
 
 
 class Damaged(Exception):
@@ -52,6 +54,9 @@ class _Descriptor:
     def __init__(self, file: IO[bytes]) -> None:
         self._number = os.dup(file.fileno())
         self.modified = os.fstat(self._number).st_mtime_ns
+        # A change within the same tick of the file system's clock would not show.
+        if 0 < (rest := self.modified + _TICK - time.time_ns()) <= _TICK:
+            time.sleep(rest / 1e9)
 
     def fileno(self) -> int:
         return self._number

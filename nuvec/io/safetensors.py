@@ -54,7 +54,9 @@ def read(source: Source) -> tuple[dict[str, array], dict[str, str]]:
     if len(opening) < 8:
         raise Damaged(f"it has only {size} bytes")
     (length,) = struct.unpack("<Q", opening)
-    if length > min(size - 8, MAX_HEADER):
+    if MAX_HEADER < length <= size - 8:
+        raise Damaged(f"its header has {length:,} bytes, above the limit of {MAX_HEADER:,}")
+    if length > size - 8:
         raise Damaged(
             f"it is truncated or not safetensors: a header of {length:,} bytes is announced in a "
             f"file of {size:,}"
@@ -109,6 +111,11 @@ def write(file: IO[bytes], arrays: Mapping[str, array], metadata: Mapping[str, s
         header[name] = {"dtype": codes[a.dtype], "shape": a.shape, "data_offsets": offsets[name]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(8 + len(text)) % 64)
+    if len(text) > MAX_HEADER:
+        raise ValueError(
+            f"[save_safetensors] The names and metadata take {len(text):,} bytes, and a file with "
+            f"more than {MAX_HEADER:,} would not load."
+        )
     write_all(file, struct.pack("<Q", len(text)) + text)
     for name in names:
         write_all(file, raw(arrays[name]))

@@ -5,8 +5,8 @@ import math
 from nuvec import ops as m
 from nuvec.frontend.array import array
 from nuvec.ops import fast
-from nuvec.ops.entropy import before_widening
 from nuvec.ops.common import one_axis
+from nuvec.ops.entropy import before_widening
 from nuvec.ops.linalg import vector_norm
 
 __all__ = [

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nuvec import ops as m
-from nuvec.core.dtype import float32, int32, int64
+from nuvec.core.dtype import float32
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
@@ -18,7 +18,7 @@ def losses(logits: array, targets: array) -> array:
     shift, total = shifted_total(logits, (logits.ndim - 1,))
     chosen = widened(m.take_along_axis(logits, targets[..., None], -1))
     value = m.stop_gradient((m.log(total) + (shift - chosen))[..., 0])
-    inputs = [value, logits, targets, shift, total]
+    inputs = [value, logits, targets, chosen, shift, total]
     return calls.apply(_CROSS_ENTROPY, inputs, value.shape, value.dtype)
 
 
@@ -32,10 +32,9 @@ def before_widening(logits: array) -> array:
 
 
 def derivative(g: array, out: array, inputs: Sequence[array]) -> list[array | None]:
-    _, logits, targets, shift, total = inputs
-    count, g, places = logits.shape[-1], g[..., None], targets[..., None].astype(int64)
-    index = int32 if count < 2**31 else int64
-    places = m.clip(m.where(places < 0, places + count, places), -1, count).astype(index)
-    scaled = m.exp(widened(m.depends(logits, [])) - shift) * (g / total)
-    slopes = m.where(m.arange(count, dtype=index) == places, scaled - g, scaled)
-    return [None, slopes, None, None, None]
+    _, logits, targets, chosen, shift, total = inputs
+    g = g[..., None]
+    # `depends` keeps `compile` from sharing the exponentials with the loss, which would store them.
+    slopes, own = (m.exp(a - shift) * (g / total) for a in (widened(m.depends(logits, [])), chosen))
+    whole = m.put_along_axis(slopes.astype(logits.dtype), targets[..., None], own - g, -1)
+    return [None, whole, None, None, None, None]

@@ -13,6 +13,7 @@ cdef class Allocator(Memory):
     cdef vector[deque[BlockPointer]] cache  # by size class, oldest first
     cdef list borrowed  # (ticket, block, owner) of foreign memory that commands may still use
     cdef uint64_t clock
+    cdef public bint guards  # whether AddressSanitizer is to watch the unused ends of blocks
     cdef readonly int64_t active, cached
     cdef public int64_t peak, cache_limit, memory_limit
 

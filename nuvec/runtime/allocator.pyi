@@ -2,6 +2,7 @@ class Allocator:
     active: int
     cached: int
     peak: int
+    guards: bool
     cache_limit: int
     memory_limit: int
     def obtain(self, nbytes: int) -> int: ...

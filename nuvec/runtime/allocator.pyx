@@ -7,6 +7,16 @@ later. Only the host, and the system that takes memory back, must wait for the c
 from libc.stdlib cimport calloc, free
 
 cdef extern from *:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #define guard_end(block, used) (__asan_unpoison_memory_region(block->address, used), \\
+                                    __asan_poison_memory_region(block->address + (used), block->size - (used)))
+    #else
+    #define guard_end(block, used)
+    #endif
+    """
+    void guard_end(Block* block, int64_t used)
     int leading_zeros "__builtin_clzll"(unsigned long long)
 
 # A block that no evaluation has wanted for this many evaluations goes back to the system.
@@ -67,6 +77,8 @@ cdef class Allocator(Memory):
         else:
             self.cached -= size
         block.written = 0
+        if self.guards:
+            guard_end(block, nbytes if block.used <= self.queue.completed() else size)
         self.active += size
         self.peak = max(self.peak, self.active)
         buffer.block, buffer.memory = block, self
@@ -155,6 +167,8 @@ cdef class Allocator(Memory):
                     break
                 self.cache[i].pop_front()
                 self.cached -= block.size
+                if self.guards:
+                    guard_end(block, block.size)
                 self.give_back(<size_t>block.address, block.size)
                 free(block)
         return 0

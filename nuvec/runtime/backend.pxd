@@ -20,6 +20,7 @@ cdef class Backend(Allocator):
     cdef list lost  # (first ticket, last ticket, reason) of commands that the device failed to run
     cdef str unreported
     cdef readonly uint64_t launches
+    cdef public uint64_t passed  # a ticket that a wait has seen finished
     # Unless None, makes one kernel of the commands from an address on, or gives None.
     cdef public object capture
     cdef public bint shares_memory, lacks_float64

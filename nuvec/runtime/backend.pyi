@@ -9,6 +9,7 @@ def observe(function: object) -> None: ...
 class Backend(Allocator):
     launches: int
     submitted: int
+    passed: int
     shares_memory: bool
     lacks_float64: bool
     download: Callable[[int, int, int], None]

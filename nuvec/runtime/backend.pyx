@@ -365,7 +365,9 @@ cdef class Backend(Allocator):
         self.pending_cost = self.stride_cost = 0
         self.batches.append(self.queue.submitted)
         if len(self.batches) > MAX_BATCHES:
-            self.wait(self.batches.popleft())
+            oldest = self.batches.popleft()
+            if oldest > self.passed:
+                self.wait(oldest)
         self.let_go()
         return self.tick()
 
@@ -391,7 +393,8 @@ cdef class Backend(Allocator):
     cdef int wait_for(self, Buffer buffer) except -1:
         """Wait until a buffer of this device is final, and raise if its command failed."""
         cdef int i
-        self.wait(buffer.block.written)
+        if buffer.block.written > self.passed:
+            self.wait(buffer.block.written)
         self.check_written(buffer)
         for i in range(len(OUT_OF_RANGE)):
             if self.status_words[i]:

@@ -25,5 +25,10 @@ class Step:
 class Plan:
     steps: list[Step]
     def __init__(
-        self, steps: list[Step], scratch: Sequence[int], provisional: bool = False, extra_cost: int = 0, recurs: bool = False
+        self,
+        steps: list[Step],
+        scratch: Sequence[int],
+        provisional: bool = False,
+        extra_cost: int = 0,
+        recurs: bool = False,
     ) -> None: ...

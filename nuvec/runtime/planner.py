@@ -6,7 +6,16 @@ from typing import Any, ClassVar
 
 from nuvec.core.dtype import Dtype, float32, uint8, uint16
 from nuvec.runtime.plan import Plan, Step
-from nuvec.runtime.task import Dims, Instruction, Operand, Program, Reduction, Strategy, collapse, row_major
+from nuvec.runtime.task import (
+    Dims,
+    Instruction,
+    Operand,
+    Program,
+    Reduction,
+    Strategy,
+    collapse,
+    row_major,
+)
 
 
 def memory_order(strides: Sequence[int]) -> list[int]:

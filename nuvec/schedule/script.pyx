@@ -19,8 +19,10 @@ from nuvec.schedule.emit cimport alias, drop_stale_copy, is_private, redirect
 
 # A shorter call gains more from fusing with the graph around it.
 cdef int LEAST_LAUNCHES = 8
-# A script takes all its memory at the start. One that needs more would gain little anyway.
-cdef int64_t MAX_BYTES = 1 << 28
+# A script takes all its memory at once. Beyond this much, that must be close to its usual peak.
+cdef int64_t MODEST_BYTES = 1 << 28
+# For a graph, this much is not reused, so that fewer kernels must wait for each other.
+cdef int64_t UNSHARED_BYTES = 1 << 25
 cdef int MAX_SCRIPTS = 8
 
 
@@ -29,14 +31,15 @@ cdef class Rehearsal(Backend):
     """Takes the place of a back end. A block's address is its number, from 1 on."""
 
     cdef Backend real
-    cdef list steps, sizes, literals
-    cdef int64_t cost
+    cdef list steps, sizes, literals, hoard
+    cdef int64_t cost, hoarded
     cdef bint provisional
 
     def __init__(self, Backend real):
         super().__init__(True, 0, 0, 0, real.stride)
         self.real, self.memory_limit = real, 1 << 62
-        self.steps, self.sizes, self.literals = [], [], []
+        self.steps, self.sizes, self.literals, self.hoard = [], [], [], []
+        self.status = None  # it would keep this object alive
 
     def __dealloc__(self):
         self.abandon()
@@ -76,8 +79,20 @@ cdef class Rehearsal(Backend):
                     use.offset += (<Node>nodes[use.slot]).offset
                 use.slot = 0 if use.slot < 0 else number(buffers[use.slot])
             self.steps.append(bound)
+        if self.real.capture is not None:
+            self.hoard_some(buffers)
         self.cost += cost + plan.extra_cost
         self.provisional |= plan.provisional
+        return 0
+
+    cdef int hoard_some(self, list buffers) except -1:
+        cdef Buffer buffer
+        for buffer in buffers:
+            if buffer is not None and buffer.owner is None and buffer.block.used == 0:
+                buffer.block.used = 1  # so that it counts once
+                if self.hoarded + buffer.block.size <= UNSHARED_BYTES:
+                    self.hoarded += buffer.block.size
+                    self.hoard.append(buffer)
         return 0
 
     cdef int hand_over_if_busy(self, bint paced, bint ending) except -1:
@@ -143,7 +158,9 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
         if not private[i]:
             stand_in.handles += 1
             kept.append(stand_in)
+        stand_in.storage.host.block.used = 1
         stand_ins.append(stand_in)
+    cdef int64_t given = stage.active
     outputs = recording.replay(recording.with_literals(stand_ins),
                                reserve_serials(len(recording.steps)), True)
     stand_ins = stand_in = node = None
@@ -154,6 +171,7 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
         schedule(outputs, [])
     finally:
         redirect(None)
+        stage.hoard = None
 
     cdef Script script = Script.__new__(Script)
     cdef int count = len(inputs)
@@ -166,7 +184,7 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
         slot = 0 if node.literal else number(node.storage.host)
         if slot not in slots:
             slots[slot] = len(slots) - 1
-            script.rooms.push_back(node.storage.nbytes)
+            script.rooms.push_back(node.storage.host.block.size)
         script.homes.push_back(slots[slot])
         script.nbytes.push_back(node.storage.nbytes if slot and (slot > count or private[slot - 1]) else -1)
         if 0 < slot <= count:
@@ -186,7 +204,11 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
                     written.add(slot)
     script.written = written
     script.plan = Plan(stage.steps, scratch, recurs=True)
-    fits = sum(stage.sizes[count:]) <= MAX_BYTES and stage.cost <= 4 * stage.stride
+    cdef int64_t needed = sum(stage.sizes[count:])
+    # Ctrl-C cannot end a script, so it must be short.
+    fits = stage.cost <= 16 * stage.stride and (
+        needed <= MODEST_BYTES or (
+        needed <= 1.25 * (stage.peak - given) and given + needed <= stage.real.memory_limit // 2))
     return script if fits and len(stage.steps) >= LEAST_LAUNCHES else None
 
 

@@ -1,7 +1,8 @@
 """The values that a derivative computes again, because that is cheaper than storing them.
 
-Those are the inner values of a short element-wise chain over one large array, such as an activation.
-The copy fuses with the derivative, so only the chain's root is kept, and the bits are the same.
+Those are the inner values of a short element-wise chain over one large array, such as an
+activation. The copy fuses with the derivative, so only the chain's root is kept, and the bits are
+the same.
 """
 
 import math

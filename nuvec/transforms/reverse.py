@@ -65,7 +65,9 @@ def _call(node: Node, inputs: Flat, wanted: list[bool], given: dict[int, array])
     return conjugates(call.vjp(inputs, conjugates(filled), outputs))
 
 
-def _step(node: Node, out: array, inputs: Flat, wanted: list[bool], g: Any) -> Sequence[array | None]:
+def _step(
+    node: Node, out: array, inputs: Flat, wanted: list[bool], g: Any
+) -> Sequence[array | None]:
     """The cotangents of a node's sources."""
     primitive = node.primitive
     name = primitive.name

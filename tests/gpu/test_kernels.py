@@ -51,7 +51,11 @@ def test_hand_written_kernels_come_from_the_list(gpu):
         if "map.metal" not in shader.files
     }
     assert len(used) >= 10
-    assert used <= {*kernels.catalogue(True), *attention.catalogue(False), *attention.catalogue(True)}
+    assert used <= {
+        *kernels.catalogue(True),
+        *attention.catalogue(False),
+        *attention.catalogue(True),
+    }
 
 
 def test_new_numbers_and_lengths_compile_nothing(gpu):

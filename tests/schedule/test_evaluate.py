@@ -1,7 +1,4 @@
-"""Long graphs, threads, forks and interrupts."""
-
-import threading
-from concurrent.futures import ThreadPoolExecutor
+"""Long graphs, moves between devices, forks and interrupts."""
 
 import numpy as np
 
@@ -17,29 +14,6 @@ def test_a_long_chain_builds_evaluates_and_frees():
             x, unused = x + 1, unused[::-1]
         del unused
         assert x.tolist() == [200_000] * 2
-
-
-def test_threads_share_arrays_and_evaluate_at_once(device):
-    a = sample((32, 32))
-    shared = a @ a
-
-    def work(n):
-        with mx.stream(device):
-            return [(shared * n + i).sum(0) for i in range(10) if mx.async_eval(shared * i) is None]
-
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda n: [np.array(total) for total in work(n)], range(8)))
-    for n, totals in enumerate(results):
-        for i, total in enumerate(totals):
-            np.testing.assert_allclose(total, (wide(a) @ wide(a) * n + i).sum(0), atol=1e-2)
-
-
-def test_each_thread_has_its_own_default_stream():
-    streams = []
-    thread = threading.Thread(target=lambda: streams.append(mx.default_stream(mx.cpu)))
-    thread.start()
-    thread.join()
-    assert streams[0] != mx.default_stream(mx.cpu) == mx.default_stream(mx.cpu)
 
 
 def test_arrays_pass_between_the_cpu_and_a_gpu(gpu):

@@ -33,7 +33,7 @@ inline void team_dots(T, float (&sums)[kParts][4], const Bits128* a, const Bits1
   }
 }
 
-template <typename T, int kParts>
+template <bool kAdds, bool kDots, typename T, int kParts>
 inline void team_product(T, float (&sums)[kParts][4], const uint (&a)[4], const Bits128* b,
                          uint panel_chunks) {
   Bits128 left[32];
@@ -41,10 +41,13 @@ inline void team_product(T, float (&sums)[kParts][4], const uint (&a)[4], const 
   const uint lane = runner::member() % 32;
   for (uint part = 0; part < kParts; part++) {
     for (uint k = 0; k < 16; k++) {
-      const Bits128 y = swizzled(b + part / 8 * panel_chunks + k * 8 + part % 8);
       for (uint n = 0; n < 4; n++) {
+        const uint column = lane % 4 * 2 + n % 2;
+        const Bits128 y = swizzled(kDots ? b + (part * 8 + column) * 8 + k / 8
+                                         : b + part / 8 * panel_chunks + k * 8 + part % 8);
+        if (!kAdds && !k) sums[part][n] = 0.0f;
         const uint* x = left[lane / 4 * 4 + k % 8 / 2].at + k / 8 * 2 + n / 2;
-        sums[part][n] += element(T(), x, k % 2) * element(T(), y.at, lane % 4 * 2 + n % 2);
+        sums[part][n] += element(T(), x, k % 2) * element(T(), y.at, kDots ? k % 8 : column);
       }
     }
   }

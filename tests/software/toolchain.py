@@ -69,7 +69,9 @@ def without_ptx(text):
     portable = (folder / "prelude_cpp.h").read_text().partition("// The conversions have no ")[2]
     for name in ("tensor_cores.h", "tensor_groups.h"):
         text = text.replace(*((place / name).read_text() for place in (folder, HERE)))
-    idle = "".join(f"inline void {name}(...) {{}}\n" for name in ("take_turn", "end_turn", "prefetch"))
+    idle = "".join(
+        f"inline void {name}(...) {{}}\n" for name in ("take_turn", "end_turn", "prefetch")
+    )
     plain = "namespace nuvec {\n" + idle + "//" + portable
     return text.replace((folder / "ptx.h").read_text(), plain)
 

@@ -1,13 +1,14 @@
 // Attention with a running softmax, which stores no more than one block of scores.
 // Buffers: queries, keys, values, mask, sinks, output.
 #include "products.h"
+#include "turn.h"
 
 namespace nuvec {
 namespace {
 
-constexpr long kRows =
-    64;  // queries of one task; the heads that share a key head count as rows too
-constexpr long kKeys = 128;
+// The queries of one task. The heads that share a key head count as rows too.
+constexpr long kRows = 96;
+constexpr long kKeys = 128, kPanelStep = kKeys + 16;
 // A masked score. It is finite, so that a row without any key averages all and gives no NaN.
 constexpr float kMasked = -3.0e38f;
 
@@ -21,7 +22,8 @@ class Block {
         key_head_(key_head),
         first_(first),
         rows_(rows) {
-    scores_ = work_space<float>(kRows * (kKeys + p_.width + p_.value_width) + kKeys * p_.width);
+    scores_ = work_space<float>(kRows * (kKeys + p_.width + p_.value_width) +
+                                (kKeys + kPanelStep) * p_.width);
     queries_ = scores_ + kRows * kKeys;
     sums_ = queries_ + kRows * p_.width;
     panel_ = sums_ + kRows * p_.value_width;
@@ -81,11 +83,12 @@ class Block {
     if (rows_ <= 8)
       return dot_rows(scores_, kKeys, queries_, p_.width, rows_, keys, p_.k[2], count, p_.width);
     // Many rows repay transposing the keys, which saves a sum across lanes per score.
-    for (long j = 0; j < count; j++) {
-      for (long d = 0; d < p_.width; d++) panel_[d * kKeys + j] = widen(keys[j * p_.k[2] + d]);
-    }
+    float* rows = panel_ + kPanelStep * p_.width;
+    for (long j = 0; j < count; j++)
+      convert_floats(rows + j * p_.width, keys + j * p_.k[2], p_.width);
+    turn(panel_, kPanelStep, reinterpret_cast<const char*>(rows), 4 * p_.width, p_.width, count);
     std::fill_n(scores_, rows_ * kKeys, 0.0f);
-    add_rows(scores_, kKeys, queries_, p_.width, rows_, panel_, kKeys, count, p_.width);
+    add_rows(scores_, kKeys, queries_, p_.width, rows_, panel_, kPanelStep, count, p_.width);
   }
 
   void mask(long row, long key, long count) {

@@ -1,5 +1,7 @@
 #include "interpreter.h"
 
+#include "turn.h"
+
 namespace nuvec {
 namespace {
 
@@ -33,6 +35,10 @@ void copy_items(int item, char* to, long to_step, const char* from, long from_st
   }
 }
 
+bool is_constant(const Access& access, const Axis* axes) {
+  return access.rank == 1 && !axes[access.first_axis].stride;
+}
+
 // The byte offset of a row-major position; `index` receives its place along each axis.
 long seek(const Axis* axes, int rank, long position, long* index) {
   long offset = 0;
@@ -45,8 +51,48 @@ long seek(const Axis* axes, int rank, long position, long* index) {
   return offset + position * axes[0].stride;
 }
 
+constexpr long kBlockRows = 32, kBlockColumns = 256, kPanelStep = kBlockColumns + 16;
+
+// Whether an access of a long matrix runs down its rows. If so, it gives the lengths of both axes.
+bool is_transposed(const Access& access, const Axis* axes, long& rows, long& columns) {
+  if (access.rank < 2 || access.item > 8) return false;
+  const Axis &down = axes[access.first_axis + access.rank - 2], &across = (&down)[1];
+  if (down.stride != access.item || down.length < 16 || across.length < 64 || !across.stride)
+    return false;
+  if (!columns) rows = down.length, columns = across.length;
+  return rows == down.length && columns == across.length;
+}
+
+// Maps in blocks if a load is transposed, since a single row would use one element of each line.
+bool map_blocks(const Command* command) {
+  const auto& header = command->as<CodeHeader>();
+  const auto* loads = reinterpret_cast<const Access*>(
+      reinterpret_cast<const Literal*>(&header + 1) + header.literals);
+  const auto* axes = reinterpret_cast<const Axis*>(
+      reinterpret_cast<const Instruction*>(loads + header.loads + header.stores) +
+      header.instructions);
+  long rows = 0, columns = 0, bytes = 0;
+  for (long i = 0; i < header.loads; i++) {
+    if (is_transposed(loads[i], axes, rows, columns)) bytes += kBlockRows * kPanelStep * 8;
+  }
+  if (!bytes) return false;
+  const long down = divide_up(rows, kBlockRows), across = divide_up(columns, kBlockColumns);
+  const long blocks = header.size / (rows * columns) * down * across;
+  parallel_for(blocks, std::max(4l, blocks / (16 * thread_count())), [&](long first, long last) {
+    Interpreter interpreter(command, command->params, kBlockColumns, bytes);
+    for (long block = first; block < last; block++) {
+      const long row = block / across % down * kBlockRows, column = block % across * kBlockColumns;
+      interpreter.run_block((block / across / down * rows + row) * columns + column, columns,
+                            std::min(kBlockRows, rows - row),
+                            std::min(kBlockColumns, columns - column));
+    }
+  });
+  return true;
+}
+
 const char* map(const Command* command) {
   const auto& header = command->as<CodeHeader>();
+  if (header.size >= 1 << 14 && map_blocks(command)) return nullptr;
   long grain = std::max(8l, 256 / (header.instructions + header.loads + 1)) * kTile;
   // Few, long pieces of a large array let the processor's own prefetcher get going.
   grain = std::max(grain, header.size / (16 * thread_count()) / kTile * kTile);
@@ -77,6 +123,9 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
   int n = std::min<long>(longest, kTile);
   for (const Literal* l = literals; l < literals + header_->literals; l++) {
     copy_items(l->item, at_[l->target], l->item, reinterpret_cast<const char*>(&l->value), 0, n);
+  }
+  for (const Access* load = accesses_; load < accesses_ + header_->loads; load++) {
+    if (is_constant(*load, axes_)) move<false>(*load, 0, std::min<long>(n, header_->size));
   }
   for (const Instruction* i = instructions_; i < instructions_ + header_->prologue; i++) {
     i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
@@ -122,6 +171,32 @@ void Interpreter::move(const Access& access, long start, int n) const {
   }
 }
 
+void Interpreter::run_block(long start, long columns, int rows, int n) {
+  char* panel = static_cast<char*>(extra_);
+  long length = 0, width = 0, index[kMaxRank];
+  for (long i = 0; i < header_->loads; i++) {
+    const Access& access = accesses_[i];
+    if (!is_transposed(access, axes_, length, width)) continue;
+    const Axis* axes = axes_ + access.first_axis;
+    const char* from = command_->buffer(access.binding) + seek(axes, access.rank, start, index);
+    auto into = [&](auto* to) {
+      turn(to, kPanelStep, from, axes[access.rank - 1].stride, rows, n);
+    };
+    if (access.item == 1) into(reinterpret_cast<uchar*>(panel));
+    if (access.item == 2) into(reinterpret_cast<ushort*>(panel));
+    if (access.item == 4) into(reinterpret_cast<uint*>(panel));
+    if (access.item == 8) into(reinterpret_cast<ulong*>(panel));
+    turned_[i] = panel;
+    panel += kBlockRows * kPanelStep * 8;
+  }
+  for (int row = 0; row < rows; row++) {
+    run(start + row * columns, n, row + 1 < rows ? start + (row + 1) * columns : -1);
+    for (long i = 0; i < header_->loads; i++) {
+      if (turned_[i]) turned_[i] += kPanelStep * accesses_[i].item;
+    }
+  }
+}
+
 // `upcoming` is the start of a later tile of the same length, or negative. Its memory is requested
 // a little after each instruction, so that it arrives while this tile is computed.
 void Interpreter::run(long start, int n, long upcoming) {
@@ -134,19 +209,27 @@ void Interpreter::run(long start, int n, long upcoming) {
   const Access* end = stores + header_->stores;
   const long steps = header_->instructions - header_->prologue;
   for (const Access* access = accesses_; access < end; access++) {
-    char* address = direct(*access, start, n);
+    if (access < stores && is_constant(*access, axes_)) continue;
+    char* address = turned_[access - accesses_];
+    if (!address) address = direct(*access, start, n);
     at_[access->target] = address ? address : home(access->target);
     if (!address && access < stores) move<false>(*access, start, n);
-    if (address && access->rank == 1 && upcoming >= 0 && steps > 1) {
-      streams[streaming++] = {address + (upcoming - start) * access->item,
-                              divide_up(n * access->item, 64 * steps)};
+    // An output often takes over an input's buffer.
+    const bool again = access >= stores && std::any_of(accesses_, stores, [&](auto& a) {
+                         return at_[a.target] == address;
+                       });
+    if (address && !again && access->rank == 1 && upcoming >= 0 &&
+        steps > (upcoming == start + n)) {
+      streams[streaming++] = {
+          address + (upcoming - start) * access->item * (upcoming == start + n ? 2 : 1),
+          divide_up(n * access->item, 64 * steps)};
     }
   }
   for (const Instruction* i = instructions_ + header_->prologue;
        i < instructions_ + header_->instructions; i++) {
     for (int s = 0; s < streaming; s++) {
       for (long line = 0; line < streams[s].share; line++, streams[s].next += 64)
-        __builtin_prefetch(streams[s].next);
+        __builtin_prefetch(streams[s].next, 0, 2);
     }
     i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
   }

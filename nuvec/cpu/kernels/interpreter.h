@@ -41,6 +41,10 @@ class Interpreter {
   // Computes the `n` elements from row-major position `start`, and stores the outputs.
   void run(long start, int n, long upcoming);
 
+  // The same for `rows` rows of `n` elements, `columns` apart. Each load that runs down those rows
+  // is first turned into a panel in `extra`.
+  void run_block(long start, long columns, int rows, int n);
+
   const void* value(long target) const { return at_[target]; }
   void* extra() const { return extra_; }
 
@@ -58,6 +62,7 @@ class Interpreter {
   char* memory_;
   void* extra_;
   char* at_[kMaxRegisters];
+  char* turned_[kMaxBindings] = {};  // by load: its next row in a panel
 };
 
 }  // namespace nuvec

@@ -12,21 +12,35 @@ using Memory = std::conditional_t<std::is_same_v<T, bool>, uchar, T>;
 template <typename R, typename A, typename T, typename Function>
 inline void scalar_loop(void* out, const void* a, const void* b, const void* c, int n,
                         Function function) {
+  auto span = [&](long first, long count) __attribute__((always_inline)) {
 #pragma omp simd
-  for (int i = 0; i < n; i++) {
-    static_cast<Memory<R>*>(out)[i] =
-        function(A(static_cast<const Memory<A>*>(a)[i]), T(static_cast<const Memory<T>*>(b)[i]),
-                 T(static_cast<const Memory<T>*>(c)[i]));
+    for (long i = first; i < first + count; i++) {
+      static_cast<Memory<R>*>(out)[i] =
+          function(A(static_cast<const Memory<A>*>(a)[i]), T(static_cast<const Memory<T>*>(b)[i]),
+                   T(static_cast<const Memory<T>*>(c)[i]));
+    }
+  };
+  long done = 0;
+  // Only for the commonest dtype is unrolling worth the time that it takes to compile.
+  if constexpr (std::is_same_v<R, float> && std::is_same_v<T, float>) {
+    for (; done + 8 * kLanes <= n; done += 8 * kLanes) span(done, 8 * kLanes);
   }
+  span(done, n - done);
 }
 
 template <typename Function>
 inline void vector_loop(void* out, const void* a, const void* b, int n, Function function) {
   const float *x = static_cast<const float*>(a), *y = static_cast<const float*>(b);
   // The tail runs through the vector routine too: libm would round differently.
-  for (int i = 0; i < n; i += kLanes) {
-    store(static_cast<float*>(out) + i, function(load(x + i, n - i), load(y + i, n - i)), n - i);
+  float* z = static_cast<float*>(out);
+  int i = 0;
+  for (; i + 2 * kLanes <= n; i += 2 * kLanes) {
+    const Floats first = function(load(x + i), load(y + i)),
+                 second = function(load(x + i + kLanes), load(y + i + kLanes));
+    store(z + i, first);
+    store(z + i + kLanes, second);
   }
+  for (; i < n; i += kLanes) store(z + i, function(load(x + i, n - i), load(y + i, n - i)), n - i);
 }
 
 // An operand that an operation lacks repeats its first, and is never used.

@@ -2,6 +2,7 @@
 // through BLAS.
 #include "blas.h"
 #include "products.h"
+#include "turn.h"
 
 namespace nuvec {
 namespace {
@@ -41,6 +42,40 @@ const char* matrix_vector(const Command* command) {
   return nullptr;
 }
 
+// BLAS arranges both matrices before it multiplies, which a product of this size does not repay.
+// Here only a strip of `b` is, and it stays in the first-level cache while all rows pass.
+void multiply_strips(long m, long n, long k, Matrix<float> a, Matrix<float> b, float* out,
+                     long out_step) {
+  constexpr long kStrip = kLanes == 16 ? 64 : 2 * kLanes, kDepth = kLanes == 16 ? 128 : 256,
+                 kRows = 264;
+  float* strip = work_space<float>(kDepth * kStrip + kRows * (kDepth + 16));
+  float* turned = strip + kDepth * kStrip;
+  auto bytes = [](Matrix<float> x) { return reinterpret_cast<const char*>(x.first); };
+  for (long row = 0; row < m; row += kRows) {
+    const long rows = std::min(kRows, m - row);
+    for (long i = 0; i < rows; i++) std::fill_n(out + (row + i) * out_step, n, 0.0f);
+    for (long done = 0; done < k; done += kDepth) {
+      const long depth = std::min(kDepth, k - done);
+      Matrix<float> left = a.from(row, done);
+      if (a.transposed) {
+        turn(turned, kDepth + 16, bytes(left), 4 * a.step, rows, depth);
+        left = {turned, kDepth + 16, false};
+      }
+      for (long column = 0; column < n; column += kStrip) {
+        const long columns = std::min(kStrip, n - column);
+        const Matrix<float> right = b.from(done, column);
+        if (b.transposed) turn(strip, kStrip, bytes(right), 4 * b.step, depth, columns);
+        for (long i = 0; i < depth && !b.transposed; i++) {
+          __builtin_prefetch(right.first + i * b.step + kStrip, 0, 2);
+          convert_floats(strip + i * kStrip, right.first + i * b.step, columns);
+        }
+        add_rows(out + row * out_step + column, out_step, left.first, left.step, rows, strip,
+                 kStrip, columns, depth);
+      }
+    }
+  }
+}
+
 template <typename T>
 const char* matrix_matrix(const Command* command) {
   const auto& p = command->as<ProductParams>();
@@ -51,6 +86,11 @@ const char* matrix_matrix(const Command* command) {
     const auto a = Matrix<T>{left, p.a_step, p.a_transposed != 0}.from(t.row, 0),
                b = Matrix<T>{right, p.b_step, p.b_transposed != 0}.from(0, t.column);
     T* out = command->buffer<T>(3) + (t.batch * p.m + t.row) * p.n + t.column;
+    if constexpr (std::is_same_v<T, float>) {
+      // Apple's BLAS, whose threads cannot be set, has hardware of its own.
+      if (kLanes >= 8 && blas.set_threads && (p.m <= kSomeRows || double(p.m) * p.n * p.k <= 4e8))
+        return multiply_strips(t.rows, t.columns, p.k, a, b, out, p.n);
+    }
     if constexpr (sizeof(T) > 2) {
       call_gemm(blas, t.rows, t.columns, p.k, a, b, out, p.n, false);
     } else {

@@ -4,14 +4,14 @@
 
 namespace nuvec {
 
-// Calls `block(std::integral_constant<rows>, first row)` over `count` rows, at most 4 at a time.
-template <typename Block>
-inline void by_row_blocks(long count, Block block) {
-  long row = 0;
-  for (; row + 4 <= count; row += 4) block(std::integral_constant<int, 4>(), row);
-  if (count - row == 3) block(std::integral_constant<int, 3>(), row);
-  if (count - row == 2) block(std::integral_constant<int, 2>(), row);
-  if (count - row == 1) block(std::integral_constant<int, 1>(), row);
+// Calls `block(std::integral_constant<rows>, first row)` over `count` rows, at most kMost at a
+// time.
+template <int kMost, typename Block>
+inline void by_row_blocks(long count, Block block, long row = 0) {
+  // Two blocks of four are quicker than one of six and one of two.
+  for (; row + kMost <= count && !(kMost == 6 && count - row == 8); row += kMost)
+    block(std::integral_constant<int, kMost>(), row);
+  if constexpr (kMost > 1) by_row_blocks<kMost == 6 ? 4 : kMost - 1>(count, block, row);
 }
 
 template <int kRows, int kColumns, typename T>
@@ -38,7 +38,7 @@ inline void dot_block(float* out, long out_step, const float* x, long x_step, co
 template <typename T>
 void dot_rows(float* out, long out_step, const float* x, long x_step, long rows, const T* w,
               long w_step, long columns, long depth) {
-  by_row_blocks(rows, [&](auto block, long row) {
+  by_row_blocks<4>(rows, [&](auto block, long row) {
     constexpr int kRows = block, kColumns = kLanes == 16 || kRows <= 2 ? 4 : 2;
     // A block's rows of `w` lie `gap` apart, so that memory is read as a few long streams.
     const long gap = columns / kColumns;
@@ -60,11 +60,13 @@ inline void add_block(float* out, long out_step, const float* x, long x_step, co
   for (int i = 0; i < kRows; i++) {
     for (int j = 0; j < kVectors; j++) sums[i][j] = load(out + i * out_step + j * kLanes, valid);
   }
+#pragma GCC unroll 2
   for (long k = 0; k < depth; k++) {
-    for (int j = 0; j < kVectors; j++) {
-      Floats weights = load(w + k * w_step + j * kLanes, valid);
-      for (int i = 0; i < kRows; i++)
-        sums[i][j] = multiply_add(x[i * x_step + k], weights, sums[i][j]);
+    Floats weights[kVectors];
+    for (int j = 0; j < kVectors; j++) weights[j] = load(w + k * w_step + j * kLanes, valid);
+    for (int i = 0; i < kRows; i++) {
+      const Floats factor = x[i * x_step + k];
+      for (int j = 0; j < kVectors; j++) sums[i][j] = multiply_add(factor, weights[j], sums[i][j]);
     }
   }
   for (int i = 0; i < kRows; i++) {
@@ -76,7 +78,7 @@ inline void add_block(float* out, long out_step, const float* x, long x_step, co
 template <typename T>
 void add_rows(float* out, long out_step, const float* x, long x_step, long rows, const T* w,
               long w_step, long columns, long depth) {
-  by_row_blocks(rows, [&](auto block, long row) {
+  by_row_blocks<6>(rows, [&](auto block, long row) {
     constexpr int kRows = block, kVectors = kLanes == 16 || kRows <= 2 ? 4 : 2;
     long j = 0;
     for (; j + kVectors * kLanes <= columns; j += kVectors * kLanes) {

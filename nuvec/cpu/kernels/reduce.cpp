@@ -177,6 +177,15 @@ inline bool any_displaces(const T* values, long n, T best) {
   return found && best == best;
 }
 
+// Whether one of 32 values is NaN or `extreme`.
+template <typename T>
+inline bool any_reaches(const T* values, T extreme) {
+  int found = 0;
+#pragma omp simd reduction(| : found)
+  for (int i = 0; i < 32; i++) found |= (values[i] == extreme) | !(values[i] == values[i]);
+  return found;
+}
+
 // The whole axis is one piece.
 template <typename Op, typename T>
 const char* find_extreme(const Command* command) {
@@ -204,6 +213,7 @@ const char* find_extreme(const Command* command) {
                     if (column && !any_displaces<Op>(values, n, best)) return;
                     const T extreme = best = fold<Op>(values, n);
                     long i = 0;
+                    while (i + 32 < n && !any_reaches(values + i, extreme)) i += 32;
                     while (values[i] == values[i] && !(values[i] == extreme)) i++;
                     out[row] = column + i;
                   });

@@ -31,8 +31,8 @@ def entry(shader: Shader) -> str:
         f'extern "C" __global__ void __launch_bounds__({shader.threads})\n'
         f"{shader.name}({buffers}const __grid_constant__ {shader.params} p, uint beside) {{\n"
         f"  {scratch};\n"
-        f"  const Position at = {{blockIdx.x, threadIdx.x}};\n"
-        f"  {shader.ahead}\n  take_turn(beside);\n"
+        f"  const Position at = {{blockIdx.x, threadIdx.x, beside}};\n"
+        f"  {'' if shader.waits_itself else 'take_turn(beside);'}\n"
         f"  {shader.call}\n  end_turn(beside);\n}}\n"
     )
 

@@ -62,9 +62,13 @@ def _batch_stride(p: Product, x: Operand) -> int | None:
 def _gains_from_padding(p: Product, out: Operand) -> bool:
     """Whether a large product has rows off the 16-byte boundaries that the fast kernels need."""
     lengths = (p.m if p.a_transposed else p.k, p.k if p.b_transposed else p.n, p.n)
-    fits = p.a.aligned and p.b.aligned and not any(n % _CHUNK for n in (*lengths, p.a_step, p.b_step))
+    fits = (
+        p.a.aligned and p.b.aligned and not any(n % _CHUNK for n in (*lengths, p.a_step, p.b_step))
+    )
     whole = out.is_row_major and out.aligned
-    return not (fits or p.batch) and whole and min(p.m, p.n, p.k) >= 128 and p.m * p.n * p.k >= 2**28
+    return (
+        not (fits or p.batch) and whole and min(p.m, p.n, p.k) >= 128 and p.m * p.n * p.k >= 2**28
+    )
 
 
 def _padded(planner: Planner, x: Operand, shape: Dims, transposed: bool, step: int) -> Operand:

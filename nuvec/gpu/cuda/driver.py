@@ -10,7 +10,7 @@ from typing import Any
 
 from nuvec.base import config
 from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries, nccl, quantized
-from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, Stream
+from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, SPARE_EVENTS, SPARE_STREAMS, Stream
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.shader import Shader
 from nuvec.gpu.user_source import Source
@@ -19,7 +19,7 @@ from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
 from nuvec.runtime.profiler import Stamps
 from nuvec.runtime.quantized import Format
-from nuvec.runtime.shapes import Product
+from nuvec.runtime.shapes import Product, pack
 from nuvec.runtime.task import Operand
 
 # From cuda.h.
@@ -86,7 +86,6 @@ class CudaDriver(Driver):
             stream = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
             events = [api.make("cuEventCreate", _EVENT_DISABLE_TIMING).value for _ in range(EVENTS)]
             side = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
-            self._spare = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
             arrival = api.make("cuEventCreate", _EVENT_DISABLE_TIMING).value
             status = api.make(
                 "cuMemHostAlloc", ctypes.c_size_t(64), _HOST_PORTABLE_AND_MAPPED
@@ -117,8 +116,19 @@ class CudaDriver(Driver):
         """A kernel whose handle points to the stream, followed by `words`."""
         return Kernel.over(name, RUNNERS[runner], [self._stream.address, *words], owner)
 
+    @functools.cached_property
+    def _spares(self) -> bytes:
+        with self._current():
+            made = [
+                self._api.make("cuStreamCreate", _STREAM_NON_BLOCKING) for _ in range(SPARE_STREAMS)
+            ]
+            made += [
+                self._api.make("cuEventCreate", _EVENT_DISABLE_TIMING) for _ in range(SPARE_EVENTS)
+            ]
+        return pack(*(handle.value for handle in made))
+
     def _graph(self, first: int) -> Kernel | None:
-        if not (graph := self._stream.capture(self._spare, first)):
+        if not (graph := self._stream.capture(self._spares, first)):
             return None
         owner = ctypes.c_void_p(graph)
         weakref.finalize(owner, self._destroy, graph, os.getpid()).atexit = False

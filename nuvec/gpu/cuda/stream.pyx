@@ -9,6 +9,9 @@ cdef extern from "graph.h" namespace "nuvec::cuda" nogil:
     cdef struct Api:
         pass
 
+    cdef struct Spares:
+        pass
+
     cdef struct Lane:
         void* handle
 
@@ -22,7 +25,7 @@ cdef extern from "graph.h" namespace "nuvec::cuda" nogil:
         bint wait(uint64_t ticket, int milliseconds)
         const char* download(void* target, const void* source, size_t bytes)
 
-    const int kEvents
+    const int kEvents, kLanes, kMostBranching
     const char* run_launch(const Command*)
     const char* run_upload(const Command*)
     const char* run_early_upload(const Command*)
@@ -32,9 +35,9 @@ cdef extern from "graph.h" namespace "nuvec::cuda" nogil:
     const char* run_transform(const Command*)
     const char* run_exchange(const Command*)
     const char* run_replay(const Command*)
-    void* capture(NativeStream* stream, void* spare, const Command* first)
+    void* capture(NativeStream* stream, const Spares* spares, const Command* first) except +
 
-EVENTS = kEvents
+EVENTS, SPARE_STREAMS, SPARE_EVENTS = kEvents, kLanes, kMostBranching
 FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuMemcpyHtoDAsync_v2",
              "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuStreamWaitEvent",
              "cuGetErrorString", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
@@ -82,9 +85,9 @@ cdef class Stream:
         check(self.native.broken())
         return done
 
-    def capture(self, size_t spare, size_t first):
+    def capture(self, bytes spares not None, size_t first):
         """The graph of the commands from that address on, or 0."""
-        return <size_t>capture(self.native, <void*>spare, <Command*>first)
+        return <size_t>capture(self.native, <Spares*><char*>spares, <Command*>first)
 
     def download(self, size_t target, size_t source, size_t nbytes):
         cdef const char* failure

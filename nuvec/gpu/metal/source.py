@@ -37,7 +37,7 @@ def entry(shader: Shader) -> str:
             f"device {t}* b{i} = reinterpret_cast<device {t}*>(m{i} + offsets[{i}]);"
             for i, t in enumerate(shader.buffers)
         ),
-        "const Position at = {group, member};",
+        "const Position at = {group, member, 0};",
         shader.call,
     ]
     head = f"[[max_total_threads_per_threadgroup({shader.threads})]]\nkernel void {shader.name}("
