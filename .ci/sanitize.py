@@ -81,21 +81,23 @@ def is_clean(name: str, short: bool) -> bool:
     shared = f"log_path={reports}/report:allocator_may_return_null=1"
     variables |= {
         "LD_PRELOAD": f"{library(sanitizer.runtime)} {library('libstdc++.so')}",
-        "ASAN_OPTIONS": f"{shared}:detect_leaks=0",
-        "UBSAN_OPTIONS": f"{shared}:print_stacktrace=1:halt_on_error=1",
+        "ASAN_OPTIONS": f"{shared}:detect_leaks=0:handle_abort=1",
+        # Beside AddressSanitizer, UBSan writes to no log. Its abort does.
+        "UBSAN_OPTIONS": "halt_on_error=1:abort_on_error=1",
         "TSAN_OPTIONS": f"{shared}:die_after_fork=0",
         "PYTHONMALLOC": "malloc",
         "OPENBLAS_NUM_THREADS": "1",
         "NUVEC_CPU_LEVEL": LEVEL,
     }
     # These sanitizers need fixed parts of the address space, which randomization may take.
-    pytest = ["setarch", "-R", sys.executable, "-m", "pytest", "-q", "-n", "auto"]
+    pytest = ["setarch", "-R", sys.executable, "-m", "pytest", "-q", "-n", "auto", "--capture=sys"]
+    pytest += ["-p", "no:faulthandler"]
     chosen = sanitizer.short if short else sanitizer.whole
     done = subprocess.run([*pytest, "--maxprocesses", "8", *chosen], cwd=tree, env=variables)
     # A request for too much memory, which some tests make, leaves only a warning.
     texts = [path.read_text(errors="replace") for path in reports.iterdir()]
-    faults = [text for text in texts if "SUMMARY" in text or "runtime error" in text]
-    print(*faults, f"{name}: {len(faults)} reports", sep="\n")
+    faults = [text for text in texts if "SUMMARY" in text]
+    print(*(text[:4000] for text in faults), f"{name}: {len(faults)} reports", sep="\n")
     return not (done.returncode or faults)
 
 

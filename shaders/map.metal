@@ -67,16 +67,20 @@ struct TiledParams {
 enum { kTileChunks = 8, kTileRows = kThreads / kTileChunks };
 
 // For an input that runs along the rows, where the output runs along the columns. A threadgroup
-// takes a tile, so that it reads both in whole cache lines. Larger tiles measured slower.
+// takes a tile, so that it reads both in whole cache lines. Larger tiles measured slower. Where
+// rows are ragged a chunk is one element, and a thread takes four.
 template <typename Program>
 inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   typedef typename Program::Index I;
-  const I rows = I(p.rows), columns = I(p.columns), chunk = Program::kChunk;
-  const uint across = uint(divide_up(columns, kTileChunks * chunk)),
+  enum { kTurns = Program::kChunk == 1 ? 4 : 1, kStep = kTileChunks * Program::kChunk };
+  const I rows = I(p.rows), columns = I(p.columns);
+  const uint across = uint(divide_up(columns, I(kTurns * kStep))),
              down = uint(divide_up(rows, I(kTileRows)));
   const I matrix = I(at.group / across / down);
-  const I row = I(at.group / across % down) * kTileRows + I(at.member / kTileChunks),
-          column = (I(at.group % across) * kTileChunks + I(at.member % kTileChunks)) * chunk;
-  if (row < rows && column < columns)
-    program.run((matrix * rows + row) * columns + column, int(lesser(chunk, columns - column)));
+  const I row = I(at.group / across % down) * kTileRows + I(at.member / kTileChunks);
+  I column = I(at.group % across) * (kTurns * kStep) + I(at.member % kTileChunks) * Program::kChunk;
+  NUVEC_UNROLL for (int turn = 0; turn < kTurns; turn++, column += kStep) {
+    if (row < rows && column < columns)
+      program.run((matrix * rows + row) * columns + column, Program::kChunk);
+  }
 }

@@ -52,3 +52,9 @@ inline float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
   return power;
 }
+
+// word & mask | rest, as one instruction.
+inline uint masked_or(uint word, uint mask, uint rest) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(rest));
+  return word;
+}

@@ -62,3 +62,74 @@ inline void tensor_quantized(const T* x, const uint* w, const uchar* scales, con
       put(out + (batch * p.m + row + 8 * t + team) * p.n + first + lane, sum);
   }
 }
+
+enum { kRowColumns = 16 };
+
+// Two 4-bit codes, 16 bits apart, become this number plus each code, with no conversion.
+inline uint code_base(Float16) { return 0x64006400; }   // 1,024
+inline uint code_base(BFloat16) { return 0x43004300; }  // 128
+
+// One row of `x` times 16 rows of an affine matrix of 4 bits, whose codes go to the tensor cores as
+// they are. Each of four neighbouring lanes has its own unit, and puts that part of `x` into its own
+// column of the right operand. So it gets back the sums that its own scales belong to.
+template <typename T>
+inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales, const T* biases,
+                                 const uint* chosen, T* out, const QuantizedParams& p,
+                                 float* scratch, Position at) {
+  constexpr int kGroups = kThreads / kSimd, kAhead = 4, kStep = 4 * kGroups;
+  const uint across = uint(divide_up(p.n, long(kRowColumns))), units = uint(p.k / 32);
+  const long batch = at.group / across, first = long(at.group % across) * kRowColumns;
+  const uint lane = at.member % kSimd, team = at.member / kSimd, base = code_base(T());
+  if (p.chooses) take_turn(at.beside);
+  const Packed<T> matrix(w, scales, biases, p, p.chooses ? long(chosen[batch]) : batch);
+  x += locate(p.x_batch, batch);
+  long rows[2];
+  NUVEC_UNROLL for (int r = 0; r < 2; r++) {
+    rows[r] = lesser(first + 8 * r + lane / 4, p.n - 1) * units;
+    if (lane % 4 == 0 && 8 * team < units) prefetch(matrix.words + 4 * (rows[r] + 8 * team));
+  }
+  if (!p.chooses) take_turn(at.beside);
+  float sums[2] = {};
+  NUVEC_ROLLED for (uint start = 4 * team; start < units; start += kAhead * kStep) {
+    Unit<kAffine, 4> parts[kAhead][2];
+    NUVEC_UNROLL for (int i = 0; i < 2 * kAhead; i++)
+      parts[i / 2][i % 2].fetch(matrix, p,
+                                rows[i % 2] + lesser(start + i / 2 * kStep + lane % 4, units - 1));
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+      if (start + u * kStep >= units) break;
+      const uint unit = start + u * kStep + lane % 4, bases[4] = {base, base, base, base};
+      const bool gives = lane / 4 == lane % 4 * 2 && unit < units;
+      float dots[4] = {}, offsets[4] = {};
+      NUVEC_UNROLL for (int word = 0; word < 4; word++) {
+        const Bits128 given =
+            gives ? read(reinterpret_cast<const Bits128*>(x + 32 * unit) + word) : Bits128();
+        NUVEC_UNROLL for (int half = 0; half < 2; half++) {
+          uint a[4];
+          NUVEC_UNROLL for (int i = 0; i < 4; i++)
+            a[i] = masked_or(parts[u][i % 2].words[word] >> (8 * half + i / 2 * 4), 0xf000f, base);
+          const uint low = given.at[half], high = given.at[half + 2];
+          const uint b0 = (low & 0xffff) | high << 16, b1 = low >> 16 | (high & 0xffff0000);
+          add_product(T(), dots, a, b0, b1);
+          add_product(T(), offsets, bases, b0, b1);
+        }
+      }
+      const float total = offsets[0] * (1.0f / widen(T{ushort(base)}));
+      NUVEC_UNROLL for (int r = 0; r < 2; r++) {
+        const float factor = parts[u][r].factor, bias = parts[u][r].offset + factor;
+        sums[r] = multiply_add(dots[2 * r] - offsets[0], factor * 0.0625f,
+                               multiply_add(total, bias, sums[r]));
+      }
+    }
+  }
+  NUVEC_UNROLL for (int r = 0; r < 2; r++) {
+    sums[r] += shuffle(sums[r], lane ^ 1);
+    sums[r] += shuffle(sums[r], lane ^ 2);
+    if (lane % 4 == 0) scratch[team * kRowColumns + 8 * r + lane / 4] = sums[r];
+  }
+  barrier();
+  if (at.member >= kRowColumns || first + at.member >= p.n) return;
+  float sum = 0.0f;
+  NUVEC_UNROLL for (int g = 0; g < kGroups; g++)
+    sum += scratch[g * kRowColumns + at.member];
+  put(out + batch * p.n + first + at.member, sum);
+}

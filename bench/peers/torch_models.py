@@ -66,7 +66,7 @@ class Llama:
 
     def step(self, prepare: Prepare) -> Callable[[Any, Any], tuple[Any, Any]]:
         """From tokens and their places, as a slice or a tensor, to the next tokens and logits."""
-        embed, layer, head = map(prepare, (self._embed, _llama_layer, _llama_head))
+        embed, layer, head = prepare(self._embed), prepare(_llama_layer), prepare(_llama_head)
 
         def run(tokens: Any, places: Any) -> tuple[Any, Any]:
             x, rest, where = embed(tokens, places)

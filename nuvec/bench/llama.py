@@ -1,6 +1,6 @@
 """The Llama workloads: shapes, random weights, and the logits that NumPy expects.
 
-Each layer gets its own copy of the same matrices. Sequence b of a batch has the tokens b, b + 1, ….
+Each layer gets its own copy of the same matrices. Sequence b of a batch counts up from token b.
 """
 
 import math

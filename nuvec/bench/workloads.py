@@ -6,7 +6,7 @@ library has several ways to do the work, it returns a pair for each by name, and
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nuvec.bench import cases, gpt, llama
 from nuvec.bench.samples import Case
@@ -50,7 +50,7 @@ def _matmul(dtype: str, tolerance: float, *peers: str) -> Workload:
     return Workload("matmul", case, tolerance, Target(0.95, peers), Target(0.97, _COMPILERS))
 
 
-def _decode(cpu: Target | None, gpu: Target | None, **options: int) -> Workload:
+def _decode(cpu: Target | None, gpu: Target | None, **options: Any) -> Workload:
     return Workload("decode", partial(llama.decoding, **options), 5e-2, cpu, gpu, llama.DECODED)
 
 

@@ -151,7 +151,8 @@ cdef Node new_leaf(Dtype dtype, const int64_t* shape, int ndim):
         node.shape = <int64_t*>PyMem_Malloc(2 * ndim * sizeof(int64_t))
         if node.shape == NULL:
             raise MemoryError()
-    memcpy(node.shape, shape, ndim * sizeof(int64_t))
+    if ndim:
+        memcpy(node.shape, shape, ndim * sizeof(int64_t))
     node.strides = node.shape + ndim
     node.ndim, node.dtype, node.serial = ndim, dtype, reserve_serials(1)
     return node

@@ -93,7 +93,8 @@ cdef class Recording:
         for position in range(self.arguments):
             self.twins.push_back(position)
         for node in self.constants:
-            self.twins.push_back(first.setdefault(representative(node, alike, 32), self.twins.size()))
+            key = representative(node, alike, 32)
+            self.twins.push_back(first.setdefault(key, self.twins.size()))
         for node in self.steps:
             inputs = tuple([self.twins[self.edges[at + 1 + i]] for i in range(self.edges[at])])
             at += 1 + self.edges[at]

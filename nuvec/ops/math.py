@@ -192,10 +192,13 @@ def round(a: ArrayLike, /, decimals: int = 0, stream: Place = None) -> array:
             if decimals == 0:
                 return calls.unary(nearest, a)
             wide, scale = a.astype(promote(a.dtype, float32)), 10.0**decimals
-            return (calls.unary(nearest, wide * scale) / scale).astype(a.dtype)
+            rounded = calls.unary(nearest, wide * scale) / scale
+            # Where the scaled value overflows, the number has no such digits.
+            kept = a if decimals > 0 else a * isinf(a)
+            return where(isfinite(rounded), rounded.astype(a.dtype), kept)
         if decimals >= 0:
             return a
-        unit = 10**-decimals
+        unit = 10 ** min(-decimals, 20)  # more than any integer holds
         if a.dtype is bool_ or unit >= 2 ** (8 * a.itemsize - (a.dtype.kind == "i")):
             return a ^ a
         below, rest = a // unit, a % unit

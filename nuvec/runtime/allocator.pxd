@@ -20,6 +20,7 @@ cdef class Allocator(Memory):
     cpdef uint64_t finished(self)
     cdef Buffer allocate(self, int64_t nbytes, bint for_host)
     cdef void prefer_lowest(self, int64_t nbytes) noexcept
+    cdef void use_whole(self, Buffer buffer) noexcept
     cdef void abandon(self) noexcept
     cdef Buffer wrap(self, size_t address, int64_t nbytes, object owner)
     cdef int tick(self) except -1

@@ -10,8 +10,10 @@ cdef extern from *:
     """
     #ifdef __SANITIZE_ADDRESS__
     #include <sanitizer/asan_interface.h>
-    #define guard_end(block, used) (__asan_unpoison_memory_region(block->address, used), \\
-                                    __asan_poison_memory_region(block->address + (used), block->size - (used)))
+    static void guard_end(nuvec::Block* block, int64_t used) {
+      __asan_unpoison_memory_region(block->address, used);
+      __asan_poison_memory_region(block->address + used, block->size - used);
+    }
     #else
     #define guard_end(block, used)
     #endif
@@ -100,6 +102,11 @@ cdef class Allocator(Memory):
         if best != last:
             blocks[0][best] = blocks.back()
             blocks[0][last] = lowest
+
+    cdef void use_whole(self, Buffer buffer) noexcept:
+        """Say that more of a block may be used than was asked for."""
+        if self.guards and buffer is not None:
+            guard_end(buffer.block, buffer.block.size)
 
     cdef void abandon(self) noexcept:
         """Free the records of an allocator whose memory was only imagined."""

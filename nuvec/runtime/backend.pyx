@@ -336,7 +336,9 @@ cdef class Backend(Allocator):
         """
         cdef uint64_t ticket
         if self.stride_cost >= self.stride:
-            ticket = self.queue.submitted if self.stride_cost > 8 * self.stride else self.stride_start
+            ticket = self.stride_start
+            if self.stride_cost > 8 * self.stride:
+                ticket = self.queue.submitted
             self.stride_cost, self.stride_start = 0, self.queue.submitted
             if paced:
                 self.end_batch()

@@ -13,6 +13,7 @@ from libcpp.vector cimport vector
 from nuvec.core cimport layout
 from nuvec.core.primitive cimport Kind
 from nuvec.core.recording cimport Recording, expand
+from nuvec.core.storage cimport Buffer
 
 ctypedef PyObject* NodePointer
 
@@ -109,7 +110,7 @@ cdef bint as_view(Node node, Node source) except -1:
         # independent of what is evaluated when, the result is row-major whether copied or not.
         layout.row_major(node.shape, node.ndim, node.strides)
         return (layout.is_row_major(source.shape, source.strides, source.ndim)
-                and not source.literal and source.offset % node.dtype.size == 0)
+                and not source.literal and is_aligned(source, node.dtype.size))
     elif kind == Kind.CONTIGUOUS and not layout.is_row_major(
             source.shape, source.strides, source.ndim):
         return False
@@ -118,6 +119,13 @@ cdef bint as_view(Node node, Node source) except -1:
             kept = axis >= lead and source.shape[axis - lead] != 1
             node.strides[axis] = source.strides[axis - lead] if kept else 0
     return True
+
+
+cdef bint is_aligned(Node node, int size) noexcept:
+    """Whether an evaluated node starts at a multiple of `size`, which borrowed memory may not."""
+    cdef Buffer host = node.storage.host, remote = node.storage.remote
+    return (node.offset | (0 if host is None else <int64_t>host.block.address)
+            | (0 if remote is None else <int64_t>remote.block.address)) % size == 0
 
 
 cdef int window(Node whole, Node part, tuple starts, tuple steps) except -1:

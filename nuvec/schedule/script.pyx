@@ -13,7 +13,7 @@ from libcpp.vector cimport vector
 from nuvec.core.device cimport backend_of
 from nuvec.core.node cimport new_leaf, reserve_serials
 from nuvec.core.recording cimport Recording, bundle
-from nuvec.core.storage cimport Buffer, Storage
+from nuvec.core.storage cimport Buffer
 from nuvec.runtime.plan cimport Plan, Step, Use
 from nuvec.schedule.emit cimport alias, drop_stale_copy, is_private, redirect
 
@@ -119,13 +119,14 @@ cdef class Script:
     cdef list run(self, Backend backend, list inputs):
         cdef list nodes = inputs + self.literals, results = []
         cdef Node like, home, node
-        cdef Storage storage
         cdef size_t i
         for i in range(self.rooms.size()):
             backend.prefer_lowest(self.rooms[i])
             node = Node.__new__(Node)
             node.show(backend.new_storage(self.rooms[i]), 0)
             nodes.append(node)
+        for i in range(self.written.size()):
+            backend.use_whole(backend.resident(<Node>inputs[self.written[i]]))
         backend.submit(self.plan, nodes, self.cost)
         for i in range(self.written.size()):
             drop_stale_copy(backend, (<Node>inputs[self.written[i]]).storage)
@@ -186,7 +187,8 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
             slots[slot] = len(slots) - 1
             script.rooms.push_back(node.storage.host.block.size)
         script.homes.push_back(slots[slot])
-        script.nbytes.push_back(node.storage.nbytes if slot and (slot > count or private[slot - 1]) else -1)
+        own = slot > count or (slot and private[slot - 1])
+        script.nbytes.push_back(node.storage.nbytes if own else -1)
         if 0 < slot <= count:
             (<Node>script.outputs[-1]).offset -= shifts[slot - 1]
     cdef list scratch = []
@@ -205,11 +207,13 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
     script.written = written
     script.plan = Plan(stage.steps, scratch, recurs=True)
     cdef int64_t needed = sum(stage.sizes[count:])
+    cdef bint lean = needed <= 1.25 * (stage.peak - given)
+    if needed > MODEST_BYTES and not (lean and given + needed <= stage.real.memory_limit // 2):
+        return None
     # Ctrl-C cannot end a script, so it must be short.
-    fits = stage.cost <= 16 * stage.stride and (
-        needed <= MODEST_BYTES or (
-        needed <= 1.25 * (stage.peak - given) and given + needed <= stage.real.memory_limit // 2))
-    return script if fits and len(stage.steps) >= LEAST_LAUNCHES else None
+    if stage.cost > 16 * stage.stride or len(stage.steps) < LEAST_LAUNCHES:
+        return None
+    return script
 
 
 cdef Node layout_of(Node node):

@@ -3,6 +3,7 @@
 import collections
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -70,8 +71,32 @@ def test_the_cache_is_private_and_another_users_is_ignored(tmp_path, monkeypatch
     for architecture in ("sm_80", "sm_90", "sm_80"):
         assert compiler.cached_binary(counting, "a", architecture) == f"a {architecture}".encode()
     assert (counting.calls, folder.stat().st_mode & 0o777) == (2, 0o700)
+    counting.version = "2"
+    assert compiler.cached_binary(counting, "a", "sm_80") and counting.calls == 3
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
-    assert compiler.cached_binary(counting, "a", "sm_80") == b"a sm_80" and counting.calls == 3
+    assert compiler.cached_binary(counting, "a", "sm_80") == b"a sm_80" and counting.calls == 4
+
+
+def test_processes_that_fill_and_damage_one_cache_all_get_whole_entries(tmp_path):
+    script = """
+        from nuvec.base import config
+        from nuvec.gpu.cuda import compiler
+
+        class Repeating:
+            version = "1"
+
+            def compile(self, text, architecture):
+                return text.encode() * 50_000
+
+        for turn in range(300):
+            text = str(turn % 3)
+            assert compiler.cached_binary(Repeating(), text, "sm_80") == text.encode() * 50_000
+            for entry in config.cache_directory().glob("cuda/" + "?" * 64) if turn % 7 == 0 else ():
+                entry.write_bytes(entry.read_bytes()[:999])
+    """
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: run_script(script, XDG_CACHE_HOME=str(tmp_path)), range(3)))
+    assert len(list((tmp_path / "nuvec" / "cuda").iterdir())) == 3
 
 
 def test_products_pass_without_the_vendor_library():

@@ -142,3 +142,11 @@ def test_a_file_that_shrinks_later_fails_only_its_own_arrays(path, device):
     with pytest.raises(RuntimeError, match=f"'a' from .*{path.name}: the file has become shorter"):
         mx.eval(lost + 1)
     assert (mx.ones(100) + 1).sum().item() == 200
+
+
+def test_bytes_at_an_odd_address_can_be_viewed_as_wider_items(device):
+    file, data = io.BytesIO(), np.arange(8, dtype=np.int64)
+    mx.save_safetensors(file, {"a": mx.zeros(3, mx.uint8), "b": mx.array(data.view(np.uint8))})
+    viewed = mx.load(io.BytesIO(file.getvalue()), "safetensors")["b"].view(mx.int64)
+    assert (viewed * 2).tolist() == (data * 2).tolist()
+    assert np.asarray(viewed).flags.aligned

@@ -6,6 +6,7 @@ import scipy.special
 
 import nuvec as mx
 from nuvec.base.elementwise import OPS
+from tests import devices
 from tests.helpers import (
     FLOATS,
     LAYOUTS,
@@ -295,6 +296,18 @@ def test_operands_of_any_layout(shape, dtype, layout):
         1,
         dtype,
     )
+
+
+@pytest.mark.parametrize("dtype", [mx.uint8, mx.float16, mx.float32, mx.int64], ids=str)
+@pytest.mark.parametrize("shape", [(2, 67, 259), (128, 136)], ids=str)
+def test_long_ragged_rows_beside_transposed_ones(shape, dtype):
+    if devices.is_software() and dtype.kind != "f":
+        pytest.skip("A software GPU takes a sample.")
+    a, row = sample(shape, dtype), sample(shape[-1], dtype, 1)
+    turned = [sample((*shape[:-2], *shape[:-3:-1]), dtype, seed).swapaxes(-1, -2) for seed in (2, 3)]
+    x, r, t, u = map(values, (a, row, *turned))
+    assert_close(a * row + a[..., :1], x * r + x[..., :1], 0)
+    assert_close(a + turned[0] * turned[1][..., ::-1], x + t * u[..., ::-1], 0)
 
 
 def test_large_arrays_are_shared_out_without_gaps():

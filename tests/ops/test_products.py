@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+from tests import devices
 from tests.helpers import (
     FLOATS,
     LAYOUTS,
@@ -36,6 +37,21 @@ def test_few_rows(m, k, n, dtype, right):
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
 def test_ragged_blocks_in_each_order(left, right, dtype):
     check(laid_out((67, 37), left, dtype), laid_out((37, 70), right, dtype, 1))
+
+
+@pytest.mark.parametrize("left", ["contiguous", "transposed", "offset"])
+@pytest.mark.parametrize("right", ["contiguous", "transposed"])
+@pytest.mark.parametrize(
+    "m, k, n, dtype",
+    [(701, 643, 651, mx.bfloat16), (704, 640, 650, mx.float16), (271, 259, 75, mx.float32)],
+    ids=str,
+)
+def test_large_ragged_products(m, k, n, dtype, left, right):
+    if devices.is_software():
+        pytest.skip("These sizes are for the CPU's strips and for padding before cuBLASLt.")
+    # What a padded copy leaves unwritten would be NaN.
+    mx.eval([mx.full(size, mx.nan, dtype) for size in (m * k, m * k + 9999, k * n, k * n + 9999)])
+    check(laid_out((m, k), left, dtype), laid_out((k, n), right, dtype, 1))
 
 
 @pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float64, mx.complex64], ids=str)

@@ -49,3 +49,5 @@ inline uint paired(T, float first, float second) {
 }
 
 inline float quick_exp2(float x) { return precise::exp2(x); }
+
+inline uint masked_or(uint word, uint mask, uint rest) { return (word & mask) | rest; }

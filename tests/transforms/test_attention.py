@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+from nuvec.core import device as registry
 from nuvec.rules import attention
 from tests.devices import is_software
 from tests.helpers import active_memory, assert_close, on_every_device, sample, wide
@@ -77,7 +78,14 @@ def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatc
         (300, 300, 24, True, mx.float16),
     ],
 )
-def test_the_gradient_in_half_precision(device, queries, keys, width, causal, dtype):
+@pytest.mark.parametrize("hopper", [True, False])
+def test_the_gradient_in_half_precision(device, monkeypatch, hopper, queries, keys, width, causal, dtype):
+    if not hopper:
+        driver = getattr(registry.backend(None), "driver", None)
+        if not getattr(driver, "hopper", False):
+            pytest.skip("Only Hopper has two kinds of kernel.")
+        monkeypatch.setattr(driver, "hopper", False)
+        keys += 1  # plans are remembered by their shapes
     if is_software() and (queries > 70 or mx.device_info()["driver"] == "metal"):
         pytest.skip("A software GPU takes a sample of its own kernels.")
     batch, scale = 1 if is_software() else 2, width**-0.5

@@ -10,14 +10,15 @@ from nuvec.runtime.quantized import Format
 from nuvec.runtime.task import Operand, divide_up
 
 _DTYPES = ("float16", "bfloat16")
-_COLUMNS = 32
+_COLUMNS, _ROW_COLUMNS = 32, 16
+_FILES = ("packed.metal", "tensor_cores.h", "tensor_quantized.h")
 
 
 def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
     template = f"{STORED_TYPES[dtype]}, {packing[0]}, {packing[1]}, {tiles}"
     return Shader(
         label("qmm_tensor", packing_name(*packing), dtype, f"r{8 * tiles}"),
-        ("packed.metal", "tensor_cores.h", "tensor_quantized.h"),
+        _FILES,
         packed_buffers(dtype),
         "QuantizedParams",
         f"tensor_quantized<{template}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
@@ -25,15 +26,30 @@ def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
     )
 
 
+def _row_shader(dtype: str) -> Shader:
+    return Shader(
+        label("qmv_tensor_int4", dtype),
+        _FILES,
+        packed_buffers(dtype),
+        "QuantizedParams",
+        f"tensor_quantized_row<{STORED_TYPES[dtype]}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
+        ("float", "kThreads / kSimd * kRowColumns"),
+        waits_itself=True,
+    )
+
+
 def catalogue() -> Iterator[Shader]:
-    return itertools.starmap(_shader, itertools.product(_DTYPES, PACKINGS, (1, 4)))
+    yield from map(_row_shader, _DTYPES)
+    yield from itertools.starmap(_shader, itertools.product(_DTYPES, PACKINGS, (1, 4)))
 
 
 def choose(rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
     """The kernel and its threadgroups, for `rows` to each transposed matrix."""
-    if out.dtype.name not in _DTYPES or rows == 1:
+    if out.dtype.name not in _DTYPES or (rows == 1 and (format.mode, format.bits) != ("affine", 4)):
         return None
     tiles, columns = 1 if rows <= 8 else 4, out.shape[-1]
+    if rows == 1:
+        return _row_shader(out.dtype.name), out.size // columns * divide_up(columns, _ROW_COLUMNS)
     blocks = out.size // (rows * columns) * divide_up(rows, 8 * tiles)
     shader = _shader(out.dtype.name, (format.code, format.bits), tiles)
     return shader, blocks * divide_up(columns, _COLUMNS)

@@ -1,0 +1,75 @@
+"""Derivatives that are written to pass over memory few times."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import nuvec as mx
+from nuvec import nn
+from tests.helpers import active_memory, assert_close, assert_same_bits, on_every_device, sample, wide
+
+pytestmark = on_every_device
+
+
+def peak(work):
+    before = active_memory()
+    mx.reset_peak_memory()
+    mx.eval(work())
+    return mx.get_peak_memory() - before
+
+
+@pytest.mark.parametrize("prepare", [mx.compile, lambda function: function])
+def test_an_activation_keeps_only_its_input(prepare):
+    x, bias, order = sample((64, 128)), sample(128, seed=1), mx.arange(64)
+
+    def loss(x):
+        return mx.square(nn.gelu_approx(x + bias)[order]).sum()
+
+    y = wide(x) + wide(bias)
+    t = np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3))
+    slope = (1 + t) / 2 + y * (1 - t * t) / 2 * np.sqrt(2 / np.pi) * (1 + 3 * 0.044715 * y * y)
+    gradient = prepare(mx.grad(loss))
+    assert_close(gradient(x), y * (1 + t) * slope, 64)
+    assert_same_bits(gradient(x)[:8], mx.grad(loss)(x)[:8])
+    assert peak(lambda: gradient(x)) < 3.5 * x.nbytes
+
+
+def test_second_derivatives_through_values_that_are_computed_again():
+    x = sample(5000)
+    first = mx.grad(lambda x: (mx.sin(2 * x) * 3).sum())
+    assert_close(mx.grad(lambda x: first(x).sum())(x), -12 * np.sin(2 * wide(x)), 64)
+    assert_close(mx.jvp(first, [x], [mx.ones(5000)])[1][0], -12 * np.sin(2 * wide(x)), 64)
+
+
+def test_cross_entropy_of_half_logits_stores_no_floats():
+    logits = sample((24, 1031), mx.bfloat16)
+    logits[0, 5], targets = 12, np.arange(24) * 7 + 5
+    targets[1] = -1
+    mx.eval(logits)
+
+    def loss(logits):
+        return nn.losses.cross_entropy(logits.astype(mx.float32), mx.array(targets)).sum()
+
+    expected = scipy.special.softmax(wide(logits), 1) - np.eye(1031)[targets]
+    np.testing.assert_allclose(wide(mx.grad(loss)(logits)), expected, rtol=2**-7)
+    assert peak(lambda: mx.value_and_grad(loss)(logits)) < 1.5 * logits.nbytes
+
+
+@pytest.mark.parametrize(
+    "width, dtype", [(7, mx.float32), (520, mx.float32), (768, mx.bfloat16), (8199, mx.float16)]
+)
+@pytest.mark.parametrize("centred", [False, True])
+def test_the_gradients_of_the_norms(width, dtype, centred):
+    x, w, g = sample((3, width), dtype), sample(width, dtype, 1), sample((width, 3), dtype, 2).T
+
+    def norm(x, w):
+        return mx.fast.layer_norm(x, w, None, 0.01) if centred else mx.fast.rms_norm(x, w, 0.01)
+
+    _, (by_input, by_weight) = mx.vjp(norm, [x, w], [g])
+    x, w, g = map(wide, (x, w, g))
+    x = x - centred * x.mean(1, keepdims=True)
+    scale = 1 / np.sqrt((x * x).mean(1, keepdims=True) + 0.01)
+    moved = g * w - x * scale**2 * (g * w * x).mean(1, keepdims=True)
+    expected = scale * (moved - centred * moved.mean(1, keepdims=True))
+    assert_close(by_input, expected, 2 if dtype.size == 2 else 32, dtype)
+    assert_close(by_weight, (g * x * scale).sum(0), 6 if dtype.size == 2 else 32, dtype)
