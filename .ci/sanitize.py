@@ -17,6 +17,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 COPIED = "nuvec objc shaders tests examples bench docs .ci .github build/cython"
 THREADS = ["tests/schedule/test_threads.py", "tests/schedule/test_evaluate.py"]
+# Those tests make kernels leave their buffers on purpose.
+WHOLE = ["--ignore=tests/metal/test_rules.py"]
 SHORT = [
     "--devices=cpu",
     *(
@@ -34,7 +36,7 @@ class Sanitizer(NamedTuple):
 
 
 SANITIZERS = {
-    "address": Sanitizer("address,undefined", "libasan.so", [], SHORT),
+    "address": Sanitizer("address,undefined", "libasan.so", WHOLE, SHORT),
     "thread": Sanitizer("thread", "libtsan.so", THREADS, ["--devices=cpu", *THREADS]),
 }
 

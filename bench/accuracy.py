@@ -1,7 +1,7 @@
 """The worst error of each mathematical function in float32, in ulps: python bench/accuracy.py
 
 It runs on the default device. The reference is NumPy or SciPy in float64. A function of one
-argument gets every 251st float. One of two gets as many pairs, half of any bits and half of
+argument gets every 1,021st float. One of two gets as many pairs, half of any bits and half of
 moderate size.
 """
 
@@ -26,7 +26,8 @@ BINARY = {name: getattr(np, name) for name in ("divide", "power", "arctan2", "lo
 
 def ulps(name: str, got: np.ndarray, exact: np.ndarray, *given: np.ndarray) -> float:
     """In units of the last place of `got`'s dtype. A wrong NaN or infinity is infinitely wrong."""
-    limits, rounded = np.finfo(got.dtype), exact.astype(got.dtype)
+    with np.errstate(over="ignore"):
+        limits, rounded = np.finfo(got.dtype), exact.astype(got.dtype)
     # Its two terms can cancel, so the larger sets the scale.
     size = np.maximum(abs(exact), abs(np.maximum(*given))) if name == "logaddexp" else abs(exact)
     unit = np.ldexp(float(limits.eps) / 2, np.frexp(np.clip(size, limits.tiny, limits.max))[1])
@@ -35,7 +36,7 @@ def ulps(name: str, got: np.ndarray, exact: np.ndarray, *given: np.ndarray) -> f
     return float(np.where(np.isnan(errors), np.inf, errors).max(initial=0))
 
 
-def worst(step: int = 251) -> dict[str, float]:
+def worst(step: int = 1021) -> dict[str, float]:
     x = np.arange(0, 2**32, step).astype(np.uint32).view(np.float32)
     rng, half = np.random.default_rng(0), len(x) // 2
     pair = [

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from checkpoint import Settings, fill, read_weights
 
@@ -10,22 +11,25 @@ import nuvec as mx
 from nuvec import nn
 
 
-class Cache:
+class Cache(NamedTuple):
     """One layer's keys and values, in room that is reserved once and then written in place."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity, self.length = capacity, 0
+    arrays: list[mx.array]  # empty before the prompt
+    room: int  # the positions that a prompt reserves, or that a later token may look at
+    position: int | mx.array = 0  # of a later token
 
-    def extend(self, keys: mx.array, values: mx.array) -> tuple[mx.array, mx.array]:
-        """Append, and return all so far."""
-        if self.length == 0:
-            shape = (*keys.shape[:2], self.capacity, keys.shape[3])
-            self.keys, self.values = mx.zeros(shape, keys.dtype), mx.zeros(shape, values.dtype)
-        start, end = self.length, self.length + keys.shape[2]
-        self.keys[:, :, start:end] = keys
-        self.values[:, :, start:end] = values
-        self.length = end
-        return self.keys[:, :, :end], self.values[:, :, :end]
+    def attend(self, q: mx.array, *new: mx.array) -> mx.array:
+        """Store the new keys and values, and attend to all so far."""
+        scale = q.shape[3] ** -0.5
+        if isinstance(self.position, int):
+            rest = [(0, 0), (0, 0), (0, self.room - q.shape[2]), (0, 0)]
+            self.arrays[:] = [mx.pad(a, rest) for a in new]
+            return mx.fast.scaled_dot_product_attention(q, *new, scale=scale, mask="causal")
+        for i, a in enumerate(new):
+            self.arrays[i] = mx.slice_update(self.arrays[i], a, self.position, [2])
+        keys, values = (a[:, :, : self.room] for a in self.arrays)
+        seen = mx.arange(self.room) <= self.position
+        return mx.fast.scaled_dot_product_attention(q, keys, values, scale=scale, mask=seen)
 
 
 def _periods(config: Settings, width: int) -> mx.array:
@@ -83,13 +87,12 @@ class Attention(nn.Module):
                 traditional=False,
                 base=None,
                 scale=1.0,
-                offset=cache.length if cache else 0,
+                offset=cache.position if cache else 0,
                 freqs=self._periods,
             )
             for a in (q, k)
         ]
-        k, v = cache.extend(k, v) if cache else (k, v)
-        out = mx.fast.scaled_dot_product_attention(q, k, v, scale=self.width**-0.5, mask="causal")
+        out = (cache or Cache([], length)).attend(q, k, v)
         return self.o_proj(out.transpose(0, 2, 1, 3).reshape(batch, length, -1))
 
 
@@ -136,9 +139,6 @@ class Llama(nn.Module):
         if not config.get("tie_word_embeddings", False):
             self.lm_head = nn.Linear(size, self.vocabulary, bias=False)
 
-    def new_cache(self, capacity: int) -> list[Cache]:
-        return [Cache(capacity) for _ in self.layers]
-
     def __call__(
         self, tokens: mx.array, cache: Sequence[Cache] | None = None, only_last: bool = False
     ) -> mx.array:
@@ -182,26 +182,32 @@ def shard(model: Llama, group: mx.distributed.Group) -> None:
 def sample(
     model: Llama, prompt: Sequence[int], count: int, temperature: float = 0.0
 ) -> Iterator[int]:
-    """The next `count` tokens. Each step is built while the device computes the one before."""
+    """The next `count` tokens. Each step is queued while the device computes the one before."""
     if not prompt or max(prompt) >= model.vocabulary:
         raise ValueError(
             "The prompt must have at least one token, and all below the model's "
             f"{model.vocabulary}."
         )
-    cache = model.new_cache(len(prompt) + count)
+    capacity, state = len(prompt) + count, [list[mx.array]() for _ in model.layers]
 
-    def step(tokens: mx.array) -> mx.array:
-        logits = model(tokens, cache, only_last=True)
+    def logits(tokens: mx.array, room: int, position: int | mx.array = 0) -> mx.array:
+        return model(tokens, [Cache(arrays, room, position) for arrays in state], only_last=True)
+
+    def choose(scores: mx.array) -> mx.array:
         token = (
-            mx.random.categorical(logits.astype(mx.float32) / temperature)
+            mx.random.categorical(scores.astype(mx.float32) / temperature)
             if temperature
-            else mx.argmax(logits, -1)
+            else mx.argmax(scores, -1)
         )
-        mx.async_eval(token)
+        mx.async_eval(token, state)
         return token
 
-    token = step(mx.array([prompt]))
-    for remaining in reversed(range(count)):
-        following = step(token) if remaining else token
+    token, step = choose(logits(mx.array([prompt]), capacity)), mx.compile(logits, state, state)
+    for position in range(len(prompt), capacity - 1):
+        # Each new room is traced, so it grows in steps.
+        unit = max(256, 2 ** position.bit_length() // 8)
+        room = min((position // unit + 1) * unit, capacity)
+        previous, token = token, choose(step(token, room, mx.array([position])))
+        yield int(previous)
+    if count:
         yield int(token)
-        token = following

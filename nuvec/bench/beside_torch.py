@@ -12,7 +12,7 @@ from nuvec.bench.transforms import Figure
 from nuvec.bench.workloads import WORKLOADS
 
 _FIRST_CALLS = ("gelu", "training")
-_SCALED = ("gelu", "sum-rows", "softmax", "matmul", "attention", "training", "decode", "prompt")
+_SCALED = ("gelu", "sum-rows", "softmax", "matmul", "attention", "training", "decode")
 
 
 def _fresh(task: Callable[..., Any], *arguments: str, **variables: str) -> Any:
@@ -61,22 +61,19 @@ def training_memory(device: str) -> Figure:
 
 
 def _best_seconds(library: str) -> list[float]:
-    contender = measure.contender_of(library, "cpu")
-    return [
-        min(
-            min(statistics.median(measure.times(run, 0.3)) for _ in range(3))
-            for run in measure.checked(contender, name, WORKLOADS[name].case("cpu")).values()
-        )
-        for name in _SCALED
-    ]
+    contender, found = measure.contender_of(library, "cpu"), []
+    for name in _SCALED:
+        run, *_ = measure.checked(contender, name, WORKLOADS[name].case("cpu")).values()
+        found.append(min(statistics.median(measure.times(run, 0.15)) for _ in range(3)))
+    return found
 
 
 def cores(device: str) -> Figure:
-    """PyTorch's gain from all cores over ours, as a geometric mean. It is always about the CPU."""
+    """Eager PyTorch's gain from all cores over ours, as a geometric mean. It is always about the CPU."""
     threads, gains, lines = config.thread_count(), [], []
     for library in ("nuvec", "torch"):
         one, many = (
-            _fresh(_best_seconds, library, NUVEC_NUM_THREADS=count, OMP_NUM_THREADS=count)
+            _fresh(_best_seconds, library, NUVEC_NUM_THREADS=count, OMP_NUM_THREADS=count, TORCHDYNAMO_DISABLE="1")
             for count in ("1", str(threads))
         )
         gains.append(statistics.geometric_mean(a / b for a, b in zip(one, many, strict=True)))

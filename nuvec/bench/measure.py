@@ -24,6 +24,7 @@ from nuvec.bench.samples import Case, Cost
 from nuvec.bench.workloads import WORKLOADS
 
 ROUNDS = 6
+SLOW = 4  # seconds; a library that takes longer for a run has only two
 ROUND = {"cpu": 0.25, "gpu": 0.1}  # seconds
 PAUSE = {"cpu": 0.15, "gpu": 0.0}  # for the threads of the previous library to stop spinning
 
@@ -101,8 +102,8 @@ def _prepare(library: str, device: str, name: str) -> tuple[str, Cost]:
     _forget()
     contender, case = contender_of(library, device), WORKLOADS[name].case(device)
     _modes.update(checked(contender, name, case))
-    for run in _modes.values():
-        run()
+    for run in _modes.values() if device == "gpu" else ():
+        run()  # which may capture a graph
     return contender.version, case.cost
 
 
@@ -144,7 +145,8 @@ def compare(entrants: Mapping[str, Entrant], device: str) -> dict[str, Timing]:
     modes = {label: turn(label, _warm_up) for label in entrants}
     found: dict[str, list[float]] = {label: [] for label in entrants}
     for label in list(entrants) * ROUNDS:
-        found[label] += turn(label, _round)
+        if len(found[label]) < 2 or found[label][0] < SLOW:
+            found[label] += turn(label, _round)
     results = {}
     for label, entrant in entrants.items():
         entrant.process.submit(_forget)

@@ -65,7 +65,7 @@ def compare(reference, folder, prompt, count=32):
         expected = theirs(torch.tensor([tokens[:-1]])).logits.numpy()
     # If each token is the likeliest after those before it, greedy decoding gives the same ones.
     assert tokens[len(prompt) :] == expected[0, len(prompt) - 1 :].argmax(-1).tolist()
-    logits = ours(mx.array([tokens[:-1]]), ours.new_cache(len(tokens)))
+    logits = ours(mx.array([tokens[:-1]]))
     np.testing.assert_allclose(np.array(logits), expected, atol=1e-3, rtol=0)
 
 

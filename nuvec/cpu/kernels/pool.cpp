@@ -95,21 +95,23 @@ void run_tasks(long count, void (*task)(void*, long), void* context) {
   if (p.exhausted.exchange(false)) throw std::bad_alloc();
 }
 
+// A line that holds the size comes first. ThreadSanitizer cannot follow the C library's clean-up of a
+// `thread_local` with a destructor, so this uses a key.
 void* thread_memory(size_t bytes) {
-  struct Memory {
-    void* start = nullptr;
-    size_t size = 0;
-    ~Memory() { free(start); }
-  };
-  static thread_local Memory memory;
-  if (bytes > memory.size) {
+  static const pthread_key_t key = [] {
+    pthread_key_t made;
+    if (pthread_key_create(&made, free)) throw std::bad_alloc();
+    return made;
+  }();
+  void* start = pthread_getspecific(key);
+  if (!start || bytes > *static_cast<size_t*>(start)) {
     void* larger;
-    if (posix_memalign(&larger, 64, bytes)) throw std::bad_alloc();
-    free(memory.start);
-    memory.start = larger;
-    memory.size = bytes;
+    if (posix_memalign(&larger, 64, 64 + bytes)) throw std::bad_alloc();
+    if (pthread_setspecific(key, larger)) free(larger), throw std::bad_alloc();
+    free(start);
+    *static_cast<size_t*>(start = larger) = bytes;
   }
-  return memory.start;
+  return static_cast<char*>(start) + 64;
 }
 
 }  // namespace nuvec
