@@ -2,8 +2,8 @@
 
     python bench/against_llama_cpp.py LLAMA_BENCH BF16.gguf Q4_0.gguf
 
-Build `llama-bench` for this machine, and make the files with llama.cpp's own converter. The two take
-turns on the same number of threads. Ours includes sampling and text, and llama.cpp's does not.
+Build `llama-bench` for this machine, and make the files with llama.cpp's own converter. The two
+take turns on the same number of threads. Ours includes sampling and text, and llama.cpp's does not.
 """
 
 import json

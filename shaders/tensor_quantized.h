@@ -70,8 +70,8 @@ inline uint code_base(Float16) { return 0x64006400; }   // 1,024
 inline uint code_base(BFloat16) { return 0x43004300; }  // 128
 
 // One row of `x` times 16 rows of an affine matrix of 4 bits, whose codes go to the tensor cores as
-// they are. Each of four neighbouring lanes has its own unit, and puts that part of `x` into its own
-// column of the right operand. So it gets back the sums that its own scales belong to.
+// they are. Each of four neighbouring lanes has its own unit, and puts that part of `x` into its
+// own column of the right operand. So it gets back the sums that its own scales belong to.
 template <typename T>
 inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales, const T* biases,
                                  const uint* chosen, T* out, const QuantizedParams& p,

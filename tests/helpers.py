@@ -102,6 +102,14 @@ def active_memory():
     return mx.get_active_memory()
 
 
+def extra_peak(work):
+    """The bytes that `work` holds at most, beyond those held before it."""
+    before = active_memory()
+    mx.reset_peak_memory()
+    work()
+    return mx.get_peak_memory() - before
+
+
 def need(dtype):
     """Skips the test where the default device lacks the dtype."""
     if dtype in (mx.float64, mx.complex128) and registry.backend(None).lacks_float64:

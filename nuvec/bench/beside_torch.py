@@ -69,11 +69,20 @@ def _best_seconds(library: str) -> list[float]:
 
 
 def cores(device: str) -> Figure:
-    """Eager PyTorch's gain from all cores over ours, as a geometric mean. It is always about the CPU."""
+    """Eager PyTorch's gain from all cores over ours, as a geometric mean.
+
+    It is always about the CPU.
+    """
     threads, gains, lines = config.thread_count(), [], []
     for library in ("nuvec", "torch"):
         one, many = (
-            _fresh(_best_seconds, library, NUVEC_NUM_THREADS=count, OMP_NUM_THREADS=count, TORCHDYNAMO_DISABLE="1")
+            _fresh(
+                _best_seconds,
+                library,
+                NUVEC_NUM_THREADS=count,
+                OMP_NUM_THREADS=count,
+                TORCHDYNAMO_DISABLE="1",
+            )
             for count in ("1", str(threads))
         )
         gains.append(statistics.geometric_mean(a / b for a, b in zip(one, many, strict=True)))

@@ -95,7 +95,7 @@ class GpuBackend(Backend):
 
     def after_fork(self) -> None:
         super().after_fork()
-        self._forked = True
+        self._forked, self.capture = True, None
 
     def _check_process(self) -> None:
         if self._forked:

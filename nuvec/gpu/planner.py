@@ -170,7 +170,9 @@ class GpuPlanner(Planner):
         if tiled:
             rows, columns = program.shape[-2:]
             period, chunk = columns, chunk if columns % chunk == 0 else 1
-            tiles = divide_up(rows, TILE_ROWS) * divide_up(columns, TILE_CHUNKS * (chunk if chunk > 1 else 4))
+            tiles = divide_up(rows, TILE_ROWS) * divide_up(
+                columns, TILE_CHUNKS * (chunk if chunk > 1 else 4)
+            )
             groups = size // (rows * columns) * tiles
             head = pack(rows, columns)
         code = codegen.generate(

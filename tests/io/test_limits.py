@@ -38,13 +38,19 @@ FILES = {
     "long.safetensors": (struct.pack("<Q", 2 * 10**9), 2 * 10**9 + 8, "above the limit"),
     "deep.safetensors": (safetensors(b"[" * 200_000), 0, "not valid JSON"),
     "wide.safetensors": (
-        safetensors(b'{"a":{"dtype":"U8","shape":[1099511627776],"data_offsets":[0,1099511627776]}}'),
+        safetensors(
+            b'{"a":{"dtype":"U8","shape":[1099511627776],"data_offsets":[0,1099511627776]}}'
+        ),
         0,
         "truncated",
     ),
     "long.npy": (npy(b" " * 20_000), 0, "above 10,000"),
     "deep.npy": (npy(b"(" * 9000), 0, "not valid"),
-    "wide.npy": (npy(b"{'descr':'<f4','fortran_order':False,'shape':(1099511627776,)}"), 0, "truncated"),
+    "wide.npy": (
+        npy(b"{'descr':'<f4','fortran_order':False,'shape':(1099511627776,)}"),
+        0,
+        "truncated",
+    ),
     "large.npz": (inflating(), 0, "would inflate"),
     "long.gguf": (GGUF + struct.pack("<IQ", STRING, 10**9), 2 * 10**9, "would pass"),
     "wide.gguf": (GGUF + struct.pack("<IIQ", LIST, BYTE, 10**9), 2 * 10**9, "would pass"),
@@ -83,7 +89,9 @@ def test_a_header_that_could_not_be_loaded_is_not_saved(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("save, name", [("save_safetensors", "a.safetensors"), ("save_gguf", "a.gguf")])
+@pytest.mark.parametrize(
+    "save, name", [("save_safetensors", "a.safetensors"), ("save_gguf", "a.gguf")]
+)
 def test_a_kill_in_the_middle_of_a_save_leaves_the_old_file(tmp_path, save, name):
     getattr(mx, save)(tmp_path / name, {"a": mx.array([7.0])})
     # The system kills a process that writes past this limit.

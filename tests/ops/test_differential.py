@@ -3,7 +3,6 @@
 import accuracy
 import hypothesis
 import numpy as np
-import pytest
 from hypothesis import strategies as st
 
 import nuvec as mx
@@ -197,7 +196,10 @@ def test_order_along_an_axis(draw, shape, dtype):
 
 @drawn("bool", *INTEGERS)
 def test_integer_totals_wrap(draw, shape, dtype):
-    axis, (ours, theirs) = axis_of(draw, shape), one_of(draw, _from_numpy("sum prod cumsum cumprod"))
+    axis, (ours, theirs) = (
+        axis_of(draw, shape),
+        one_of(draw, _from_numpy("sum prod cumsum cumprod")),
+    )
     a, x = draw(views(shape, dtype))
     assert_equal(ours(a, axis=axis), theirs(x, axis=axis))
 

@@ -1,4 +1,4 @@
-"""Kinds of input that array libraries have got wrong, each over the operations that it can reach."""
+"""Kinds of input that array libraries have got wrong, over the operations that they reach."""
 
 import math
 
@@ -25,10 +25,14 @@ def test_long_walks_along_reversed_axes(name):
     for flipped in some(np.ndindex(2, 2, 2)):
         index = tuple(slice(None, None, 1 - 2 * flag) for flag in flipped)
         for axis in some([0, 2, 1]):
-            assert_close(getattr(mx, name)(a[index], axis), getattr(np, name)(values(a)[index], axis))
+            assert_close(
+                getattr(mx, name)(a[index], axis), getattr(np, name)(values(a)[index], axis)
+            )
 
 
-@pytest.mark.parametrize("window", [np.s_[::-3], np.s_[5:0:-9], np.s_[2:6:7], np.s_[4:4], np.s_[-1:-8:-2]])
+@pytest.mark.parametrize(
+    "window", [np.s_[::-3], np.s_[5:0:-9], np.s_[2:6:7], np.s_[4:4], np.s_[-1:-8:-2]]
+)
 def test_stepped_windows_under_each_transform(window):
     def changed(a):
         a = a * 1
@@ -51,12 +55,18 @@ def test_constants_keep_every_bit(dtype):
         function = mx.compile(lambda a, c=constant: (a + a) * c)
         expected = (x + x) * np.array(constant, dtype)
         np.testing.assert_array_equal(function(mx.array(x)), expected)
-        assert math.isnan(constant) or (np.signbit(function(mx.array(x))) == np.signbit(expected)).all()
+        assert (
+            math.isnan(constant)
+            or (np.signbit(function(mx.array(x))) == np.signbit(expected)).all()
+        )
 
 
 def test_integer_constants_keep_every_bit():
     for dtype, constant in ((mx.int64, 1 - 2**63), (mx.uint64, 2**63 - 1), (mx.int32, 2**24 + 1)):
-        assert mx.compile(lambda a, c=constant: a + c)(mx.ones(2, dtype)).tolist() == [constant + 1] * 2
+        assert (
+            mx.compile(lambda a, c=constant: a + c)(mx.ones(2, dtype)).tolist()
+            == [constant + 1] * 2
+        )
 
 
 @pytest.mark.parametrize("shape", [(0,), (3, 0), (0, 3), (2, 0, 3)])
@@ -110,7 +120,13 @@ def test_narrow_types_do_not_overflow_on_the_way():
 
 def test_normalizing_large_halves():
     signs = np.resize([1.0, -1.0, -1.0, 1.0], (1, 4, 4)) * np.array([1, -1, 1, -1])[:, None]
-    layers = [nn.BatchNorm(4), nn.GroupNorm(2, 4), nn.InstanceNorm(4), nn.RMSNorm(4), nn.LayerNorm(4)]
+    layers = [
+        nn.BatchNorm(4),
+        nn.GroupNorm(2, 4),
+        nn.InstanceNorm(4),
+        nn.RMSNorm(4),
+        nn.LayerNorm(4),
+    ]
     for layer in some(layers):
         layer.set_dtype(mx.float16)
         np.testing.assert_allclose(wide(layer(mx.array(900 * signs, mx.float16))), signs, atol=2e-3)
@@ -135,7 +151,11 @@ def test_saturation_far_out():
             assert_close(function(a), expected[function])
             assert np.isfinite(values(mx.grad(lambda a, f=function: f(a).sum())(a))).all()
     nothing = mx.full((2, 40), -math.inf)
-    assert mx.logsumexp(nothing, 1).tolist() == mx.logcumsumexp(nothing, 1)[:, 9].tolist() == [-math.inf] * 2
+    assert (
+        mx.logsumexp(nothing, 1).tolist()
+        == mx.logcumsumexp(nothing, 1)[:, 9].tolist()
+        == [-math.inf] * 2
+    )
 
 
 def test_rounding_to_more_places_than_a_dtype_has():

@@ -304,7 +304,9 @@ def test_long_ragged_rows_beside_transposed_ones(shape, dtype):
     if devices.is_software() and dtype.kind != "f":
         pytest.skip("A software GPU takes a sample.")
     a, row = sample(shape, dtype), sample(shape[-1], dtype, 1)
-    turned = [sample((*shape[:-2], *shape[:-3:-1]), dtype, seed).swapaxes(-1, -2) for seed in (2, 3)]
+    turned = [
+        sample((*shape[:-2], *shape[:-3:-1]), dtype, seed).swapaxes(-1, -2) for seed in (2, 3)
+    ]
     x, r, t, u = map(values, (a, row, *turned))
     assert_close(a * row + a[..., :1], x * r + x[..., :1], 0)
     assert_close(a + turned[0] * turned[1][..., ::-1], x + t * u[..., ::-1], 0)

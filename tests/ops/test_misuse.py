@@ -57,9 +57,10 @@ def test_a_call_raises_clearly_or_gives_what_can_be_evaluated(function):
         for name, p in signature.parameters.items():
             if p.default is p.empty and p.kind is not p.KEYWORD_ONLY:
                 args.append(argument(p.annotation, rng))
-            elif name != "stream" and p.kind is not p.POSITIONAL_ONLY:
-                if p.default is p.empty or rng.random() < 0.3:
-                    kwargs[name] = argument(p.annotation, rng)
+            elif name == "stream" or p.kind is p.POSITIONAL_ONLY:
+                continue
+            elif p.default is p.empty or rng.random() < 0.3:
+                kwargs[name] = argument(p.annotation, rng)
         with mx.stream(mx.cpu), warnings.catch_warnings(action="ignore"):
             try:
                 result = function(*args, **kwargs)

@@ -4,17 +4,9 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from tests.helpers import active_memory, on_every_device, sample, values
+from tests.helpers import active_memory, extra_peak, on_every_device, sample, values
 
 pytestmark = on_every_device
-
-
-def extra_peak(work):
-    """The bytes that `work` holds at most, beyond those held before it."""
-    before = active_memory()
-    mx.reset_peak_memory()
-    work()
-    return mx.get_peak_memory() - before
 
 
 def test_a_cache_that_is_updated_in_place_is_never_copied():

@@ -79,7 +79,9 @@ def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatc
     ],
 )
 @pytest.mark.parametrize("hopper", [True, False])
-def test_the_gradient_in_half_precision(device, monkeypatch, hopper, queries, keys, width, causal, dtype):
+def test_the_gradient_in_half_precision(
+    device, monkeypatch, hopper, queries, keys, width, causal, dtype
+):
     if not hopper:
         driver = getattr(registry.backend(None), "driver", None)
         if not getattr(driver, "hopper", False):

@@ -6,16 +6,9 @@ import scipy.special
 
 import nuvec as mx
 from nuvec import nn
-from tests.helpers import active_memory, assert_close, assert_same_bits, on_every_device, sample, wide
+from tests.helpers import assert_close, assert_same_bits, extra_peak, on_every_device, sample, wide
 
 pytestmark = on_every_device
-
-
-def peak(work):
-    before = active_memory()
-    mx.reset_peak_memory()
-    mx.eval(work())
-    return mx.get_peak_memory() - before
 
 
 @pytest.mark.parametrize("prepare", [mx.compile, lambda function: function])
@@ -31,7 +24,7 @@ def test_an_activation_keeps_only_its_input(prepare):
     gradient = prepare(mx.grad(loss))
     assert_close(gradient(x), y * (1 + t) * slope, 64)
     assert_same_bits(gradient(x)[:8], mx.grad(loss)(x)[:8])
-    assert peak(lambda: gradient(x)) < 3.5 * x.nbytes
+    assert extra_peak(lambda: mx.eval(gradient(x))) < 3.5 * x.nbytes
 
 
 def test_second_derivatives_through_values_that_are_computed_again():
@@ -52,7 +45,7 @@ def test_cross_entropy_of_half_logits_stores_no_floats():
 
     expected = scipy.special.softmax(wide(logits), 1) - np.eye(1031)[targets]
     np.testing.assert_allclose(wide(mx.grad(loss)(logits)), expected, rtol=2**-7)
-    assert peak(lambda: mx.value_and_grad(loss)(logits)) < 1.5 * logits.nbytes
+    assert extra_peak(lambda: mx.eval(mx.value_and_grad(loss)(logits))) < 1.5 * logits.nbytes
 
 
 @pytest.mark.parametrize(

@@ -95,8 +95,8 @@ void run_tasks(long count, void (*task)(void*, long), void* context) {
   if (p.exhausted.exchange(false)) throw std::bad_alloc();
 }
 
-// A line that holds the size comes first. ThreadSanitizer cannot follow the C library's clean-up of a
-// `thread_local` with a destructor, so this uses a key.
+// A line that holds the size comes first. ThreadSanitizer cannot follow the C library's clean-up of
+// a `thread_local` with a destructor, so this uses a key.
 void* thread_memory(size_t bytes) {
   static const pthread_key_t key = [] {
     pthread_key_t made;
