@@ -17,8 +17,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 COPIED = "nuvec objc shaders tests examples bench docs .ci .github build/cython"
 THREADS = ["tests/schedule/test_threads.py", "tests/schedule/test_evaluate.py"]
-# Those tests make kernels leave their buffers on purpose.
-WHOLE = ["--ignore=tests/metal/test_rules.py"]
+# The first tests break rules on purpose, and the others need every vector level.
+WHOLE = ["--ignore=tests/metal/test_rules.py", "-k", "not at_each_other_level"]
 SHORT = [
     "--devices=cpu",
     *(

@@ -24,7 +24,8 @@ struct Allocation {
   bool mapped;                  // on the host
   unsigned long read, written;  // by which launch
 };
-std::map<const char*, Allocation> allocations;
+// Never destroyed, since a thread may still launch at exit.
+auto& allocations = *new std::map<const char*, Allocation>;
 unsigned long launches, window;  // the latest, and the first of those that may run together
 size_t in_use;
 const char* fault;

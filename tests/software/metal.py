@@ -63,6 +63,7 @@ def path():
     flags = [
         "-O2",
         "-fblocks",
+        "-fno-c++-static-destructors",  # its GPU thread may still run at exit
         "-fobjc-runtime=gcc",
         "-fno-exceptions",
         "-fno-objc-exceptions",

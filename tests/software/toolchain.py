@@ -35,6 +35,7 @@ def shared_object(command, text=""):
             input=text,
             capture_output=True,
             text=True,
+            env={**os.environ, "LD_PRELOAD": ""},  # a sanitizer would slow the compiler down
         )
         if done.returncode:
             raise RuntimeError(done.stderr)
