@@ -20,7 +20,8 @@ LEFT_OUT = ("set_", "seed", "clear_", "reset_", "from_", "new_", "_kernel", "syn
 
 def argument(annotation, rng):
     def some_array():
-        return mx.full(rng.choice(SHAPES), rng.choice([0, 1, 3, -9])).astype(rng.choice(DTYPES))
+        dtype, value = rng.choice(DTYPES), rng.choice([0, 1, 3, -9])
+        return mx.full(rng.choice(SHAPES), abs(value) if dtype is mx.uint32 else value, dtype)
 
     makers = {
         "Sequence[nuvec": lambda: [some_array() for _ in range(rng.randrange(3))],
