@@ -5,30 +5,48 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from checkpoint import Settings, fill, read_weights
 
 import nuvec as mx
 from nuvec import nn
 
 
-class Cache(NamedTuple):
-    """One layer's keys and values, in room that is reserved once and then written in place."""
+class Place(NamedTuple):
+    """Where a token stands. These are arrays, so that one trace serves many tokens."""
 
-    arrays: list[mx.array]  # empty before the prompt
-    room: int  # the positions that a prompt reserves, or that a later token may look at
-    position: int | mx.array = 0  # of a later token
+    position: mx.array
+    rows: mx.array  # its row for each head, in a cache that is seen as a table
+    seen: mx.array  # of the leading positions
+
+    @staticmethod
+    def at(position: int, heads: int, capacity: int) -> "Place":
+        # Each new length of the mask is traced, so that grows in steps.
+        unit = max(256, 2 ** position.bit_length() // 8)
+        seen = np.arange(min((position // unit + 1) * unit, capacity)) <= position
+        rows = np.arange(heads) * capacity + position
+        return Place(mx.array([position]), mx.array(rows, mx.int64), mx.array(seen))
+
+
+class Cache(NamedTuple):
+    """One layer's keys and values, in room that the prompt reserves and later tokens fill."""
+
+    arrays: list[mx.array]
+    capacity: int
+    place: Place | None = None  # None for the prompt
 
     def attend(self, q: mx.array, *new: mx.array) -> mx.array:
         """Store the new keys and values, and attend to all so far."""
         scale = q.shape[3] ** -0.5
-        if isinstance(self.position, int):
-            rest = [(0, 0), (0, 0), (0, self.room - q.shape[2]), (0, 0)]
+        if self.place is None:
+            rest = [(0, 0), (0, 0), (0, self.capacity - q.shape[2]), (0, 0)]
             self.arrays[:] = [mx.pad(a, rest) for a in new]
             return mx.fast.scaled_dot_product_attention(q, *new, scale=scale, mask="causal")
+        _, rows, seen = self.place
         for i, a in enumerate(new):
-            self.arrays[i] = mx.slice_update(self.arrays[i], a, self.position, [2])
-        keys, values = (a[:, :, : self.room] for a in self.arrays)
-        seen = mx.arange(self.room) <= self.position
+            table = self.arrays[i].flatten(0, 2).at[rows].set(a.flatten(0, 2))
+            self.arrays[i] = table.reshape(self.arrays[i].shape)
+        keys, values = (a[:, :, : len(seen)] for a in self.arrays)
         return mx.fast.scaled_dot_product_attention(q, keys, values, scale=scale, mask=seen)
 
 
@@ -87,7 +105,7 @@ class Attention(nn.Module):
                 traditional=False,
                 base=None,
                 scale=1.0,
-                offset=cache.position if cache else 0,
+                offset=cache.place.position if cache and cache.place else 0,
                 freqs=self._periods,
             )
             for a in (q, k)
@@ -190,8 +208,8 @@ def sample(
         )
     capacity, state = len(prompt) + count, [list[mx.array]() for _ in model.layers]
 
-    def logits(tokens: mx.array, room: int, position: int | mx.array = 0) -> mx.array:
-        return model(tokens, [Cache(arrays, room, position) for arrays in state], only_last=True)
+    def logits(tokens: mx.array, place: Place | None = None) -> mx.array:
+        return model(tokens, [Cache(arrays, capacity, place) for arrays in state], only_last=True)
 
     def choose(scores: mx.array) -> mx.array:
         token = (
@@ -202,12 +220,10 @@ def sample(
         mx.async_eval(token, state)
         return token
 
-    token, step = choose(logits(mx.array([prompt]), capacity)), mx.compile(logits, state, state)
+    token, step = choose(logits(mx.array([prompt]))), mx.compile(logits, state, state)
     for position in range(len(prompt), capacity - 1):
-        # Each new room is traced, so it grows in steps.
-        unit = max(256, 2 ** position.bit_length() // 8)
-        room = min((position // unit + 1) * unit, capacity)
-        previous, token = token, choose(step(token, room, mx.array([position])))
+        place = Place.at(position, state[0][0].shape[1], capacity)
+        previous, token = token, choose(step(token, place))
         yield int(previous)
     if count:
         yield int(token)

@@ -74,6 +74,11 @@ def test_a_sharded_model_agrees_with_transformers(reference, tiny, device):
     compare(reference, tiny, list(range(3, 15)), 8)
 
 
+def test_decoding_goes_on_past_its_first_trace(reference, tiny):
+    with mx.stream(mx.cpu):
+        compare(reference, tiny, [n % 7 for n in range(250)], 12)
+
+
 def test_smollm2_agrees_with_transformers(reference, published, device):
     folder = published(SMOL)
     prompt = generate.encode_prompt(folder, read_tokenizer(folder), "Why is the sky blue?")

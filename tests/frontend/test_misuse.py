@@ -50,7 +50,7 @@ def operations():
                 yield pytest.param(function, id=f"{module.__name__}.{name}")
 
 
-@pytest.mark.parametrize("function", operations())
+@pytest.mark.parametrize("function", list(operations()))
 def test_a_call_raises_clearly_or_gives_what_can_be_evaluated(function):
     rng, signature = random.Random(0), inspect.signature(function)
     for _ in range(60):
