@@ -57,7 +57,9 @@ template <typename Program>
 inline void map(Program program, constant MapParams& p, Position at) {
   typedef typename Program::Index I;
   I first = thread_number<I>(at) * Program::kChunk;
-  if (first < I(p.size)) program.run(first, int(lesser(I(Program::kChunk), I(p.size) - first)));
+  if (first >= I(p.size)) return;
+  const int valid = int(lesser(I(Program::kChunk), I(p.size) - first));
+  program.run(program.fetch(first, valid), first, valid);
 }
 
 struct TiledParams {
@@ -79,8 +81,14 @@ inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   const I matrix = I(at.group / across / down);
   const I row = I(at.group / across % down) * kTileRows + I(at.member / kTileChunks);
   I column = I(at.group % across) * (kTurns * kStep) + I(at.member % kTileChunks) * Program::kChunk;
+  if (row >= rows || column >= columns) return;
+  const I start = (matrix * rows + row) * columns;
+  typename Program::Inputs given[kTurns];
+  NUVEC_UNROLL for (int turn = 0; turn < kTurns; turn++) {
+    const I inside = column + turn * kStep < columns ? column + turn * kStep : column;
+    given[turn] = program.fetch(start + inside, Program::kChunk);
+  }
   NUVEC_UNROLL for (int turn = 0; turn < kTurns; turn++, column += kStep) {
-    if (row < rows && column < columns)
-      program.run((matrix * rows + row) * columns + column, Program::kChunk);
+    if (column < columns) program.run(given[turn], start + column, Program::kChunk);
   }
 }

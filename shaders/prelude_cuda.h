@@ -38,6 +38,7 @@ NUVEC_UNARY(trunc)
 NUVEC_UNARY(rint)
 NUVEC_BINARY(copysign)
 NUVEC_BINARY(fmod)
+NUVEC_BINARY(fmax)
 
 namespace precise {
 NUVEC_UNARY(sqrt)

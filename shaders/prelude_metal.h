@@ -25,6 +25,7 @@ NUVEC_UNARY(trunc)
 NUVEC_UNARY(rint)
 NUVEC_BINARY(copysign)
 NUVEC_BINARY(fmod)
+NUVEC_BINARY(fmax)
 
 namespace precise {
 NUVEC_UNARY(sqrt)
@@ -49,6 +50,7 @@ NUVEC_BINARY(pow)
 NUVEC_BINARY(atan2)
 }  // namespace precise
 
+inline float quick_exp2(float x) { return precise::exp2(x); }
 inline float multiply_add(float a, float b, float c) { return metal::fma(a, b, c); }
 
 inline float half_to_float(ushort bits) { return float(as_type<half>(bits)); }

@@ -56,12 +56,13 @@ struct Finding {
 template <typename State, typename I>
 struct Partials {
   typedef I Index;
-  enum { kChunk = 1 };
-  struct One {
+  enum { kChunk = 1, kAhead = 4 };
+  struct Inputs {
     State at[1];
   };
   device const State* states;
-  One run(I position, int valid) const { return One{{read(states + position)}}; }
+  Inputs fetch(I position, int valid) const { return Inputs{{read(states + position)}}; }
+  Inputs run(Inputs given, I position, int valid) const { return given; }
 };
 
 // Each thread's states: one per element of a chunk.
@@ -73,11 +74,18 @@ struct Accumulator {
     NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++)
       at[j] = Reducer::start(identity);
   }
-  void add(Program program, typename Program::Index position, int valid, uint step, uint spread) {
-    auto values = program.run(position, valid);
-    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-      if (j < valid)
-        at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), step + j * spread));
+  // Adds kCount chunks, which are all loaded first. A chunk's elements lie `spread` steps apart.
+  template <int kCount, typename I>
+  void add(Program program, I position, I distance, int valid, I step, I stride, uint spread) {
+    typename Program::Inputs given[kCount];
+    NUVEC_UNROLL for (int u = 0; u < kCount; u++)
+      given[u] = program.fetch(position + u * distance, valid);
+    NUVEC_UNROLL for (int u = 0; u < kCount; u++) {
+      auto values = program.run(given[u], position + u * distance, valid);
+      NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
+        const uint place = uint(step + u * stride) + j * spread;
+        if (j < valid) at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), place));
+      }
     }
   }
 };
@@ -104,9 +112,12 @@ inline void reduce_rows(Program program, device Out* out, constant ReduceParams&
   const I end = live ? lesser(first + I(p.piece), I(p.length)) : 0;
   Accumulator<Reducer, Program> sums;
   sums.start(p.identity);
-  for (I i = first + I(at.member % kTeam) * chunk; i < end; i += kTeam * chunk) {
-    sums.add(program, row * I(p.length) + i, int(lesser(chunk, end - i)), uint(i), 1);
-  }
+  const I start = row * I(p.length), stride = kTeam * chunk, ahead = Program::kAhead;
+  I i = first + I(at.member % kTeam) * chunk;
+  NUVEC_ROLLED for (; ahead > 1 && end - i >= (ahead - 1) * stride + chunk; i += ahead * stride)
+    sums.template add<Program::kAhead>(program, start + i, stride, int(chunk), i, stride, 1);
+  NUVEC_ROLLED for (; i < end; i += stride)
+    sums.template add<1>(program, start + i, stride, int(lesser(chunk, end - i)), i, stride, 1);
   typename Reducer::State state = sums.at[0];
   NUVEC_UNROLL for (int j = 1; j < Program::kChunk; j++)
     state = Reducer::apply(state, sums.at[j]);
@@ -131,8 +142,15 @@ inline void reduce_columns(Program program, device Out* out, constant ReducePara
   const int valid = int(lesser(chunk, inner - column));
   Accumulator<Reducer, Program> sums;
   sums.start(p.identity);
-  for (I i = first + I(level); i < end; i += I(down))
-    sums.add(program, (top + i) * inner + column, valid, uint(i), 0);
+  const I stride = I(down), ahead = Program::kAhead;
+  I i = first + I(level);
+  NUVEC_ROLLED for (; ahead > 1 && valid == chunk && end - i > (ahead - 1) * stride;
+                    i += ahead * stride) {
+    sums.template add<Program::kAhead>(program, (top + i) * inner + column, stride * inner,
+                                       int(chunk), i, stride, 0);
+  }
+  NUVEC_ROLLED for (; i < end; i += stride)
+    sums.template add<1>(program, (top + i) * inner + column, I(0), valid, i, stride, 0);
   for (uint rest = down / 2; rest; rest /= 2) {
     // The upper half of the levels that are left hands its states to the lower half.
     barrier();

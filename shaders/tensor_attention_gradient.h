@@ -45,9 +45,10 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     const long *a = of_keys ? p.k : p.q, *b = of_keys ? p.v : params.g;
     const int left = (of_keys ? keys : queries) - from;
     constexpr int kRows = sizeof(rows);
-    stage_rows<Rows, kRows>(target, find(of_keys ? k : q, a, of, from), int(a[2]), left, width, at);
-    stage_rows<Rows, kRows>(target + kRows * kStep, find(of_keys ? v : g, b, of, from), int(b[2]),
-                            left, width, at);
+    const RowSpan<T> upper = {find(of_keys ? k : q, a, of, from), int(a[2]), left, width},
+                     lower = {find(of_keys ? v : g, b, of, from), int(b[2]), left, width};
+    stage_rows<Rows, kRows>(target, upper, at.member);
+    stage_rows<Rows, kRows>(target + kRows * kStep, lower, at.member);
   };
   auto walked = [&](int turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
   auto other_head = [&](int turn) {
@@ -112,9 +113,9 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       float top = -infinity();
       if (!kByKeys) {
         NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++)
-          top = ::fmaxf(top, products[0][t][j / 2][h + j % 2]);
-        top = ::fmaxf(top, shuffle(top, lane ^ 1));
-        top = ::fmaxf(most[r], factor * ::fmaxf(top, shuffle(top, lane ^ 2)));
+          top = fmax(top, products[0][t][j / 2][h + j % 2]);
+        top = fmax(top, shuffle(top, lane ^ 1));
+        top = fmax(most[r], factor * fmax(top, shuffle(top, lane ^ 2)));
         const float shrink = quick_exp2(most[r] - top);
         most[r] = top;
         total[r] *= shrink;
@@ -150,7 +151,7 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     }
     NUVEC_UNROLL for (int step = 0; step < (kByKeys ? 2 : 1) * kChunks; step++) {
       const int side = step / kChunks, d = step % kChunks;
-      const float (&part)[4] = sums[side][r / 2][d];
+      const float(&part)[4] = sums[side][r / 2][d];
       const float factor = side ? 1.0f : p.scale.value / all;
       if (own < length && 8 * d < width)
         *reinterpret_cast<uint*>(out + side * size + own * per_position + 8 * d) =

@@ -12,6 +12,11 @@ inline void copy_later(void* target, const void* source, bool valid) {
 
 inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+// Waits for the copies that were started before the previous call.
+inline void await_earlier_copies() {
+  asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory");
+}
+
 // Four 8 × 8 matrices, whose rows the 32 lanes point to. Of each, a lane gets row lane / 4 and the
 // two columns from 2 * (lane % 4) on; or those of the transpose.
 template <bool kTransposed>
@@ -31,17 +36,17 @@ inline void load_matrices(uint (&words)[4], const void* row) {
 
 // `add_product` adds a 16 × 16 matrix times a 16 × 8 one to `sums`, all in 8 × 8 parts as above.
 // Those of `a` go down first, and those of `b` are transposed. `paired` rounds into a word.
-#define NUVEC_TENSOR_TYPE(T, name)                                                    \
-  inline void add_product(T, float (&sums)[4], const uint(&a)[4], uint b0, uint b1) { \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name                        \
-        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"        \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                  \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));              \
-  }                                                                                   \
-  inline uint paired(T, float first, float second) {                                  \
-    uint word;                                                                        \
-    asm("cvt.rn." name "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));  \
-    return word;                                                                      \
+#define NUVEC_TENSOR_TYPE(T, name)                                                   \
+  inline void add_product(T, float(&sums)[4], const uint(&a)[4], uint b0, uint b1) { \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name                       \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                 \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));             \
+  }                                                                                  \
+  inline uint paired(T, float first, float second) {                                 \
+    uint word;                                                                       \
+    asm("cvt.rn." name "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first)); \
+    return word;                                                                     \
   }
 NUVEC_TENSOR_TYPE(Float16, "f16")
 NUVEC_TENSOR_TYPE(BFloat16, "bf16")

@@ -7,6 +7,35 @@
 // What the threads have written becomes visible to products, after the next barrier.
 inline void publish_rows() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// A team gives registers back, or waits until it gets more. A kernel starts with an even share.
+template <int kRegisters>
+inline void keep_registers() {
+  if (kRegisters < 128)
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+  else
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+// A phase of a signal ends when it has been given `count` times. Phases alternate: 0, 1, 0, and so
+// on, and at the start a phase 1 counts as ended.
+typedef ulong Signal;
+inline void open_signal(Signal* signal, uint count) {
+  const uint address = uint(__cvta_generic_to_shared(signal));
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(count) : "memory");
+}
+inline void give_signal(Signal* signal) {
+  const uint address = uint(__cvta_generic_to_shared(signal));
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+}
+inline void await_signal(Signal* signal, uint phase) {
+  const uint address = uint(__cvta_generic_to_shared(signal));
+  asm volatile(
+      "{ .reg .pred ended; again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
+      "@!ended bra again; }" ::"r"(address),
+      "r"(phase)
+      : "memory");
+}
+
 inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -49,13 +78,13 @@ inline ulong described(const Bits128* first, uint panel_chunks) {
 // the operands that follow the sums.
 #define NUVEC_TEAM_SHAPE(T, name, n, first, second, third, fourth, fifth, sixth, seventh)        \
   template <bool kAdds>                                                                          \
-  inline void team_dots(T, float (&sums)[n / 8][4], const Bits128* a, const Bits128* b) {        \
+  inline void team_dots(T, float(&sums)[n / 8][4], const Bits128* a, const Bits128* b) {         \
     asm volatile(NUVEC_OPENING(name, n) first ", " second ", " third ", 1, 1, 0, 0;"             \
                  : NUVEC_SUMS_FOR_##n                                                            \
                  : "l"(described(a, 1)), "l"(described(b, 1)), "n"(int(kAdds)));                 \
   }                                                                                              \
   template <bool kAdds, bool kDots>                                                              \
-  inline void team_product(T, float (&sums)[n / 8][4], const uint(&a)[4], const Bits128* b,      \
+  inline void team_product(T, float(&sums)[n / 8][4], const uint(&a)[4], const Bits128* b,       \
                            uint panel_chunks) {                                                  \
     asm volatile(NUVEC_OPENING(name, n) "{" first ", " second ", " third ", " fourth "}, " fifth \
                                         ", " sixth ", 1, 1, " seventh ";"                        \

@@ -4,17 +4,16 @@
 // sm_80. `TeamRows` uses Hopper's, which leave their sums unfinished until `finish` or
 // `await_products`.
 
-// Starts to copy kRows rows, with zeros beyond `rows` and `width`.
+// Starts to copy kRows rows.
 template <typename Rows, int kRows, typename T>
-inline void stage_rows(Bits128* target, const T* source, int step, int rows, int width,
-                       Position at) {
+inline void stage_rows(Bits128* target, RowSpan<T> x, uint member) {
   constexpr int kAtOnce = Rows::kThreads / Rows::kChunks;
-  const int row = at.member / Rows::kChunks, chunk = at.member % Rows::kChunks;
-  source += row * step + 8 * chunk;
+  const int row = member / Rows::kChunks, chunk = member % Rows::kChunks;
+  const T* source = x.first + row * x.step + 8 * chunk;
   target += Rows::place(kRows, row, chunk);
-  rows = 8 * chunk < width ? rows - row : 0;
-  NUVEC_UNROLL for (int i = 0; i < kRows; i += kAtOnce)
-    copy_later(target + Rows::place(kRows, i, 0), source + i * step, i < rows);
+  const int rows = 8 * chunk < x.width ? x.rows - row : 0;
+  NUVEC_UNROLL for (int i = 0; i < kRows; i += kAtOnce, source += kAtOnce * x.step)
+    copy_later(target + Rows::place(kRows, i, 0), source, i < rows);
 }
 
 // Sums, rounded to be the left operand of a product: 16 columns from 16 * n on.

@@ -1,4 +1,4 @@
-// The counterpart of `WarpRows` for Hopper, and the attention that overlaps its products.
+// The counterpart of `WarpRows` for Hopper.
 
 template <typename T, int kWidth, int kTeams>
 struct TeamRows {
@@ -59,71 +59,3 @@ struct TeamRows {
     add(sums, rounded, others);
   }
 };
-
-// A turn has two halves: a team starts its products with one block of values and the next of keys,
-// and then weighs those keys. The second team is half a turn behind, so that one multiplies while
-// the other weighs. That takes three blocks in threadgroup memory.
-template <typename T, int kWidth, int kTeams, int kKeys>
-inline void team_attention(const T* q, const T* k, const T* v, const uchar* mask,
-                           const float* sinks, T* out, const AttentionParams& p, Bits128* scratch,
-                           Position at) {
-  typedef TeamRows<T, kWidth, kTeams> Rows;
-  constexpr int kMatrix = kKeys * Rows::kStep;
-  QueryBlock<T, Rows, kKeys, false> block(k, v, mask, sinks, p, at);
-  Bits128* const held_q = Rows::start(scratch);
-  auto held = [&](uint turn) { return held_q + Rows::kOwn * Rows::kStep + turn % 3 * 2 * kMatrix; };
-  auto stage = [&](int turn) {
-    block.stage_keys(held(turn), turn * kKeys);
-    if (turn && (turn - 1) * kKeys < block.end)
-      block.stage_values(held(turn) + kMatrix, (turn - 1) * kKeys);
-  };
-  const bool behind = at.member >= 128;
-  float scores[1][kKeys / 8][4], shrink[2];
-  uint weights[kKeys / 16][4];
-  auto round_weights = [&] {
-    NUVEC_UNROLL for (int n = 0; n < kKeys / 16; n++)
-      as_operand<T>(weights[n], scores[0], n);
-    settle(block.sums[0]);
-    if (kTeams > 1) barrier();
-  };
-  block.stage_queries(held_q, q);
-  stage(0);
-  Rows::arrive();
-  stage(1);
-  uint queries[Rows::kChunks / 2][4];
-  NUVEC_UNROLL for (int d = 0; d < Rows::kChunks; d += 2) {
-    const int row = at.member / kSimd * 16 + at.member % 16, chunk = d + at.member % kSimd / 16;
-    load_matrices<false>(queries[d / 2], held_q + Rows::place(Rows::kOwn, row, chunk));
-  }
-  if (behind) Rows::arrive();
-  Rows::begin();
-  Rows::dots(scores, queries, held(0));
-  Rows::finish(scores);
-  Rows::arrive();
-  stage(2);
-  block.weigh(scores, 0, shrink);
-  round_weights();
-
-  int turn = 1;
-  for (; turn * kKeys < block.end; turn++) {
-    Rows::begin();
-    Rows::dots(scores, queries, held(turn));
-    commit_products();
-    Rows::add(block.sums, weights, held(turn) + kMatrix);
-    commit_products();
-    Rows::arrive();
-    stage(turn + 2);
-    await_products<1>();
-    settle(scores[0]);
-    block.weigh(scores, turn * kKeys, shrink);
-    await_products<0>();
-    settle(block.sums[0]);
-    block.rescale(shrink);
-    round_weights();
-  }
-  Rows::begin();
-  Rows::add(block.sums, weights, held(turn) + kMatrix);
-  if (kTeams > 1 && !behind) barrier();
-  Rows::finish(block.sums);
-  block.store(out);
-}

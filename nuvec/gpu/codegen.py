@@ -119,7 +119,7 @@ def generate(
     access: str = "w",
     result: int | None = None,
 ) -> Generated:
-    """Code whose `run` computes one chunk, stores the outputs and returns the value `result`."""
+    """Code for one chunk: `fetch` loads, and `run` computes, stores and returns value `result`."""
     dtypes = program.dtypes
     loads = [(value, x) for value, x in enumerate(program.inputs) if not x.literal]
     literals = [(value, x) for value, x in enumerate(program.inputs) if x.literal]
@@ -132,7 +132,7 @@ def generate(
     returned = "void" if result is None else f"Chunk<{STORED_TYPES[dtypes[result].name]}, kChunk>"
 
     body = [
-        f"const {STORED_TYPES[x.dtype.name]} v{value} = x{n}.at[j];"
+        f"const {STORED_TYPES[x.dtype.name]} v{value} = given.x{n}.at[j];"
         for n, (value, x) in enumerate(loads)
     ]
     for n, (value, x) in enumerate(literals):
@@ -144,20 +144,32 @@ def generate(
     body += [f"x{n}.at[j] = v{value};" for n, (value, _) in outputs]
     body += [f"result.at[j] = v{result};"] * (result is not None)
     rows, slots = max(len(moved), 1), max(len(literals), 1)
+    place = (
+        f"    const Place<Index, {len(shape)}> place = place_of<{len(shape)}>(p->shape, position);"
+    )
+    chunks = [f"Chunk<{t}, kChunk> x{n};" for n, t in enumerate(stored)]
+    # How many chunks a thread in a loop should have on their way. Registers set the limit.
+    ahead = 4 if len(loads) == 1 and len(program.instructions) <= 8 else 2 if len(loads) <= 4 else 1
     lines = [
         "struct Params "
         f"{{ {head} head; long shape[{how.rank}], strides[{rows}][{how.rank}]; "
         f"ulong literals[{slots}]; }};",
         "struct Program {",
         f"  typedef {index} Index;",
-        f"  enum {{ kChunk = {chunk} }};",
+        f"  enum {{ kChunk = {chunk}, kAhead = {ahead} }};",
         *(f"  device {t}* b{n};" for n, t in enumerate(types)),
         "  constant Params* p;",
-        f"  {returned} run(Index position, int valid) const {{",
-        f"    const Place<Index, {len(shape)}> place = place_of<{len(shape)}>(p->shape, position);",
-        *(f"    Chunk<{t}, kChunk> x{n};" for n, t in enumerate(stored)),
-        *[f"    {returned} result;"] * (result is not None),
+        f"  struct Inputs {{ {' '.join(chunks[: len(loads)])} }};",
+        "  Inputs fetch(Index position, int valid) const {",
+        place,
+        *(f"    {declaration}" for declaration in chunks[: len(loads)]),
         *(f"    {how.load(n, x, layouts[n])}" for n, (_, x) in enumerate(loads)),
+        f"    return Inputs{{{', '.join(f'x{n}' for n in range(len(loads)))}}};",
+        "  }",
+        f"  {returned} run(Inputs given, Index position, int valid) const {{",
+        place,
+        *(f"    {declaration}" for declaration in chunks[len(loads) :]),
+        *[f"    {returned} result;"] * (result is not None),
         "    NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {",
         *(f"      {line}" for line in body),
         "    }",

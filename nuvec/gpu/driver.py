@@ -107,8 +107,12 @@ class Driver(abc.ABC):
         """The bytes that the GPU has left, if it tells."""
         return None
 
-    def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
-        """A vendor's own kernel for many queries, and how many threadgroups it needs."""
+    @abc.abstractmethod
+    def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
+        """The kernel for many queries in 16-bit floats and its threadgroups, if heads fit one."""
+
+    def product(self, product: Product) -> tuple[Shader, int] | None:
+        """A vendor's own kernel that serves better than its library, and its threadgroups."""
         return None
 
     def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:

@@ -11,7 +11,8 @@ from typing import Any
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
 from nuvec.gpu.shader import SIMD, THREADS, Shader
 
-FLOATS = ("float32", "float16", "bfloat16")
+NARROW_FLOATS = ("float16", "bfloat16")
+FLOATS = ("float32", *NARROW_FLOATS)
 INDICES = ("int", "long")
 OPERATORS = {
     "sum": "Sum", "add": "Sum", "prod": "Product", "multiply": "Product", "set": "Latest",
@@ -20,8 +21,8 @@ OPERATORS = {
 }  # fmt: skip
 BLOCK = 64  # the side of a block of a product, and the queries of one threadgroup
 BLOCK_THREADS = 4 * SIMD
-# Attention on tensor cores counts offsets within a block in 32 bits, which bounds a stride.
-WIDEST_STEP = 2**23
+# Attention in 16-bit floats counts in 32 bits, which bounds a stride and a length.
+WIDEST_STEP, LONGEST = 2**23, 2**29
 # Each format, as `params.metal` numbers them, with each of its widths.
 PACKINGS = (*((0, bits) for bits in range(1, 9)), (1, 4), (1, 8), (2, 4))
 _BOTH = (False, True)
@@ -268,6 +269,34 @@ def attention(dtype: str, slabs: int, index: str) -> Shader:
         scratch,
         BLOCK_THREADS,
     )
+
+
+def narrow_attention(
+    dtype: str,
+    width: int,
+    masked: bool,
+    tiles: str,
+    files: tuple[str, ...],
+    scratch: tuple[str, str],
+    threads: int,
+) -> Shader:
+    """The attention for 16-bit floats, over a vendor's `tiles`."""
+    name, buffers = (
+        label("attention_narrow", dtype, f"w{width}", "masked" * masked),
+        attention_buffers(dtype),
+    )
+    template = (STORED_TYPES[dtype], tiles, masked)
+    shader = _shader(
+        name,
+        "tile attention",
+        "narrow_attention",
+        template,
+        buffers,
+        "AttentionParams",
+        scratch,
+        threads,
+    )
+    return shader._replace(files=(*shader.files, *files))
 
 
 def attention_decode(dtype: str, aligned: bool, index: str) -> Shader:

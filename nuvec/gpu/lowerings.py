@@ -60,6 +60,8 @@ def _matmul(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
             aligned, band = _in_chunks(4, p.b), 32
         shader = kernels.gemv(p.b_transposed, name, 1 if p.m == 1 else FEW_ROWS, aligned, index)
         planner.launch(shader, p.params(), [*p.buffers, out], batch * divide_up(p.n, band))
+    elif special := planner.driver.product(p):
+        planner.launch(special[0], p.params(), [*p.buffers, out], special[1])
     elif p.chosen or not planner.driver.library_product(planner, p, out):
         if name == "complex128":
             return _by_terms(planner, p, out)
@@ -145,14 +147,25 @@ def _rope(
     planner.launch(shader, params, [*buffers, out], divide_up(threads, THREADS), literals=literals)
 
 
+def _is_narrow(*operands: Operand) -> bool:
+    """Whether the kernels for 16-bit floats can read these."""
+    return _in_chunks(8, *operands) and all(
+        x.dtype.name in kernels.NARROW_FLOATS
+        and x.shape[3] % 8 == 0
+        and x.shape[2] < kernels.LONGEST
+        and abs(x.strides[2]) < kernels.WIDEST_STEP
+        for x in operands
+    )
+
+
 def _attention(planner: GpuPlanner, inputs: list[Operand], out: Operand, *options: Any) -> None:
     buffers, params = shapes.attention(planner, inputs, *options)
     q, k, v = buffers[:3]
     batch, heads, queries, value_width = out.shape
     name, index, keys = out.dtype.name, index_type(q, k, v, out), k.shape[2]
     if queries > FEW_QUERIES or max(q.shape[3], value_width) > DECODE_WIDTH:
-        special = planner.driver.attention([q, k, v], masked=options[2])
-        if special and _in_chunks(16 // out.dtype.size, q, k, v):
+        width = max(q.shape[3], value_width)
+        if _is_narrow(q, k, v) and (special := planner.driver.attention(q, width, options[2])):
             return planner.launch(special[0], params, [*buffers, out], special[1])
         slabs = min(power_of_two(divide_up(value_width, BLOCK)), 4)
         groups = batch * heads * divide_up(queries, BLOCK) * divide_up(value_width, slabs * BLOCK)

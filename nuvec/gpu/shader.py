@@ -23,6 +23,7 @@ class Shader(NamedTuple):
     threads: int = THREADS
     definitions: str = ""  # generated code
     waits_itself: bool = False  # whether it calls `take_turn`, after some prefetches
+    resident: int = 0  # if given, CUDA shares a core's registers among that many threadgroups
 
 
 @functools.cache

@@ -9,14 +9,19 @@ import pytest
 
 import nuvec as mx
 from nuvec.gpu import kernels
-from nuvec.gpu.cuda import attention, compiler, quantized
+from nuvec.gpu.cuda import attention, compiler, products, quantized
 from tests import devices
 from tests.gpu.generated import generated_shaders
 from tests.helpers import run_python, run_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linux.")
 FAMILIES = collections.defaultdict(list)
-for shader in [*kernels.catalogue(True), *attention.catalogue(False), *quantized.catalogue()]:
+for shader in [
+    *kernels.catalogue(True),
+    *attention.catalogue(False),
+    *products.catalogue(),
+    *quantized.catalogue(),
+]:
     FAMILIES[shader.call.partition("<")[0]].append(shader)
 
 

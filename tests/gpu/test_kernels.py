@@ -12,8 +12,9 @@ from nuvec.core import device as registry
 from nuvec.cpu import lowerings as cpu
 from nuvec.gpu import kernels, planner
 from nuvec.gpu.cache import KernelCache
-from nuvec.gpu.cuda import attention
+from nuvec.gpu.cuda import attention, products
 from nuvec.gpu.lowerings import LOWERINGS
+from nuvec.gpu.metal.source import precompiled
 from tests.helpers import assert_close, assert_same_bits, launches, sample, values, wide
 
 
@@ -55,6 +56,8 @@ def test_hand_written_kernels_come_from_the_list(gpu):
         *kernels.catalogue(True),
         *attention.catalogue(False),
         *attention.catalogue(True),
+        *products.catalogue(),
+        *precompiled(),
     }
 
 

@@ -32,6 +32,17 @@ def test_few_rows(m, k, n, dtype, right):
     check(sample((m, k), dtype), laid_out((k, n), right, dtype, 1))
 
 
+@pytest.mark.parametrize(
+    "m, k, n, dtype",
+    [(5, 1096, 21, mx.bfloat16), (32, 8, 300, mx.float16), (19, 72, 533, mx.bfloat16)],
+    ids=str,
+)
+def test_the_rows_of_a_batch_times_a_weight(m, k, n, dtype):
+    # A real GPU has more cores, and takes wide bands only of a wider weight.
+    n *= 1 if devices.is_software() else 15
+    check(sample((m, k + 8), dtype)[:, :k], sample((n, k), dtype, 1).T)
+
+
 @pytest.mark.parametrize("left", ["contiguous", "transposed"])
 @pytest.mark.parametrize("right", ["contiguous", "transposed"])
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)

@@ -24,7 +24,7 @@ class Compiler:
             if "\nnamespace metal {\n#line" in text
             else "nuvec" * ("__launch_bounds__" in text)
         )
-        for name in re.findall(r"__global__ void (?:__launch_bounds__\(\d+\)\n)?(\w+)", text):
+        for name in re.findall(r"__global__ void (?:__launch_bounds__\([\d, ]+\)\n)?(\w+)", text):
             text += f'extern "C" void {name}_unpacked(void** p) {{ unpack({scope}::{name}, p); }}\n'
             text += f'extern "C" int {name}_sizes(int* p) {{ return sizes({scope}::{name}, p); }}\n'
         return bytes(toolchain.kernels(text, "-std=c++17", "-include", "cuda_builtins.h")) + b"\0"

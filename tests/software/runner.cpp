@@ -19,7 +19,7 @@ namespace {
 constexpr unsigned kMaxThreads = 1024, kSimd = 32;
 constexpr size_t kStack = 64 << 10, kShared = 227 << 10;
 
-enum State { kReady, kAtBarrier, kAtExchange, kDone };
+enum State { kReady, kAtBarrier, kAtExchange, kAside, kDone };
 
 struct Fiber {
   jmp_buf place;
@@ -90,11 +90,17 @@ void run_group() {
   std::iota(teams.begin(), teams.end(), 0);
   shared_size = 0;
   for (unsigned i = 0; i < launch->threads; i++) fibers[i].exchanges = 0;
-  for (size_t done = 0; done < teams.size() && !failure;) {
+  for (const size_t count = teams.size(); !teams.empty() && !failure;) {
     std::shuffle(teams.begin(), teams.end(), orders);
-    done = 0;
-    for (unsigned team : teams) done += !failure && advance(team * kSimd) == kDone;
-    if (!failure && done && done < teams.size()) failure = "not every thread reached a barrier";
+    std::vector<unsigned> left;
+    size_t waiting = 0;
+    for (unsigned team : teams) {
+      const State state = failure ? kDone : advance(team * kSimd);
+      waiting += state == kAtBarrier;
+      if (state != kDone) left.push_back(team);
+    }
+    if (!failure && waiting && waiting < count) failure = "not every thread reached a barrier";
+    teams.swap(left);
   }
 }
 
@@ -124,6 +130,7 @@ unsigned member() { return current; }
 unsigned members() { return launch->threads; }
 unsigned groups() { return launch->groups; }
 void barrier() { pause(kAtBarrier); }
+void step_aside() { pause(kAside); }
 
 const void* exchange(const void* mine, unsigned long size) {
   auto& lanes = offers[current / kSimd][fibers[current].exchanges++ % 2];

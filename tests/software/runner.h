@@ -11,9 +11,11 @@ unsigned member();
 unsigned members();
 unsigned groups();
 void barrier();
+// Lets the other SIMD groups run. None of them may be on its way to a barrier.
+void step_aside();
 // Offers `size` bytes (at most 16) to the SIMD group, and returns every lane's, 16 bytes apart.
 const void* exchange(const void* mine, unsigned long size);
-// The variable of that number in threadgroup memory. CUDA's dynamic one may have 99 KiB.
+// The variable of that number in threadgroup memory. CUDA's dynamic one may have 227 KiB.
 constexpr int kDynamic = 1 << 20;
 void* threadgroup_memory(unsigned long bytes, int variable);
 [[noreturn]] void fail(const char* reason);

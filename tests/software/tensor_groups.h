@@ -1,6 +1,24 @@
 // Takes the place of `shaders/tensor_groups.h`, with the layouts that NVIDIA's PTX manual gives.
 
 inline void publish_rows() {}
+template <int kRegisters>
+inline void keep_registers() {}
+
+struct Signal {
+  ushort count, given;
+  uint phase;
+};
+inline void open_signal(Signal* signal, uint count) { *signal = {ushort(count), 0, 0}; }
+inline void give_signal(Signal* signal) {
+  if (++signal->given == signal->count) signal->given = 0, signal->phase ^= 1;
+}
+inline void await_signal(Signal* signal, uint phase) {
+  for (int tries = 0; runner::ballot(signal->phase == phase); tries++) {
+    if (tries == 1000) runner::fail("a SIMD group waits for a signal that never comes");
+    runner::step_aside();
+  }
+}
+
 inline void begin_products() {}
 inline void commit_products() {}
 template <int kLeft>

@@ -1,28 +1,33 @@
 """Attention and its gradient on tensor cores: the kernels, and which one serves a call."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.gpu.cuda.compiler import HOPPER_ONLY
-from nuvec.gpu.kernels import WIDEST_STEP, attention_buffers, label
+from nuvec.gpu.kernels import LONGEST, NARROW_FLOATS, attention_buffers, label, narrow_attention
 from nuvec.gpu.shader import Shader
 from nuvec.runtime.task import Operand, divide_up
 
-_DTYPES = ("float16", "bfloat16")
 # By the width that heads are padded to: the queries of a threadgroup. Registers set the limit.
 _QUERIES = {32: 128, 64: 128, 128: 128, 256: 64}
 # The same for the gradient, whose threadgroups hold queries or keys.
 _OWN_ROWS = {32: 128, 64: 64, 128: 64}
-# On Hopper, by width: a threadgroup's own rows, and how many others it takes at a time.
-_TEAM_BLOCKS = {64: (64, 64), 128: (128, 128)}
+# On Hopper: the rows of a block, and how many blocks threadgroup memory holds.
+_TEAM_WIDTHS, _TEAM_ROWS, _SLOTS = (64, 128), 128, 7
+# There, by width: the gradient's own rows, and how many others it takes at a time.
 _TEAM_GRADIENT_BLOCKS = {64: (64, 64), 128: (64, 64)}
 _KEYS, _WALKED, _THREADS, _CHUNK = 64, 32, 128, 8
-_FILES = ("tile.metal", "attention.metal", "tensor_cores.h", "tensor_rows.h", "tensor_attention.h")
+_FILES = (
+    "tile.metal",
+    "attention.metal",
+    "tensor_cores.h",
+    "narrow_attention.metal",
+    "tensor_rows.h",
+    "tensor_attention.h",
+)
 _TEAM_FILES = (*_FILES, HOPPER_ONLY, "tensor_teams.h")
-# The kernels count positions in 32 bits.
-_LONGEST = 2**29
 
 
 def _scratch(rows: int, width: int, teams: bool) -> tuple[str, str]:
@@ -31,30 +36,26 @@ def _scratch(rows: int, width: int, teams: bool) -> tuple[str, str]:
 
 
 def _shader(dtype: str, width: int, masked: bool) -> tuple[Shader, int]:
-    template = f"{STORED_TYPES[dtype]}, {width}, {_QUERIES[width] // 64}, {int(masked)}"
-    return Shader(
-        label("attention_tensor", dtype, f"w{width}", "masked" * masked),
-        _FILES,
-        attention_buffers(dtype),
-        "AttentionParams",
-        f"tensor_attention<{template}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
-        _scratch(_QUERIES[width] + 2 * _KEYS, width, False),
-        _THREADS,
-    ), _QUERIES[width]
+    rows = _QUERIES[width]
+    tiles, scratch = (
+        f"WarpTiles<{STORED_TYPES[dtype]}, {width}, {rows // 64}>",
+        _scratch(rows + 2 * _KEYS, width, False),
+    )
+    return narrow_attention(dtype, width, masked, tiles, _FILES[2:], scratch, _THREADS), rows
 
 
 def _team_shader(dtype: str, width: int) -> tuple[Shader, int]:
-    rows, keys = _TEAM_BLOCKS[width]
-    template = f"{STORED_TYPES[dtype]}, {width}, {rows // 64}, {keys}"
+    template = f"{STORED_TYPES[dtype]}, {width}, {_SLOTS}"
     return Shader(
         label("attention_teams", dtype, f"w{width}"),
-        _TEAM_FILES,
+        (*_TEAM_FILES, "team_attention.h"),
         attention_buffers(dtype),
         "AttentionParams",
         f"team_attention<{template}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
-        _scratch(rows + 6 * keys, width, True),
-        2 * rows,
-    ), rows
+        _scratch(_SLOTS * _TEAM_ROWS + 2, width, True),  # the signals take less than two rows
+        3 * _THREADS,
+        resident=1,
+    ), _TEAM_ROWS
 
 
 def _gradient(dtype: str, width: int, by_keys: bool, teams: bool) -> tuple[Shader, int]:
@@ -78,17 +79,20 @@ def catalogue(hopper: bool) -> Iterator[Shader]:
     """The kernels for every GPU, or else those for Hopper alone."""
     both = (False, True)
     grids: list[tuple[Any, ...]] = (
-        [(_team_shader, _TEAM_BLOCKS), (_gradient, _TEAM_GRADIENT_BLOCKS, both, [True])]
+        [(_team_shader, _TEAM_WIDTHS), (_gradient, _TEAM_GRADIENT_BLOCKS, both, [True])]
         if hopper
         else [(_shader, _QUERIES, both), (_gradient, _OWN_ROWS, both, [False])]
     )
     for make, *options in grids:
-        yield from (make(*chosen)[0] for chosen in itertools.product(_DTYPES, *options))
+        yield from (make(*chosen)[0] for chosen in itertools.product(NARROW_FLOATS, *options))
 
 
 def has_gradient(dtype: str, width: int, length: int) -> bool:
     return (
-        dtype in _DTYPES and width % _CHUNK == 0 and width <= max(_OWN_ROWS) and length < _LONGEST
+        dtype in NARROW_FLOATS
+        and width % _CHUNK == 0
+        and width <= max(_OWN_ROWS)
+        and length < LONGEST
     )
 
 
@@ -96,20 +100,17 @@ def gradient_steps(q: Operand, k: Operand, hopper: bool) -> Iterator[tuple[Shade
     """The two kernels, each with its threadgroups."""
     width = next(w for w in _OWN_ROWS if w >= q.shape[3])
     for by_keys, (batch, heads, length, _) in ((False, q.shape), (True, k.shape)):
-        shader, rows = _gradient(q.dtype.name, width, by_keys, hopper and width in _TEAM_BLOCKS)
+        shader, rows = _gradient(q.dtype.name, width, by_keys, hopper and width in _TEAM_WIDTHS)
         yield shader, batch * heads * divide_up(length, rows)
 
 
-def choose(qkv: Sequence[Operand], masked: bool, hopper: bool) -> tuple[Shader, int] | None:
-    """The kernel and its threadgroups, for operands that start on a 16-byte boundary."""
-    q, _, v = qkv
-    width = next((w for w in _QUERIES if w >= max(q.shape[3], v.shape[3])), None)
-    fits = all(
-        x.shape[3] % _CHUNK == 0 and x.shape[2] < _LONGEST and abs(x.strides[2]) < WIDEST_STEP
-        for x in qkv
-    )
-    if not (fits and width and q.dtype.name in _DTYPES):
+def choose(
+    q: Operand, width: int, masked: bool, hopper: bool, cores: int
+) -> tuple[Shader, int] | None:
+    """The kernel and its threadgroups."""
+    if not (padded := next((w for w in _QUERIES if w >= width), 0)):
         return None
-    teams, name = hopper and width in _TEAM_BLOCKS and not masked, q.dtype.name
-    shader, rows = _team_shader(name, width) if teams else _shader(name, width, masked)
-    return shader, q.shape[0] * q.shape[1] * divide_up(q.shape[2], rows)
+    teams, name = hopper and padded in _TEAM_WIDTHS and not masked, q.dtype.name
+    shader, rows = _team_shader(name, padded) if teams else _shader(name, padded, masked)
+    blocks = q.shape[0] * q.shape[1] * divide_up(q.shape[2], rows)
+    return shader, min(blocks, cores) if teams else blocks

@@ -27,8 +27,9 @@ def entry(shader: Shader) -> str:
     if dynamic_bytes(shader):
         scratch = f"extern __shared__ {kind} dynamic[/* {length} */];\n  {kind}* scratch = dynamic"
     buffers = "".join(f"{t}* b{i}, " for i, t in enumerate(shader.buffers))
+    bounds = f"{shader.threads}, {shader.resident}" if shader.resident else shader.threads
     return (
-        f'extern "C" __global__ void __launch_bounds__({shader.threads})\n'
+        f'extern "C" __global__ void __launch_bounds__({bounds})\n'
         f"{shader.name}({buffers}const __grid_constant__ {shader.params} p, uint beside) {{\n"
         f"  {scratch};\n"
         f"  const Position at = {{blockIdx.x, threadIdx.x, beside}};\n"

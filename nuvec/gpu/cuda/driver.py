@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nuvec.base import config
-from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries, nccl, quantized
+from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries, nccl, products, quantized
 from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, SPARE_EVENTS, SPARE_STREAMS, Stream
 from nuvec.gpu.driver import Driver
 from nuvec.gpu.shader import Shader
@@ -69,7 +69,7 @@ class CudaDriver(Driver):
             )
         self._nvrtc = nvrtc or compiler.Nvrtc(self._version)
         self._architecture, self.hopper = f"sm_{major}{minor}", (major, minor) == (9, 0)
-        self._portable = config.flag("NUVEC_PORTABLE")
+        self._portable, self._cores = config.flag("NUVEC_PORTABLE"), cores
         # From sm_90 on a kernel of ours starts while the one before it ends, and waits by itself.
         self._early = api.address("cuLaunchKernelEx") if major >= 9 else 0
         self.info = {
@@ -243,8 +243,11 @@ class CudaDriver(Driver):
             self._api("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
         return free.value
 
-    def attention(self, qkv: list[Operand], masked: bool) -> tuple[Shader, int] | None:
-        return None if self._portable else attention.choose(qkv, masked, self.hopper)
+    def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
+        return attention.choose(q, width, masked, self.hopper and not self._portable, self._cores)
+
+    def product(self, product: Product) -> tuple[Shader, int] | None:
+        return None if self._portable else products.choose(product, self._cores)
 
     def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
         return not self._portable and attention.has_gradient(dtype, width, length)

@@ -4,12 +4,11 @@ import itertools
 from collections.abc import Iterator
 
 from nuvec.base.elementwise import STORED_TYPES
-from nuvec.gpu.kernels import PACKINGS, label, packed_buffers, packing_name
+from nuvec.gpu.kernels import NARROW_FLOATS, PACKINGS, label, packed_buffers, packing_name
 from nuvec.gpu.shader import Shader
 from nuvec.runtime.quantized import Format
 from nuvec.runtime.task import Operand, divide_up
 
-_DTYPES = ("float16", "bfloat16")
 _COLUMNS, _ROW_COLUMNS = 32, 16
 _FILES = ("packed.metal", "tensor_cores.h", "tensor_quantized.h")
 
@@ -39,13 +38,15 @@ def _row_shader(dtype: str) -> Shader:
 
 
 def catalogue() -> Iterator[Shader]:
-    yield from map(_row_shader, _DTYPES)
-    yield from itertools.starmap(_shader, itertools.product(_DTYPES, PACKINGS, (1, 4)))
+    yield from map(_row_shader, NARROW_FLOATS)
+    yield from itertools.starmap(_shader, itertools.product(NARROW_FLOATS, PACKINGS, (1, 4)))
 
 
 def choose(rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
     """The kernel and its threadgroups, for `rows` to each transposed matrix."""
-    if out.dtype.name not in _DTYPES or (rows == 1 and (format.mode, format.bits) != ("affine", 4)):
+    if out.dtype.name not in NARROW_FLOATS or (
+        rows == 1 and (format.mode, format.bits) != ("affine", 4)
+    ):
         return None
     tiles, columns = 1 if rows <= 8 else 4, out.shape[-1]
     if rows == 1:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nuvec.base import config
 from nuvec.gpu.driver import Driver
-from nuvec.gpu.metal import source
+from nuvec.gpu.metal import attention, source
 from nuvec.gpu.metal.memory import Memory
 from nuvec.gpu.metal.objects import Gpu, Object
 from nuvec.gpu.metal.stream import RUNNERS, Stream
@@ -18,6 +18,7 @@ from nuvec.gpu.shader import SIMD, Shader
 from nuvec.gpu.user_source import Source
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
+from nuvec.runtime.task import Operand, divide_up
 
 THREADGROUP_MEMORY = 32768
 
@@ -128,6 +129,12 @@ class MetalDriver(Driver):
         return Kernel.over(
             name, RUNNERS["launch"], [self._stream.address, pipeline.address], pipeline
         )
+
+    def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
+        if not (padded := next((w for w in attention.WIDTHS if w >= width), 0)):
+            return None
+        blocks = q.shape[0] * q.shape[1] * divide_up(q.shape[2], attention.QUERIES)
+        return attention.shader(q.dtype.name, padded, masked), blocks
 
     def stamps(self) -> Stamps:
         times = (ctypes.c_double * 2)()

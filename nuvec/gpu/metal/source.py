@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from nuvec.gpu import kernels
+from nuvec.gpu.metal import attention
 from nuvec.gpu.shader import Shader, in_namespace, read
 
 FLAGS = ("-std=metal3.1", "-fno-fast-math", "-mmacosx-version-min=14.0", "-w")
@@ -52,7 +53,7 @@ def source(*shaders: Shader) -> str:
 
 @functools.cache
 def precompiled() -> dict[Shader, None]:
-    return dict.fromkeys(kernels.catalogue(float64=False))
+    return dict.fromkeys([*kernels.catalogue(float64=False), *attention.catalogue()])
 
 
 def library_name() -> str:
