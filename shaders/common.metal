@@ -59,6 +59,13 @@ inline void store(device T* p, I step, int valid, Chunk<T, N> chunk) {
   }
 }
 
+// Some rows of a matrix, with zeros beyond them and beyond their width.
+template <typename T>
+struct RowSpan {
+  device const T* first;
+  int step, rows, width;
+};
+
 // A SIMD group asks for the first lines of a row. More would delay the kernel that is still
 // running.
 template <typename T>

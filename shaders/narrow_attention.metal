@@ -3,13 +3,6 @@
 // A lane has kRows queries, 8 apart, and shares each with three neighbours. Its score j of query r
 // is [r / 2][j / 2][r % 2 * 2 + j % 2]. Exponents are to base 2.
 
-// Some rows of a matrix, with zeros beyond them and beyond their width.
-template <typename T>
-struct RowSpan {
-  device const T* first;
-  int step, rows, width;
-};
-
 // One of the blocks of kOwn queries of one head.
 template <int kOwn>
 struct QueryBlock {

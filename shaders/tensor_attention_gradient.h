@@ -50,13 +50,17 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     stage_rows<Rows, kRows>(target, upper, at.member);
     stage_rows<Rows, kRows>(target + kRows * kStep, lower, at.member);
   };
-  auto walked = [&](int turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
-  auto other_head = [&](int turn) {
-    return kByKeys ? head * p.group + turn / turns : uint(head) / uint(p.group);
+  auto walked = [&](uint turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
+  auto known = [&](uint turn) {
+    return reinterpret_cast<Statistics*>(scratch + (2 * kOwn + 4 * kWalked) * kStep) + turn % 2 * kWalked;
   };
+  // The rows that were staged last.
+  int other_head = int(kByKeys ? head * p.group : uint(head) / uint(p.group)), staged = begin;
+  Statistics coming;
   auto stage_turn = [&](int turn) {
-    stage_pair(Chunk<uchar, kWalked>(), walked(turn), !kByKeys, other_head(turn),
-               begin + turn % turns * kWalked);
+    stage_pair(Chunk<uchar, kWalked>(), walked(turn), !kByKeys, other_head, staged);
+    if (kByKeys && at.member < kWalked)
+      coming = statistics[(batch * p.heads + other_head) * queries + lesser(staged + int(at.member), queries - 1)];
   };
   stage_pair(Chunk<uchar, kOwn>(), scratch, kByKeys, head, first);
   stage_turn(0);
@@ -77,8 +81,11 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
   }
 
   for (int turn = 0; turn < count; turn++) {
+    if (kByKeys && at.member < kWalked) known(turn)[at.member] = coming;
     Rows::arrive();
-    const int from = begin + turn % turns * kWalked;
+    const int from = staged;
+    staged += kWalked;
+    if (kByKeys && staged >= queries) staged = begin, other_head++;
     // The scores, and the cotangents of the weights.
     float products[2][kTiles][kWalked / 8][4];
     Rows::begin();
@@ -86,10 +93,6 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       Rows::dots(products[side], scratch + side * kOwn * kStep,
                  walked(turn) + side * kWalked * kStep, at);
     if (turn + 1 < count) stage_turn(turn + 1);
-    Statistics known[kWalked / 4];
-    NUVEC_UNROLL for (int j = 0; j < kWalked / 4 && kByKeys; j++)
-      known[j] = statistics[(batch * p.heads + other_head(turn)) * queries +
-                            lesser(from + column + j / 2 * 8 + j % 2, queries - 1)];
     Rows::finish(products[0], products[1]);
 
     // Where all is seen, the scale waits for the subtraction that it can share.
@@ -124,10 +127,11 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       }
       NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++) {
         float &score = products[0][t][j / 2][h + j % 2], &slope = products[1][t][j / 2][h + j % 2];
-        const float weight =
-            quick_exp2(multiply_add(score, factor, kByKeys ? -known[j].log_total : -top));
+        const Statistics of_query =
+            kByKeys ? read(reinterpret_cast<const Chunk<Statistics, 2>*>(known(turn) + column) + j / 2 * 4).at[j % 2] : Statistics{top, mean[r]};
+        const float weight = quick_exp2(multiply_add(score, factor, -of_query.log_total));
         total[r] += weight;
-        score = weight * (slope - (kByKeys ? known[j].mean : mean[r]));
+        score = weight * (slope - of_query.mean);
         slope = weight;
       }
     }

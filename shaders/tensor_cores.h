@@ -12,9 +12,12 @@ inline void copy_later(void* target, const void* source, bool valid) {
 
 inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// Waits for the copies that were started before the previous call.
-inline void await_earlier_copies() {
-  asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory");
+inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for the copies of all but the last kLeft commits.
+template <int kLeft>
+inline void await_commits() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kLeft) : "memory");
 }
 
 // Four 8 × 8 matrices, whose rows the 32 lanes point to. Of each, a lane gets row lane / 4 and the

@@ -1,57 +1,84 @@
 // Some rows of `a` times a transposed matrix, in 16-bit floats on NVIDIA's tensor cores.
 //
-// A threadgroup takes up to 8 * kTiles rows of `a` and 16 * kBands of the matrix, and its SIMD
-// groups share out the depth. The matrix is the left operand. A sum does not mind the order of its
-// terms, so each lane reads whole chunks, at the same places of both.
+// A threadgroup takes up to kRows rows of `a`, kColumns of the matrix and one piece of the depth.
+// Both pass through threadgroup memory in kStages stages, the matrix as the left operand. A SIMD
+// group multiplies 16 of its rows over a part of each stage.
 
-template <typename T, int kTiles, int kBands>
-inline void tensor_product(const T* a, const T* b, const uint*, T* out, const ProductParams& p,
-                           float* scratch, Position at) {
-  constexpr int kGroups = kThreads / kSimd, kAhead = kBands == 1 ? 4 : 2;
-  const int lane = at.member % kSimd, team = at.member / kSimd, chunks = int(p.k / 8);
-  const int rows = int(p.m), first = int(at.group) * 16 * kBands, columns = int(p.n) - first;
-  const Bits128 *weights[2 * kBands], *given[kTiles];
-  NUVEC_UNROLL for (int i = 0; i < 2 * kBands; i++) {
-    const long column = first + lesser(8 * i + lane / 4, columns - 1);
-    weights[i] = reinterpret_cast<const Bits128*>(b + column * p.b_step);
-    if (8 * (4 * team + lane % 4) < chunks) prefetch(weights[i] + 8 * (4 * team + lane % 4));
+struct PieceProductParams {
+  long m, n, k, a_step, b_step, piece;
+};
+
+template <int kDepth>
+struct StageRows {
+  enum { kThreads = nuvec::kThreads, kChunks = kDepth / 8, kStep = kChunks + 1 };
+  static int place(int rows, int row, int chunk) { return row * kStep + chunk; }
+};
+
+// `out` is [pieces, m, n].
+template <typename T, int kRows, int kColumns, int kDepth, int kStages, typename Out>
+inline void tensor_product(const T* a, const T* b, Out* out, const PieceProductParams& p,
+                           Bits128* scratch, Position at) {
+  typedef StageRows<kDepth> Rows;
+  constexpr int kBands = kColumns / 16, kParts = kThreads / kSimd / kBands, kStep = Rows::kStep;
+  const int lane = at.member % kSimd, band = at.member / kSimd % kBands,
+            part = at.member / kSimd / kBands;
+  const uint across = divide_up(uint(p.n), uint(kColumns));
+  const long first = at.group % across * kColumns, piece = at.group / across;
+  const int rows = int(p.m), columns = int(p.n - first),
+            depth = int(lesser(p.piece, p.k - piece * p.piece));
+  a += piece * p.piece;
+  b += first * p.b_step + piece * p.piece;
+  for (int line = at.member; line < kColumns * kStages * kDepth / 64; line += kThreads) {
+    if (line % kColumns < columns && line / kColumns * 64 < depth)
+      prefetch(b + line % kColumns * p.b_step + line / kColumns * 64);
   }
-  NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
-    given[t] = reinterpret_cast<const Bits128*>(a + lesser(8 * t + lane / 4, rows - 1) * p.a_step);
   take_turn(at.beside);
-  float sums[kBands][kTiles][4] = {};
-  NUVEC_ROLLED for (int start = 4 * kAhead * team; start < chunks; start += 4 * kAhead * kGroups) {
-    Bits128 w[kAhead][2 * kBands], x[kAhead][kTiles];
-    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
-      const int chunk = start + 4 * u + lane % 4;
-      NUVEC_UNROLL for (int i = 0; i < 2 * kBands; i++)
-        w[u][i] = chunk < chunks ? read(weights[i] + chunk) : Bits128();
-      NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
-        x[u][t] = chunk < chunks ? read(given[t] + chunk) : Bits128();
+
+  auto held = [&](uint turn) { return scratch + turn % kStages * (kColumns + kRows) * kStep; };
+  auto stage = [&](int turn) {
+    const int k = turn * kDepth;
+    if (k < depth) {
+      const RowSpan<T> matrix = {b + k, int(p.b_step), columns, depth - k},
+                       given = {a + k, int(p.a_step), rows, depth - k};
+      stage_rows<Rows, kColumns>(held(turn), matrix, at.member);
+      stage_rows<Rows, kRows>(held(turn) + kColumns * kStep, given, at.member);
     }
-    NUVEC_UNROLL for (int step = 0; step < 2 * kAhead * kBands; step++) {
-      const int u = step / (2 * kBands), band = step / 2 % kBands, word = step % 2 * 2;
-      const Bits128 &upper = w[u][2 * band], &lower = w[u][2 * band + 1];
-      const uint left[4] = {upper.at[word], lower.at[word], upper.at[word + 1], lower.at[word + 1]};
-      NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
-        add_product(T(), sums[band][t], left, x[u][t].at[word], x[u][t].at[word + 1]);
+    commit_copies();
+  };
+  NUVEC_UNROLL for (int turn = 0; turn < kStages - 1; turn++)
+    stage(turn);
+  float sums[kRows / 8][4] = {};
+  NUVEC_ROLLED for (int turn = 0; turn * kDepth < depth; turn++) {
+    await_commits<kStages - 2>();
+    barrier();
+    stage(turn + kStages - 1);
+    const Bits128* const start = held(turn) + part * (Rows::kChunks / kParts);
+    const Bits128* const matrix = start + (16 * band + lane % 16) * kStep + lane / 16;
+    const Bits128* const given = start + (kColumns + lane / 16 * 8 + lane % 8) * kStep + lane / 8 % 2;
+    NUVEC_UNROLL for (int d = 0; d < Rows::kChunks / kParts; d += 2) {
+      uint left[4], right[4];
+      load_matrices<false>(left, matrix + d);
+      NUVEC_UNROLL for (int t = 0; t < kRows / 8; t += 2) {
+        load_matrices<false>(right, given + 8 * t * kStep + d);
+        add_product(T(), sums[t], left, right[0], right[1]);
+        add_product(T(), sums[t + 1], left, right[2], right[3]);
+      }
     }
   }
-  constexpr int kStep = 20, kPart = 8 * kTiles * kStep;  // the step spreads a write over all banks
-  NUVEC_UNROLL for (int band = 0; band < kBands; band++) {
-    if (band) barrier();
-    NUVEC_UNROLL for (int n = 0; n < 4 * kTiles; n++) {
-      const int row = n / 4 * 8 + lane % 4 * 2 + n % 2, column = n % 4 / 2 * 8 + lane / 4;
-      scratch[team * kPart + row * kStep + column] = sums[band][n / 4][n % 4];
-    }
-    barrier();
-    NUVEC_UNROLL for (int turn = 0; turn < kTiles / 2; turn++) {
-      const int row = 16 * turn + at.member / 16, column = at.member % 16;
-      float sum = 0.0f;
-      NUVEC_UNROLL for (int g = 0; g < kGroups; g++)
-        sum += scratch[g * kPart + row * kStep + column];
-      if (row < rows && 16 * band + column < columns)
-        put(out + row * p.n + first + 16 * band + column, sum);
-    }
+
+  constexpr int kWide = kColumns + 4;  // spreads a write over all banks
+  float* const parts = reinterpret_cast<float*>(scratch);
+  barrier();
+  NUVEC_UNROLL for (int n = 0; n < kRows / 2; n++) {
+    const int row = n / 4 * 8 + lane % 4 * 2 + n % 2, column = 16 * band + n % 4 / 2 * 8 + lane / 4;
+    parts[(part * kRows + row) * kWide + column] = sums[n / 4][n % 4];
+  }
+  barrier();
+  NUVEC_UNROLL for (int n = 0; n < kRows * kColumns; n += kThreads) {
+    const int row = (n + at.member) / kColumns, column = at.member % kColumns;
+    float sum = 0.0f;
+    NUVEC_UNROLL for (int i = 0; i < kParts; i++)
+      sum += parts[(i * kRows + row) * kWide + column];
+    if (row < rows && column < columns) put(out + (piece * rows + row) * p.n + first + column, sum);
   }
 }

@@ -70,8 +70,9 @@ inline uint code_base(Float16) { return 0x64006400; }   // 1,024
 inline uint code_base(BFloat16) { return 0x43004300; }  // 128
 
 // One row of `x` times 16 rows of an affine matrix of 4 bits, whose codes go to the tensor cores as
-// they are. Each of four neighbouring lanes has its own unit, and puts that part of `x` into its
-// own column of the right operand. So it gets back the sums that its own scales belong to.
+// they are. In each of four steps, each of four neighbouring lanes has its own unit of the matrix.
+// That unit's halves of `x` fill two columns of the right operand, which move on with the step, so
+// that every lane loads one half. The lane that gets those columns' sums has the unit's scale.
 template <typename T>
 inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales, const T* biases,
                                  const uint* chosen, T* out, const QuantizedParams& p,
@@ -83,41 +84,54 @@ inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales,
   if (p.chooses) take_turn(at.beside);
   const Packed<T> matrix(w, scales, biases, p, p.chooses ? long(chosen[batch]) : batch);
   x += locate(p.x_batch, batch);
-  long rows[2];
+  const uint per_group = lowest_bit(uint(p.group) / 32);
+  const Bits128* const words = reinterpret_cast<const Bits128*>(matrix.words) + first * units;
+  const long first_scale = matrix.first_scale + (first * units >> per_group);
+  const T *const own_scales = reinterpret_cast<const T*>(scales) + first_scale, *const own_biases = biases + first_scale;
+  uint rows[2];
   NUVEC_UNROLL for (int r = 0; r < 2; r++) {
-    rows[r] = lesser(first + 8 * r + lane / 4, p.n - 1) * units;
-    if (lane % 4 == 0 && 8 * team < units) prefetch(matrix.words + 4 * (rows[r] + 8 * team));
+    rows[r] = uint(lesser(long(8 * r + lane / 4), p.n - 1 - first)) * units;
+    const uint line = 8 * (2 * team + lane % 2);
+    if (lane % 4 < 2 && line < units) prefetch(words + rows[r] + line);
+    if (lane % 4 >= 2 && team == 0) prefetch((lane % 2 ? own_scales : own_biases) + (rows[r] >> per_group));
   }
   if (!p.chooses) take_turn(at.beside);
   float sums[2] = {};
+  const uint quarter = lane % 4, own_step = (lane / 8 - quarter) % 4, own_half = lane / 4 % 2;
   NUVEC_ROLLED for (uint start = 4 * team; start < units; start += kAhead * kStep) {
-    Unit<kAffine, 4> parts[kAhead][2];
-    NUVEC_UNROLL for (int i = 0; i < 2 * kAhead; i++)
-      parts[i / 2][i % 2].fetch(matrix, p,
-                                rows[i % 2] + lesser(start + i / 2 * kStep + lane % 4, units - 1));
+    Bits128 codes[kAhead][2], given[2];
+    T factors[kAhead][2], offsets[kAhead][2];
+    NUVEC_UNROLL for (int i = 0; i < 2 * kAhead; i++) {
+      const uint u = i / 2, r = i % 2, from = start + u * kStep;
+      const uint group = (rows[r] + lesser(from + (quarter - u) % 4, units - 1)) >> per_group;
+      codes[u][r] = read(words + (rows[r] + lesser(from + quarter, units - 1)));
+      factors[u][r] = read(own_scales + group);
+      offsets[u][r] = read(own_biases + group);
+    }
+    const uint unit = start + own_step * kStep + quarter;
+    uint right[8];
+    float total = 0.0f;
+    NUVEC_UNROLL for (int i = 0; i < 2; i++)
+      given[i] = unit < units ? read(reinterpret_cast<const Bits128*>(x) + 4 * unit + 2 * own_half + i) : Bits128();
+    NUVEC_UNROLL for (int i = 0; i < 8; i++) {
+      const uint low = given[i / 4].at[i % 4 / 2], high = given[i / 4].at[i % 4 / 2 + 2];
+      right[i] = i % 2 ? low >> 16 | (high & 0xffff0000) : (low & 0xffff) | high << 16;
+      total += widen(T{ushort(right[i])}) + widen(T{ushort(right[i] >> 16)});
+    }
+    total += shuffle(total, lane ^ 4);
     NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
-      if (start + u * kStep >= units) break;
-      const uint unit = start + u * kStep + lane % 4, bases[4] = {base, base, base, base};
-      const bool gives = lane / 4 == lane % 4 * 2 && unit < units;
-      float dots[4] = {}, offsets[4] = {};
-      NUVEC_UNROLL for (int word = 0; word < 4; word++) {
-        const Bits128 given =
-            gives ? read(reinterpret_cast<const Bits128*>(x + 32 * unit) + word) : Bits128();
-        NUVEC_UNROLL for (int half = 0; half < 2; half++) {
-          uint a[4];
-          NUVEC_UNROLL for (int i = 0; i < 4; i++)
-            a[i] = masked_or(parts[u][i % 2].words[word] >> (8 * half + i / 2 * 4), 0xf000f, base);
-          const uint low = given.at[half], high = given.at[half + 2];
-          const uint b0 = (low & 0xffff) | high << 16, b1 = low >> 16 | (high & 0xffff0000);
-          add_product(T(), dots, a, b0, b1);
-          add_product(T(), offsets, bases, b0, b1);
-        }
+      float dots[4] = {};
+      NUVEC_UNROLL for (int n = 0; n < 8; n++) {
+        const bool gives = own_step == u && own_half == n / 4;
+        uint a[4];
+        NUVEC_UNROLL for (int i = 0; i < 4; i++)
+          a[i] = masked_or(codes[u][i % 2].at[n / 2] >> (n % 2 * 8 + i / 2 * 4), 0xf000f, base);
+        add_product(T(), dots, a, gives ? right[n % 4 * 2] : 0, gives ? right[n % 4 * 2 + 1] : 0);
       }
-      const float total = offsets[0] * (1.0f / widen(T{ushort(base)}));
+      const float sum = shuffle(total, 8 * quarter + (quarter - u) % 4);
       NUVEC_UNROLL for (int r = 0; r < 2; r++) {
-        const float factor = parts[u][r].factor, bias = parts[u][r].offset + factor;
-        sums[r] = multiply_add(dots[2 * r] - offsets[0], factor * 0.0625f,
-                               multiply_add(total, bias, sums[r]));
+        const float dot = multiply_add(sum, -widen(T{ushort(base)}), dots[2 * r] + dots[2 * r + 1]);
+        sums[r] = multiply_add(dot, widen(factors[u][r]), multiply_add(sum, widen(offsets[u][r]), sums[r]));
       }
     }
   }

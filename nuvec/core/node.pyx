@@ -177,6 +177,7 @@ cdef Node new_node(Primitive primitive, Dtype dtype, const int64_t* shape, int n
     node.connect(inputs, arity)
     if stream.lacks_float64:
         refuse_float64(node)
-    if node.size >= LARGE or arity == 0 or primitive.kind == Kind.HOSTED:
+    cdef bint always_a_view = Kind.TRANSPOSE <= primitive.kind <= Kind.STRIDED
+    if (node.size >= LARGE and not always_a_view) or arity == 0 or primitive.kind == Kind.HOSTED:
         node.site = user_site()
     return node

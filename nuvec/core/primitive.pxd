@@ -26,6 +26,7 @@ cdef class Primitive:
     cdef readonly str name
     cdef readonly Kind kind
     cdef readonly tuple params
+    cdef Py_hash_t digest  # of the name and params, or 0 until a signature needs it
     cdef int code  # element-wise: the row in the table
     cdef object table_row
     cdef int promotion

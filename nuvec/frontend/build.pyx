@@ -23,6 +23,7 @@ cdef Primitive SELECT = ELEMENTWISE_PRIMITIVES["Select"]
 cdef Primitive MATMUL = Primitive("Matmul", Kind.KERNEL)
 cdef Primitive RESHAPE = Primitive("Reshape", Kind.RESHAPE)
 cdef Primitive BROADCAST = Primitive("Broadcast", Kind.BROADCAST)
+cdef Primitive SWAP = Primitive("Transpose", Kind.TRANSPOSE, (1, 0))
 cdef Primitive FULL = ELEMENTWISE_PRIMITIVES["Full"]
 
 
@@ -208,6 +209,9 @@ cdef Node transpose(Node node, object wanted, Stream stream):
     cdef int64_t seen = 0
     cdef int axis, ndim = node.ndim
     cdef bint moved = False
+    if wanted is None and ndim == 2:
+        shape[0], shape[1] = node.shape[1], node.shape[0]
+        return derive(SWAP, node, node.dtype, shape, 2, stream)
     if wanted is None:
         for axis in range(ndim):
             axes[axis] = ndim - 1 - axis

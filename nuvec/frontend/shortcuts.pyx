@@ -5,7 +5,6 @@ the default stream. A call that does anything else, such as reading a value, is 
 """
 
 cimport cython
-from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
@@ -15,6 +14,7 @@ from libcpp.vector cimport vector
 from nuvec.core.device cimport Stream, current_stream
 from nuvec.core.dtype cimport Dtype
 from nuvec.core.node cimport Node, new_leaf, new_node, reserve_serials
+from nuvec.core.signature cimport Signature
 from nuvec.frontend.array cimport array, wrap
 from nuvec.schedule.evaluate cimport evaluation_count
 
@@ -23,11 +23,11 @@ cdef int MAX_ROUTES = 64, MAX_NODES = 48, MAX_ITEMS = 16
 cdef enum Tag:
     ARRAY, INTEGER, REAL, OBJECT, TUPLE, LIST
 
-cdef vector[int64_t] words
+cdef Signature probe = Signature()
 
 
 cdef bint describe(object value, list nodes, int depth) except -1:
-    """Add an argument to `words`, and its arrays to `nodes`. False for one of an unknown kind."""
+    """Add an argument to `probe`, and its arrays to `nodes`. False for one of an unknown kind."""
     cdef type kind = type(value)
     cdef Node node
     cdef int64_t word
@@ -36,30 +36,30 @@ cdef bint describe(object value, list nodes, int depth) except -1:
     if kind is array:
         node = (<array>value).node
         nodes.append(node)
-        words.push_back(ARRAY | node.traced() << 4 | <int>node.dtype.code << 8 | node.ndim << 16)
+        probe.add(ARRAY | node.traced() << 4 | <int>node.dtype.code << 8 | node.ndim << 16)
         for axis in range(node.ndim):
-            words.push_back(node.shape[axis])
+            probe.add(node.shape[axis])
         return True
     if kind is int:
-        words.push_back(INTEGER)
-        words.push_back(PyLong_AsLongLongAndOverflow(value, &overflow))
+        probe.add(INTEGER)
+        probe.add(PyLong_AsLongLongAndOverflow(value, &overflow))
         return not overflow
     if kind is float:
         real = value
         memcpy(&word, &real, 8)
-        words.push_back(REAL)
-        words.push_back(word)
+        probe.add(REAL)
+        probe.add(word)
         return True
     if kind is tuple or kind is list:
-        words.push_back((TUPLE if kind is tuple else LIST) | len(value) << 8)
+        probe.add((TUPLE if kind is tuple else LIST) | len(value) << 8)
         if len(value) > MAX_ITEMS or depth > 2:
             return False
         for item in value:
             if not describe(item, nodes, depth + 1):
                 return False
         return True
-    words.push_back(OBJECT)
-    words.push_back(<size_t><PyObject*>value)
+    probe.add(OBJECT)
+    probe.add(<size_t><PyObject*>value)
     return value is None or kind is bool or kind is str or kind is Dtype or kind is Stream
 
 
@@ -143,18 +143,18 @@ cdef class Shortcuts:
         cdef list nodes = []
         cdef Stream stream = current_stream()
         cdef Route route
-        words.clear()
-        words.push_back(<size_t><PyObject*>stream)
+        probe.start(None)
+        probe.add(<size_t><PyObject*>stream)
         cdef bint known = describe(args, nodes, 0)
         for name, value in kwargs.items():
             known = known and describe(name, nodes, 0) and describe(value, nodes, 1)
         if not known:
             return self.function(*args, **kwargs)
-        key = PyBytes_FromStringAndSize(<char*>words.data(), words.size() * sizeof(int64_t))
-        route = self.routes.get(key)
+        route = self.routes.get(probe)
         if route is not None:
             return wrap(route.follow(nodes))
 
+        key = probe.kept()
         cdef uint64_t first_serial = reserve_serials(0), evaluations = evaluation_count()
         result = self.function(*args, **kwargs)
         if type(result) is array and evaluation_count() == evaluations:

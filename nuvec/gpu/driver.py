@@ -1,8 +1,9 @@
 """The interface between the GPU back end and one vendor's API."""
 
 import abc
+import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nuvec.gpu.cache import KernelCache
 from nuvec.gpu.shader import Shader
@@ -14,6 +15,9 @@ from nuvec.runtime.profiler import Stamps
 from nuvec.runtime.quantized import Format
 from nuvec.runtime.shapes import Product
 from nuvec.runtime.task import Operand
+
+if TYPE_CHECKING:
+    from nuvec.gpu.planner import GpuPlanner
 
 
 class Driver(abc.ABC):
@@ -34,6 +38,8 @@ class Driver(abc.ABC):
     # From the address of a list of commands to one kernel that does them all, or None.
     capture: Callable[[int], Kernel | None] | None = None
     has_float64 = True
+    # From this many key heads in a batch on, `attention` is the fastest even for single queries.
+    heads_for_tiles = math.inf
     # The handle by which other libraries know its stream, if they can share its memory.
     shared_stream: int | None = None
     # Told the first ticket of work that the GPU has given up on, and why. The back end sets it.
@@ -111,10 +117,6 @@ class Driver(abc.ABC):
     def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
         """The kernel for many queries in 16-bit floats and its threadgroups, if heads fit one."""
 
-    def product(self, product: Product) -> tuple[Shader, int] | None:
-        """A vendor's own kernel that serves better than its library, and its threadgroups."""
-        return None
-
     def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
         """Whether `attention_gradient` serves heads of that width and up to that length."""
         return False
@@ -144,6 +146,6 @@ class Driver(abc.ABC):
         """Add a vendor library's steps for a transform over the last axes, or return False."""
         return False
 
-    def library_product(self, planner: Planner, product: Product, out: Operand) -> bool:
-        """Add a vendor library's steps for the product, or return False."""
+    def vendor_product(self, planner: "GpuPlanner", product: Product, out: Operand) -> bool:
+        """Add the steps of a vendor's own kernel or library for the product, or return False."""
         return False

@@ -60,9 +60,7 @@ def _matmul(planner: GpuPlanner, inputs: list[Operand], out: Operand) -> None:
             aligned, band = _in_chunks(4, p.b), 32
         shader = kernels.gemv(p.b_transposed, name, 1 if p.m == 1 else FEW_ROWS, aligned, index)
         planner.launch(shader, p.params(), [*p.buffers, out], batch * divide_up(p.n, band))
-    elif special := planner.driver.product(p):
-        planner.launch(special[0], p.params(), [*p.buffers, out], special[1])
-    elif p.chosen or not planner.driver.library_product(planner, p, out):
+    elif p.chosen or not planner.driver.vendor_product(planner, p, out):
         if name == "complex128":
             return _by_terms(planner, p, out)
         groups = batch * divide_up(p.m, BLOCK) * divide_up(p.n, BLOCK)
@@ -151,14 +149,45 @@ def _is_narrow(*operands: Operand) -> bool:
     """Whether the kernels for 16-bit floats can read these."""
     return _in_chunks(8, *operands) and all(
         x.dtype.name in kernels.NARROW_FLOATS
-        and x.shape[3] % 8 == 0
+        and (x.shape[3] % 8, x.strides[3]) == (0, 1)
         and x.shape[2] < kernels.LONGEST
         and abs(x.strides[2]) < kernels.WIDEST_STEP
         for x in operands
     )
 
 
+def _attend_in_groups(
+    planner: GpuPlanner,
+    inputs: list[Operand],
+    out: Operand,
+    scale: float,
+    causal: bool,
+    has_mask: bool,
+    has_sinks: bool,
+) -> bool:
+    """For a large batch of single queries, take the heads that share keys as one head's queries."""
+    (batch, heads, queries, _), (_, key_heads, keys, _) = out.shape, inputs[1].shape
+    if queries > 1 or has_sinks or batch * key_heads < planner.driver.heads_for_tiles:
+        return False
+
+    def grouped(x: Operand) -> Operand:
+        group, (by_batch, by_head, _, last) = heads // key_heads, x.strides
+        shape = (batch, key_heads, group, x.shape[3])
+        return x.part(shape, 0, (by_batch, group * by_head, by_head, last))
+
+    q, k, v = grouped(inputs[0]), *inputs[1:3]
+    special = planner.driver.attention(q, max(q.shape[3], v.shape[3]), has_mask)
+    if not (special and _is_narrow(q, k, v)):
+        return False
+    masks = [grouped(mask.broadcast((batch, heads, 1, keys))) for mask in inputs[3:]]
+    buffers, params = shapes.attention(planner, [q, k, v, *masks], scale, False, has_mask, False)
+    planner.launch(special[0], params, [*buffers, out], special[1])
+    return True
+
+
 def _attention(planner: GpuPlanner, inputs: list[Operand], out: Operand, *options: Any) -> None:
+    if _attend_in_groups(planner, inputs, out, *options):
+        return
     buffers, params = shapes.attention(planner, inputs, *options)
     q, k, v = buffers[:3]
     batch, heads, queries, value_width = out.shape

@@ -117,6 +117,9 @@ def _without_masks(a: array, items: Sequence[Any]) -> tuple[array, list[Any]]:
 
 
 def getitem(a: array, items: Sequence[Any]) -> array:
+    rows = items[0] if len(items) == 1 else None
+    if type(rows) is array and rows.dtype in (int32, uint32, int64) and a.ndim:
+        return gather(a, rows)  # as an embedding does for each token
     return Selection(*_without_masks(a, items)).get()
 
 

@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from nuvec.core.node cimport Node
+from nuvec.core.signature cimport Signature
 from nuvec.core.storage cimport Buffer, Storage
 from nuvec.runtime.allocator cimport Allocator
 from nuvec.runtime.command cimport Command
@@ -15,6 +16,7 @@ cdef class Backend(Allocator):
     cdef object held  # (ticket, object) that queued commands point into
     cdef object batches  # the last ticket of each recent evaluation
     cdef int64_t launch_cost, pending_cost
+    cdef uint64_t hand_overs  # in this evaluation
     cdef int64_t stride, stride_cost  # the work between two checks for Ctrl-C, and that so far
     cdef uint64_t stride_start  # the last ticket of the stride before
     cdef list lost  # (first ticket, last ticket, reason) of commands that the device failed to run
@@ -25,8 +27,8 @@ cdef class Backend(Allocator):
     cdef public object capture
     cdef public bint shares_memory, lacks_float64
 
-    cdef Plan known_plan(self, object signature)
-    cdef int remember(self, object signature, Plan plan) except -1
+    cdef Plan known_plan(self, Signature signature)
+    cdef int remember(self, Signature signature, Plan plan) except -1
     cdef Storage new_storage(self, int64_t nbytes)
     cdef Buffer resident(self, Node node)
     cdef Buffer moved(self, Storage storage)

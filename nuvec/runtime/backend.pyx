@@ -16,6 +16,7 @@ from nuvec.core.device import cpu
 
 # Work is handed to the worker from about this many bytes of traffic on; less runs inline.
 cdef int64_t HAND_OVER = 1 << 20
+cdef uint64_t MAX_HELD_BACK = 11
 # Bounds on the commands and evaluations in flight, and so on the host memory that they pin.
 cdef uint64_t MAX_IN_FLIGHT = 1 << 14
 cdef int MAX_BATCHES = 16
@@ -108,15 +109,15 @@ cdef class Backend(Allocator):
     def end_batch(self):
         """Called after the last command of an evaluation."""
 
-    cdef Plan known_plan(self, object signature):
+    cdef Plan known_plan(self, Signature signature):
         plan = self.plans.get(signature)
         if plan is None:
             plan = self.older_plans.pop(signature, None)
             if plan is not None:
-                self.remember(signature, plan)
+                self.remember(signature.kept(), plan)
         return <Plan>plan
 
-    cdef int remember(self, object signature, Plan plan) except -1:
+    cdef int remember(self, Signature signature, Plan plan) except -1:
         if len(self.plans) >= PLANS_PER_GENERATION:
             self.held.append((self.queue.submitted, self.older_plans))
             self.plans, self.older_plans = {}, self.plans
@@ -345,8 +346,11 @@ cdef class Backend(Allocator):
                 self.queue.flush()
                 self.wait(ticket)
                 PyErr_CheckSignals()
-        if self.pending_cost >= HAND_OVER and not ending:
+        # A hand-over has its price, so the later ones of an evaluation take more at once.
+        if self.pending_cost >= HAND_OVER and not ending and (
+                self.queue.pending() > min(self.hand_overs // 2, MAX_HELD_BACK)):
             self.pending_cost = 0
+            self.hand_overs += 1
             self.queue.flush()
             if self.queue.submitted - self.queue.completed() > MAX_IN_FLIGHT:
                 self.wait_issued(self.queue.submitted - MAX_IN_FLIGHT // 2)
@@ -362,9 +366,9 @@ cdef class Backend(Allocator):
             with nogil:
                 self.queue.execute(rest)
         else:
-            self.pending_cost = HAND_OVER
+            self.pending_cost, self.hand_overs = HAND_OVER, 0
             self.hand_over_if_busy(False, False)
-        self.pending_cost = self.stride_cost = 0
+        self.pending_cost = self.stride_cost = self.hand_overs = 0
         self.batches.append(self.queue.submitted)
         if len(self.batches) > MAX_BATCHES:
             oldest = self.batches.popleft()

@@ -27,6 +27,7 @@ cdef extern from "queue.h" namespace "nuvec" nogil:
         uint64_t submitted
         uint64_t completed()
         bint idle()
+        uint64_t pending()
         Command* append(int count, int param_bytes) except +
         void flush() except +
         Command* take()

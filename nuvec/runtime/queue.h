@@ -5,9 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <deque>
+#include <memory>
 #include <mutex>
 #include <new>
 #include <thread>
@@ -27,10 +30,11 @@ class Queue {
   // Whether the worker has nothing to do, so that the caller may run what is pending itself.
   bool idle() const { return completed() == handed_over_; }
 
+  uint64_t pending() const { return submitted - handed_over_; }
+
   // A new last command, which the caller fills in before it lets go of the GIL.
   Command* append(int count, int param_bytes) {
-    void* memory = malloc(sizeof(Command) + count * sizeof(Binding) + param_bytes);
-    if (!memory) throw std::bad_alloc();
+    void* memory = room(sizeof(Command) + count * sizeof(Binding) + param_bytes);
     Command* command = new (memory) Command();
     command->count = count;
     command->param_bytes = param_bytes;
@@ -64,7 +68,8 @@ class Queue {
 
   // Drops the pending commands of a queue that never runs any.
   void discard() {
-    for (Command* command = take(); command;) free(std::exchange(command, command->next));
+    take();
+    completed_ = submitted;
   }
 
   void execute(Command* command) {
@@ -74,11 +79,9 @@ class Queue {
     }
     while (command) {
       run(command);
-      Command* next = command->next;
-      completed_.store(command->ticket);
-      if (command->ticket >= wanted_.load()) wake();
-      free(command);
-      command = next;
+      const uint64_t ticket = std::exchange(command, command->next)->ticket;
+      completed_.store(ticket);
+      if (ticket >= wanted_.load()) wake();
     }
   }
 
@@ -113,6 +116,32 @@ class Queue {
     }
   };
 
+  // Commands lie in slabs that only the appending thread writes, so that the two threads share no
+  // allocator and few cache lines.
+  struct Slab {
+    std::unique_ptr<char[]> bytes;
+    size_t size, used;
+    uint64_t last_ticket;
+  };
+
+  void* room(size_t size) {
+    size = (size + 15) / 16 * 16;
+    if (slabs_.empty() || slabs_.back().used + size > slabs_.back().size) {
+      Slab next = {};
+      for (; !slabs_.empty() && slabs_.front().last_ticket <= completed(); slabs_.pop_front())
+        next = std::move(slabs_.front());
+      if (next.size < size) {
+        next.size = std::max<size_t>(size, 1 << 14);
+        next.bytes.reset(new char[next.size]);
+      }
+      next.used = 0;
+      slabs_.push_back(std::move(next));
+    }
+    Slab& slab = slabs_.back();
+    slab.last_ticket = submitted + 1;
+    return slab.bytes.get() + std::exchange(slab.used, slab.used + size);
+  }
+
   // A failure passes from a command's inputs to its outputs, and touches nothing else.
   static void run(const Command* command) {
     const char* poison = nullptr;
@@ -122,8 +151,10 @@ class Queue {
       // The text is never freed: any number of blocks may come to point at it.
       if (const char* failure = command->run(command)) poison = strdup(failure);
     }
-    for (uint64_t left = command->writes; left; left &= left - 1)
-      command->bindings[__builtin_ctzll(left)].block->poison = poison;
+    for (uint64_t left = command->writes; left; left &= left - 1) {
+      Block* block = command->bindings[__builtin_ctzll(left)].block;
+      if (block->poison != poison) block->poison = poison;
+    }
   }
 
   void wake() {
@@ -145,13 +176,15 @@ class Queue {
     }
   }
 
-  List pending_, shared_;
+  std::deque<Slab> slabs_;
+  List pending_;
   uint64_t handed_over_ = 0;
   bool started_ = false;
-  std::atomic<bool> offered_{false};
-  std::atomic<uint64_t> completed_{0};
+  alignas(64) std::atomic<bool> offered_{false};
+  List shared_;
+  alignas(64) std::atomic<uint64_t> completed_{0};
   std::atomic<uint64_t> wanted_{UINT64_MAX};  // the earliest ticket that a sleeper waits for
-  std::mutex mutex_;
+  alignas(64) std::mutex mutex_;
   std::condition_variable arrival_, progress_;
 };
 

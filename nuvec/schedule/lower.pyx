@@ -3,28 +3,23 @@
 Offsets and the values of literals are not part of it: a new slice or learning rate plans nothing.
 """
 
-from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
-from libcpp.vector cimport vector
 
 from nuvec.core.layout cimport to_tuple
+from nuvec.core.signature cimport Signature
 
 from nuvec.runtime.task import Instruction, Operand, Program
 
-cdef vector[int64_t] words
+cdef Signature probe = Signature()
 
 
 cdef inline void describe(Node node) noexcept:
     cdef int axis
-    words.push_back(
+    probe.add(
         node.ndim << 16 | <int>node.dtype.code << 8 | node.literal << 1 | (node.offset % 16 == 0))
     for axis in range(node.ndim):
-        words.push_back(node.shape[axis])
-        words.push_back(node.strides[axis])
-
-
-cdef inline bytes signature():
-    return PyBytes_FromStringAndSize(<char*>words.data(), words.size() * sizeof(int64_t))
+        probe.add(node.shape[axis])
+        probe.add(node.strides[axis])
 
 
 cdef object operand(Node node, int slot):
@@ -32,7 +27,7 @@ cdef object operand(Node node, int slot):
                    node.offset % 16 == 0, node.literal)
 
 
-cdef Plan keep(Backend backend, object key, Plan plan):
+cdef Plan keep(Backend backend, Signature key, Plan plan):
     if not plan.provisional:
         backend.remember(key, plan)
     return plan
@@ -43,28 +38,25 @@ cdef Plan group_plan(Backend backend, list members, list inputs, list stored, No
     cdef Node node
     cdef int64_t word
     cdef int i
-    words.clear()
-    words.push_back(len(inputs) << 32 | len(members) << 16 | len(stored))
+    probe.start(None if reduction is None else reduction.primitive)
+    probe.add(len(inputs) << 32 | len(members) << 16 | len(stored))
     for node in inputs:
         describe(node)
     for node in members:
         word = node.primitive.code << 8 | <int>node.dtype.code
         for i in range(node.arity):
             word = word << 12 | node.input(i).number
-        words.push_back(word << 2 | node.arity)
+        probe.add(word << 2 | node.arity)
     for node in stored:
-        words.push_back(node.number)
+        probe.add(node.number)
         describe(node)
-    if reduction is None:
-        key = signature()
-    else:
-        words.push_back(reduction.input(0).number)
+    if reduction is not None:
+        probe.add(reduction.input(0).number)
         describe(reduction.input(0))
         describe(reduction)
-        key = (signature(), reduction.primitive.params)
-    cdef Plan plan = backend.known_plan(key)
+    cdef Plan plan = backend.known_plan(probe)
     return plan if plan is not None else keep(
-        backend, key, plan_group(backend, members, inputs, stored, reduction))
+        backend, probe.kept(), plan_group(backend, members, inputs, stored, reduction))
 
 
 cdef Plan plan_group(Backend backend, list members, list inputs, list stored, Node reduction):
@@ -87,14 +79,14 @@ cdef Plan plan_group(Backend backend, list members, list inputs, list stored, No
 
 
 cdef Plan copy_plan(Backend backend, Node source, Node target, bint window):
-    words.clear()
-    words.push_back(-1 - window)
+    probe.start(None)
+    probe.add(-1 - window)
     describe(source)
     describe(target)
-    key = signature()
-    cdef Plan plan = backend.known_plan(key)
+    cdef Plan plan = backend.known_plan(probe)
     if plan is not None:
         return plan
+    key = probe.kept()
     program = Program(target.dims, (operand(source, 0).broadcast(target.dims),),
                       (Instruction("Copy", source.dtype, (0,)),), ((1, operand(target, 1)),))
     return keep(backend, key, backend.planner(2).plan_program(program, window))
@@ -102,15 +94,14 @@ cdef Plan copy_plan(Backend backend, Node source, Node target, bint window):
 
 cdef Plan primitive_plan(Backend backend, Node node, list inputs):
     cdef Node source
-    words.clear()
+    probe.start(node.primitive)
     for source in inputs:
         describe(source)
     describe(node)
-    key = (signature(), node.primitive.name, node.primitive.params)
-    cdef Plan plan = backend.known_plan(key)
+    cdef Plan plan = backend.known_plan(probe)
     if plan is not None:
         return plan
-    planner = backend.planner(len(inputs) + 1)
+    key, planner = probe.kept(), backend.planner(len(inputs) + 1)
     planner.origin = node.origin()
     return keep(backend, key, planner.plan_primitive(
         node.primitive.name, node.primitive.params,

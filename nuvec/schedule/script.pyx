@@ -13,6 +13,7 @@ from libcpp.vector cimport vector
 from nuvec.core.device cimport backend_of
 from nuvec.core.node cimport new_leaf, reserve_serials
 from nuvec.core.recording cimport Recording, bundle
+from nuvec.core.signature cimport Signature
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.plan cimport Plan, Step, Use
 from nuvec.schedule.emit cimport alias, drop_stale_copy, is_private, redirect
@@ -51,10 +52,10 @@ cdef class Rehearsal(Backend):
         self.sizes.append(nbytes)
         return len(self.sizes)
 
-    cdef Plan known_plan(self, object signature):
+    cdef Plan known_plan(self, Signature signature):
         return self.real.known_plan(signature)
 
-    cdef int remember(self, object signature, Plan plan) except -1:
+    cdef int remember(self, Signature signature, Plan plan) except -1:
         return self.real.remember(signature, plan)
 
     cdef Buffer resident(self, Node node):

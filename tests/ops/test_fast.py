@@ -3,6 +3,7 @@ import pytest
 import scipy.special
 
 import nuvec as mx
+from tests import devices
 from tests.helpers import (
     FLOATS,
     assert_close,
@@ -158,6 +159,16 @@ def test_attention(dtype, heads, key_heads, queries, keys, width, value_width, m
     assert_close(
         got, attended(q, k, v, width**-0.5, mask, sinks), 1 if q.itemsize == 2 else 32, dtype
     )
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_for_a_batch_of_single_queries(masked):
+    batch = 5 if devices.is_software() else 90
+    q = sample((batch, 1, 6, 64), mx.bfloat16).transpose(0, 2, 1, 3)
+    k, v = (sample((batch, 2, 21, 64), mx.bfloat16, seed) for seed in (1, 2))
+    mask = sample((batch, 6, 1, 21), mx.bool_) if masked else "causal"
+    got = mx.fast.scaled_dot_product_attention(q, k, v, scale=0.1, mask=mask)
+    assert_close(got, attended(q, k, v, 0.1, mask), 1)
 
 
 @pytest.mark.parametrize("queries, dtype", [(2, mx.float32), (10, mx.float32), (10, mx.bfloat16)])

@@ -34,7 +34,12 @@ def test_few_rows(m, k, n, dtype, right):
 
 @pytest.mark.parametrize(
     "m, k, n, dtype",
-    [(5, 1096, 21, mx.bfloat16), (32, 8, 300, mx.float16), (19, 72, 533, mx.bfloat16)],
+    [
+        (5, 1096, 21, mx.bfloat16),
+        (32, 8, 300, mx.float16),
+        (19, 72, 533, mx.bfloat16),
+        (7, 4360, 150, mx.float16),
+    ],
     ids=str,
 )
 def test_the_rows_of_a_batch_times_a_weight(m, k, n, dtype):

@@ -6,7 +6,9 @@ inline void copy_later(void* target, const void* source, bool valid) {
 }
 
 inline void await_copies() {}
-inline void await_earlier_copies() {}
+inline void commit_copies() {}
+template <int kLeft>
+inline void await_commits() {}
 
 // Every lane's 16 bytes.
 inline void from_lanes(Bits128 (&all)[32], Bits128 mine) {

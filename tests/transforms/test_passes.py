@@ -6,6 +6,7 @@ import scipy.special
 
 import nuvec as mx
 from nuvec import nn
+from nuvec.ops import entropy
 from tests.helpers import assert_close, assert_same_bits, extra_peak, on_every_device, sample, wide
 
 pytestmark = on_every_device
@@ -46,6 +47,36 @@ def test_cross_entropy_of_half_logits_stores_no_floats():
     expected = scipy.special.softmax(wide(logits), 1) - np.eye(1031)[targets]
     np.testing.assert_allclose(wide(mx.grad(loss)(logits)), expected, rtol=2**-7)
     assert extra_peak(lambda: mx.eval(mx.value_and_grad(loss)(logits))) < 1.5 * logits.nbytes
+
+
+def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(monkeypatch, tmp_path):
+    x, w = sample((2, 20, 16), mx.bfloat16), sample((1031, 16), mx.bfloat16, 1)
+    targets = np.arange(40).reshape(2, 20) * 26
+    targets[0, :3] = -1, -1031, 1030
+
+    def loss(x, w, targets):
+        return nn.losses.cross_entropy((x @ w.T).astype(mx.float32), targets).sum()
+
+    def results(*arguments):
+        value, gradients = mx.value_and_grad(loss, (0, 1))(*arguments)
+        return [value, *gradients]
+
+    strays = mx.array(np.where(targets % 3, targets, [[1031], [-1032]]))
+    plain, with_strays = results(x, w, mx.array(targets)), results(x, w, strays)
+    monkeypatch.setattr(entropy, "LARGE_LOGITS", 0)
+    padded = results(x, w, mx.array(targets))
+    slopes = scipy.special.softmax(wide(x @ w.T), -1) - np.eye(1031)[targets]
+    assert_close(padded[1], slopes @ wide(w), 2)
+    assert_close(padded[2], np.tensordot(slopes, wide(x), ((0, 1), (0, 1))), 2)
+    assert_same_bits(padded[0], plain[0])
+    with pytest.warns(RuntimeWarning, match="out of range"):
+        for got, expected in zip(results(x, w, strays), with_strays, strict=True):
+            assert_close(got, wide(expected), 2)
+    (_,), (slope,) = mx.jvp(lambda x: loss(x, w, mx.array(targets)), [x], [x])
+    np.testing.assert_allclose(slope.item(), (slopes @ wide(w) * wide(x)).sum(), rtol=0.02)
+    mx.export_function(str(tmp_path / "loss.nvfn"), loss, x, w, mx.array(targets))
+    (again,) = mx.import_function(str(tmp_path / "loss.nvfn"))(x, w, mx.array(targets))
+    assert_same_bits(again, plain[0])
 
 
 @pytest.mark.parametrize(

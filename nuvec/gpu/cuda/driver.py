@@ -12,6 +12,7 @@ from nuvec.base import config
 from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries, nccl, products, quantized
 from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, SPARE_EVENTS, SPARE_STREAMS, Stream
 from nuvec.gpu.driver import Driver
+from nuvec.gpu.planner import GpuPlanner
 from nuvec.gpu.shader import Shader
 from nuvec.gpu.user_source import Source
 from nuvec.runtime.communication import Channel
@@ -70,6 +71,7 @@ class CudaDriver(Driver):
         self._nvrtc = nvrtc or compiler.Nvrtc(self._version)
         self._architecture, self.hopper = f"sm_{major}{minor}", (major, minor) == (9, 0)
         self._portable, self._cores = config.flag("NUVEC_PORTABLE"), cores
+        self.heads_for_tiles = 0.9 * cores
         # From sm_90 on a kernel of ours starts while the one before it ends, and waits by itself.
         self._early = api.address("cuLaunchKernelEx") if major >= 9 else 0
         self.info = {
@@ -246,9 +248,6 @@ class CudaDriver(Driver):
     def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
         return attention.choose(q, width, masked, self.hopper and not self._portable, self._cores)
 
-    def product(self, product: Product) -> tuple[Shader, int] | None:
-        return None if self._portable else products.choose(product, self._cores)
-
     def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
         return not self._portable and attention.has_gradient(dtype, width, length)
 
@@ -279,7 +278,9 @@ class CudaDriver(Driver):
         with self._current():
             return self._fft is not None and self._fft.plan(planner, x, out, rank, inverse, kernel)
 
-    def library_product(self, planner: Planner, product: Product, out: Operand) -> bool:
+    def vendor_product(self, planner: GpuPlanner, product: Product, out: Operand) -> bool:
+        if not self._portable and products.plan(planner, product, out, self._cores):
+            return True
         if self._blas is None:
             return False
         with self._current():

@@ -1,0 +1,18 @@
+from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
+
+from nuvec.core.primitive cimport Primitive
+
+
+cdef class Signature:
+    cdef vector[int64_t] words
+    cdef Primitive primitive  # or None; its name and params count
+
+    cdef inline void start(self, Primitive primitive) noexcept:
+        self.words.clear()
+        self.primitive = primitive
+
+    cdef inline void add(self, int64_t word) noexcept:
+        self.words.push_back(word)
+
+    cdef Signature kept(self)
