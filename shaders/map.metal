@@ -66,29 +66,54 @@ struct TiledParams {
   long rows, columns;  // the last two axes
 };
 
+// Where a threadgroup's tile starts, and the rows and columns from there on.
+template <typename I>
+struct Corner {
+  I start, step, rows, columns;
+
+  Corner(constant TiledParams& p, I height, I width, Position at) : step(I(p.columns)) {
+    const uint across = uint(divide_up(step, width)), down = uint(divide_up(I(p.rows), height));
+    const I row = I(at.group / across % down) * height, column = I(at.group % across) * width;
+    start = (I(at.group / across / down) * I(p.rows) + row) * step + column;
+    rows = I(p.rows) - row, columns = step - column;
+  }
+  I position(I row, I column) const { return start + row * step + column; }
+};
+
 enum { kTileChunks = 8, kTileRows = kThreads / kTileChunks };
 
 // For an input that runs along the rows, where the output runs along the columns. A threadgroup
-// takes a tile, so that it reads both in whole cache lines. Larger tiles measured slower. Where
-// rows are ragged a chunk is one element, and a thread takes four.
+// takes a tile, so that it reads both in whole cache lines. Larger tiles measured slower.
 template <typename Program>
 inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   typedef typename Program::Index I;
-  enum { kTurns = Program::kChunk == 1 ? 4 : 1, kStep = kTileChunks * Program::kChunk };
-  const I rows = I(p.rows), columns = I(p.columns);
-  const uint across = uint(divide_up(columns, I(kTurns * kStep))),
-             down = uint(divide_up(rows, I(kTileRows)));
-  const I matrix = I(at.group / across / down);
-  const I row = I(at.group / across % down) * kTileRows + I(at.member / kTileChunks);
-  I column = I(at.group % across) * (kTurns * kStep) + I(at.member % kTileChunks) * Program::kChunk;
-  if (row >= rows || column >= columns) return;
-  const I start = (matrix * rows + row) * columns;
-  typename Program::Inputs given[kTurns];
-  NUVEC_UNROLL for (int turn = 0; turn < kTurns; turn++) {
-    const I inside = column + turn * kStep < columns ? column + turn * kStep : column;
-    given[turn] = program.fetch(start + inside, Program::kChunk);
+  const Corner<I> tile(p, kTileRows, kTileChunks * Program::kChunk, at);
+  const I row = I(at.member / kTileChunks), column = I(at.member % kTileChunks) * Program::kChunk;
+  if (row >= tile.rows || column >= tile.columns) return;
+  const I position = tile.position(row, column);
+  program.run(program.fetch(position, Program::kChunk), position, Program::kChunk);
+}
+
+// The same where rows are ragged, so that a chunk is one element. The input that `turned` names is
+// read along its own rows, and passes through `scratch`.
+template <int kSide, typename Program, typename T>
+inline void map_turned(Program program, constant TiledParams& p, threadgroup T* scratch,
+                       Position at) {
+  typedef typename Program::Index I;
+  enum { kAtOnce = kThreads / kSide };
+  const Corner<I> tile(p, kSide, kSide, at);
+  const I along = I(at.member % kSide), first = I(at.member / kSide);
+  NUVEC_UNROLL for (int turn = 0; turn < kSide; turn += kAtOnce) {
+    const I column = lesser(first + turn, tile.columns - 1);
+    typename Program::Inputs given =
+        program.fetch(tile.position(lesser(along, tile.rows - 1), column), 1);
+    write(scratch + along * (kSide + 1) + first + turn, turned(given));
   }
-  NUVEC_UNROLL for (int turn = 0; turn < kTurns; turn++, column += kStep) {
-    if (column < columns) program.run(given[turn], start + column, Program::kChunk);
+  barrier();
+  NUVEC_BY_FOURS for (I row = first; row < lesser(I(kSide), tile.rows); row += kAtOnce) {
+    if (along >= tile.columns) return;
+    typename Program::Inputs given = program.fetch(tile.position(row, along), 1);
+    turned(given) = read(scratch + row * (kSide + 1) + along);
+    program.run(given, tile.position(row, along), 1);
   }
 }

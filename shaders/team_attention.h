@@ -4,7 +4,7 @@
 // Matrices of 128 rows pass from the team that copies to the others through a ring of slots.
 template <typename Rows, int kSlots>
 struct Ring {
-  enum { kMatrix = 128 * Rows::kStep };
+  enum { kMatrix = 128 * Rows::kStep, kSignals = 2 * kSlots };
   Bits128* const slots;
   Signal* const signals;  // per slot: that it is full, and that it is empty
   uint slot = 0, lap = 0;
@@ -13,7 +13,7 @@ struct Ring {
       : slots(scratch), signals(reinterpret_cast<Signal*>(scratch + kSlots * kMatrix)) {}
 
   void open() const {
-    for (int i = 0; i < 2 * kSlots; i++) open_signal(signals + i, i % 2 ? 256 / kSimd : 128);
+    for (int i = 0; i < kSignals; i++) open_signal(signals + i, i % 2 ? 256 / kSimd : 128);
   }
   uint advance() {
     const uint taken = slot++;
@@ -66,10 +66,22 @@ inline void copy_blocks(const T* q, const T* k, const T* v, const AttentionParam
 }
 
 // A team starts its products with one block of values and the next of keys, and then weighs those
-// keys.
+// keys. The two teams start products by turns, so that one multiplies while the other weighs.
 template <typename T, int kWidth, typename Slots>
-inline void attend_blocks(const float* sinks, T* out, const AttentionParams& p, Slots ring, Position at) {
+inline void attend_blocks(const float* sinks, T* out, const AttentionParams& p, Slots ring,
+                          Signal* turns, Position at) {
   typedef TeamRows<T, kWidth, 2> Rows;
+  const uint team = shuffle(at.member / 128, 0);
+  uint phase = team ^ 1;
+  auto begin_turn = [&] {
+    await_signal(turns + team, phase);
+    phase ^= 1;
+    Rows::begin();
+  };
+  auto pass_turn = [&] {
+    commit_products();
+    if (at.member % kSimd == 0) give_signal(turns + (team ^ 1));
+  };
   for_each_block(p, at, [&](QueryBlock<128> block) {
     RunningSoftmax<T, 128, 2, 128, false> softmax(block, nullptr, sinks, at.member);
     LaneSums<1, kWidth> lane;
@@ -86,9 +98,11 @@ inline void attend_blocks(const float* sinks, T* out, const AttentionParams& p, 
       load_matrices<false>(queries[d / 2], ring.matrix(own) + Rows::place(128, row, chunk));
     }
     uint keys = ring.next_full();
-    Rows::begin();
+    begin_turn();
     Rows::dots(scores, queries, ring.matrix(keys));
-    Rows::finish(scores);
+    pass_turn();
+    await_products<0>();
+    settle(scores[0]);
     ring.emptied(own, at.member);
     ring.emptied(keys, at.member);
     softmax.weigh(scores, 0, shrink);
@@ -97,11 +111,11 @@ inline void attend_blocks(const float* sinks, T* out, const AttentionParams& p, 
     NUVEC_ROLLED for (int key = 128; key < block.end; key += 128) {
       keys = ring.next_full();
       const uint values = ring.next_full();
-      Rows::begin();
+      begin_turn();
       Rows::dots(scores, queries, ring.matrix(keys));
       commit_products();
       Rows::add(lane.sums, weights, ring.matrix(values));
-      commit_products();
+      pass_turn();
       await_products<1>();
       settle(scores[0]);
       ring.emptied(keys, at.member);
@@ -126,13 +140,17 @@ inline void team_attention(const T* q, const T* k, const T* v, const uchar*, con
                            T* out, const AttentionParams& p, Bits128* scratch, Position at) {
   typedef TeamRows<T, kWidth, 2> Rows;
   const Ring<Rows, kSlots> ring(Rows::start(scratch));
-  if (at.member == 0) ring.open();
+  Signal* const turns = ring.signals + ring.kSignals;
+  if (at.member == 0) {
+    ring.open();
+    for (int team = 0; team < 2; team++) open_signal(turns + team, 128 / kSimd);
+  }
   barrier();
   if (shuffle(at.member / 128, 0) == 0) {
     keep_registers<40>();
     copy_blocks<T, kWidth>(q, k, v, p, ring, at);
   } else {
     keep_registers<232>();
-    attend_blocks<T, kWidth>(sinks, out, p, ring, {at.group, at.member - 128, at.beside});
+    attend_blocks<T, kWidth>(sinks, out, p, ring, turns, {at.group, at.member - 128, at.beside});
   }
 }

@@ -52,7 +52,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
   };
   auto walked = [&](uint turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
   auto known = [&](uint turn) {
-    return reinterpret_cast<Statistics*>(scratch + (2 * kOwn + 4 * kWalked) * kStep) + turn % 2 * kWalked;
+    return reinterpret_cast<Statistics*>(scratch + (2 * kOwn + 4 * kWalked) * kStep) +
+           turn % 2 * kWalked;
   };
   // The rows that were staged last.
   int other_head = int(kByKeys ? head * p.group : uint(head) / uint(p.group)), staged = begin;
@@ -60,7 +61,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
   auto stage_turn = [&](int turn) {
     stage_pair(Chunk<uchar, kWalked>(), walked(turn), !kByKeys, other_head, staged);
     if (kByKeys && at.member < kWalked)
-      coming = statistics[(batch * p.heads + other_head) * queries + lesser(staged + int(at.member), queries - 1)];
+      coming = statistics[(batch * p.heads + other_head) * queries +
+                          lesser(staged + int(at.member), queries - 1)];
   };
   stage_pair(Chunk<uchar, kOwn>(), scratch, kByKeys, head, first);
   stage_turn(0);
@@ -128,7 +130,10 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++) {
         float &score = products[0][t][j / 2][h + j % 2], &slope = products[1][t][j / 2][h + j % 2];
         const Statistics of_query =
-            kByKeys ? read(reinterpret_cast<const Chunk<Statistics, 2>*>(known(turn) + column) + j / 2 * 4).at[j % 2] : Statistics{top, mean[r]};
+            kByKeys ? read(reinterpret_cast<const Chunk<Statistics, 2>*>(known(turn) + column) +
+                           j / 2 * 4)
+                          .at[j % 2]
+                    : Statistics{top, mean[r]};
         const float weight = quick_exp2(multiply_add(score, factor, -of_query.log_total));
         total[r] += weight;
         score = weight * (slope - of_query.mean);

@@ -87,13 +87,16 @@ inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales,
   const uint per_group = lowest_bit(uint(p.group) / 32);
   const Bits128* const words = reinterpret_cast<const Bits128*>(matrix.words) + first * units;
   const long first_scale = matrix.first_scale + (first * units >> per_group);
-  const T *const own_scales = reinterpret_cast<const T*>(scales) + first_scale, *const own_biases = biases + first_scale;
+  const T *const own_scales = reinterpret_cast<const T*>(scales) + first_scale, *const own_biases =
+                                                                                    biases +
+                                                                                    first_scale;
   uint rows[2];
   NUVEC_UNROLL for (int r = 0; r < 2; r++) {
     rows[r] = uint(lesser(long(8 * r + lane / 4), p.n - 1 - first)) * units;
     const uint line = 8 * (2 * team + lane % 2);
     if (lane % 4 < 2 && line < units) prefetch(words + rows[r] + line);
-    if (lane % 4 >= 2 && team == 0) prefetch((lane % 2 ? own_scales : own_biases) + (rows[r] >> per_group));
+    if (lane % 4 >= 2 && team == 0)
+      prefetch((lane % 2 ? own_scales : own_biases) + (rows[r] >> per_group));
   }
   if (!p.chooses) take_turn(at.beside);
   float sums[2] = {};
@@ -112,7 +115,9 @@ inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales,
     uint right[8];
     float total = 0.0f;
     NUVEC_UNROLL for (int i = 0; i < 2; i++)
-      given[i] = unit < units ? read(reinterpret_cast<const Bits128*>(x) + 4 * unit + 2 * own_half + i) : Bits128();
+      given[i] = unit < units
+                     ? read(reinterpret_cast<const Bits128*>(x) + 4 * unit + 2 * own_half + i)
+                     : Bits128();
     NUVEC_UNROLL for (int i = 0; i < 8; i++) {
       const uint low = given[i / 4].at[i % 4 / 2], high = given[i / 4].at[i % 4 / 2 + 2];
       right[i] = i % 2 ? low >> 16 | (high & 0xffff0000) : (low & 0xffff) | high << 16;
@@ -131,7 +136,8 @@ inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales,
       const float sum = shuffle(total, 8 * quarter + (quarter - u) % 4);
       NUVEC_UNROLL for (int r = 0; r < 2; r++) {
         const float dot = multiply_add(sum, -widen(T{ushort(base)}), dots[2 * r] + dots[2 * r + 1]);
-        sums[r] = multiply_add(dot, widen(factors[u][r]), multiply_add(sum, widen(offsets[u][r]), sums[r]));
+        sums[r] = multiply_add(dot, widen(factors[u][r]),
+                               multiply_add(sum, widen(offsets[u][r]), sums[r]));
       }
     }
   }

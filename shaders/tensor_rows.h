@@ -7,11 +7,11 @@
 // Starts to copy kRows rows.
 template <typename Rows, int kRows, typename T>
 inline void stage_rows(Bits128* target, RowSpan<T> x, uint member) {
-  constexpr int kAtOnce = Rows::kThreads / Rows::kChunks;
+  constexpr int kAtOnce = Rows::kThreads / Rows::kChunks, kChunk = 16 / sizeof(T);
   const int row = member / Rows::kChunks, chunk = member % Rows::kChunks;
-  const T* source = x.first + row * x.step + 8 * chunk;
+  const T* source = x.first + row * x.step + kChunk * chunk;
   target += Rows::place(kRows, row, chunk);
-  const int rows = 8 * chunk < x.width ? x.rows - row : 0;
+  const int rows = kChunk * chunk < x.width ? x.rows - row : 0;
   NUVEC_UNROLL for (int i = 0; i < kRows; i += kAtOnce, source += kAtOnce * x.step)
     copy_later(target + Rows::place(kRows, i, 0), source, i < rows);
 }

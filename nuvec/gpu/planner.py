@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from nuvec.base.elementwise import STORED_TYPES
 from nuvec.core.dtype import Dtype, float32, uint8
 from nuvec.gpu import codegen
 from nuvec.gpu.driver import Driver
@@ -57,17 +58,28 @@ def _chunk(dtype: Dtype) -> int:
     return 8 if dtype.size <= 2 else 4
 
 
-def _for_tiles(program: Program) -> tuple[Program, bool]:
-    """If an input runs along another axis than the last, the program with that axis before it."""
+def _for_tiles(program: Program) -> tuple[Program, int | None]:
+    """If an input runs along another axis than the last, the program with that axis before it.
+
+    Also that input's number among those that are loaded.
+    """
     shape = program.shape
     if len(shape) > 1 and shape[-1] >= TILED:
-        for x in program.inputs:
+        for number, x in enumerate(x for x in program.inputs if not x.literal):
             axis = next((i for i, s in enumerate(x.strides) if s == 1 and shape[i] >= TILED), None)
             if axis is not None and abs(x.strides[-1]) > 1:
                 return program.permuted(
                     [*(i for i in range(len(shape) - 1) if i != axis), axis, -1]
-                ), True
-    return program, False
+                ), number
+    return program, None
+
+
+def _map_shader(
+    program: Program, code: codegen.Generated, index: str, function: str, more: str = ""
+) -> Shader:
+    name = label(program.describe(), code.layout, "tiled" * (function != "map"), index=index)
+    call = f"{function}({code.construction}, p.head, {more}at);"
+    return Shader(name, ("map.metal",), code.types, "Params", call, definitions=code.definitions)
 
 
 class GpuPlanner(Planner):
@@ -153,7 +165,7 @@ class GpuPlanner(Planner):
         return values
 
     def map(self, program: Program, access: str = "w") -> None:
-        program, tiled = _for_tiles(program)
+        program, turned = _for_tiles(program)
         arrays, size = [x for x in program.operands if not x.literal], math.prod(program.shape)
         shape, layouts = collapse(program.shape, *(x.strides for x in arrays))
         # What is broadcast stays in the cache, however it is read.
@@ -165,25 +177,34 @@ class GpuPlanner(Planner):
         if layouts[-1][-1] != 1 or not arrays[-1].aligned or (ragged and not crosses):
             chunk = 1
         index = index_type(*arrays)
-        head, groups = pack(size), divide_up(size, chunk * THREADS)
+        if turned is not None:
+            return self._map_tiles(program, turned, chunk, index, access)
         period = size if crosses else shape[-1]
-        if tiled:
-            rows, columns = program.shape[-2:]
-            period, chunk = columns, chunk if columns % chunk == 0 else 1
-            tiles = divide_up(rows, TILE_ROWS) * divide_up(
-                columns, TILE_CHUNKS * (chunk if chunk > 1 else 4)
+        code = codegen.generate(program, "MapParams", index, chunk, period, access)
+        shader = _map_shader(program, code, index, "map")
+        self._generated(program, shader, code, pack(size), divide_up(size, chunk * THREADS))
+
+    def _map_tiles(
+        self, program: Program, turned: int, chunk: int, index: str, access: str
+    ) -> None:
+        *batch, rows, columns = program.shape
+        chunk = chunk if columns % chunk == 0 else 1
+        code = codegen.generate(program, "TiledParams", index, chunk, columns, access)
+        if chunk > 1:
+            height, width = TILE_ROWS, TILE_CHUNKS * chunk
+            shader = _map_shader(program, code, index, "map_tiled")
+        else:
+            dtype = [x.dtype for x in program.inputs if not x.literal][turned]
+            height = width = 64 if dtype.size <= 4 else 32
+            t = STORED_TYPES[dtype.name]
+            member = f"inline thread {t}& turned(thread Program::Inputs& given) "
+            member += f"{{ return given.x{turned}.at[0]; }}\n"
+            shader = _map_shader(program, code, index, f"map_turned<{width}>", "scratch, ")
+            shader = shader._replace(
+                definitions=code.definitions + member, scratch=(t, str(height * (width + 1)))
             )
-            groups = size // (rows * columns) * tiles
-            head = pack(rows, columns)
-        code = codegen.generate(
-            program, "TiledParams" if tiled else "MapParams", index, chunk, period, access
-        )
-        name = label(program.describe(), code.layout, "tiled" * tiled, index=index)
-        call = f"map{'_tiled' * tiled}({code.construction}, p.head, at);"
-        shader = Shader(
-            name, ("map.metal",), code.types, "Params", call, definitions=code.definitions
-        )
-        self._generated(program, shader, code, head, groups)
+        groups = math.prod(batch) * divide_up(rows, height) * divide_up(columns, width)
+        self._generated(program, shader, code, pack(rows, columns), groups)
 
     def patches(self, x: Operand, out: Operand, band: Patches) -> None:
         unit = math.gcd(16 if x.aligned else x.dtype.size, band.group_width * x.dtype.size)

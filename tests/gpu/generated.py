@@ -44,6 +44,9 @@ def generated_shaders(float64):
     ]
     for dtype in dtypes:
         planner.map(_every_operation(dtype, dtypes))
+    for shape in ((72, 72), (67, 67)):
+        x, out = _operand(0, uint32, shape, (1, shape[0])), _operand(1, uint32, shape)
+        planner.copy(x, out)
     for op, name, sizes in [
         ("sum", "float32", (9, 4, 1)), ("prod", "complex64", (9, 99, 1)),
         ("max", "bfloat16", (1, 99999, 1)), ("min", "bool", (2, 9999, 8)),

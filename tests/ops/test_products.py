@@ -55,6 +55,12 @@ def test_ragged_blocks_in_each_order(left, right, dtype):
     check(laid_out((67, 37), left, dtype), laid_out((37, 70), right, dtype, 1))
 
 
+@pytest.mark.parametrize("left", ["contiguous", "transposed"])
+@pytest.mark.parametrize("right", ["contiguous", "transposed"])
+def test_small_products_of_whole_chunks(left, right):
+    check(laid_out((36, 396), left), laid_out((396, 44), right, seed=1))
+
+
 @pytest.mark.parametrize("left", ["contiguous", "transposed", "offset"])
 @pytest.mark.parametrize("right", ["contiguous", "transposed"])
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ _QUERIES = {32: 128, 64: 128, 128: 128, 256: 64}
 # The same for the gradient, whose threadgroups hold queries or keys.
 _OWN_ROWS = {32: 128, 64: 64, 128: 64}
 # On Hopper: the rows of a block, and how many blocks threadgroup memory holds.
-_TEAM_WIDTHS, _TEAM_ROWS, _SLOTS = (64, 128), 128, 5
+_TEAM_WIDTHS, _TEAM_ROWS, _SLOTS = (64, 128), 128, 7
 # There, by width: the gradient's own rows, and how many others it takes at a time.
 _TEAM_GRADIENT_BLOCKS = {64: (64, 64), 128: (64, 64)}
 _KEYS, _WALKED, _THREADS, _CHUNK = 64, 32, 128, 8

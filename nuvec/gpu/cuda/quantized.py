@@ -34,7 +34,6 @@ def _row_shader(dtype: str) -> Shader:
         f"tensor_quantized_row<{STORED_TYPES[dtype]}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
         ("float", "kThreads / kSimd * kRowColumns"),
         waits_itself=True,
-        resident=3,
     )
 
 
