@@ -96,11 +96,11 @@ inline void map_tiled(Program program, constant TiledParams& p, Position at) {
 
 // The same where rows are ragged, so that a chunk is one element. The input that `turned` names is
 // read along its own rows, and passes through `scratch`.
-template <int kSide, typename Program, typename T>
+template <typename Program, typename T>
 inline void map_turned(Program program, constant TiledParams& p, threadgroup T* scratch,
                        Position at) {
   typedef typename Program::Index I;
-  enum { kAtOnce = kThreads / kSide };
+  enum { kSide = kTileRows, kAtOnce = kThreads / kSide };
   const Corner<I> tile(p, kSide, kSide, at);
   const I along = I(at.member % kSide), first = I(at.member / kSide);
   NUVEC_UNROLL for (int turn = 0; turn < kSide; turn += kAtOnce) {

@@ -147,17 +147,20 @@ inline void narrow_attention(device const T* q, device const T* k, device const 
   Softmax softmax(block, mask, sinks, at.member);
   Tiles tiles(scratch, block.queries(q), at);
   tiles.stage_keys(block.keys(k, 0));
+  // A SIMD group without any query only helps to copy.
+  const bool busy = softmax.query - softmax.lane / 4 < int(p.queries);
   for (int key = 0; key < block.end; key += Tiles::kKeys) {
     typename Softmax::Scores scores;
     float shrink[Tiles::kRows];
     tiles.arrive();
     tiles.stage_values(block.values(v, key));
-    tiles.score(scores);
+    if (busy) tiles.score(scores);
     tiles.arrive();
     if (key + Tiles::kKeys < block.end) tiles.stage_keys(block.keys(k, key + Tiles::kKeys));
+    if (!busy) continue;
     softmax.weigh(scores, key, shrink);
     if (Softmax::shrinks(shrink)) tiles.scale(shrink);
     tiles.add(scores);
   }
-  softmax.store(tiles, out);
+  if (busy) softmax.store(tiles, out);
 }

@@ -1,5 +1,6 @@
 """A GPU as a back end, over whichever driver the machine has."""
 
+import bisect
 import collections
 import sys
 
@@ -85,7 +86,8 @@ class GpuBackend(Backend):
             if ticket > self._fences[-1]:
                 self.end_batch()
             self._check_process()
-            fence = min(fence for fence in tuple(self._fences) if fence >= ticket)
+            fences = sorted(self._fences)
+            fence = fences[bisect.bisect_left(fences, ticket)]
             self.wait_issued(fence)
             # Coming back to Python now and then lets Ctrl-C through.
             while not self.driver.wait(fence, 50):

@@ -273,7 +273,7 @@ def attention(dtype: str, slabs: int, index: str) -> Shader:
 
 def narrow_attention(
     dtype: str,
-    width: int,
+    variant: str,
     masked: bool,
     tiles: str,
     files: tuple[str, ...],
@@ -282,7 +282,7 @@ def narrow_attention(
 ) -> Shader:
     """The attention for 16-bit floats, over a vendor's `tiles`."""
     name, buffers = (
-        label("attention_narrow", dtype, f"w{width}", "masked" * masked),
+        label("attention_narrow", dtype, variant, "masked" * masked),
         attention_buffers(dtype),
     )
     template = (STORED_TYPES[dtype], tiles, masked)

@@ -195,11 +195,11 @@ class GpuPlanner(Planner):
             shader = _map_shader(program, code, index, "map_tiled")
         else:
             dtype = [x.dtype for x in program.inputs if not x.literal][turned]
-            height = width = 64 if dtype.size <= 4 else 32
+            height = width = TILE_ROWS
             t = STORED_TYPES[dtype.name]
             member = f"inline thread {t}& turned(thread Program::Inputs& given) "
             member += f"{{ return given.x{turned}.at[0]; }}\n"
-            shader = _map_shader(program, code, index, f"map_turned<{width}>", "scratch, ")
+            shader = _map_shader(program, code, index, "map_turned", "scratch, ")
             shader = shader._replace(
                 definitions=code.definitions + member, scratch=(t, str(height * (width + 1)))
             )

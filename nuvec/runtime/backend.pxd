@@ -42,6 +42,8 @@ cdef class Backend(Allocator):
     cdef int submit_replay(self, Kernel replay, Plan plan, list buffers) except -1
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1
     cdef int hand_over_if_busy(self, bint paced, bint ending) except -1
+    cdef int run_pending(self) except -1
+    cdef int start_call(self, bint paced) except -1
     cdef int finish(self, bint synchronous) except -1
     cdef int let_go(self) except -1
     cpdef int wait_issued(self, uint64_t ticket) except -1

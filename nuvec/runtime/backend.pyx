@@ -356,15 +356,26 @@ cdef class Backend(Allocator):
                 self.wait_issued(self.queue.submitted - MAX_IN_FLIGHT // 2)
         return 0
 
+    cdef int run_pending(self) except -1:
+        """In this thread, while the queue is idle."""
+        cdef Command* rest = self.queue.take()
+        self.pending_cost = 0
+        with nogil:
+            self.queue.execute(rest)
+        return 0
+
+    cdef int start_call(self, bint paced) except -1:
+        """After a script. A GPU's replay is launched sooner than the worker would wake."""
+        if paced and self.host is not self and self.queue.pending() <= 4 and self.queue.idle():
+            self.run_pending()
+        return self.hand_over_if_busy(paced, True)
+
     cdef int finish(self, bint synchronous) except -1:
         """End an evaluation. A caller that would only wait for the worker does the rest itself."""
-        cdef Command* rest
         if self.host is not self:
             self.end_batch()
         if self.queue.idle() and (synchronous or self.pending_cost < HAND_OVER):
-            rest = self.queue.take()
-            with nogil:
-                self.queue.execute(rest)
+            self.run_pending()
         else:
             self.pending_cost, self.hand_overs = HAND_OVER, 0
             self.hand_over_if_busy(False, False)

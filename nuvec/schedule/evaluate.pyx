@@ -109,7 +109,7 @@ cdef int call(Fuser fuser, Node producer, list backends) except -1:
     if backend is not None and backend not in backends:
         backends.append(backend)
     if backend is not None and run_script(producer, submit):
-        return backend.hand_over_if_busy(paced, True)
+        return backend.start_call(paced)
     expand(producer)
     return submit([producer], backends)
 

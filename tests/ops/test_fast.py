@@ -138,7 +138,7 @@ def attended(q, k, v, scale, mask=None, sinks=None):
         (mx.bfloat16, 1, 1, 70, 66, 80, 128, "causal", False),
         (mx.bfloat16, 1, 1, 9, 130, 40, 64, None, False),
         (mx.float16, 1, 1, 140, 530, 128, 128, "causal", False),
-        (mx.bfloat16, 12, 3, 9, 20, 64, 64, "causal", False),
+        (mx.bfloat16, 6, 3, 65, 20, 64, 64, None, False),
         (mx.bfloat16, 1, 1, 20, 70, 64, 64, "bool", False),
         (mx.float16, 1, 1, 20, 70, 256, 192, "bool", True),
         (mx.float64, 4, 2, 3, 5, 4, 6, "causal", True),

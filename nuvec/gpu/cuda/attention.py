@@ -18,7 +18,7 @@ _OWN_ROWS = {32: 128, 64: 64, 128: 64}
 _TEAM_WIDTHS, _TEAM_ROWS, _SLOTS = (64, 128), 128, 7
 # There, by width: the gradient's own rows, and how many others it takes at a time.
 _TEAM_GRADIENT_BLOCKS = {64: (64, 64), 128: (64, 64)}
-_KEYS, _WALKED, _THREADS, _CHUNK = 64, 32, 128, 8
+_FEW_QUERIES, _KEYS, _WALKED, _THREADS, _CHUNK = 64, 64, 32, 128, 8
 _FILES = (
     "tile.metal",
     "attention.metal",
@@ -35,13 +35,14 @@ def _scratch(rows: int, width: int, teams: bool) -> tuple[str, str]:
     return "Bits128", str(rows * width // _CHUNK + (64 if teams else rows))
 
 
-def _shader(dtype: str, width: int, masked: bool) -> tuple[Shader, int]:
-    rows = _QUERIES[width]
+def _shader(dtype: str, width: int, masked: bool, few: bool) -> tuple[Shader, int]:
+    rows = _FEW_QUERIES if few else _QUERIES[width]
     tiles, scratch = (
         f"WarpTiles<{STORED_TYPES[dtype]}, {width}, {rows // 64}>",
         _scratch(rows + 2 * _KEYS, width, False),
     )
-    return narrow_attention(dtype, width, masked, tiles, _FILES[2:], scratch, _THREADS), rows
+    variant = f"q{rows}_w{width}"
+    return narrow_attention(dtype, variant, masked, tiles, _FILES[2:], scratch, _THREADS), rows
 
 
 def _team_shader(dtype: str, width: int) -> tuple[Shader, int]:
@@ -72,6 +73,7 @@ def _gradient(dtype: str, width: int, by_keys: bool, teams: bool) -> tuple[Shade
         f"attention_gradient<{template}>({given}, b5, b6, p, scratch, at);",
         _scratch(2 * rows + 4 * walked + 8, width, teams),  # eight rows hold the statistics
         2 * rows if teams else _THREADS,
+        resident=3 * (teams and width == 64),
     ), rows
 
 
@@ -81,10 +83,11 @@ def catalogue(hopper: bool) -> Iterator[Shader]:
     grids: list[tuple[Any, ...]] = (
         [(_team_shader, _TEAM_WIDTHS), (_gradient, _TEAM_GRADIENT_BLOCKS, both, [True])]
         if hopper
-        else [(_shader, _QUERIES, both), (_gradient, _OWN_ROWS, both, [False])]
+        else [(_shader, _QUERIES, both, both), (_gradient, _OWN_ROWS, both, [False])]
     )
     for make, *options in grids:
-        yield from (make(*chosen)[0] for chosen in itertools.product(NARROW_FLOATS, *options))
+        made = (make(*chosen)[0] for chosen in itertools.product(NARROW_FLOATS, *options))
+        yield from dict.fromkeys(made)
 
 
 def has_gradient(dtype: str, width: int, length: int) -> bool:
@@ -110,7 +113,8 @@ def choose(
     """The kernel and its threadgroups."""
     if not (padded := next((w for w in _QUERIES if w >= width), 0)):
         return None
-    teams, name = hopper and padded in _TEAM_WIDTHS and not masked, q.dtype.name
-    shader, rows = _team_shader(name, padded) if teams else _shader(name, padded, masked)
+    name, few = q.dtype.name, q.shape[2] <= _FEW_QUERIES
+    teams = hopper and padded in _TEAM_WIDTHS and not (masked or few)
+    shader, rows = _team_shader(name, padded) if teams else _shader(name, padded, masked, few)
     blocks = q.shape[0] * q.shape[1] * divide_up(q.shape[2], rows)
     return shader, min(blocks, cores) if teams else blocks

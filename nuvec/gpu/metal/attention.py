@@ -14,7 +14,7 @@ def shader(dtype: str, width: int, masked: bool) -> Shader:
     tiles = f"SimdTiles<{STORED_TYPES[dtype]}, {width}>"
     files = ("narrow_attention.metal", "simd_tiles.metal")
     scratch = ("float", f"{tiles}::kScratch")
-    return narrow_attention(dtype, width, masked, tiles, files, scratch, THREADS)
+    return narrow_attention(dtype, f"w{width}", masked, tiles, files, scratch, THREADS)
 
 
 def catalogue() -> Iterator[Shader]:
