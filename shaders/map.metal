@@ -94,26 +94,26 @@ inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   program.run(program.fetch(position, Program::kChunk), position, Program::kChunk);
 }
 
-// The same where rows are ragged, so that a chunk is one element. The input that `turned` names is
-// read along its own rows, and passes through `scratch`.
-template <typename Program, typename T>
-inline void map_turned(Program program, constant TiledParams& p, threadgroup T* scratch,
+// The same where rows are ragged, so that a chunk is one element. The input `x`, which `turned`
+// finds among a program's, is read along its own rows and passes through `scratch`.
+template <int kWide, int kRank, typename Program, typename T>
+inline void map_turned(Program program, constant TiledParams& p, device const T* x,
+                       constant long* shape, constant long* strides, threadgroup T* scratch,
                        Position at) {
   typedef typename Program::Index I;
-  enum { kSide = kTileRows, kAtOnce = kThreads / kSide };
-  const Corner<I> tile(p, kSide, kSide, at);
-  const I along = I(at.member % kSide), first = I(at.member / kSide);
-  NUVEC_UNROLL for (int turn = 0; turn < kSide; turn += kAtOnce) {
-    const I column = lesser(first + turn, tile.columns - 1);
-    typename Program::Inputs given =
-        program.fetch(tile.position(lesser(along, tile.rows - 1), column), 1);
-    write(scratch + along * (kSide + 1) + first + turn, turned(given));
+  const Corner<I> tile(p, kTileRows, kWide, at);
+  const I down = I(at.member % kTileRows), along = I(at.member % kWide);
+  x += offset_of(place_of<kRank>(shape, tile.start), strides) + lesser(down, tile.rows - 1);
+  NUVEC_UNROLL for (int turn = 0; turn < kWide; turn += kThreads / kTileRows) {
+    const I column = I(at.member / kTileRows) + turn;
+    write(scratch + down * (kWide + 1) + column,
+          read(x + lesser(column, tile.columns - 1) * I(strides[kRank - 1])));
   }
   barrier();
-  NUVEC_BY_FOURS for (I row = first; row < lesser(I(kSide), tile.rows); row += kAtOnce) {
-    if (along >= tile.columns) return;
+  const I rows = along < tile.columns ? lesser(I(kTileRows), tile.rows) : 0;
+  NUVEC_BY_FOURS for (I row = I(at.member / kWide); row < rows; row += kThreads / kWide) {
     typename Program::Inputs given = program.fetch(tile.position(row, along), 1);
-    turned(given) = read(scratch + row * (kSide + 1) + along);
+    turned(given) = read(scratch + row * (kWide + 1) + along);
     program.run(given, tile.position(row, along), 1);
   }
 }

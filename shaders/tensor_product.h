@@ -18,11 +18,6 @@ inline void tensor_product(const T* a, const T* b, Out* out, const PieceProductP
             depth = int(lesser(p.piece, p.k - piece * p.piece));
   a += piece * p.piece;
   b += first * p.b_step + piece * p.piece;
-  for (int line = at.member; line < kColumns * kStages * kDepth / 64; line += kThreads) {
-    if (line % kColumns < columns && line / kColumns * 64 < depth)
-      prefetch(b + line % kColumns * p.b_step + line / kColumns * 64);
-  }
-  take_turn(at.beside);
 
   float sums[kRows / 8][4] = {};
   auto stage = [&](Bits128* held, int k) {

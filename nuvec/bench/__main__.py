@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import math
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -93,7 +94,8 @@ def _footprint_rows(names: list[str], device: str) -> Iterator[dict[str, Any]]:
     for name in filter(names.__contains__, figures):
         with mx.stream(getattr(mx, device)):
             value, limit, text = figures[name]()
-        yield {"name": name, "value": value, "text": text, "met": value <= limit}
+        measured = value if math.isfinite(value) else None  # JSON has no infinity
+        yield {"name": name, "value": measured, "text": text, "met": value <= limit}
     if "import" in names:
         extra = footprint.extra_import_seconds()
         text = f"{extra:.3f} s more than NumPy (at most {footprint.IMPORT_LIMIT})"

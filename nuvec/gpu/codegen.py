@@ -25,6 +25,7 @@ class Generated(NamedTuple):
     params: bytes  # these follow the kernel's own, which are the member `head`
     literals: list[tuple[int, int]]  # a slot, and its position in `params`
     layout: str  # "c" for contiguous, or "g" and the number of axes
+    rank: int  # of `shape` and `strides` in the parameters
 
     @property
     def construction(self) -> str:
@@ -186,4 +187,5 @@ def generate(
         pack(*numbers, *[0] * slots),
         [(x.slot, 8 * (len(numbers) + n)) for n, (_, x) in enumerate(literals)],
         "c" if all(strides == (1,) for strides in layouts) else f"g{len(shape)}",
+        len(shape),
     )

@@ -4,19 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nuvec.base.elementwise import STORED_TYPES
 from nuvec.core.dtype import Dtype, float32, uint8
-from nuvec.gpu import codegen
+from nuvec.gpu import codegen, mapping
 from nuvec.gpu.driver import Driver
-from nuvec.gpu.kernels import (
-    BLOCK,
-    convolve,
-    dequantize,
-    label,
-    patches,
-    quantized_gemm,
-    quantized_gemv,
-)
+from nuvec.gpu.kernels import BLOCK, convolve, dequantize, patches, quantized_gemm, quantized_gemv
 from nuvec.gpu.reduction import Pass, SharedPass
 from nuvec.gpu.shader import THREADS, Shader
 from nuvec.runtime.convolution import Patches
@@ -24,24 +15,12 @@ from nuvec.runtime.plan import STATUS, Step
 from nuvec.runtime.planner import Planner, accumulator, memory_order
 from nuvec.runtime.quantized import Packed
 from nuvec.runtime.shapes import pack
-from nuvec.runtime.task import (
-    Binding,
-    Instruction,
-    Operand,
-    Program,
-    Reduction,
-    collapse,
-    divide_up,
-)
+from nuvec.runtime.task import Binding, Instruction, Operand, Program, Reduction, divide_up
 
 # Offsets below this are computed in 32 bits. The rest of that range is room for ragged edges.
 INDEX_LIMIT = 2**31 - 2**22
 # A group of fewer elements runs unfused while its kernel compiles.
 SMALL = 1 << 20
-# From this length of both axes on, a transposed input is read in tiles.
-TILED = 64
-TILE_ROWS, TILE_CHUNKS = 32, 8
-LONG_ROW = 256
 # Up to the first number of rows, each reads a packed matrix by itself. Beyond the second, a
 # vendor's product repays unpacking it.
 FEW_PACKED_ROWS, MANY_PACKED_ROWS = 8, 64
@@ -56,30 +35,6 @@ def index_type(*operands: Operand) -> str:
 
 def _chunk(dtype: Dtype) -> int:
     return 8 if dtype.size <= 2 else 4
-
-
-def _for_tiles(program: Program) -> tuple[Program, int | None]:
-    """If an input runs along another axis than the last, the program with that axis before it.
-
-    Also that input's number among those that are loaded.
-    """
-    shape = program.shape
-    if len(shape) > 1 and shape[-1] >= TILED:
-        for number, x in enumerate(x for x in program.inputs if not x.literal):
-            axis = next((i for i, s in enumerate(x.strides) if s == 1 and shape[i] >= TILED), None)
-            if axis is not None and abs(x.strides[-1]) > 1:
-                return program.permuted(
-                    [*(i for i in range(len(shape) - 1) if i != axis), axis, -1]
-                ), number
-    return program, None
-
-
-def _map_shader(
-    program: Program, code: codegen.Generated, index: str, function: str, more: str = ""
-) -> Shader:
-    name = label(program.describe(), code.layout, "tiled" * (function != "map"), index=index)
-    call = f"{function}({code.construction}, p.head, {more}at);"
-    return Shader(name, ("map.metal",), code.types, "Params", call, definitions=code.definitions)
 
 
 class GpuPlanner(Planner):
@@ -165,46 +120,8 @@ class GpuPlanner(Planner):
         return values
 
     def map(self, program: Program, access: str = "w") -> None:
-        program, turned = _for_tiles(program)
-        arrays, size = [x for x in program.operands if not x.literal], math.prod(program.shape)
-        shape, layouts = collapse(program.shape, *(x.strides for x in arrays))
-        # What is broadcast stays in the cache, however it is read.
-        widest = max(x.dtype.size for x in arrays if x.extent >= size - 1 or x is arrays[-1])
-        chunk = min(16 // widest, 8)
-        # Chunks may cross the ends of long rows, if the output has no gaps.
-        ragged = len(shape) > 1 and shape[-1] % chunk
-        crosses = ragged and shape[-1] >= LONG_ROW and arrays[-1].is_row_major
-        if layouts[-1][-1] != 1 or not arrays[-1].aligned or (ragged and not crosses):
-            chunk = 1
-        index = index_type(*arrays)
-        if turned is not None:
-            return self._map_tiles(program, turned, chunk, index, access)
-        period = size if crosses else shape[-1]
-        code = codegen.generate(program, "MapParams", index, chunk, period, access)
-        shader = _map_shader(program, code, index, "map")
-        self._generated(program, shader, code, pack(size), divide_up(size, chunk * THREADS))
-
-    def _map_tiles(
-        self, program: Program, turned: int, chunk: int, index: str, access: str
-    ) -> None:
-        *batch, rows, columns = program.shape
-        chunk = chunk if columns % chunk == 0 else 1
-        code = codegen.generate(program, "TiledParams", index, chunk, columns, access)
-        if chunk > 1:
-            height, width = TILE_ROWS, TILE_CHUNKS * chunk
-            shader = _map_shader(program, code, index, "map_tiled")
-        else:
-            dtype = [x.dtype for x in program.inputs if not x.literal][turned]
-            height = width = TILE_ROWS
-            t = STORED_TYPES[dtype.name]
-            member = f"inline thread {t}& turned(thread Program::Inputs& given) "
-            member += f"{{ return given.x{turned}.at[0]; }}\n"
-            shader = _map_shader(program, code, index, "map_turned", "scratch, ")
-            shader = shader._replace(
-                definitions=code.definitions + member, scratch=(t, str(height * (width + 1)))
-            )
-        groups = math.prod(batch) * divide_up(rows, height) * divide_up(columns, width)
-        self._generated(program, shader, code, pack(rows, columns), groups)
+        index = index_type(*(x for x in program.operands if not x.literal))
+        self._generated(*mapping.launch(program, index, access))
 
     def patches(self, x: Operand, out: Operand, band: Patches) -> None:
         unit = math.gcd(16 if x.aligned else x.dtype.size, band.group_width * x.dtype.size)

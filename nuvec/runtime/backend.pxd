@@ -37,9 +37,7 @@ cdef class Backend(Allocator):
     cdef char* readable(self, Node node) except NULL
     cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL
     cdef list buffers_for(self, Plan plan, list nodes)
-    cdef int fill(self, Command* command, Step step, list nodes, list buffers) except -1
-    cdef Kernel replay_for(self, Plan plan, list nodes, list buffers)
-    cdef int submit_replay(self, Kernel replay, Plan plan, list buffers) except -1
+    cdef int submit_steps(self, list steps, list nodes, list buffers) except -1
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1
     cdef int hand_over_if_busy(self, bint paced, bint ending) except -1
     cdef int run_pending(self) except -1

@@ -2,12 +2,11 @@
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy
-from libcpp.vector cimport vector
 
 from nuvec.core.device cimport Device, backend_of
-from nuvec.core.storage cimport Block
-from nuvec.runtime.command cimport Binding, Queue, Run
+from nuvec.runtime.command cimport Binding, Run
 from nuvec.runtime.plan cimport Use
+from nuvec.runtime.replay cimport Replays
 
 import collections
 import warnings
@@ -16,7 +15,7 @@ from nuvec.core.device import cpu
 
 # Work is handed to the worker from about this many bytes of traffic on; less runs inline.
 cdef int64_t HAND_OVER = 1 << 20
-cdef uint64_t MAX_HELD_BACK = 11
+cdef uint64_t MAX_HELD_BACK = 11  # commands
 # Bounds on the commands and evaluations in flight, and so on the host memory that they pin.
 cdef uint64_t MAX_IN_FLIGHT = 1 << 14
 cdef int MAX_BATCHES = 16
@@ -24,8 +23,6 @@ cdef int MAX_BATCHES = 16
 # and larger ones would hold too much memory while they wait.
 cdef int64_t EARLY_FROM = 1 << 13, EARLY_TO = 1 << 26
 cdef int PLANS_PER_GENERATION = 1024
-# How many sets of addresses a plan remembers, and how many replays pay for making one.
-cdef int MAX_REPLAYS = 16, CAPTURE_PRICE = 16
 # What each of a back end's status words reports.
 cdef tuple OUT_OF_RANGE = (
     "[gather] An index was out of range; the nearest valid one was read instead.",
@@ -34,8 +31,6 @@ cdef tuple OUT_OF_RANGE = (
 
 cdef Device HOST = Device(cpu)
 cdef object observer = None
-cdef list NO_STEPS = []
-cdef Queue* staging = new Queue()  # for commands that are captured, not run
 
 
 def observe(function):
@@ -223,110 +218,44 @@ cdef class Backend(Allocator):
             buffers.append(self.allocate(nbytes, False))
         return buffers
 
-    cdef int fill(self, Command* command, Step step, list nodes, list buffers) except -1:
-        cdef Use use
-        cdef Block* block
-        cdef size_t i
-        command.run, command.kernel = <Run>step.kernel.run, <void*>step.kernel.handle
-        memcpy(command.params, <char*>step.params, len(step.params))
-        for use in step.literals:
-            memcpy(command.params + use.offset, &(<Node>nodes[use.slot]).value, 8)
-        command.groups, command.threads = step.groups, step.threads
-        command.reads, command.writes = step.reads, step.writes
-        for i in range(step.buffers.size()):
-            use = step.buffers[i]
-            block = self.status.block if use.slot < 0 else (<Buffer>buffers[use.slot]).block
-            if 0 <= use.slot < len(nodes):
-                use.offset += (<Node>nodes[use.slot]).offset
-            command.bindings[i] = Binding(block, use.offset)
-        return 0
-
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1:
         """Queue a plan over `nodes`, which all have storage or are literals."""
-        cdef Step step
-        cdef Command* command
-        cdef size_t i
         # Everything that can fail or wait comes before the first command.
-        cdef list buffers = self.buffers_for(plan, nodes)
+        cdef list buffers = self.buffers_for(plan, nodes), kept = None
+        cdef Replays replays = plan.replays
         cdef Kernel replay = None
-        if plan.replays is not None and self.capture is not None and observer is None:
-            replay = self.replay_for(plan, nodes, buffers)
-        stamps = None if observer is None else iter(observer(self, plan.steps))
-        if replay is not None:
-            self.submit_replay(replay, plan, buffers)
-        for step in plan.steps if replay is None else NO_STEPS:
-            if stamps is not None:
-                before, after, _ = next(stamps)
-                self.command(before, 0, 0)
-            command = self.command(step.kernel, step.buffers.size(), len(step.params))
-            self.fill(command, step, nodes, buffers)
-            for i in range(step.buffers.size()):
-                if step.writes >> i & 1:
-                    command.bindings[i].block.written = command.ticket
-            if stamps is not None:
-                self.command(after, 0, 0)
-        if plan.provisional or plan.replays is not None:
-            self.held.append((self.queue.submitted, plan))
+        if plan.provisional or replays is not None:
+            kept = [plan]
+        if replays is not None and self.capture is not None and observer is None:
+            replay = replays.find(nodes, buffers, self.status.block, self.capture, kept)
+        if replay is None:
+            self.submit_steps(plan.steps, nodes, buffers)
+        else:
+            replays.bind(self.command(replay, replays.read.size() + replays.written.size(),
+                                      sizeof(int64_t)), buffers)
+        if kept is not None:
+            self.held.append((self.queue.submitted, kept))
         self.launches += len(plan.steps)
         self.pending_cost += cost + plan.extra_cost
         self.stride_cost += cost + plan.extra_cost
         return 0
 
-    cdef Kernel replay_for(self, Plan plan, list nodes, list buffers):
-        """The device's replay of a plan, once its buffers have had these addresses before."""
-        cdef vector[char*] addresses
-        cdef Buffer buffer
-        cdef Step step
-        cdef Command* first = NULL
-        cdef Command* command
-        cdef int slot
-        for slot, buffer in enumerate(buffers):
-            if buffer is not None:
-                addresses.push_back(
-                    buffer.block.address + ((<Node>nodes[slot]).offset if slot < len(nodes) else 0))
-        key = (<char*>addresses.data())[:addresses.size() * sizeof(char*)]
-        found = plan.replays.get(key)
-        if found is None:
-            if len(plan.replays) >= MAX_REPLAYS:
-                self.held.append((self.queue.submitted, plan.replays))
-                plan.replays = {}
-            plan.replays[key] = True
-        elif found is not True:
-            plan.credit += 1
-        elif plan.credit > -MAX_REPLAYS * CAPTURE_PRICE:
-            try:
-                for step in plan.steps:
-                    command = staging.append(step.buffers.size(), len(step.params))
-                    self.fill(command, step, nodes, buffers)
-                    first = command if first == NULL else first
-                found = plan.replays[key] = self.capture(<size_t>first) or True
-            finally:
-                staging.discard()
-            plan.credit -= CAPTURE_PRICE if found is not True else 1 << 30
-        return None if found is True else found
-
-    cdef int submit_replay(self, Kernel replay, Plan plan, list buffers) except -1:
-        """Its bindings are the slots that are read before they are written, then those written."""
+    cdef int submit_steps(self, list steps, list nodes, list buffers) except -1:
         cdef Step step
         cdef Command* command
         cdef size_t i
-        cdef int64_t reads
-        if plan.written.empty():
-            read, written = set(), set()
-            for step in plan.steps:
-                read |= {step.buffers[i].slot for i in range(step.buffers.size())
-                         if step.reads >> i & 1} - written
-                written |= {step.buffers[i].slot for i in range(step.buffers.size())
-                            if step.writes >> i & 1}
-            plan.read, plan.written = read, written
-        reads = plan.read.size()
-        command = self.command(replay, reads + plan.written.size(), sizeof(int64_t))
-        memcpy(command.params, &reads, sizeof(int64_t))
-        for i in range(plan.read.size()):
-            command.bindings[i] = Binding((<Buffer>buffers[plan.read[i]]).block, 0)
-        for i in range(plan.written.size()):
-            command.bindings[reads + i] = Binding((<Buffer>buffers[plan.written[i]]).block, 0)
-            command.bindings[reads + i].block.written = command.ticket
+        stamps = None if observer is None else iter(observer(self, steps))
+        for step in steps:
+            if stamps is not None:
+                before, after, _ = next(stamps)
+                self.command(before, 0, 0)
+            command = self.command(step.kernel, step.buffers.size(), len(step.params))
+            step.fill(command, nodes, buffers, self.status.block)
+            for i in range(step.buffers.size()):
+                if step.writes >> i & 1:
+                    command.bindings[i].block.written = command.ticket
+            if stamps is not None:
+                self.command(after, 0, 0)
         return 0
 
     cdef int hand_over_if_busy(self, bint paced, bint ending) except -1:

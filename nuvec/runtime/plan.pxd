@@ -1,6 +1,9 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
+from nuvec.core.storage cimport Block
+from nuvec.runtime.command cimport Command
+
 cdef struct Use:
     int slot
     int64_t offset  # bytes into the buffer or, for a literal, into the parameters
@@ -23,6 +26,7 @@ cdef class Step:
     cdef uint32_t threads[3]
 
     cdef Step with_values(self, list nodes)
+    cdef int fill(self, Command* command, list nodes, list buffers, Block* status) except -1
 
 
 cdef class Plan:
@@ -30,6 +34,4 @@ cdef class Plan:
     cdef vector[int64_t] scratch
     cdef bint provisional
     cdef int64_t extra_cost
-    cdef dict replays  # for a plan that recurs: by the addresses of its buffers
-    cdef vector[int] read, written  # the slots that a replay binds
-    cdef int64_t credit  # for making more of those
+    cdef object replays  # `Replays` for a plan that recurs, or None

@@ -30,5 +30,4 @@ class Plan:
         scratch: Sequence[int],
         provisional: bool = False,
         extra_cost: int = 0,
-        recurs: bool = False,
     ) -> None: ...

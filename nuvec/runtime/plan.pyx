@@ -8,7 +8,8 @@ cimport cython
 from libc.string cimport memcpy
 
 from nuvec.core.node cimport Node
-from nuvec.runtime.command cimport kMaxBindings
+from nuvec.core.storage cimport Buffer
+from nuvec.runtime.command cimport Binding, Run, kMaxBindings
 
 import struct
 
@@ -66,6 +67,24 @@ cdef class Step:
         step.groups, step.threads = self.groups, self.threads
         return step
 
+    cdef int fill(self, Command* command, list nodes, list buffers, Block* status) except -1:
+        cdef Use use
+        cdef Block* block
+        cdef size_t i
+        command.run, command.kernel = <Run>self.kernel.run, <void*>self.kernel.handle
+        memcpy(command.params, <char*>self.params, len(self.params))
+        for use in self.literals:
+            memcpy(command.params + use.offset, &(<Node>nodes[use.slot]).value, 8)
+        command.groups, command.threads = self.groups, self.threads
+        command.reads, command.writes = self.reads, self.writes
+        for i in range(self.buffers.size()):
+            use = self.buffers[i]
+            block = status if use.slot < 0 else (<Buffer>buffers[use.slot]).block
+            if 0 <= use.slot < len(nodes):
+                use.offset += (<Node>nodes[use.slot]).offset
+            command.bindings[i] = Binding(block, use.offset)
+        return 0
+
     @property
     def name(self):
         return self.kernel.name
@@ -80,11 +99,9 @@ cdef class Step:
 cdef class Plan:
     """Steps, and the bytes of each scratch buffer. A provisional plan is not remembered.
 
-    `extra_cost` is the time of its arithmetic, as the bytes that would take as long to move. One
-    that `recurs` has no literals, and a device may replay it as a whole.
+    `extra_cost` is the time of its arithmetic, as the bytes that would take as long to move.
     """
 
-    def __init__(self, list steps, scratch, bint provisional=False, extra_cost=0,
-                 bint recurs=False):
+    def __init__(self, list steps, scratch, bint provisional=False, extra_cost=0):
         self.steps, self.scratch, self.provisional = steps, scratch, provisional
-        self.extra_cost, self.replays = min(extra_cost, 1 << 50), {} if recurs else None
+        self.extra_cost = min(extra_cost, 1 << 50)

@@ -16,6 +16,7 @@ from nuvec.core.recording cimport Recording, bundle
 from nuvec.core.signature cimport Signature
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.plan cimport Plan, Step, Use
+from nuvec.runtime.replay cimport Replays
 from nuvec.schedule.emit cimport alias, drop_stale_copy, is_private, redirect
 
 # A shorter call gains more from fusing with the graph around it.
@@ -206,7 +207,8 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
                 if step.writes >> i & 1:
                     written.add(slot)
     script.written = written
-    script.plan = Plan(stage.steps, scratch, recurs=True)
+    script.plan = Plan(stage.steps, scratch)
+    script.plan.replays = Replays(stage.steps)
     cdef int64_t needed = sum(stage.sizes[count:])
     cdef bint lean = needed <= 1.25 * (stage.peak - given)
     if needed > MODEST_BYTES and not (lean and given + needed <= stage.real.memory_limit // 2):

@@ -76,6 +76,15 @@ def test_large_ragged_products(m, k, n, dtype, left, right):
     check(laid_out((m, k), left, dtype), laid_out((k, n), right, dtype, 1))
 
 
+@pytest.mark.parametrize("left", ["contiguous", "transposed"])
+@pytest.mark.parametrize("right", ["contiguous", "transposed"])
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=str)
+def test_products_deeper_and_wider_than_a_block(left, right, dtype, device):
+    if device.type == mx.gpu:
+        pytest.skip("These sizes are for the blocks of a CPU with AVX-512.")
+    check(laid_out((59, 2101), left, dtype), laid_out((2101, 593), right, dtype, 1))
+
+
 @pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float64, mx.complex64], ids=str)
 def test_other_dtypes(dtype):
     need(dtype)

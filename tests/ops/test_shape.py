@@ -58,3 +58,4 @@ def test_misuse_raises_at_the_call(misuse):
 def test_transposed_inputs_over_several_ragged_tiles(shape, device):
     a, b = sample(shape), sample(shape[::-1], seed=1)
     assert_close(a + b.T, values(a) + values(b).T, 0)
+    assert_close(2 * b[::-1].T - b.T, 2 * values(b)[::-1].T - values(b).T, 0)

@@ -63,6 +63,18 @@ def test_memory_stays_steady_over_many_shapes():
     assert work(100) == work(200)
 
 
+def test_results_too_large_for_the_caches(device):
+    if device.type == mx.gpu:
+        pytest.skip("A CPU stores these past its caches.")
+    exact = np.arange(13_000_003, dtype=np.float32)
+    x = mx.array(exact)[1:]
+    doubled = x * 2
+    results = [doubled, doubled - x]
+    mx.eval(results)
+    np.testing.assert_array_equal(results[0], 2 * exact[1:])
+    np.testing.assert_array_equal(results[1], exact[1:])
+
+
 def test_a_copy_has_storage_of_its_own():
     a = mx.ones(4096)
     mx.eval(a)

@@ -89,7 +89,12 @@ template <typename T>
 inline Floats load(const T* p, long n) {
   if (n >= kLanes) return load(p);
   T part[kLanes] = {};
+#ifdef __AVX512F__
+  const __m512i bytes = _mm512_maskz_loadu_epi8((1ul << n * sizeof(T)) - 1, p);
+  memcpy(part, &bytes, sizeof part);
+#else
   memcpy(part, p, n * sizeof(T));
+#endif
   return load(part);
 }
 template <typename T>

@@ -35,6 +35,23 @@ void copy_items(int item, char* to, long to_step, const char* from, long from_st
   }
 }
 
+// From this size on an output would only push everything else out of the caches.
+constexpr long kUncachedBytes = 48 << 20;
+
+// Stores that bypass the caches spare the read of each line.
+#ifdef __AVX2__
+constexpr bool kStreams = true;
+void stream(char* to, const char* from, long bytes) {
+  for (long i = 0; i < bytes; i += 32)
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i), read_lanes<__m256i>(from + i));
+}
+void end_streams() { _mm_sfence(); }
+#else
+constexpr bool kStreams = false;
+void stream(char*, const char*, long) {}
+void end_streams() {}
+#endif
+
 bool is_constant(const Access& access, const Axis* axes) {
   return access.rank == 1 && !axes[access.first_axis].stride;
 }
@@ -100,8 +117,9 @@ const char* map(const Command* command) {
     Interpreter interpreter(command, command->params, last - first);
     for (long start = first; start < last; start += kTile) {
       interpreter.run(start, std::min<long>(kTile, last - start),
-                      start + 2 * kTile <= last ? start + kTile : -1);
+                      start + 2 * kTile <= last ? start + kTile : -1, kStreams);
     }
+    end_streams();
   });
   return nullptr;
 }
@@ -199,7 +217,8 @@ void Interpreter::run_block(long start, long columns, int rows, int n) {
 
 // `upcoming` is the start of a later tile of the same length, or negative. Its memory is requested
 // a little after each instruction, so that it arrives while this tile is computed.
-void Interpreter::run(long start, int n, long upcoming) {
+void Interpreter::run(long start, int n, long upcoming, bool may_stream) {
+  char* streamed[kMaxBindings];
   struct {
     const char* next;
     long share;
@@ -218,8 +237,15 @@ void Interpreter::run(long start, int n, long upcoming) {
     const bool again = access >= stores && std::any_of(accesses_, stores, [&](auto& a) {
                          return at_[a.target] == address;
                        });
+    if (access >= stores) {
+      const bool streams = may_stream && address && !again && n == kTile &&
+                           ulong(address) % 64 == 0 &&
+                           header_->size * access->item >= kUncachedBytes;
+      streamed[access - stores] = streams ? address : nullptr;
+      if (streams) at_[access->target] = home(access->target), address = nullptr;
+    }
     if (address && !again && access->rank == 1 && upcoming >= 0 &&
-        steps > (upcoming == start + n)) {
+        steps > (upcoming == start + n && !may_stream)) {
       streams[streaming++] = {
           address + (upcoming - start) * access->item * (upcoming == start + n ? 2 : 1),
           divide_up(n * access->item, 64 * steps)};
@@ -234,7 +260,11 @@ void Interpreter::run(long start, int n, long upcoming) {
     i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
   }
   for (const Access* access = stores; access < end; access++) {
-    if (at_[access->target] == home(access->target)) move<true>(*access, start, n);
+    if (streamed[access - stores]) {
+      stream(streamed[access - stores], home(access->target), n * access->item);
+    } else if (at_[access->target] == home(access->target)) {
+      move<true>(*access, start, n);
+    }
   }
 }
 

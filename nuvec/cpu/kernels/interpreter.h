@@ -38,8 +38,9 @@ class Interpreter {
   // No call of `run` may exceed `longest` elements. `extra` bytes are set aside for the caller.
   Interpreter(const Command* command, const char* code, long longest, long extra = 0);
 
-  // Computes the `n` elements from row-major position `start`, and stores the outputs.
-  void run(long start, int n, long upcoming);
+  // Computes the `n` elements from row-major position `start`, and stores the outputs. A caller
+  // that says `may_stream` ends with a fence.
+  void run(long start, int n, long upcoming, bool may_stream = false);
 
   // The same for `rows` rows of `n` elements, `columns` apart. Each load that runs down those rows
   // is first turned into a panel in `extra`.

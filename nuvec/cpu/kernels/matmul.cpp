@@ -1,6 +1,7 @@
-// Matrix products. Buffers: a, b, the choices of b, output. Few rows are ours; the rest goes
-// through BLAS.
+// Matrix products. Buffers: a, b, the choices of b, output. Few rows are ours, and with AVX-512
+// so are floats; the rest goes through BLAS.
 #include "blas.h"
+#include "blocked.h"
 #include "products.h"
 #include "turn.h"
 
@@ -46,8 +47,7 @@ const char* matrix_vector(const Command* command) {
 // Here only a strip of `b` is, and it stays in the first-level cache while all rows pass.
 void multiply_strips(long m, long n, long k, Matrix<float> a, Matrix<float> b, float* out,
                      long out_step) {
-  constexpr long kStrip = kLanes == 16 ? 64 : 2 * kLanes, kDepth = kLanes == 16 ? 128 : 256,
-                 kRows = 264;
+  constexpr long kStrip = 2 * kLanes, kDepth = 256, kRows = 264;
   float* strip = work_space<float>(kDepth * kStrip + kRows * (kDepth + 16));
   float* turned = strip + kDepth * kStrip;
   auto bytes = [](Matrix<float> x) { return reinterpret_cast<const char*>(x.first); };
@@ -77,18 +77,34 @@ void multiply_strips(long m, long n, long k, Matrix<float> a, Matrix<float> b, f
 }
 
 template <typename T>
+bool is_blocked() {
+#ifdef __AVX512F__
+  return std::is_same_v<T, float> || (std::is_same_v<T, BFloat16> && blocked::multiplies_bfloat());
+#else
+  return false;
+#endif
+}
+
+template <typename T>
 const char* matrix_matrix(const Command* command) {
   const auto& p = command->as<ProductParams>();
   const Blas& blas = *reinterpret_cast<const Blas*>(&p + 1);
-  for_tiles(blas, p.batch, p.m, p.n, p.k, sizeof(T) > 2 ? 1l << 30 : kPanel, 16, [&](Tile t) {
+  const bool own = is_blocked<T>();
+  const long limit = sizeof(T) > 2 ? 1l << 30 : own ? 8 * kPanel : kPanel;
+  for_tiles(blas, p.batch, p.m, p.n, p.k, limit, own ? 32 : 16, [&](Tile t) {
     const T *left = command->buffer<T>(0) + locate(p.a_batch, t.batch),
             *right = command->buffer<T>(1) + right_matrix(command, p, t.batch);
     const auto a = Matrix<T>{left, p.a_step, p.a_transposed != 0}.from(t.row, 0),
                b = Matrix<T>{right, p.b_step, p.b_transposed != 0}.from(0, t.column);
     T* out = command->buffer<T>(3) + (t.batch * p.m + t.row) * p.n + t.column;
+#ifdef __AVX512F__
+    if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
+      if (own) return blocked::multiply(t.rows, t.columns, p.k, a, b, out, p.n);
+    }
+#endif
     if constexpr (std::is_same_v<T, float>) {
       // Apple's BLAS, whose threads cannot be set, has hardware of its own.
-      if (kLanes >= 8 && blas.set_threads && (p.m <= kSomeRows || double(p.m) * p.n * p.k <= 4e8))
+      if (kLanes == 8 && blas.set_threads && (p.m <= kSomeRows || double(p.m) * p.n * p.k <= 4e8))
         return multiply_strips(t.rows, t.columns, p.k, a, b, out, p.n);
     }
     if constexpr (sizeof(T) > 2) {

@@ -21,6 +21,7 @@ inline void dot_block(float* out, long out_step, const float* x, long x_step, co
   for (auto& row : sums) std::fill_n(row, kColumns, Floats(0.0f));
   auto step = [&](long k, long valid) {
     for (int j = 0; j < kColumns; j++) {
+      __builtin_prefetch(w + j * gap * w_step + k + 1024 / sizeof(T));
       Floats weights = load(w + j * gap * w_step + k, valid);
       for (int i = 0; i < kRows; i++)
         sums[i][j] = multiply_add(load(x + i * x_step + k, valid), weights, sums[i][j]);

@@ -220,6 +220,11 @@ __attribute__((noinline)) const char* matrix_vector(const Command* command, Meth
       }
       for (long from = task % bands * band; from < end; from += kRun) {
         const long count = std::min(kRun, end - from);
+        for (long i = 0; i < kRun * groups && p.format == kAffine; i += 64 / sizeof(T)) {
+          for (int buffer : {2, 3})
+            __builtin_prefetch(command->buffer<T>(buffer) + first_scale +
+                               (from + 2 * kRun) * groups + i);
+        }
         widen_groups(scales, gap, p, command->buffer(2), command->buffer<T>(3),
                      first_scale + from * groups, count * groups);
         for (long i = 0; i < p.m; i++) {

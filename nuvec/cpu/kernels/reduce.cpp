@@ -17,6 +17,14 @@ constexpr long kGrain = 64 * kTile;   // elements that are worth a task
 
 const char* code_of(const Command* command) { return command->params + sizeof(ReduceParams); }
 
+// For values that are read where they lie. Between two tiles the processor stops running ahead.
+template <typename T>
+inline void ask_ahead(const T* x, long n) {
+  constexpr long kAhead = 8192;
+  for (long byte = 0; byte < n * long(sizeof(T)); byte += 64)
+    __builtin_prefetch(reinterpret_cast<const char*>(x) + kAhead + byte, 0, 2);
+}
+
 template <typename Op, typename T>
 inline void combine(T* __restrict into, const T* __restrict x, long n) {
 #pragma omp simd
@@ -68,7 +76,9 @@ inline void visit_rows(Interpreter& interpreter, long source, long width, long f
     for (long column = from; column < to; column += kTile) {
       long n = std::min<long>(kTile, to - column), start = row * width + column;
       interpreter.run(start, n, start + kTile);
-      visit(row, column, static_cast<const T*>(interpreter.value(source)), n);
+      const T* values = static_cast<const T*>(interpreter.value(source));
+      ask_ahead(values, n);
+      visit(row, column, values, n);
     }
   }
 }
@@ -83,8 +93,11 @@ inline T fold_tiles(Interpreter& interpreter, long source, long start, long n) {
     const T* x = static_cast<const T*>(interpreter.value(source));
     if (n <= kTile) return fold<Op>(x, n);
     long i = done ? 0 : kWidth;
-    if (!done) memcpy(lanes, x, sizeof lanes);
-    for (; i + kWidth <= count; i += kWidth) combine<Op>(lanes, x + i, kWidth);
+    if (!done) ask_ahead(x, kWidth), memcpy(lanes, x, sizeof lanes);
+    for (; i + kWidth <= count; i += kWidth) {
+      ask_ahead(x + i, kWidth);
+      combine<Op>(lanes, x + i, kWidth);
+    }
     if (done + count < n) continue;
     T result = fold_halves<Op, kWidth>(lanes);
     return i < count ? Op::apply(result, fold<Op>(x + i, count - i)) : result;

@@ -33,7 +33,6 @@ def _shader(dtype: str, rows: int, columns: int, in_pieces: bool) -> Shader:
         "PieceProductParams",
         f"tensor_product<{t}, {rows}, {columns}, {depth}, {stages}>(b0, b1, b2, p, scratch, at);",
         ("Bits128", str(stages * (rows + columns) * (depth // _CHUNK + 1))),
-        waits_itself=True,
     )
 
 
@@ -90,4 +89,5 @@ def _few_rows(planner: GpuPlanner, p: Product, out: Operand, cores: int) -> None
         pieces * divide_up(p.n, columns),
     )
     if pieces > 1:
-        planner.reduce(Program(target.shape, (target,)), Reduction("sum", 0, 1, *target.shape), out)
+        total = Reduction("sum", 0, 1, pieces, p.m * p.n)
+        planner.reduce(Program(target.shape, (target,)), total, out)
