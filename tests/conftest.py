@@ -11,6 +11,8 @@ os.environ.setdefault(
     "HF_HOME", os.path.join(_cache or os.path.expanduser("~/.cache"), "huggingface")
 )
 os.environ.setdefault("NUVEC_JIT", "wait")
+# Else JAX takes three quarters of a GPU's memory from the tests that run beside it.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import nuvec as mx  # noqa: E402
 from tests import devices  # noqa: E402

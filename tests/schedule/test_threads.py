@@ -152,7 +152,7 @@ def test_an_interrupt_leaves_little_work_queued_and_the_arrays_usable(device, st
         early = []
         for _ in range(50_000):
             x = {step}
-            early += [x] * (len(early) < 300)
+            early += [x] * (len(early) <= 40)
         mx.eval(early[0])
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.3)
@@ -162,7 +162,9 @@ def test_an_interrupt_leaves_little_work_queued_and_the_arrays_usable(device, st
             backend = device.backend(None)
             print(backend.submitted - backend.finished(), mx.allclose(early[40], a, 1e-4).item())
     """
-    queued, right = on(device, script).stdout.split()
+    done = on(device, script)
+    assert done.stdout, done.stderr
+    queued, right = done.stdout.split()
     assert int(queued) < (500 if device.type is mx.gpu else 8) and right == "True"
 
 
