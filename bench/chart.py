@@ -23,7 +23,7 @@ def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
 
 
 def drawing() -> str:
-    panels = {"2 CPU cores": ratios("CPU"), "NVIDIA H200": ratios("GPU")}
+    panels = {"2 CPU cores": ratios("CPU"), "NVIDIA H100": ratios("GPU")}
     width, height = PANEL * len(panels), 64 + ROW * max(map(len, panels.values()))
     parts = [
         _text(
