@@ -1,10 +1,12 @@
 """The time that importing nuvec takes, and the memory that a long generation holds."""
 
 import math
+import os
 import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -18,12 +20,16 @@ TOKENS = 2000
 
 
 def extra_import_seconds() -> float:
+    """Both have their bytecode cached, as pip leaves a package."""
+
     def seconds(module: str) -> float:
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+        subprocess.run([sys.executable, "-c", f"import {module}"], check=True, env=variables)
         return time.perf_counter() - start
 
-    return statistics.median(seconds("nuvec") - seconds("numpy") for _ in range(9))
+    with tempfile.TemporaryDirectory() as folder:
+        variables = {**os.environ, "PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        return statistics.median(seconds("nuvec") - seconds("numpy") for _ in range(9))
 
 
 def _status(field: str) -> int:
