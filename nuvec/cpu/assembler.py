@@ -12,6 +12,8 @@ _HEADER = struct.Struct("7q")
 _LITERAL = struct.Struct("Q2i")
 _ACCESS = struct.Struct("4iq")
 _INSTRUCTION = struct.Struct("Q4h")
+# These have a loop for a first operand that is the same everywhere, and one for such a second.
+_WITH_UNIFORM = {f"{op}.float32" for op in ("Add", "Subtract", "Multiply", "Divide")}
 
 
 class Code(NamedTuple):
@@ -38,6 +40,7 @@ class _Translation:
         self.dtypes = program.dtypes
         self.stored = list(range(len(program.inputs)))
         self.constant = {i for i, x in enumerate(program.inputs) if x.literal}
+        self._uniform = {i for i, x in enumerate(program.inputs) if x.literal or not any(x.strides)}
         self.calls: list[_Call] = []
         self._widened: dict[int, int] = {}
         self._count = len(self.stored)
@@ -45,6 +48,11 @@ class _Translation:
             self.stored.append(self._translate(instruction))
 
     def _call(self, loop: str, *args: int) -> int:
+        same = [arg in self._uniform for arg in args]
+        if all(same):
+            self._uniform.add(self._count)
+        if loop in _WITH_UNIFORM and any(same):
+            loop += ".first" if same[0] else ".second"
         self.calls.append(_Call(loop, self._count, list(args)))
         self._count += 1
         return self._count - 1

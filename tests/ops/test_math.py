@@ -1,4 +1,5 @@
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -315,6 +316,14 @@ def test_long_ragged_rows_beside_transposed_ones(shape, dtype):
 def test_large_arrays_are_shared_out_without_gaps():
     a = sample((3, 70001))
     assert_close(a * a[:, :1] + 1, values(a) * values(a)[:, :1] + np.float32(1), 0)
+
+
+@pytest.mark.parametrize("op", [operator.add, operator.sub, operator.mul, operator.truediv])
+@pytest.mark.parametrize("same", [lambda: 3.0, lambda: mx.array([3.0]), lambda: mx.ones(1) + 2])
+def test_an_operand_that_is_the_same_everywhere_on_either_side(op, same):
+    a, three = sample((1301,)), np.float32(3)
+    assert_close(op(a, same()), op(values(a), three), 0)
+    assert_close(op(same(), a), op(three, values(a)), 0)
 
 
 def test_composite_functions():

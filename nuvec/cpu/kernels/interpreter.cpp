@@ -114,10 +114,10 @@ const char* map(const Command* command) {
   // Few, long pieces of a large array let the processor's own prefetcher get going.
   grain = std::max(grain, header.size / (16 * thread_count()) / kTile * kTile);
   parallel_for(header.size, grain, [&](long first, long last) {
-    Interpreter interpreter(command, command->params, last - first);
+    Interpreter interpreter(command, command->params, last - first, 0, kStreams);
     for (long start = first; start < last; start += kTile) {
       interpreter.run(start, std::min<long>(kTile, last - start),
-                      start + 2 * kTile <= last ? start + kTile : -1, kStreams);
+                      start + 2 * kTile <= last ? start + kTile : -1);
     }
     end_streams();
   });
@@ -128,7 +128,8 @@ NUVEC_ON_LOAD() { publish("map", map); }
 
 }  // namespace
 
-Interpreter::Interpreter(const Command* command, const char* code, long longest, long extra)
+Interpreter::Interpreter(const Command* command, const char* code, long longest, long extra,
+                         bool may_stream)
     : command_(command), header_(reinterpret_cast<const CodeHeader*>(code)) {
   const Literal* literals = reinterpret_cast<const Literal*>(header_ + 1);
   accesses_ = reinterpret_cast<const Access*>(literals + header_->literals);
@@ -138,6 +139,7 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
   memory_ = work_space<char>(header_->registers * kRegisterBytes + extra);
   extra_ = home(header_->registers);
   for (int i = 0; i < header_->registers; i++) at_[i] = home(i);
+  find_flat(may_stream);
   int n = std::min<long>(longest, kTile);
   for (const Literal* l = literals; l < literals + header_->literals; l++) {
     copy_items(l->item, at_[l->target], l->item, reinterpret_cast<const char*>(&l->value), 0, n);
@@ -157,7 +159,6 @@ char* Interpreter::direct(const Access& access, long start, int n) const {
   const Axis* axes = axes_ + access.first_axis;
   const Axis& last = axes[access.rank - 1];
   if (last.stride != access.item) return nullptr;
-  if (access.rank == 1) return command_->buffer(access.binding) + start * access.item;
   long index[kMaxRank], offset = seek(axes, access.rank, start, index);
   return index[access.rank - 1] + n <= last.length ? command_->buffer(access.binding) + offset
                                                    : nullptr;
@@ -215,56 +216,64 @@ void Interpreter::run_block(long start, long columns, int rows, int n) {
   }
 }
 
+// Notes the arrays whose elements are all adjacent, and what their tiles need.
+void Interpreter::find_flat(bool may_stream) {
+  for (long i = 0; i < header_->loads + header_->stores; i++) {
+    const Access& access = accesses_[i];
+    const bool is_store = i >= header_->loads;
+    if (!is_store && is_constant(access, axes_)) continue;
+    if (access.rank > 1 || axes_[access.first_axis].stride != access.item) {
+      others_[other_count_++] = i;
+      continue;
+    }
+    char* base = command_->buffer(access.binding);
+    // An output often takes over an input's buffer.
+    const bool again =
+        std::any_of(flat_, flat_ + flat_count_, [&](auto& x) { return x.base == base; });
+    const bool streams = is_store && may_stream && !again && ulong(base) % 64 == 0 &&
+                         header_->size * access.item >= kUncachedBytes;
+    flat_[flat_count_++] = {base, access.target, access.item, streams, !again && !streams};
+  }
+}
+
 // `upcoming` is the start of a later tile of the same length, or negative. Its memory is requested
-// a little after each instruction, so that it arrives while this tile is computed.
-void Interpreter::run(long start, int n, long upcoming, bool may_stream) {
-  char* streamed[kMaxBindings];
+// a little before each instruction, so that it arrives while this tile is computed.
+void Interpreter::run(long start, int n, long upcoming) {
   struct {
     const char* next;
     long share;
-  } streams[kMaxBindings];
-  int streaming = 0;
-  const Access* stores = accesses_ + header_->loads;
-  const Access* end = stores + header_->stores;
+  } asked[kMaxBindings];
+  int asking = 0;
   const long steps = header_->instructions - header_->prologue;
-  for (const Access* access = accesses_; access < end; access++) {
-    if (access < stores && is_constant(*access, axes_)) continue;
-    char* address = turned_[access - accesses_];
-    if (!address) address = direct(*access, start, n);
-    at_[access->target] = address ? address : home(access->target);
-    if (!address && access < stores) move<false>(*access, start, n);
-    // An output often takes over an input's buffer.
-    const bool again = access >= stores && std::any_of(accesses_, stores, [&](auto& a) {
-                         return at_[a.target] == address;
-                       });
-    if (access >= stores) {
-      const bool streams = may_stream && address && !again && n == kTile &&
-                           ulong(address) % 64 == 0 &&
-                           header_->size * access->item >= kUncachedBytes;
-      streamed[access - stores] = streams ? address : nullptr;
-      if (streams) at_[access->target] = home(access->target), address = nullptr;
-    }
-    if (address && !again && access->rank == 1 && upcoming >= 0 &&
-        steps > (upcoming == start + n && !may_stream)) {
-      streams[streaming++] = {
-          address + (upcoming - start) * access->item * (upcoming == start + n ? 2 : 1),
-          divide_up(n * access->item, 64 * steps)};
-    }
+  long ahead = upcoming < 0 || !steps ? 0 : upcoming - start;
+  if (ahead == n) ahead *= flat_count_ > 1 ? 2 : 4;
+  const bool whole = n == kTile;
+  for (const Flat* x = flat_; x < flat_ + flat_count_; x++) {
+    char* address = x->base + start * x->item;
+    at_[x->target] = x->streams && whole ? home(x->target) : address;
+    if (ahead && x->asks)
+      asked[asking++] = {address + ahead * x->item, divide_up(n * x->item, 64 * steps)};
+  }
+  for (const int* i = others_; i < others_ + other_count_; i++) {
+    const Access& access = accesses_[*i];
+    char* address = turned_[*i] ? turned_[*i] : direct(access, start, n);
+    at_[access.target] = address ? address : home(access.target);
+    if (!address && *i < header_->loads) move<false>(access, start, n);
   }
   for (const Instruction* i = instructions_ + header_->prologue;
        i < instructions_ + header_->instructions; i++) {
-    for (int s = 0; s < streaming; s++) {
-      for (long line = 0; line < streams[s].share; line++, streams[s].next += 64)
-        __builtin_prefetch(streams[s].next, 0, 2);
+    for (auto* x = asked; x < asked + asking; x++) {
+      for (long line = 0; line < x->share; line++, x->next += 64) __builtin_prefetch(x->next, 0, 2);
     }
     i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
   }
-  for (const Access* access = stores; access < end; access++) {
-    if (streamed[access - stores]) {
-      stream(streamed[access - stores], home(access->target), n * access->item);
-    } else if (at_[access->target] == home(access->target)) {
-      move<true>(*access, start, n);
-    }
+  for (const Flat* x = flat_; x < flat_ + flat_count_; x++) {
+    if (x->streams && whole) stream(x->base + start * x->item, home(x->target), n * x->item);
+  }
+  for (const int* i = others_; i < others_ + other_count_; i++) {
+    const Access& access = accesses_[*i];
+    if (*i >= header_->loads && at_[access.target] == home(access.target))
+      move<true>(access, start, n);
   }
 }
 

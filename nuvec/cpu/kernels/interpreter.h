@@ -36,11 +36,12 @@ struct Axis {
 class Interpreter {
  public:
   // No call of `run` may exceed `longest` elements. `extra` bytes are set aside for the caller.
-  Interpreter(const Command* command, const char* code, long longest, long extra = 0);
+  // One that says `may_stream` starts its runs at whole tiles, and ends with a fence.
+  Interpreter(const Command* command, const char* code, long longest, long extra = 0,
+              bool may_stream = false);
 
-  // Computes the `n` elements from row-major position `start`, and stores the outputs. A caller
-  // that says `may_stream` ends with a fence.
-  void run(long start, int n, long upcoming, bool may_stream = false);
+  // Computes the `n` elements from row-major position `start`, and stores the outputs.
+  void run(long start, int n, long upcoming);
 
   // The same for `rows` rows of `n` elements, `columns` apart. Each load that runs down those rows
   // is first turned into a panel in `extra`.
@@ -50,6 +51,13 @@ class Interpreter {
   void* extra() const { return extra_; }
 
  private:
+  struct Flat {
+    char* base;
+    int target, item;
+    bool streams, asks;  // whether it is stored past the caches, and whether it is prefetched
+  };
+
+  void find_flat(bool may_stream);
   char* home(int target) const;
   char* direct(const Access& access, long start, int n) const;
   template <bool kStore>
@@ -62,6 +70,9 @@ class Interpreter {
   const Axis* axes_;
   char* memory_;
   void* extra_;
+  Flat flat_[kMaxBindings];
+  int others_[kMaxBindings];  // the other accesses that move
+  int flat_count_ = 0, other_count_ = 0;
   char* at_[kMaxRegisters];
   char* turned_[kMaxBindings] = {};  // by load: its next row in a panel
 };

@@ -1,4 +1,6 @@
 // One loop per element-wise operation and dtype: the instructions of the tile interpreter.
+#include <functional>
+
 #include "interpreter.h"
 
 namespace nuvec {
@@ -64,6 +66,22 @@ const struct {
 #include "loops.inc"  // written by setup.py from the table of operations
 };
 
+// A float32 operand that is the same everywhere stays in a register, and its tile out of the cache.
+template <typename Op, bool kFirst>
+void with_uniform(void* out, const void* x, const void* y, const void*, int n) {
+  const float same = *static_cast<const float*>(kFirst ? x : y);
+  const void* other = kFirst ? y : x;
+  scalar_loop<float, float, float>(out, other, other, other, n, [same](float a, float, float) {
+    return kFirst ? Op()(same, a) : Op()(a, same);
+  });
+}
+
+template <typename Op>
+void publish_uniform(const std::string& name) {
+  publish(name + ".float32.first", with_uniform<Op, true>);
+  publish(name + ".float32.second", with_uniform<Op, false>);
+}
+
 template <typename To, typename From>
 void change_precision(void* out, const void* in, const void*, const void*, int n) {
   convert_floats(static_cast<To*>(out), static_cast<const From*>(in), n);
@@ -71,6 +89,10 @@ void change_precision(void* out, const void* in, const void*, const void*, int n
 
 NUVEC_ON_LOAD() {
   for (const auto& row : kLoops) publish(row.name, row.loop);
+  publish_uniform<std::plus<float>>("Add");
+  publish_uniform<std::minus<float>>("Subtract");
+  publish_uniform<std::multiplies<float>>("Multiply");
+  publish_uniform<std::divides<float>>("Divide");
   for_halves([](auto type, std::string name) {
     typedef typename decltype(type)::type T;
     publish("widen." + name, change_precision<float, T>);

@@ -18,11 +18,12 @@ constexpr long kGrain = 64 * kTile;   // elements that are worth a task
 const char* code_of(const Command* command) { return command->params + sizeof(ReduceParams); }
 
 // For values that are read where they lie. Between two tiles the processor stops running ahead.
+// Asking from much further off fills its queue of misses, and is slower than not asking.
 template <typename T>
 inline void ask_ahead(const T* x, long n) {
-  constexpr long kAhead = 8192;
+  const long ahead = std::max<long>(1024, 2 * n * sizeof(T));
   for (long byte = 0; byte < n * long(sizeof(T)); byte += 64)
-    __builtin_prefetch(reinterpret_cast<const char*>(x) + kAhead + byte, 0, 2);
+    __builtin_prefetch(reinterpret_cast<const char*>(x) + ahead + byte, 0, 2);
 }
 
 template <typename Op, typename T>
