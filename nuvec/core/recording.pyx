@@ -17,6 +17,7 @@ cdef Primitive BUNDLED = Primitive("Compiled", BUNDLE)
 cdef tuple NEVER_MERGED = ("Copy", "Communication", "Load")
 # A recording of that many steps gets scripts, once it has been evaluated that often.
 cdef int SCRIPT_STEPS = 24, SCRIPT_AFTER = 2
+cdef int LARGE_FILL = 1 << 20  # bytes
 
 
 cdef list since(list roots, unsigned long long first_serial):
@@ -32,6 +33,12 @@ cdef list since(list roots, unsigned long long first_serial):
             for i in range(node.arity):
                 stack.append(node.input(i))
     return sorted(seen, key=attrgetter("serial"))
+
+
+cdef bint is_large_fill(Node node) except -1:
+    """Such as the zeros of an embedding's gradient, which cost less to make again than to keep."""
+    return (not node.evaluated and node.size * node.dtype.size >= LARGE_FILL
+            and node.primitive.name == "Full" and node.input(0).literal)
 
 
 cdef Node representative(Node node, dict found, int depth):
@@ -60,6 +67,10 @@ cdef class Recording:
         cdef set varying = set(placeholders)
         for node in since(outputs, trace.serial):
             if any([source in varying for source in node.operands]):
+                for source in node.operands:
+                    if source not in varying and is_large_fill(source):
+                        varying.add(source)
+                        body.append(source)
                 varying.add(node)
                 body.append(node)
         self.arguments, self.constants, self.steps = len(placeholders), [], []

@@ -5,6 +5,7 @@ import nuvec as mx
 from nuvec import nn, optimizers
 from nuvec.utils import tree_flatten
 from tests.helpers import (
+    active_memory,
     assert_close,
     assert_same_bits,
     launches,
@@ -198,6 +199,23 @@ def test_unused_repeated_and_constant_work_is_removed():
     assert launches(function(a)) == 8
     assert [launches(compiled(a)) for _ in range(2)] == [5, 4]
     assert_same_bits(compiled(a), function(a))
+
+
+def test_the_zeros_of_a_tables_gradient_are_not_kept_between_calls():
+    table, rows = sample((1024, 256)) * 2, mx.array([3, 900, 3])
+    gradient = mx.compile(mx.grad(lambda table: table[rows].square().sum()))
+    expected = np.zeros(table.shape, np.float32)
+    expected[3], expected[900] = 4 * values(table)[3], 2 * values(table)[900]
+    before = active_memory()
+    for _ in range(2):
+        assert_close(gradient(table), expected, 0)
+    assert active_memory() - before < table.nbytes / 8
+
+
+@pytest.mark.parametrize("prepare", [mx.compile, mx.checkpoint])
+def test_a_large_fill_under_other_transforms(prepare):
+    function = prepare(lambda x: (mx.full((2**18,), 2.0).at[5].add(x) * x)[4:6].sum())
+    assert mx.vmap(mx.grad(function))(mx.array([1.0, 3.0])).tolist() == [6, 10]
 
 
 def test_vmap_of_a_compiled_function_keeps_its_bits():
