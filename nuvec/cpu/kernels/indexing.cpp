@@ -4,7 +4,7 @@
 namespace nuvec {
 namespace {
 
-constexpr long kGrain = 32768;
+constexpr long kGrain = 32768, kUpdatesAhead = 32;
 
 // Buffers: table, indices, output, status. T is any type of the elements' size.
 template <typename T, typename Index>
@@ -55,9 +55,13 @@ const char* scatter(const Command* command) {
                   : __atomic_store_n(command->buffer<int>(3) + 1, 1, __ATOMIC_RELAXED);
       }
     };
-    if (p.width == 1 && p.rows.rank == 1)
-      return each_update(
-          [&](long i, long row) { update(table[row], updates[i * p.rows.strides[0]]); });
+    if (p.width == 1 && p.rows.rank == 1) {
+      return each_update([&](long i, long row) {
+        const ulong later = indices[std::min(i + kUpdatesAhead, p.count - 1)];
+        __builtin_prefetch(table + std::min<ulong>(later, p.limit), 1);
+        update(table[row], updates[i * p.rows.strides[0]]);
+      });
+    }
     each_update([&](long i, long row) {
       if (threads > 1 && row % threads != owner) return;
       const T* from = updates + locate(p.rows, i);

@@ -47,6 +47,11 @@ class Interpreter {
   // is first turned into a panel in `extra`.
   void run_block(long start, long columns, int rows, int n);
 
+  // Whether `run` does nothing but point a register at one array, so that it takes any length.
+  bool only_points() const {
+    return flat_count_ == 1 && header_->registers == 1 && header_->loads == 1 && !header_->stores;
+  }
+
   const void* value(long target) const { return at_[target]; }
   void* extra() const { return extra_; }
 

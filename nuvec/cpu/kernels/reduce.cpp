@@ -18,7 +18,7 @@ constexpr long kGrain = 64 * kTile;   // elements that are worth a task
 const char* code_of(const Command* command) { return command->params + sizeof(ReduceParams); }
 
 // For values that are read where they lie. Between two tiles the processor stops running ahead.
-// Asking from much further off fills its queue of misses, and is slower than not asking.
+// Asking from much further off measured slower.
 template <typename T>
 inline void ask_ahead(const T* x, long n) {
   const long ahead = std::max<long>(1024, 2 * n * sizeof(T));
@@ -88,9 +88,10 @@ inline void visit_rows(Interpreter& interpreter, long source, long width, long f
 template <typename Op, typename T, long kWidth = 256 / sizeof(T)>
 inline T fold_tiles(Interpreter& interpreter, long source, long start, long n) {
   T lanes[kWidth];
-  for (long done = 0;; done += kTile) {
-    const long count = std::min<long>(kTile, n - done);
-    interpreter.run(start + done, count, start + done + kTile);
+  const long most = interpreter.only_points() ? n : kTile;
+  for (long done = 0;; done += most) {
+    const long count = std::min(most, n - done);
+    interpreter.run(start + done, count, start + done + most);
     const T* x = static_cast<const T*>(interpreter.value(source));
     if (n <= kTile) return fold<Op>(x, n);
     long i = done ? 0 : kWidth;
