@@ -83,10 +83,14 @@ class Block {
     if (rows_ <= 8)
       return dot_rows(scores_, kKeys, queries_, p_.width, rows_, keys, p_.k[2], count, p_.width);
     // Many rows repay transposing the keys, which saves a sum across lanes per score.
-    float* rows = panel_ + kPanelStep * p_.width;
-    for (long j = 0; j < count; j++)
-      convert_floats(rows + j * p_.width, keys + j * p_.k[2], p_.width);
-    turn(panel_, kPanelStep, reinterpret_cast<const char*>(rows), 4 * p_.width, p_.width, count);
+    if constexpr (std::is_same_v<T, float>) {
+      turn(panel_, kPanelStep, reinterpret_cast<const char*>(keys), 4 * p_.k[2], p_.width, count);
+    } else {
+      float* rows = panel_ + kPanelStep * p_.width;
+      for (long j = 0; j < count; j++)
+        convert_floats(rows + j * p_.width, keys + j * p_.k[2], p_.width);
+      turn(panel_, kPanelStep, reinterpret_cast<const char*>(rows), 4 * p_.width, p_.width, count);
+    }
     std::fill_n(scores_, rows_ * kKeys, 0.0f);
     add_rows(scores_, kKeys, queries_, p_.width, rows_, panel_, kPanelStep, count, p_.width);
   }

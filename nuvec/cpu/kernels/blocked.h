@@ -6,6 +6,7 @@
 #pragma once
 #ifdef __AVX512F__
 #include "blas.h"
+#include "turn.h"
 
 namespace nuvec {
 namespace blocked {
@@ -44,22 +45,6 @@ inline Uints words_across(const BFloat16* p, long step, long rows, long n) {
         _mm256_maskz_loadu_epi16(i < rows ? valid : 0, p + i * step));
   };
   return row(0) | row(1) << 16;
-}
-
-inline void transpose(Uints (&x)[16]) {
-#pragma GCC unroll 4
-  for (int round = 0; round < 4; round++) {
-    Uints y[16];
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; i++) {
-      y[2 * i] = __builtin_shufflevector(x[i], x[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21,
-                                         6, 22, 7, 23);
-      y[2 * i + 1] = __builtin_shufflevector(x[i], x[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28,
-                                             13, 29, 14, 30, 15, 31);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < 16; i++) x[i] = y[i];
-  }
 }
 
 // Strip after strip, each [words, kStrip], with zeros beyond the depth and the columns.
@@ -136,9 +121,10 @@ struct Target {
 
 // Meanwhile it asks for two rows of as many words: at `coming`, and `apart` bytes on.
 template <int kHeight, int kVectors, typename T>
-__attribute__((noinline)) void multiply_strip(const uint* left, const uint* strip, long words,
-                                              const Target<T>& to, long row, long column,
-                                              long columns, const char* coming, long apart) {
+__attribute__((noinline)) void multiply_strip(const uint* left, long left_step, const uint* strip,
+                                              long words, const Target<T>& to, long row,
+                                              long column, long columns, const char* coming,
+                                              long apart) {
   FloatLanes sums[kHeight][kVectors] = {};
   float* const held = to.sums + row * to.sums_step + column;
   for (int n = 0; n < kHeight * kVectors; n++)
@@ -151,7 +137,7 @@ __attribute__((noinline)) void multiply_strip(const uint* left, const uint* stri
     for (int j = 0; j < kVectors; j++) right[j] = read_lanes<Uints>(strip + j * kLanes);
 #pragma GCC unroll 6
     for (int i = 0; i < kHeight; i++) {
-      const Uints word = Uints{} + left[i * kLeftStep + k];
+      const Uints word = Uints{} + read_lanes<uint>(left + i * left_step + k);
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors; j++) add_products(T(), sums[i][j], word, right[j]);
     }
@@ -193,14 +179,19 @@ void multiply(long m, long n, long k, Matrix<T> a, Matrix<T> b, T* out, long out
       arrange_right(right, b.from(done, column), depth, columns);
       for (long top = 0; top < m; top += at_once) {
         const long rows = std::min(at_once, m - top);
-        arrange_left(left, a.from(top, done), rows, depth);
+        // Floats that pass only one strip are not worth copying.
+        const bool in_place = sizeof(T) == 4 && !a.transposed && columns <= kStrip;
+        const uint* const first =
+            in_place ? reinterpret_cast<const uint*>(a.from(top, done).first) : left;
+        const long step = in_place ? a.step : kLeftStep;
+        if (!in_place) arrange_left(left, a.from(top, done), rows, depth);
         by_row_blocks<6>(rows, [&](auto height, long row) {
           for (long j = 0; j < columns; j += kStrip) {
             const auto kernel = columns - j > 2 * kLanes ? multiply_strip<height, 4, T>
                                                          : multiply_strip<height, 2, T>;
             const T* coming = a.from(a.transposed ? top : top + 6 + j / kStrip * 2, done).first;
-            kernel(left + row * kLeftStep, right + j * kWords, words, to, top + row, j, columns - j,
-                   reinterpret_cast<const char*>(coming), a.step * sizeof(T));
+            kernel(first + row * step, step, right + j * kWords, words, to, top + row, j,
+                   columns - j, reinterpret_cast<const char*>(coming), a.step * sizeof(T));
           }
         });
       }
