@@ -140,14 +140,15 @@ def _fourier(
     workers = library.THREADS if out.size > 1 << 14 else 1
     options = {"norm": "forward" if inverse else "backward", "workers": workers}
 
+    # SciPy takes no output, but can work in place. Our copy, unlike NumPy's, uses every thread.
+    in_place = inputs[0].dtype is out.dtype
+
     def run(result: np.ndarray, x: np.ndarray) -> None:
-        if x.dtype == result.dtype:
-            result[...], x = x, result
-        found = function(x, sizes, range(-rank, 0), overwrite_x=x is result, **options)
+        found = function(x, sizes, range(-rank, 0), overwrite_x=in_place, **options)
         if not np.may_share_memory(found, result):
             result[...] = found
 
-    add_call(planner, "fft", run, inputs, out)
+    add_call(planner, "fft", run, [planner.copy(inputs[0], out)] if in_place else inputs, out)
 
 
 LOWERINGS: dict[str, Callable[..., None]] = {
