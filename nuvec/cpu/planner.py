@@ -23,7 +23,8 @@ LIBRARY_CALL = 1000
 
 
 class CpuPlanner(Planner):
-    band_bytes = library.THREADS << 20
+    piece_bytes = 1 << 20
+    band_pieces = library.THREADS
 
     def launch(
         self,

@@ -38,7 +38,7 @@ def _chunk(dtype: Dtype) -> int:
 
 
 class GpuPlanner(Planner):
-    band_bytes = 1 << 27
+    piece_bytes = 1 << 27
     enough_results = 1 << 21
     operations_per_byte = {2: 128, 4: 16}
 

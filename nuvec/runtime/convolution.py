@@ -12,7 +12,7 @@ from nuvec.runtime.planner import Planner, accumulator
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Dims, Instruction, Operand, Program, Reduction, divide_up
 
-MAX_BANDS = 512
+MAX_PIECES = 512
 
 
 class Geometry(NamedTuple):
@@ -55,15 +55,23 @@ class _Sizes:
         group_width = x.shape[-1] if self.depthwise else x.shape[-1] // groups
         self.whole = Patches(0, self.rows, x.shape[-1], group_width, axes)
 
-    def bands(self, planner: Planner, least: int) -> Iterator[tuple[int, int, Operand]]:
+    def cut(self, planner: Planner, least: int) -> tuple[int, int]:
+        """The rows of a piece and of a band. Only the latter depend on the number of threads."""
+        if self.pointwise:
+            return self.rows, self.rows
+        row_bytes = self.depth * self.groups * self.x.dtype.size
+        wanted = max(planner.piece_bytes // row_bytes, least, self.rows // MAX_PIECES)
+        piece = 128 * divide_up(self.rows, 128 * divide_up(self.rows, wanted))
+        pieces = max(1, planner.band_pieces * planner.piece_bytes // (wanted * row_bytes))
+        return piece, min(piece * pieces, self.rows)
+
+    def bands(self, planner: Planner, band: int) -> Iterator[tuple[int, int, Operand]]:
         """The first row of each band, its length, and its patches."""
-        x, width = planner.contiguous(self.x), self.depth * self.groups
+        x = planner.contiguous(self.x)
         if self.pointwise:
             yield 0, self.rows, x
             return
-        wanted = max(planner.band_bytes // (width * x.dtype.size), least, self.rows // MAX_BANDS)
-        band = 128 * divide_up(self.rows, 128 * divide_up(self.rows, wanted))
-        room = planner.scratch(x.dtype, (min(band, self.rows), width))
+        room = planner.scratch(x.dtype, (band, self.depth * self.groups))
         for first in range(0, self.rows, band):
             rows = min(band, self.rows - first)
             planner.patches(x, room, self.whole._replace(first=first, rows=rows))
@@ -82,6 +90,17 @@ class _Sizes:
         steps.append(Instruction("Multiply", wide, (len(steps), len(steps) + 1)))
         return Program(shape, inputs, tuple(steps)), len(steps) + 1
 
+    def sum_pieces(self, planner: Planner, slopes: Operand, taken: Operand, sums: Operand) -> None:
+        """Each piece's part of the weights' gradient. Inputs are [pieces, rows, groups, ...]."""
+        n, length = slopes.shape[:2]
+        if self.depthwise:
+            other = slopes.part((n * length, 1, self.groups, self.per_group))
+            program, value = self.products(n * length, taken, other)
+            planner.reduce(program, Reduction("sum", value, n, length, sums.size // n), sums)
+        else:
+            factors = [slopes.permuted((0, 2, 3, 1)), taken.permuted((0, 2, 1, 3))]
+            planner.run("Matmul", factors, sums)
+
 
 def convolve(planner: Planner, inputs: list[Operand], out: Operand, *geometry: Dims | int) -> None:
     x, w = inputs[0], planner.contiguous(inputs[1])
@@ -93,7 +112,7 @@ def convolve(planner: Planner, inputs: list[Operand], out: Operand, *geometry: D
     else:
         w = w.part((s.groups, s.per_group, s.depth)).permuted((0, 2, 1))
     room = None
-    for first, rows, patches in s.bands(planner, 256):
+    for first, rows, patches in s.bands(planner, s.cut(planner, 256)[1]):
         target = out.part((rows, s.groups, s.per_group), first * s.outputs)
         if s.depthwise:
             program, value = s.products(rows, patches, w)
@@ -108,40 +127,25 @@ def convolve(planner: Planner, inputs: list[Operand], out: Operand, *geometry: D
 
 
 def correlate(planner: Planner, inputs: list[Operand], out: Operand, *geometry: Dims | int) -> None:
-    """The gradient of the weights, from the input and the output's cotangent: a sum over bands."""
+    """The gradient of the weights, from the input and the output's cotangent: a sum over pieces."""
     x, g = inputs[0], planner.contiguous(inputs[1])
     s = _Sizes(x, out.shape, g.shape, Geometry._make(geometry))
+    piece, band = s.cut(planner, max(256, 4 * s.per_group))
+    # A long sum into a small result is too little parallel work for one product.
+    if s.groups == 1 and out.size < planner.enough_results:
+        piece = 128 * divide_up(band, 128 * (planner.enough_results // out.size))
+    count = sum(divide_up(min(band, s.rows - first), piece) for first in range(0, s.rows, band))
     dtype = accumulator(out.dtype) if s.depthwise else out.dtype
-    parts, pieces, piece_rows = None, 1, 0
-    for first, rows, patches in s.bands(planner, max(256, 4 * s.per_group)):
-        if parts is None:
-            band, count = rows, divide_up(s.rows, rows)
-            # A long sum into a small result is too little parallel work for one product.
-            if s.groups == 1 and out.size < planner.enough_results:
-                piece_rows = 128 * divide_up(band, 128 * (planner.enough_results // out.size))
-                pieces = divide_up(band, piece_rows)
-            count = (count - 1) * pieces + divide_up(
-                s.rows - (count - 1) * band, piece_rows or band
-            )
-            direct = count == 1 and not s.depthwise
-            parts = out if direct else planner.scratch(dtype, (count, out.size))
-        target = parts.part((s.groups, s.per_group, s.depth), first // band * pieces * out.size)
-        piece = g.part((rows, 1, s.groups, s.per_group), first * s.outputs)
-        if s.depthwise:
-            program, value = s.products(rows, patches, piece)
-            planner.reduce(program, Reduction("sum", value, 1, rows, out.size), target)
-        elif pieces > 1:
-            whole, rest = divmod(rows, piece_rows)
-            for start, n, length in ((0, whole, piece_rows), (whole, 1, rest)):
-                if n and length:
-                    skipped = start * piece_rows
-                    slopes = piece.part((n, length, s.outputs), skipped * s.outputs)
-                    taken = patches.part((n, length, s.depth), skipped * s.depth)
-                    sums = target.part((n, s.outputs, s.depth), start * out.size)
-                    planner.run("Matmul", [slopes.permuted((0, 2, 1)), taken], sums)
-        else:
-            planner.run("Matmul", [piece.permuted((2, 3, 0)), s.matrices(patches, rows)], target)
-    assert parts is not None
+    parts = out if count == 1 and not s.depthwise else planner.scratch(dtype, (count, out.size))
+    for first, rows, patches in s.bands(planner, band):
+        whole, rest = divmod(rows, piece)
+        for start, n, length in ((0, whole, piece), (whole, 1, rest)):
+            if n and length:
+                skipped, done = start * piece, first // band * divide_up(band, piece) + start
+                slopes = g.part((n, length, s.groups, s.per_group), (first + skipped) * s.outputs)
+                taken = patches.part((n, length, s.groups, s.depth), skipped * s.groups * s.depth)
+                sums = parts.part((n, s.groups, s.per_group, s.depth), done * out.size)
+                s.sum_pieces(planner, slopes, taken, sums)
     if parts is not out:
         if s.depthwise:
             parts = parts.part((count, s.taps, s.outputs)).permuted((0, 2, 1))

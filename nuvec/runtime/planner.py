@@ -33,8 +33,9 @@ class Planner:
 
     # By primitive: a function of the planner, the inputs, the output and the primitive's params.
     lowerings: ClassVar[Mapping[str, Callable[..., None]]]
-    # How much of a convolution's patches to gather at a time.
-    band_bytes: ClassVar[int]
+    # A convolution gathers its patches in pieces of this size, and this many at a time.
+    piece_bytes: ClassVar[int]
+    band_pieces: ClassVar[int] = 1
     # How many elements a product needs to keep the device busy.
     enough_results: ClassVar[int] = 0
     # By the size of an element: about how many operations take as long as moving a byte.

@@ -29,7 +29,9 @@ def test_results_do_not_depend_on_the_number_of_threads():
         mx.random.seed(0)
         a, rows = mx.random.normal((900, 700)), mx.random.randint(0, 9, (900,))
         q = a[:, :64].reshape(1, 3, 300, 64)
+        image, taps = a.reshape(1, 90, 70, 100), a[:100, :9].reshape(100, 3, 3, 1)
         results = [
+            mx.grad(lambda w: mx.conv2d(image, w, groups=100).square().sum())(taps),
             a.sum(), a.sum(0), mx.exp(a).sum(1), a[:2] @ a.T, a[:1] @ a[:700],
             mx.softmax(a, -1), mx.zeros((9, 700)).at[rows].add(a),
             mx.fast.scaled_dot_product_attention(q, q, q, scale=0.1),

@@ -52,15 +52,20 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("band_bytes", [1, 1 << 27])
-def test_values_and_gradients_over_several_bands(name, band_bytes, monkeypatch):
-    if devices.is_software() and name not in ("plain", "direct", "depthwise"):
+@pytest.mark.parametrize(
+    ("piece_bytes", "band_pieces", "images"), [(1, 1, 0), (1 << 27, 1, 1), (1, 100_000, 7)]
+)
+def test_values_and_gradients_over_several_bands(
+    name, piece_bytes, band_pieces, images, monkeypatch
+):
+    if devices.is_software() and (images > 1 or name not in ("plain", "direct", "depthwise")):
         pytest.skip("A software GPU takes a sample.")
     for planner in (CpuPlanner, GpuPlanner):
-        monkeypatch.setattr(planner, "band_bytes", band_bytes)
+        monkeypatch.setattr(planner, "piece_bytes", piece_bytes)
+    monkeypatch.setattr(CpuPlanner, "band_pieces", band_pieces)
     *shapes, options = CASES[name]
     # Plans are kept by shape.
-    shapes[0] = (shapes[0][0] + (band_bytes > 1), *shapes[0][1:])
+    shapes[0] = (shapes[0][0] + images, *shapes[0][1:])
     x, w, dx, dw = (sample(shape, seed=i) for i, shape in enumerate(shapes * 2))
     expected = reference(wide(x), wide(w), **options)
     g = sample(expected.shape, seed=9)
@@ -71,7 +76,7 @@ def test_values_and_gradients_over_several_bands(name, band_bytes, monkeypatch):
     for gradient, step, pair in ((gx, dx, (dx, w)), (gw, dw, (x, dw))):
         image = reference(*map(wide, pair), **options)
         assert (wide(gradient) * wide(step)).sum() == pytest.approx(
-            (image * wide(g)).sum(), abs=2e-3
+            (image * wide(g)).sum(), abs=2e-3 * max(1, images)
         )
 
 

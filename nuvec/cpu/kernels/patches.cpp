@@ -10,7 +10,9 @@ const char* patches(const Command* command) {
   const long taps = p.taps[0] * p.taps[1] * p.taps[2], width = p.group_width;
   // Neighbouring taps then read neighbouring pixels, and a line of them moves at once.
   const bool adjacent = width == p.channels && p.dilation[2] == 1 && p.spacing[2] == 1;
-  parallel_for(p.rows, 32768 / (taps * p.channels), [&](long first, long last) {
+  // A thread gathers one stretch, and so mostly the one that it goes on to multiply.
+  const long grain = std::max(32768 / (taps * p.channels), divide_up(p.rows, thread_count()));
+  parallel_for(p.rows, grain, [&](long first, long last) {
     const char* x = command->buffer(0);
     for (long row = first; row < last; row++) {
       const Patch<long> patch(p, p.first + row);
