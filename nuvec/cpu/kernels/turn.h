@@ -29,6 +29,7 @@ void turn_by_fours(T* to, long to_step, const char* from, long step, long rows, 
     for (long c = j + 16; c < std::min(j + 20, columns); c++) {
       for (long byte = 0; byte < rows * long(sizeof(T)); byte += 64)
         __builtin_prefetch(from + c * step + byte);
+      __builtin_prefetch(from + c * step + rows * sizeof(T) - 1);
     }
     long i = 0;
     for (; i + 4 <= rows && j + 4 <= columns; i += 4) {
@@ -61,7 +62,9 @@ void turn(T* to, long to_step, const char* from, long step, long rows, long colu
       Uints x[kLanes];
 #pragma GCC unroll 16
       for (long c = 0; c < kLanes; c++) {
-        __builtin_prefetch(from + (j + c + kLanes) * step + 4 * i);
+        const char* ahead = from + (j + c + kLanes) * step + 4 * i;
+        __builtin_prefetch(ahead);
+        if (i + kLanes == whole) __builtin_prefetch(ahead + 63);
         x[c] = read_lanes<Uints>(from + (j + c) * step + 4 * i);
       }
       transpose(x);
