@@ -68,7 +68,8 @@ long seek(const Axis* axes, int rank, long position, long* index) {
   return offset + position * axes[0].stride;
 }
 
-constexpr long kBlockRows = 32, kBlockColumns = 256, kPanelStep = kBlockColumns + 16;
+// A column that starts inside a cache line reads one line more, so blocks are several lines high.
+constexpr long kBlockRows = 64, kBlockColumns = 256, kPanelStep = kBlockColumns + 16;
 
 // Whether an access of a long matrix runs down its rows. If so, it gives the lengths of both axes.
 bool is_transposed(const Access& access, const Axis* axes, long& rows, long& columns) {
@@ -95,7 +96,7 @@ bool map_blocks(const Command* command) {
   if (!bytes) return false;
   const long down = divide_up(rows, kBlockRows), across = divide_up(columns, kBlockColumns);
   const long blocks = header.size / (rows * columns) * down * across;
-  parallel_for(blocks, std::max(4l, blocks / (16 * thread_count())), [&](long first, long last) {
+  parallel_for(blocks, std::max(2l, blocks / (16 * thread_count())), [&](long first, long last) {
     Interpreter interpreter(command, command->params, kBlockColumns, bytes);
     for (long block = first; block < last; block++) {
       const long row = block / across % down * kBlockRows, column = block % across * kBlockColumns;
