@@ -6,14 +6,12 @@ from typing import Any
 
 from nuvec.core.dtype import int64
 from nuvec.cpu import hosted, library
-from nuvec.cpu.planner import CpuPlanner
+from nuvec.cpu.planner import FEW_ROWS, CpuPlanner
 from nuvec.runtime import communication, convolution, quantized, shapes
 from nuvec.runtime.plan import Step
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Operand
 
-# Up to this many rows, a product's time is that of reading the other matrix.
-FEW_ROWS = 8
 BLAS_ROUTINES = {"float64": "dgemm", "complex64": "cgemm", "complex128": "zgemm"}
 # A thread keeps its work space, so a longer row is sorted in memory that is given back.
 LONG_ROW = 1 << 19

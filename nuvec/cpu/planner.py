@@ -16,6 +16,8 @@ from nuvec.runtime.task import Operand, Program, Reduction, divide_up
 # How many steps of a reduced axis one task combines: along a row (whole tiles), and down a column.
 ROW_PIECE = 1 << 16
 COLUMN_PIECE = 256
+# Up to this many rows, a product's time is that of reading the other matrix.
+FEW_ROWS = 8
 # Up to this many rows, a product unpacks its matrix in registers, once for each.
 FEW_PACKED_ROWS = 16
 # About how many operations of a product take as long as a call of the C library's mathematics.
@@ -25,6 +27,7 @@ LIBRARY_CALL = 1000
 class CpuPlanner(Planner):
     piece_bytes = 1 << 20
     band_pieces = library.THREADS
+    shortest_band = FEW_ROWS + 1
 
     def launch(
         self,

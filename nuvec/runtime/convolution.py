@@ -111,8 +111,10 @@ def convolve(planner: Planner, inputs: list[Operand], out: Operand, *geometry: D
         w = planner.contiguous(w.part((s.groups, s.per_group, s.taps)).permuted((2, 0, 1)))
     else:
         w = w.part((s.groups, s.per_group, s.depth)).permuted((0, 2, 1))
-    room = None
-    for first, rows, patches in s.bands(planner, s.cut(planner, 256)[1]):
+    room, band = None, s.cut(planner, 256)[1]
+    while 0 < s.rows % band < planner.shortest_band:
+        band = min(band + 128, s.rows)
+    for first, rows, patches in s.bands(planner, band):
         target = out.part((rows, s.groups, s.per_group), first * s.outputs)
         if s.depthwise:
             program, value = s.products(rows, patches, w)

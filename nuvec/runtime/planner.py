@@ -36,6 +36,8 @@ class Planner:
     # A convolution gathers its patches in pieces of this size, and this many at a time.
     piece_bytes: ClassVar[int]
     band_pieces: ClassVar[int] = 1
+    # A last band of fewer rows would take another kernel, and its bits depend on `band_pieces`.
+    shortest_band: ClassVar[int] = 1
     # How many elements a product needs to keep the device busy.
     enough_results: ClassVar[int] = 0
     # By the size of an element: about how many operations take as long as moving a byte.

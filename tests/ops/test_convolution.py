@@ -98,3 +98,22 @@ def test_a_transposed_convolution_may_crop_more_than_its_kernel():
     x, w = sample((1, 6, 1)), sample((1, 2, 1), seed=1)
     whole = np.convolve(np.kron(wide(x).ravel(), [1, 0, 0])[:-2], wide(w).ravel())
     assert_close(mx.conv_transpose1d(x, w, 3, 4), whole[None, 4:-4, None])
+
+
+@pytest.mark.parametrize(("rows", "groups"), [(257, 1), (520, 2), (1537, 1)])
+def test_the_last_rows_take_the_kernel_of_the_others(rows, groups, monkeypatch):
+    """On the CPU a band grows with the threads, and kernels differ in their order of sums."""
+    families, launch = set(), CpuPlanner.launch
+
+    def recording(planner, name, *arguments, **options):
+        families.add(name.partition(".")[0])
+        launch(planner, name, *arguments, **options)
+
+    if mx.default_device() != mx.cpu:
+        pytest.skip("A GPU's bands depend on the shapes alone.")
+    monkeypatch.setattr(CpuPlanner, "launch", recording)
+    monkeypatch.setattr(CpuPlanner, "piece_bytes", 1)
+    monkeypatch.setattr(CpuPlanner, "band_pieces", 1)
+    x, w = sample((1, rows + 2, 6)), sample((4, 3, 6 // groups), seed=1)
+    assert_close(mx.conv1d(x, w, groups=groups), reference(wide(x), wide(w), groups=groups), 64)
+    assert families == {"patches", "gemm"}
