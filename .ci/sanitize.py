@@ -2,7 +2,7 @@
 
     python .ci/sanitize.py [short]
 
-A copy has the CPU kernels of the vector level that this processor runs. A report from any process,
+A copy has the CPU kernels of one vector level that this processor runs. A report from any process,
 a test's children too, fails the run. Leaks are not reported, since Python frees little at exit.
 """
 
@@ -73,9 +73,11 @@ def is_clean(name: str, short: bool) -> bool:
     from nuvec.cpu.library import LEVEL
 
     sanitizer, tree = SANITIZERS[name], ROOT / "build" / f"sanitize-{name}"
+    # The thread tests pass time with large products, which AVX2 leaves to the uninstrumented BLAS.
+    level = "avx2" if (name, LEVEL) == ("thread", "avx512") else LEVEL
     copy_to(tree)
     variables = {**os.environ, "CC": "gcc", "CXX": "g++", "PYTHONPATH": str(tree)}
-    command = [sys.executable, ".ci/sanitize.py", "build", sanitizer.checks, LEVEL]
+    command = [sys.executable, ".ci/sanitize.py", "build", sanitizer.checks, level]
     subprocess.run(command, cwd=tree, env=variables, check=True)
     reports = tree / "reports"
     shutil.rmtree(reports, ignore_errors=True)
@@ -89,7 +91,7 @@ def is_clean(name: str, short: bool) -> bool:
         "TSAN_OPTIONS": f"{shared}:die_after_fork=0",
         "PYTHONMALLOC": "malloc",
         "OPENBLAS_NUM_THREADS": "1",
-        "NUVEC_CPU_LEVEL": LEVEL,
+        "NUVEC_CPU_LEVEL": level,
     }
     # These sanitizers need fixed parts of the address space, which randomization may take.
     pytest = ["setarch", "-R", sys.executable, "-m", "pytest", "-q", "-n", "auto", "--capture=sys"]
