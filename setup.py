@@ -42,18 +42,27 @@ LEVELS = {
     "aarch64": {"neon": ["-DNUVEC_NEON"]},
     "arm64": {"neon": ["-DNUVEC_NEON"]},
 }
+SIGNLESS = (
+    *("Add", "Subtract", "Multiply", "Negative", "Square", "Equal", "NotEqual", "LeftShift"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseInvert"),
+)
 
 
-def loop_rows() -> Iterator[str]:
-    """The rows of `loops.inc`. Half-precision dtypes use float32's loops."""
+def loops() -> Iterator[tuple[str, str]]:
+    """The name and the code of each element-wise loop. 16-bit floats use float32's loops.
+
+    Where the sign makes no difference, a signed type has the code of its unsigned twin.
+    """
     table = runpy.run_path("nuvec/base/elementwise.py")
     types = {n: t for n, t in table["VALUE_TYPES"].items() if n not in ("float16", "bfloat16")}
+    unsigned = {name: types.get("u" + name, ctype) for name, ctype in types.items()}
     for op in table["OPS"].values():
         for name, ctype in types.items():
             text, label = op.expression(name[0]), f"{op.name}.{name}"
             if op.name == "AsType":
-                for target, result in types.items():
-                    yield f'SCALAR_LOOP("{label}.{target}", {result}, {ctype}, {ctype}, ({text}))'
+                for target in types:
+                    result = (unsigned if name[0] in "bui" else types)[target]
+                    yield f"{label}.{target}", f"SCALAR_LOOP({result}, {ctype}, {ctype}, ({text}))"
             elif (
                 text is None
                 or (op.promotion == "given" and name[0] != "u" and name != "complex128")
@@ -61,11 +70,20 @@ def loop_rows() -> Iterator[str]:
             ):
                 continue  # copies and selections move bits, so they need one loop per size
             elif op.vector and name == "float32":
-                yield f'VECTOR_LOOP("{label}", ({text}))'
+                yield label, f"VECTOR_LOOP(({text}))"
             else:
-                result = "bool" if op.promotion == "test" else ctype
-                first = "bool" if op.name == "Select" else ctype
-                yield f'SCALAR_LOOP("{label}", {result}, {first}, {ctype}, ({text}))'
+                operand = unsigned[name] if text == "a" or op.name in SIGNLESS else ctype
+                result = "bool" if op.promotion == "test" else operand
+                first = "bool" if op.name == "Select" else operand
+                yield label, f"SCALAR_LOOP({result}, {first}, {operand}, ({text}))"
+
+
+def loop_table() -> str:
+    """The text of `loops.inc`: each distinct loop once, after all of its names."""
+    names: dict[str, str] = {}
+    for name, code in loops():
+        names[code] = f"{names.get(code, '')}{name} "
+    return "".join(f'{{"{labels}", {code}}},\n' for code, labels in names.items())
 
 
 def generate(name: str, text: str) -> None:
@@ -109,7 +127,7 @@ def metal_shim() -> list[Extension]:
 
 def kernel_libraries() -> list[Extension]:
     """Plain shared libraries, which `nuvec/cpu/library.py` opens."""
-    generate("loops.inc", "\n".join(loop_rows()) + "\n")
+    generate("loops.inc", loop_table())
     shared = [
         f"shaders/{name}"
         for name in (
@@ -121,18 +139,17 @@ def kernel_libraries() -> list[Extension]:
         )
     ]
     headers = files("nuvec/cpu/kernels/*.h", "nuvec/core/*.h", "nuvec/runtime/*.h")
+    sources = files("nuvec/cpu/kernels/*.cpp")
     libraries = []
     for level, flags in {**LEVELS.get(platform.machine(), {}), "baseline": []}.items():
-        # Each level compiles through files of its own, so that the objects do not collide.
-        sources = [Path(source) for source in files("nuvec/cpu/kernels/*.cpp")]
-        for source in sources:
-            generate(f"{level}_{source.name}", f'#include "{source.name}"\n')
+        # Each level compiles through a file of its own, so that the objects do not collide.
+        generate(f"{level}.cpp", "".join(f'#include "{Path(name).name}"\n' for name in sources))
         libraries.append(
             Extension(
                 f"nuvec.cpu._kernels_{level}",
-                [str(GENERATED / f"{level}_{source.name}") for source in sources],
+                [str(GENERATED / f"{level}.cpp")],
                 include_dirs=["nuvec/cpu/kernels", *INCLUDES],
-                depends=[*map(str, sources), *headers, *shared, "nuvec/base/elementwise.py"],
+                depends=[*sources, *headers, *shared, "nuvec/base/elementwise.py"],
                 extra_compile_args=FLAGS + KERNEL_FLAGS + flags,
                 extra_link_args=["-pthread", *frameworks("Accelerate")],
             )
@@ -157,7 +174,8 @@ def cython_modules() -> list[Extension]:
     ]
     # A process that is spawned instead would run this file again.
     jobs = JOBS if multiprocessing.get_start_method() == "fork" else 0
-    directives = {"language_level": 3, "cdivision": True, "auto_pickle": False}
+    # Functions that bind take long to compile. Modules whose signatures users see turn them on.
+    directives = {"language_level": 3, "cdivision": True, "auto_pickle": False, "binding": False}
     compiled: list[Extension] = cythonize(
         modules, build_dir="build/cython", nthreads=jobs, compiler_directives=directives
     )

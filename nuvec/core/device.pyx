@@ -1,3 +1,4 @@
+# cython: binding=True
 """Devices, streams, and each thread's defaults.
 
 A stream names the device that an operation runs on. All streams of a device feed its one in-order

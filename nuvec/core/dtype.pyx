@@ -1,3 +1,4 @@
+# cython: binding=True
 """Element types, their promotion, and single values in and out of memory."""
 
 cimport cython

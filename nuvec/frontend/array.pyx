@@ -1,3 +1,4 @@
+# cython: binding=True
 """The array: a mutable handle on an immutable node."""
 
 cimport cython

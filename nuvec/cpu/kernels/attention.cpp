@@ -3,7 +3,7 @@
 #include "products.h"
 #include "turn.h"
 
-namespace nuvec {
+namespace nuvec::attention_kernels {
 namespace {
 
 // The queries of one task. The heads that share a key head count as rows too.
@@ -159,10 +159,10 @@ const char* attention(const Command* command) {
 }
 
 NUVEC_ON_LOAD() {
-  for_floats([](auto type, std::string name) {
-    publish("attention." + name, attention<typename decltype(type)::type>);
+  for_floats([](auto type, const char* name) {
+    publish({"attention.", name}, attention<typename decltype(type)::type>);
   });
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::attention_kernels

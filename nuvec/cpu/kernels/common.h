@@ -1,10 +1,12 @@
 // What every CPU kernel starts from. This directory is compiled once per vector level, each time
-// into a library of its own, so that no inline function is ever shared between levels.
+// into a library of its own, so that no inline function is ever shared between levels. A level is
+// one translation unit, which parses the headers once, so each family has a namespace of its own.
 #pragma once
 #include <stdint.h>
 #include <string.h>
 
 #include <algorithm>
+#include <initializer_list>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -25,11 +27,15 @@ namespace nuvec {
 #include "params.metal"
 #undef constant
 
-// Makes functions findable by name, through `nuvec_lookup`.
-void publish(const std::string& name, void* function);
+// Makes a function findable through `nuvec_lookup`, by the name that those parts spell.
+void publish(std::initializer_list<const char*> parts, void* function);
 template <typename F>
-void publish(const std::string& name, F* function) {
-  publish(name, reinterpret_cast<void*>(function));
+void publish(std::initializer_list<const char*> parts, F* function) {
+  publish(parts, reinterpret_cast<void*>(function));
+}
+template <typename F>
+void publish(const char* name, F* function) {
+  publish({name}, function);
 }
 
 // Runs its block when the library is loaded.
@@ -76,6 +82,14 @@ void for_values(Visit visit) {
   visit(Type<WideComplex>(), "complex128");
 }
 
+// Sums and products wrap around, so a signed integer takes the kernel of its unsigned twin.
+template <typename T, bool = std::is_integral_v<T> && !std::is_same_v<T, bool>>
+struct WithoutSign : Type<T> {};
+template <typename T>
+struct WithoutSign<T, true> : std::make_unsigned<T> {};
+template <typename T>
+using Unsigned = typename WithoutSign<T>::type;
+
 inline long divide_up(long a, long b) { return (a + b - 1) / b; }
 
 // Whole vectors between memory and registers, converting half precision on the way.
@@ -106,10 +120,16 @@ inline void store(T* p, Floats x, long n) {
 }
 
 template <typename To, typename From>
-inline void convert_floats(To* out, const From* in, long n) {
+inline void convert_inline(To* out, const From* in, long n) {
   long i = 0;
   for (; i + kLanes <= n; i += kLanes) store(out + i, load(in + i));
   if (i < n) store(out + i, load(in + i, n - i), n - i);
+}
+inline void convert_floats(float* out, const float* in, long n) { convert_inline(out, in, n); }
+// Beside a conversion the call costs little, and each inlined copy takes long to compile.
+template <typename To, typename From>
+__attribute__((noinline, noclone)) void convert_floats(To* out, const From* in, long n) {
+  convert_inline(out, in, n);
 }
 
 // This thread's work space, aligned for vectors and valid until its next call.

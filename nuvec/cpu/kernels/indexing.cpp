@@ -1,7 +1,7 @@
 // Gathers, scatters, ranges and random bits.
 #include "common.h"
 
-namespace nuvec {
+namespace nuvec::indexing_kernels {
 namespace {
 
 constexpr long kGrain = 32768, kUpdatesAhead = 32;
@@ -35,45 +35,62 @@ const char* gather(const Command* command) {
   return nullptr;
 }
 
+template <typename Op, typename T>
+inline void update(T& target, T value) {
+  target = narrow<T>(Op::apply(widen(target), widen(value)));
+}
+
+// Applies the updates to the rows that `owner`, one of `threads`, has. False for a bad index.
+template <typename Op, typename T>
+bool update_rows(const Command* command, long owner, long threads) {
+  const IndexParams p = command->as<IndexParams>();
+  const long* indices = command->buffer<long>(1);
+  const T* updates = command->buffer<T>(0);
+  T* table = command->buffer<T>(2);
+  bool valid = true;
+  if (p.width == 1 && p.rows.rank == 1) {
+    for (long i = 0; i < p.count; i++) {
+      const Row row = row_of(indices[i], p);
+      const ulong later = indices[std::min(i + kUpdatesAhead, p.count - 1)];
+      __builtin_prefetch(table + std::min<ulong>(later, p.limit), 1);
+      if (row.valid) update<Op>(table[row.number], updates[i * p.rows.strides[0]]);
+      valid &= row.valid;
+    }
+    return valid;
+  }
+  const bool adjacent = p.columns.rank == 1 && p.columns.strides[0] == 1;
+  for (long i = 0; i < p.count; i++) {
+    const Row row = row_of(indices[i], p);
+    valid &= row.valid;
+    if (!row.valid || (threads > 1 && row.number % threads != owner)) continue;
+    const T* from = updates + locate(p.rows, i);
+    T* to = table + row.number * p.width;
+    if (adjacent) {
+#pragma omp simd
+      for (long j = 0; j < p.width; j++) update<Op>(to[j], from[j]);
+    } else {
+#pragma GCC unroll 1
+      for (long j = 0; j < p.width; j++) update<Op>(to[j], from[locate(p.columns, j)]);
+    }
+  }
+  return valid;
+}
+
 // Buffers: updates, indices, table, status. Threads share out the rows of the table, and each
 // applies its updates in order, so the result does not depend on their number.
+__attribute__((noinline, noclone)) void share_rows(const Command* command,
+                                                   bool (*apply)(const Command*, long, long)) {
+  const auto& p = command->as<IndexParams>();
+  const long threads = p.width >= 32 && p.count * p.width > kGrain ? thread_count() : 1;
+  parallel_for(threads, 1, [&](long owner, long) {
+    if (!apply(command, owner, threads))
+      __atomic_store_n(command->buffer<int>(3) + 1, 1, __ATOMIC_RELAXED);
+  });
+}
+
 template <typename Op, typename T>
 const char* scatter(const Command* command) {
-  const auto p = command->as<IndexParams>();
-  const long threads = p.width >= 32 && p.count * p.width > kGrain ? thread_count() : 1;
-  parallel_for(threads, 1, [&, p](long owner, long) {
-    const long* indices = command->buffer<long>(1);
-    const T* updates = command->buffer<T>(0);
-    T* table = command->buffer<T>(2);
-    auto update = [](T& target, T value) {
-      target = narrow<T>(Op::apply(widen(target), widen(value)));
-    };
-    auto each_update = [&](auto apply) {
-      for (long i = 0; i < p.count; i++) {
-        const Row row = row_of(indices[i], p);
-        row.valid ? apply(i, row.number)
-                  : __atomic_store_n(command->buffer<int>(3) + 1, 1, __ATOMIC_RELAXED);
-      }
-    };
-    if (p.width == 1 && p.rows.rank == 1) {
-      return each_update([&](long i, long row) {
-        const ulong later = indices[std::min(i + kUpdatesAhead, p.count - 1)];
-        __builtin_prefetch(table + std::min<ulong>(later, p.limit), 1);
-        update(table[row], updates[i * p.rows.strides[0]]);
-      });
-    }
-    each_update([&](long i, long row) {
-      if (threads > 1 && row % threads != owner) return;
-      const T* from = updates + locate(p.rows, i);
-      T* to = table + row * p.width;
-      if (p.columns.rank == 1 && p.columns.strides[0] == 1) {
-#pragma omp simd
-        for (long j = 0; j < p.width; j++) update(to[j], from[j]);
-      } else {
-        for (long j = 0; j < p.width; j++) update(to[j], from[locate(p.columns, j)]);
-      }
-    });
-  });
+  share_rows(command, update_rows<Op, T>);
   return nullptr;
 }
 
@@ -129,21 +146,21 @@ const char* random_bits(const Command* command) {
 NUVEC_ON_LOAD() {
   publish("random.uint32", random_bits<false>);
   publish("random.float32", random_bits<true>);
-  for_indices([](auto type, std::string name) {
+  for_indices([](auto type, const char* name) {
     typedef typename decltype(type)::type Index;
-    publish("gather.1." + name, gather<uchar, Index>);
-    publish("gather.2." + name, gather<ushort, Index>);
-    publish("gather.4." + name, gather<uint, Index>);
-    publish("gather.8." + name, gather<ulong, Index>);
-    publish("gather.16." + name, gather<WideComplex, Index>);
+    publish({"gather.1.", name}, gather<uchar, Index>);
+    publish({"gather.2.", name}, gather<ushort, Index>);
+    publish({"gather.4.", name}, gather<uint, Index>);
+    publish({"gather.8.", name}, gather<ulong, Index>);
+    publish({"gather.16.", name}, gather<WideComplex, Index>);
   });
-  auto scatters = [](auto type, std::string name) {
+  auto scatters = [](auto type, const char* name) {
     typedef typename decltype(type)::type T;
-    publish("scatter.set." + name, scatter<Latest, T>);
-    publish("scatter.add." + name, scatter<Sum, T>);
-    publish("scatter.multiply." + name, scatter<Product, T>);
-    publish("scatter.maximum." + name, scatter<Largest, T>);
-    publish("scatter.minimum." + name, scatter<Smallest, T>);
+    publish({"scatter.set.", name}, scatter<Latest, Unsigned<T>>);
+    publish({"scatter.add.", name}, scatter<Sum, Unsigned<T>>);
+    publish({"scatter.multiply.", name}, scatter<Product, Unsigned<T>>);
+    publish({"scatter.maximum.", name}, scatter<Largest, T>);
+    publish({"scatter.minimum.", name}, scatter<Smallest, T>);
   };
   for_values(scatters);
   for_halves(scatters);
@@ -154,4 +171,4 @@ NUVEC_ON_LOAD() {
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::indexing_kernels

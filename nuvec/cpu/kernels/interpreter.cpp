@@ -125,9 +125,11 @@ const char* map(const Command* command) {
   return nullptr;
 }
 
-NUVEC_ON_LOAD() { publish("map", map); }
-
 }  // namespace
+
+namespace map_kernels {
+NUVEC_ON_LOAD() { publish("map", map); }
+}  // namespace map_kernels
 
 Interpreter::Interpreter(const Command* command, const char* code, long longest, long extra,
                          bool may_stream)

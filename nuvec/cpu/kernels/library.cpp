@@ -80,15 +80,21 @@ const char* stamp(const Command* command) {
   return nullptr;
 }
 
+}  // namespace
+
+namespace system_kernels {
 NUVEC_ON_LOAD() {
   publish("stamp", stamp);
   publish("run", run);
   publish("read_file", read_file);
 }
+}  // namespace system_kernels
 
-}  // namespace
-
-void publish(const std::string& name, void* function) { table()[name] = function; }
+__attribute__((noinline)) void publish(std::initializer_list<const char*> parts, void* function) {
+  std::string name;
+  for (const char* part : parts) name += part;
+  table()[name] = function;
+}
 
 }  // namespace nuvec
 

@@ -3,7 +3,7 @@
 
 #include "interpreter.h"
 
-namespace nuvec {
+namespace nuvec::loops_kernels {
 namespace {
 
 // Compilers vectorize bytes, but not bool.
@@ -46,21 +46,21 @@ inline void vector_loop(void* out, const void* a, const void* b, int n, Function
 }
 
 // An operand that an operation lacks repeats its first, and is never used.
-#define SCALAR_LOOP(name, Result, First, Operand, expression)                                      \
-  {name, [](void* out, const void* x, const void* y, const void* z, int n) {                       \
-     typedef Result R;                                                                             \
-     typedef Operand T;                                                                            \
-     typedef Wrapping<T>::type U;                                                                  \
-     scalar_loop<R, First, T>(out, x, y, z, n, [](First a, T b, T c) -> R { return expression; }); \
-   }},
-#define VECTOR_LOOP(name, expression)                                      \
-  {name, [](void* out, const void* x, const void* y, const void*, int n) { \
-     typedef Floats T;                                                     \
-     vector_loop(out, x, y, n, [](T a, T b) -> T { return expression; });  \
-   }},
+#define SCALAR_LOOP(Result, First, Operand, expression)                                           \
+  [](void* out, const void* x, const void* y, const void* z, int n) {                             \
+    typedef Result R;                                                                             \
+    typedef Operand T;                                                                            \
+    typedef Wrapping<T>::type U;                                                                  \
+    scalar_loop<R, First, T>(out, x, y, z, n, [](First a, T b, T c) -> R { return expression; }); \
+  }
+#define VECTOR_LOOP(expression)                                          \
+  [](void* out, const void* x, const void* y, const void*, int n) {      \
+    typedef Floats T;                                                    \
+    vector_loop(out, x, y, n, [](T a, T b) -> T { return expression; }); \
+  }
 
 const struct {
-  const char* name;
+  const char* names;  // each is followed by a space
   Loop loop;
 } kLoops[] = {
 #include "loops.inc"  // written by setup.py from the table of operations
@@ -77,28 +77,31 @@ void with_uniform(void* out, const void* x, const void* y, const void*, int n) {
 }
 
 template <typename Op>
-void publish_uniform(const std::string& name) {
-  publish(name + ".float32.first", with_uniform<Op, true>);
-  publish(name + ".float32.second", with_uniform<Op, false>);
+void publish_uniform(const char* name) {
+  publish({name, ".float32.first"}, with_uniform<Op, true>);
+  publish({name, ".float32.second"}, with_uniform<Op, false>);
 }
 
 template <typename To, typename From>
 void change_precision(void* out, const void* in, const void*, const void*, int n) {
-  convert_floats(static_cast<To*>(out), static_cast<const From*>(in), n);
+  convert_inline(static_cast<To*>(out), static_cast<const From*>(in), n);
 }
 
 NUVEC_ON_LOAD() {
-  for (const auto& row : kLoops) publish(row.name, row.loop);
+  for (const auto& row : kLoops) {
+    for (std::string names = row.names; !names.empty(); names.erase(0, names.find(' ') + 1))
+      publish(names.substr(0, names.find(' ')).c_str(), row.loop);
+  }
   publish_uniform<std::plus<float>>("Add");
   publish_uniform<std::minus<float>>("Subtract");
   publish_uniform<std::multiplies<float>>("Multiply");
   publish_uniform<std::divides<float>>("Divide");
-  for_halves([](auto type, std::string name) {
+  for_halves([](auto type, const char* name) {
     typedef typename decltype(type)::type T;
-    publish("widen." + name, change_precision<float, T>);
-    publish("narrow." + name, change_precision<T, float>);
+    publish({"widen.", name}, change_precision<float, T>);
+    publish({"narrow.", name}, change_precision<T, float>);
   });
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::loops_kernels

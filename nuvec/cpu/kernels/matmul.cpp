@@ -5,7 +5,7 @@
 #include "products.h"
 #include "turn.h"
 
-namespace nuvec {
+namespace nuvec::matmul_kernels {
 namespace {
 
 long right_matrix(const Command* command, const ProductParams& p, long batch) {
@@ -120,10 +120,10 @@ const char* matrix_matrix(const Command* command) {
 }
 
 NUVEC_ON_LOAD() {
-  for_floats([](auto type, std::string name) {
+  for_floats([](auto type, const char* name) {
     typedef typename decltype(type)::type T;
-    publish("gemv." + name, matrix_vector<T>);
-    publish("gemm." + name, matrix_matrix<T>);
+    publish({"gemv.", name}, matrix_vector<T>);
+    publish({"gemm.", name}, matrix_matrix<T>);
   });
   publish("gemm.float64", matrix_matrix<double>);
   publish("gemm.complex64", matrix_matrix<Complex>);
@@ -131,4 +131,4 @@ NUVEC_ON_LOAD() {
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::matmul_kernels

@@ -12,8 +12,8 @@ template <typename T>
 void widen_groups(float* out, long gap, const QuantizedParams& p, const char* scales,
                   const T* biases, long first, long count) {
   if (p.format == kAffine) {
-    convert_floats(out, reinterpret_cast<const T*>(scales) + first, count);
-    return convert_floats(out + gap, biases + first, count);
+    convert_inline(out, reinterpret_cast<const T*>(scales) + first, count);
+    return convert_inline(out + gap, biases + first, count);
   }
   for (long i = 0; i < count; i++) out[i] = byte_scale(uchar(scales[first + i]), p.format);
   std::fill_n(out + gap, count, 0.0f);
@@ -65,7 +65,8 @@ __attribute__((noinline)) void unpack(float* out, const uchar* bytes, const floa
 template <typename Visit>
 void for_packings(Visit visit) {
   auto each = [&](auto floats, auto... bits) {
-    (visit(bits, floats, (floats ? "fp" : "int") + std::to_string(bits)), ...);
+    const char* names[] = {"int1", "int2", "int3", "int4", "int5", "int6", "int7", "int8"};
+    (visit(bits, floats, !floats ? names[bits - 1] : bits == 4 ? "fp4" : "fp8"), ...);
   };
   each(std::false_type(), Number<1>(), Number<2>(), Number<3>(), Number<4>(), Number<5>(),
        Number<6>(), Number<7>(), Number<8>());

@@ -1,7 +1,7 @@
 // The patches of a convolution, as the rows of a matrix. Channels count bytes here.
 #include "common.h"
 
-namespace nuvec {
+namespace nuvec::patches_kernels {
 namespace {
 
 // Buffers: input, output.
@@ -43,4 +43,4 @@ const char* patches(const Command* command) {
 NUVEC_ON_LOAD() { publish("patches", patches); }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::patches_kernels

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -21,8 +22,9 @@ struct Pool {
   alignas(64) std::atomic<long> unclaimed{0};
   alignas(64) std::atomic<long> unfinished{0};
   // A thread reads these only after a claim, when they cannot change.
-  alignas(64) long count = 0;
-  void (*task)(void*, long) = nullptr;
+  alignas(64) long tasks = 0;
+  long count = 0, grain = 0;
+  void (*body)(void*, long, long) = nullptr;
   void* context = nullptr;
   std::atomic<int> sleepers{0};
   std::atomic<bool> exhausted{false};
@@ -34,7 +36,8 @@ struct Pool {
     while (left > 0) {
       if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
       try {
-        task(context, count - left);
+        const long first = (tasks - left) * grain;
+        body(context, first, std::min(first + grain, count));
       } catch (const std::bad_alloc&) {
         exhausted = true;
       }
@@ -79,13 +82,17 @@ Pool& started_pool() {
 
 int thread_count() { return threads; }
 
-void run_tasks(long count, void (*task)(void*, long), void* context) {
+void run_pieces(long count, long grain, void (*body)(void*, long, long), void* context) {
+  grain = std::max(grain, 1l);
+  if (count <= grain) return body(context, 0, count);
   Pool& p = started_pool();
+  p.tasks = (count + grain - 1) / grain;
   p.count = count;
-  p.task = task;
+  p.grain = grain;
+  p.body = body;
   p.context = context;
-  p.unfinished = count;
-  p.unclaimed = count;
+  p.unfinished = p.tasks;
+  p.unclaimed = p.tasks;
   if (p.sleepers.load()) {
     std::lock_guard<std::mutex> guard(p.mutex);
     p.arrival.notify_all();

@@ -6,21 +6,17 @@ namespace nuvec {
 
 int thread_count();
 
-// Calls `task(context, i)` for each i below `count`, on any of the threads, and waits for all.
-void run_tasks(long count, void (*task)(void*, long), void* context);
-
 void* thread_memory(size_t bytes);
 
-// Calls `body(first, last)` over [0, count) in pieces of `grain`, whatever the number of threads.
+void run_pieces(long count, long grain, void (*body)(void*, long, long), void* context);
+
+// Calls `body(first, last)` over [0, count) in pieces of `grain`, whatever the number of threads,
+// and waits for all. The call goes through a pointer, so that `body` is compiled only once.
 template <typename Body>
 void parallel_for(long count, long grain, Body body) {
-  if (grain < 1) grain = 1;
-  if (count <= grain) return body(0, count);
-  auto piece = [&](long i) {
-    body(i * grain, count - i * grain < grain ? count : (i + 1) * grain);
-  };
-  run_tasks((count + grain - 1) / grain,
-            [](void* p, long i) { (*static_cast<decltype(piece)*>(p))(i); }, &piece);
+  run_pieces(
+      count, grain, [](void* p, long first, long last) { (*static_cast<Body*>(p))(first, last); },
+      &body);
 }
 
 }  // namespace nuvec

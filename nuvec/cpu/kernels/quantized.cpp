@@ -2,7 +2,7 @@
 #include "blas.h"
 #include "packed.h"
 
-namespace nuvec {
+namespace nuvec::quantized_kernels {
 namespace {
 
 typedef void Unpack(float*, const uchar*, const float*, const float*, long, long);
@@ -64,14 +64,14 @@ const char* with(const Command* command) {
 }
 
 NUVEC_ON_LOAD() {
-  for_floats([](auto type, std::string dtype) {
+  for_floats([](auto type, const char* dtype) {
     typedef typename decltype(type)::type T;
-    for_packings([&](auto bits, auto floats, std::string name) {
-      publish("dequantize." + name + "." + dtype, with<dequantize<T>, unpack<bits, floats>>);
-      publish("quantized_gemm." + name + "." + dtype, with<matrix_matrix<T>, unpack<bits, floats>>);
+    for_packings([&](auto bits, auto floats, const char* name) {
+      publish({"dequantize.", name, ".", dtype}, with<dequantize<T>, unpack<bits, floats>>);
+      publish({"quantized_gemm.", name, ".", dtype}, with<matrix_matrix<T>, unpack<bits, floats>>);
     });
   });
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::quantized_kernels

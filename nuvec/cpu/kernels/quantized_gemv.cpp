@@ -5,7 +5,7 @@
 #include "packed.h"
 #include "products.h"
 
-namespace nuvec {
+namespace nuvec::quantized_gemv_kernels {
 namespace {
 
 constexpr long kRun = 16;  // rows of the matrix whose scales are widened together
@@ -89,10 +89,12 @@ struct InFloats {
 
   static constexpr int place(int j) { return kFloats ? 0 : j * kBits % 16; }
 
-  static void arrange(float* out, const float* x) {
+  __attribute__((noinline)) static void arrange(float* out, const float* x) {
+#pragma GCC unroll 1
     for (int j = 0; j < kSteps; j++) {
-      for (int lane = 0; lane < kLanes; lane++)
-        out[j * kLanes + lane] = x[lane * kSteps + j] * (1.0f / (1 << place(j)));
+      Floats column;
+      for (int lane = 0; lane < kLanes; lane++) column.v[lane] = x[lane * kSteps + j];
+      store(out + j * kLanes, column * as_type<float>(uint(127 - place(j)) << 23));
     }
   }
 
@@ -123,7 +125,7 @@ struct InIntegers {
   static constexpr int kSteps = 16 / kBits, kValues = 2 * kSteps * kLanes;
   static constexpr int kRoom = (kSteps + 1) * kLanes;
 
-  static void arrange(float* out, const float* x) {
+  __attribute__((noinline)) static void arrange(float* out, const float* x) {
     Floats most = 0.0f, poison = 0.0f;
     for (int i = 0; i < kValues; i += kLanes) {
       most = maximum(fabs(load(x + i)), most);
@@ -249,13 +251,13 @@ const char* multiply(const Command* command) {
 }
 
 NUVEC_ON_LOAD() {
-  for_floats([](auto type, std::string dtype) {
+  for_floats([](auto type, const char* dtype) {
     typedef typename decltype(type)::type T;
-    for_packings([&](auto bits, auto floats, std::string name) {
-      publish("quantized_gemv." + name + "." + dtype, multiply<T, bits, floats>);
+    for_packings([&](auto bits, auto floats, const char* name) {
+      publish({"quantized_gemv.", name, ".", dtype}, multiply<T, bits, floats>);
     });
   });
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::quantized_gemv_kernels

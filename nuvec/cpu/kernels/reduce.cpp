@@ -3,7 +3,7 @@
 // alone.
 #include "interpreter.h"
 
-namespace nuvec {
+namespace nuvec::reduce_kernels {
 namespace {
 
 // The interpreter's code follows. The last binding is the output.
@@ -32,6 +32,17 @@ inline void combine(T* __restrict into, const T* __restrict x, long n) {
   for (long i = 0; i < n; i++) into[i] = Op::apply(into[i], x[i]);
 }
 
+// In whole vectors. GCC's own copy may write halves, and reading those as one vector stalls.
+template <long kWidth, typename T>
+inline void start_lanes(T (&lanes)[kWidth], const T* x) {
+  if constexpr (sizeof lanes < sizeof(Floats)) {
+    memcpy(lanes, x, sizeof lanes);
+  } else {
+    for (long i = 0; i < kWidth * long(sizeof(T)) / 4; i += kLanes)
+      store(reinterpret_cast<float*>(lanes) + i, load(reinterpret_cast<const float*>(x) + i));
+  }
+}
+
 template <typename Op, long kWidth, typename T>
 inline T fold_halves(T* lanes) {
   if constexpr (kWidth == 1) {
@@ -42,67 +53,85 @@ inline T fold_halves(T* lanes) {
   }
 }
 
-template <typename Op, typename T, long kWidth = 256 / sizeof(T)>
+// How many values are combined side by side. Of complex numbers, only sums are vectorized.
+template <typename Op, typename T>
+constexpr long kWidthOf = std::is_class_v<T> && !std::is_same_v<Op, Sum> ? 2 : 256 / sizeof(T);
+
+template <typename Op, typename T, long kWidth = kWidthOf<Op, T>>
 inline T fold(const T* x, long n) {
   if constexpr (kWidth < 4) {
     T result = x[0];
     for (long i = 1; i < n; i++) result = Op::apply(result, x[i]);
     return result;
   } else {
-    if (n < kWidth) return fold<Op, T, kWidth / 4>(x, n);
-    T lanes[kWidth];
-    memcpy(lanes, x, sizeof lanes);
-    long i = kWidth;
-    for (; i + kWidth <= n; i += kWidth) combine<Op>(lanes, x + i, kWidth);
-    T result = fold_halves<Op, kWidth>(lanes);
-    return i < n ? Op::apply(result, fold<Op, T, kWidth / 4>(x + i, n - i)) : result;
+    long whole = 0;
+    T head{};
+    if (n >= kWidth) {
+      T lanes[kWidth];
+      start_lanes(lanes, x);
+#pragma GCC unroll 1
+      for (whole = kWidth; whole + kWidth <= n; whole += kWidth)
+        combine<Op>(lanes, x + whole, kWidth);
+      head = fold_halves<Op, kWidth>(lanes);
+      if (whole == n) return head;
+    }
+    const T rest = fold<Op, T, kWidth / 4>(x + whole, n - whole);
+    return whole ? Op::apply(head, rest) : rest;
   }
 }
 
-// Calls `visit(row, column, values, count)` over rows [first, last) of a matrix `width` wide, and
-// over its columns [from, to). Short rows are computed several to a tile.
+// The only copy of `fold`, which takes long to compile.
+template <typename Op, typename T>
+__attribute__((noinline, noclone)) void fold_rows(T* out, const T* x, long rows, long n) {
+  for (long row = 0; row < rows; row++) out[row] = fold<Op>(x + row * n, n);
+}
+
+// Consecutive rows of `count` values, from that place of a matrix on.
+template <typename T>
+struct Rows {
+  const T* values;
+  long row, column, rows, count;
+};
+
+// Calls `visit(Rows)` over rows [first, last) of a matrix `width` wide, and over its columns
+// [from, to). Short rows are computed several to a tile.
 template <typename T, typename Visit>
 inline void visit_rows(Interpreter& interpreter, long source, long width, long first, long last,
                        long from, long to, Visit visit) {
-  if (2 * width <= kTile) {
-    for (long row = first, together = kTile / width; row < last; row += together) {
-      long rows = std::min(together, last - row);
-      interpreter.run(row * width, rows * width, -1);
-      const T* values = static_cast<const T*>(interpreter.value(source));
-      for (long i = 0; i < rows; i++) visit(row + i, 0, values + i * width, width);
-    }
-    return;
-  }
-  for (long row = first; row < last; row++) {
+  const long together = std::max<long>(1, kTile / width);
+  for (long row = first; row < last; row += together) {
     for (long column = from; column < to; column += kTile) {
-      long n = std::min<long>(kTile, to - column), start = row * width + column;
-      interpreter.run(start, n, start + kTile);
+      const long rows = std::min(together, last - row), n = std::min<long>(kTile, to - column),
+                 start = row * width + column;
+      interpreter.run(start, rows * n, together > 1 ? -1 : start + kTile);
       const T* values = static_cast<const T*>(interpreter.value(source));
-      ask_ahead(values, n);
-      visit(row, column, values, n);
+      if (together == 1) ask_ahead(values, n);
+      visit(Rows<T>{values, row, column, rows, n});
     }
   }
 }
 
 // Folds `n` values from row-major position `start`, in lanes that carry on from tile to tile.
-template <typename Op, typename T, long kWidth = 256 / sizeof(T)>
+template <typename Op, typename T, long kWidth = kWidthOf<Op, T>>
 inline T fold_tiles(Interpreter& interpreter, long source, long start, long n) {
-  T lanes[kWidth];
+  T lanes[kWidth], rest{};
   const long most = interpreter.only_points() ? n : kTile;
   for (long done = 0;; done += most) {
     const long count = std::min(most, n - done);
     interpreter.run(start + done, count, start + done + most);
     const T* x = static_cast<const T*>(interpreter.value(source));
-    if (n <= kTile) return fold<Op>(x, n);
+    if (n <= kTile) return fold_rows<Op>(&rest, x, 1, n), rest;
     long i = done ? 0 : kWidth;
-    if (!done) ask_ahead(x, kWidth), memcpy(lanes, x, sizeof lanes);
+    if (!done) ask_ahead(x, kWidth), start_lanes(lanes, x);
     for (; i + kWidth <= count; i += kWidth) {
       ask_ahead(x + i, kWidth);
       combine<Op>(lanes, x + i, kWidth);
     }
     if (done + count < n) continue;
-    T result = fold_halves<Op, kWidth>(lanes);
-    return i < count ? Op::apply(result, fold<Op>(x + i, count - i)) : result;
+    const T result = fold_halves<Op, kWidth>(lanes);
+    if (i == count) return result;
+    fold_rows<Op>(&rest, x + i, 1, count - i);
+    return Op::apply(result, rest);
   }
 }
 
@@ -119,7 +148,7 @@ void reduce_rows(const Command* command, const ReduceParams& p, T* out) {
     if (p.length <= kTile) {
       return visit_rows<T>(
           interpreter, p.source, p.length, first, last, 0, p.length,
-          [&](long row, long, const T* values, long n) { out[row] = fold<Op>(values, n); });
+          [&](Rows<T> r) { fold_rows<Op>(out + r.row, r.values, r.rows, r.count); });
     }
     for (long task = first; task < last; task++) {
       const long row = task / pieces, from = task % pieces * p.piece,
@@ -135,43 +164,46 @@ void reduce_rows(const Command* command, const ReduceParams& p, T* out) {
   });
 }
 
-// Calls `visit(interpreter, output position, place in the band, step, values, count)` down
-// each column of each piece.
-template <typename T, typename Visit>
-inline void visit_columns(const Command* command, const ReduceParams& p, long extra, Visit visit) {
+// Takes rows down a band of columns. `out` is the result of their first column, `state` has a value
+// for each column, and `row` counts from the top of the piece.
+template <typename Out, typename T>
+using ColumnStep = void (*)(Out* out, T* state, const Rows<T>& rows);
+
+template <typename Out, typename T>
+__attribute__((noinline, noclone)) void visit_columns(const Command* command, bool has_state,
+                                                      ColumnStep<Out, T> step) {
+  const auto& p = command->as<ReduceParams>();
+  Out* out = command->buffer<Out>(command->count - 1);
   long pieces = divide_up(p.length, p.piece), bands = divide_up(p.inner, kBand);
   long task_size = p.piece * std::min(p.inner, kBand);
   parallel_for(p.outer * pieces * bands, kGrain / task_size, [&](long first, long last) {
-    Interpreter interpreter(command, code_of(command), task_size, extra);
+    Interpreter interpreter(command, code_of(command), task_size, has_state * kBand * sizeof(T));
     for (long task = first; task < last; task++) {
-      long piece = task / bands, from = task % bands * kBand, step = piece % pieces * p.piece;
-      long top = piece / pieces * p.length + step,
-           bottom = top + std::min(p.piece, p.length - step);
-      visit_rows<T>(
-          interpreter, p.source, p.inner, top, bottom, from, std::min(from + kBand, p.inner),
-          [&](long row, long column, const T* values, long n) {
-            visit(interpreter, piece * p.inner + column, column - from, row - top, values, n);
-          });
+      long piece = task / bands, from = task % bands * kBand, done = piece % pieces * p.piece;
+      long top = piece / pieces * p.length + done,
+           bottom = top + std::min(p.piece, p.length - done);
+      visit_rows<T>(interpreter, p.source, p.inner, top, bottom, from,
+                    std::min(from + kBand, p.inner), [&](Rows<T> r) {
+                      T* state = static_cast<T*>(interpreter.extra());
+                      r.row -= top;
+                      step(out + piece * p.inner + r.column,
+                           has_state ? state + (r.column - from) : nullptr, r);
+                    });
     }
   });
 }
 
 template <typename Op, typename T>
+void combine_columns(T* out, T*, const Rows<T>& r) {
+  if (!r.row) memcpy(out, r.values, r.count * sizeof(T));
+  for (long i = !r.row; i < r.rows; i++) combine<Op>(out, r.values + i * r.count, r.count);
+}
+
+template <typename Op, typename T>
 const char* reduce(const Command* command) {
   const auto& p = command->as<ReduceParams>();
-  T* out = command->buffer<T>(command->count - 1);
-  if (p.inner == 1) {
-    reduce_rows<Op>(command, p, out);
-    return nullptr;
-  }
-  visit_columns<T>(command, p, 0,
-                   [&](Interpreter&, long at, long, long step, const T* values, long n) {
-                     if (step) {
-                       combine<Op>(out + at, values, n);
-                     } else {
-                       memcpy(out + at, values, n * sizeof(T));
-                     }
-                   });
+  p.inner == 1 ? reduce_rows<Op>(command, p, command->buffer<T>(command->count - 1))
+               : visit_columns<T, T>(command, false, combine_columns<Op, T>);
   return nullptr;
 }
 
@@ -201,56 +233,68 @@ inline bool any_reaches(const T* values, T extreme) {
   return found;
 }
 
+template <typename Op, typename T>
+void find_in_columns(uint* out, T* best, const Rows<T>& given) {
+  Rows<T> r = given;
+  for (long row = r.row; row < r.row + r.rows; row++, r.values += r.count) {
+#pragma omp simd
+    for (long i = 0; i < r.count; i++) {
+      bool better = (row == 0) | displaces<Op>(r.values[i], best[i]);
+      best[i] = better ? r.values[i] : best[i];
+      out[i] = better ? uint(row) : out[i];
+    }
+  }
+}
+
+template <typename Op, typename T>
+void find_in_short_rows(uint* out, const T* x, long rows, long n) {
+  for (long row = 0; row < rows; row++, x += n) {
+    uint found = 0;
+#pragma GCC unroll 1
+    for (uint i = 1; i < n; i++) found += displaces<Op>(x[i], x[found]) * (i - found);
+    out[row] = found;
+  }
+}
+
 // The whole axis is one piece.
 template <typename Op, typename T>
 const char* find_extreme(const Command* command) {
   const auto& p = command->as<ReduceParams>();
+  if (p.inner > 1) return visit_columns<uint, T>(command, true, find_in_columns<Op, T>), nullptr;
   uint* out = command->buffer<uint>(command->count - 1);
-  if (p.inner > 1) {
-    visit_columns<T>(
-        command, p, kBand * sizeof(T),
-        [&](Interpreter& interpreter, long at, long lane, long step, const T* values, long n) {
-          T* best = static_cast<T*>(interpreter.extra()) + lane;
-#pragma omp simd
-          for (long i = 0; i < n; i++) {
-            bool better = (step == 0) | displaces<Op>(values[i], best[i]);
-            best[i] = better ? values[i] : best[i];
-            out[at + i] = better ? uint(step) : out[at + i];
-          }
-        });
-    return nullptr;
-  }
   parallel_for(p.outer, kGrain / p.length, [&](long first, long last) {
     Interpreter interpreter(command, code_of(command), (last - first) * p.length);
-    T best{};
-    visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length,
-                  [&](long row, long column, const T* values, long n) {
-                    if (column && !any_displaces<Op>(values, n, best)) return;
-                    const T extreme = best = fold<Op>(values, n);
-                    long i = 0;
-                    while (i + 32 < n && !any_reaches(values + i, extreme)) i += 32;
-                    while (values[i] == values[i] && !(values[i] == extreme)) i++;
-                    out[row] = column + i;
-                  });
+    T best[kTile];  // by row of a tile
+    visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length, [&](Rows<T> r) {
+      if (p.length < 32) return find_in_short_rows<Op>(out + r.row, r.values, r.rows, r.count);
+      if (r.column && !any_displaces<Op>(r.values, r.count, best[0])) return;
+      fold_rows<Op>(best, r.values, r.rows, r.count);
+      for (long row = 0; row < r.rows; row++, r.values += r.count) {
+        long i = 0;
+        while (i + 32 < r.count && !any_reaches(r.values + i, best[row])) i += 32;
+        while (r.values[i] == r.values[i] && !(r.values[i] == best[row])) i++;
+        out[r.row + row] = r.column + i;
+      }
+    });
   });
   return nullptr;
 }
 
 NUVEC_ON_LOAD() {
-  for_values([](auto type, std::string name) {
+  for_values([](auto type, const char* name) {
     typedef typename decltype(type)::type Given;
     typedef std::conditional_t<std::is_same_v<Given, bool>, uchar, Given> T;
     // Sums and products of narrower integers are computed in 32 bits.
     if constexpr (sizeof(T) >= 4) {
-      publish("sum." + name, reduce<Sum, T>);
-      publish("prod." + name, reduce<Product, T>);
+      publish({"sum.", name}, reduce<Sum, Unsigned<T>>);
+      publish({"prod.", name}, reduce<Product, Unsigned<T>>);
     }
-    publish("max." + name, reduce<Largest, T>);
-    publish("min." + name, reduce<Smallest, T>);
-    publish("argmax." + name, find_extreme<Largest, T>);
-    publish("argmin." + name, find_extreme<Smallest, T>);
+    publish({"max.", name}, reduce<Largest, T>);
+    publish({"min.", name}, reduce<Smallest, T>);
+    publish({"argmax.", name}, find_extreme<Largest, T>);
+    publish({"argmin.", name}, find_extreme<Smallest, T>);
   });
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::reduce_kernels

@@ -1,7 +1,7 @@
 // Kernels that work a row at a time: softmax, the norms and rotary embeddings.
 #include "common.h"
 
-namespace nuvec {
+namespace nuvec::rows_kernels {
 namespace {
 
 constexpr long kGrain = 16384;
@@ -120,14 +120,14 @@ const char* rope(const Command* command) {
 }
 
 NUVEC_ON_LOAD() {
-  for_floats([](auto type, std::string name) {
+  for_floats([](auto type, const char* name) {
     typedef typename decltype(type)::type T;
-    publish("softmax." + name, softmax<T>);
-    publish("rms_norm." + name, normalize<T, false>);
-    publish("layer_norm." + name, normalize<T, true>);
-    publish("rope." + name, rope<T>);
+    publish({"softmax.", name}, softmax<T>);
+    publish({"rms_norm.", name}, normalize<T, false>);
+    publish({"layer_norm.", name}, normalize<T, true>);
+    publish({"rope.", name}, rope<T>);
   });
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::rows_kernels

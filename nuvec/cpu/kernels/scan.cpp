@@ -1,7 +1,7 @@
 // Running combinations along the middle axis of [outer, length, inner]. Buffers: input, output.
 #include "common.h"
 
-namespace nuvec {
+namespace nuvec::scan_kernels {
 namespace {
 
 constexpr long kGrain = 16384, kBand = 1024;
@@ -44,17 +44,17 @@ const char* scan(const Command* command) {
 }
 
 NUVEC_ON_LOAD() {
-  for_values([](auto type, std::string name) {
+  for_values([](auto type, const char* name) {
     typedef typename decltype(type)::type T;
     if constexpr (sizeof(T) >= 4) {
-      publish("scan.sum." + name, scan<Sum, T>);
-      publish("scan.prod." + name, scan<Product, T>);
-      publish("scan.max." + name, scan<Largest, T>);
-      publish("scan.min." + name, scan<Smallest, T>);
-      if constexpr (!std::is_integral_v<T>) publish("scan.logsum." + name, scan<LogSum, T>);
+      publish({"scan.sum.", name}, scan<Sum, Unsigned<T>>);
+      publish({"scan.prod.", name}, scan<Product, Unsigned<T>>);
+      publish({"scan.max.", name}, scan<Largest, T>);
+      publish({"scan.min.", name}, scan<Smallest, T>);
+      if constexpr (!std::is_integral_v<T>) publish({"scan.logsum.", name}, scan<LogSum, T>);
     }
   });
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::scan_kernels

@@ -1,7 +1,7 @@
 // The positions that sort each row of unsigned keys, with equal keys in their order.
 #include "common.h"
 
-namespace nuvec {
+namespace nuvec::sort_kernels {
 namespace {
 
 constexpr long kShort = 48;  // up to this length, counting each key's rank is quickest
@@ -71,4 +71,4 @@ NUVEC_ON_LOAD() {
 }
 
 }  // namespace
-}  // namespace nuvec
+}  // namespace nuvec::sort_kernels
