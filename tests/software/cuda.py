@@ -5,6 +5,7 @@ import re
 
 from nuvec.gpu.cuda.driver import CudaDriver, open_api
 from tests.software import toolchain
+from tests.software.toolchain import BUILTINS
 
 
 class Compiler:
@@ -27,7 +28,7 @@ class Compiler:
         for name in re.findall(r"__global__ void (?:__launch_bounds__\([\d, ]+\)\n)?(\w+)", text):
             text += f'extern "C" void {name}_unpacked(void** p) {{ unpack({scope}::{name}, p); }}\n'
             text += f'extern "C" int {name}_sizes(int* p) {{ return sizes({scope}::{name}, p); }}\n'
-        return bytes(toolchain.kernels(text, "-std=c++17", "-include", "cuda_builtins.h")) + b"\0"
+        return bytes(toolchain.kernels(BUILTINS + text, "-std=c++17")) + b"\0"
 
 
 class SoftwareCuda(CudaDriver):

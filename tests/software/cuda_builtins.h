@@ -85,7 +85,8 @@ double fma(double, double, double);
 // Calls a kernel with cuLaunchKernel's list of pointers to its arguments. They lie outside any
 // buffer, so reading them is not instrumented.
 template <typename... Done>
-__attribute__((no_sanitize_address)) inline void unpack(void (*kernel)(Done...), void** arguments) {
+__attribute__((no_sanitize("thread"))) inline void unpack(void (*kernel)(Done...),
+                                                          void** arguments) {
   int i = 0;
   // Braces evaluate in order.
   struct Call {
@@ -96,7 +97,7 @@ __attribute__((no_sanitize_address)) inline void unpack(void (*kernel)(Done...),
 
 // The number of a kernel's arguments, and the bytes of each.
 template <typename... Done>
-__attribute__((no_sanitize_address)) inline int sizes(void (*)(Done...), int* bytes) {
+__attribute__((no_sanitize("thread"))) inline int sizes(void (*)(Done...), int* bytes) {
   ((*bytes++ = sizeof(Done)), ...);
   return sizeof...(Done);
 }

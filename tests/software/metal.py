@@ -61,7 +61,7 @@ def is_available():
 @functools.cache
 def path():
     flags = [
-        "-O2",
+        "-O1",
         "-fblocks",
         "-fno-c++-static-destructors",  # its GPU thread may still run at exit
         "-fobjc-runtime=gcc",

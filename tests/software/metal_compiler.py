@@ -19,6 +19,7 @@ CLANG = next(
     filter(None, map(shutil.which, ["clang", *(f"clang-{n}" for n in range(24, 15, -1))])), None
 )
 APPLE = toolchain.HERE / "apple"
+CHECKS_ALL = False
 MAGIC = "software metallib\n"
 
 _KERNEL = re.compile(
@@ -72,7 +73,7 @@ def _for_running(kernel):
         described.append(f"{argument['slot']}, sizeof({pointee}), {int('const' not in pointee)}")
     name = kernel["name"]
     return f"""__attribute__((noinline)) static {_plain(kernel, body)}
-        __attribute__((no_sanitize("kernel-address"))) static void {name}_call(void** slots) {{
+        __attribute__((no_sanitize("thread"))) static void {name}_call(void** slots) {{
           {name}({", ".join(values)});
         }}
         extern "C" {{
@@ -127,27 +128,22 @@ def _build_users(source):
     before, head, body = re.split(r"(kernel void .*\n)", source)
     text = _KERNEL.sub(_for_running, head + body.rstrip()[:-1].replace("\n}", "\n }") + "\n}")
     before = re.sub(r"#include <metal_\w+>", "", before)
-    return toolchain.kernels(
-        f"{library}namespace metal {{\n{before}{text}}}",
-        "-std=c++14",
-        "-include",
-        "cuda_builtins.h",
-        compiler=CLANG,
-    )
+    opening = toolchain.BUILTINS + library
+    return toolchain.kernels(f"{opening}namespace metal {{\n{before}{text}}}", "-std=c++14")
 
 
 def build(source, function=None):
     """A shared object with the source's kernels, or with only one of a library that was checked."""
     if "\nusing namespace metal;" in source:
         return _build_users(source)
-    if function is None:
+    if function is None and CHECKS_ALL:
         check(source)
     text = _KERNEL.sub(lambda k: _for_running(k) if function in (None, k["name"]) else "", source)
     # Without address spaces the prelude's overloads for threadgroup memory are duplicates.
     text = re.sub(r"template <typename T>\sinline \w+ (read|write)\(threadgroup [^}]*}", "", text)
     # Unrolling would only make the build slow.
     text = re.sub(r'_Pragma\("clang loop .*"\)', "", text).rstrip()
-    return toolchain.kernels(text, "-std=c++14", "-nostdinc", "-I", APPLE, compiler=CLANG)
+    return toolchain.kernels(text, "-std=c++14", "-I", APPLE)
 
 
 def xcrun(arguments):

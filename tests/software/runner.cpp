@@ -175,32 +175,40 @@ const char* run(const Launch& given) {
 
 }  // namespace runner
 
-// What the compiler's instrumentation calls.
+// What the compiler's instrumentation calls, under the names that the linker's --wrap gives it.
 extern "C" {
-#define ACCESS(size)                                                           \
-  void __asan_load##size##_noabort(void* p) { runner::check(p, size, false); } \
-  void __asan_store##size##_noabort(void* p) { runner::check(p, size, true); }
-ACCESS(1)
-ACCESS(2)
-ACCESS(4)
-ACCESS(8)
-ACCESS(16)
-void __asan_loadN_noabort(void* p, size_t size) { runner::check(p, size, false); }
-void __asan_storeN_noabort(void* p, size_t size) { runner::check(p, size, true); }
-void __asan_handle_no_return() {}
-void* __asan_memcpy(void* to, const void* from, size_t size) {
-  runner::check(from, size, false);
-  runner::check(to, size, true);
-  return memmove(to, from, size);
-}
-void* __asan_memmove(void* to, const void* from, size_t size) {
-  return __asan_memcpy(to, from, size);
-}
-void* __asan_memset(void* to, int value, size_t size) {
-  runner::check(to, size, true);
-  return memset(to, value, size);
-}
-void __ubsan_handle_type_mismatch_v1(void*, void*) {
+#define ACCESS(verb, size, writes)                                             \
+  void __wrap___tsan_##verb##size(void* p) { runner::check(p, size, writes); } \
+  void __wrap___tsan_unaligned_##verb##size(void* p) { runner::check(p, size, writes); }
+#define ACCESSES(size)      \
+  ACCESS(read, size, false) \
+  ACCESS(write, size, true)
+ACCESSES(1)
+ACCESSES(2)
+ACCESSES(4)
+ACCESSES(8)
+ACCESSES(16)
+void __wrap___tsan_read_range(void* p, size_t size) { runner::check(p, size, false); }
+void __wrap___tsan_write_range(void* p, size_t size) { runner::check(p, size, true); }
+void __wrap___tsan_init() {}
+#define MOVE(name)                                               \
+  void* __wrap_##name(void* to, const void* from, size_t size) { \
+    runner::check(from, size, false);                            \
+    runner::check(to, size, true);                               \
+    return memmove(to, from, size);                              \
+  }
+#define SET(name)                                         \
+  void* __wrap_##name(void* to, int value, size_t size) { \
+    runner::check(to, size, true);                        \
+    return memset(to, value, size);                       \
+  }
+MOVE(memcpy)
+MOVE(memmove)
+MOVE(__tsan_memcpy)
+MOVE(__tsan_memmove)
+SET(memset)
+SET(__tsan_memset)
+void __wrap___ubsan_handle_type_mismatch_v1(void*, void*) {
   runner::fail("a kernel made a misaligned access");
 }
 }

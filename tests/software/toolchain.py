@@ -1,11 +1,10 @@
 """Builds the software devices and their kernels, each once: results are kept by their hash."""
 
-import contextlib
+import fcntl
 import functools
 import hashlib
 import os
 import re
-import secrets
 import subprocess
 from pathlib import Path
 
@@ -13,6 +12,20 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 CACHE = ROOT / "build" / "software"
 COMPILER = os.environ.get("CXX", "c++")
+OPTIONS = [
+    *("-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-exceptions", "-fPIC", "-pipe"),
+    *("-fno-asynchronous-unwind-tables", "-nostdinc", "-w", "-I", HERE),
+]
+BUILTINS = '#include "cuda_builtins.h"\n'
+# The runner's own take their place, also where a real sanitizer is loaded.
+HOOKS = [
+    "__tsan_init",
+    "__ubsan_handle_type_mismatch_v1",
+    *(f"__tsan_{verb}{size}" for verb in ("read", "write") for size in (1, 2, 4, 8, 16, "_range")),
+    *(f"__tsan_unaligned_{verb}{size}" for verb in ("read", "write") for size in (2, 4, 8, 16)),
+    *(f"{prefix}mem{verb}" for prefix in ("", "__tsan_") for verb in ("cpy", "move", "set")),
+]
+GENERATED = '#line 1 "generated"\n'
 
 
 @functools.cache
@@ -21,47 +34,54 @@ def fingerprint():
     return hashlib.sha256(b"".join(p.read_bytes() for p in files)).hexdigest()
 
 
-def shared_object(command, text=""):
-    """Runs a compiler's `command`, with `text` as its input. Raises with the compiler's message."""
-    command = [str(word) for word in command]
-    path = CACHE / (
-        hashlib.sha256(repr((fingerprint(), command, text)).encode()).hexdigest() + ".so"
-    )
+def once(key, suffix, make):
+    """The cached file that `make(path)` writes. Other processes wait for the one that is at it."""
+    path = CACHE / (hashlib.sha256(repr((fingerprint(), key)).encode()).hexdigest() + suffix)
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        temporary = path.with_suffix(f".{secrets.token_hex(8)}")
-        done = subprocess.run(
-            [*command, "-shared", "-fPIC", "-o", temporary],
-            input=text,
-            capture_output=True,
-            text=True,
-            env={**os.environ, "LD_PRELOAD": ""},  # a sanitizer would slow the compiler down
-        )
-        if done.returncode:
-            raise RuntimeError(done.stderr)
-        # The first to finish wins, so that every process loads one and the same file.
-        with contextlib.suppress(FileExistsError):
-            os.link(temporary, path)
-        temporary.unlink()
+        lock, unfinished = (path.with_name(path.name + end) for end in (".lock", ".part"))
+        with open(lock, "w") as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            if not path.exists():
+                make(unfinished)
+                unfinished.rename(path)
     return path
+
+
+def call(*command, text=""):
+    """Runs a compiler with `text` as its input, and gives its output. Raises with its message."""
+    done = subprocess.run(
+        list(map(str, command)),
+        input=text,
+        capture_output=True,
+        text=True,
+        env={**os.environ, "LD_PRELOAD": ""},  # a sanitizer would slow the compiler down
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return done.stdout
+
+
+def shared_object(command):
+    return once(command, ".so", lambda path: call(*command, "-shared", "-fPIC", "-o", path))
 
 
 @functools.cache
 def runner():
-    return shared_object([COMPILER, "-std=c++17", "-O2", HERE / "runner.cpp", "-ldl", "-pthread"])
+    """Kernels find through it the mathematics and the compiler's helpers that they call."""
+    libraries = ["-pthread", "-Wl,--no-as-needed", "-lm", "-lgcc_s"]
+    return shared_object([COMPILER, "-std=c++17", "-O2", HERE / "runner.cpp", "-ldl", *libraries])
 
 
 @functools.cache
-def _instrumentation(compiler):
-    clang = (
-        "clang" in subprocess.run([compiler, "--version"], capture_output=True, text=True).stdout
-    )
-    settings = ["asan-instrumentation-with-call-threshold=0", "asan-stack=0", "asan-globals=0"]
-    if clang:
-        # Otherwise a store goes unreported after a load from the same place.
-        settings += ["asan-opt-same-temp=0", "asan-kernel-mem-intrinsic-prefix"]
-    flags = [word for s in settings for word in (("-mllvm", f"-{s}") if clang else ("--param", s))]
-    return ["-fsanitize=kernel-address,alignment", *flags]
+def _instrumentation():
+    """ThreadSanitizer's calls. AddressSanitizer's leave out a store that follows a load."""
+    clang = "clang" in call(COMPILER, "--version")
+    setting = "tsan-instrument-func-entry-exit=0"
+    return [
+        "-fsanitize=thread,alignment",
+        *(("-mllvm", f"-{setting}") if clang else ("--param", setting)),
+    ]
 
 
 def without_ptx(text):
@@ -87,18 +107,34 @@ def with_shared_memory(text, keyword):
     )
 
 
-def kernels(text, *flags, compiler=COMPILER):
-    """A shared object of kernels, which report each memory access to the runner."""
-    options = [
-        "-O1",
-        "-ffp-contract=off",
-        "-fno-strict-aliasing",
-        "-fno-exceptions",
-        "-w",
-        "-I",
-        HERE,
-    ]
-    linked = ["-x", "none", runner(), "-nostdlib", "-lm", "-lc", "-lgcc"]
-    return shared_object(
-        [compiler, *options, *_instrumentation(compiler), *flags, "-x", "c++", "-", *linked], text
+def _precompiled(command, text):
+    """The path of a header with that text, beside which the compiler finds it precompiled."""
+    header = once((command, text), ".h", lambda path: path.write_text(text))
+    once(
+        (command, text),
+        ".h.gch",
+        lambda path: call(*command, "-x", "c++-header", header, "-o", path),
     )
+    return header
+
+
+def kernels(text, *flags):
+    """A shared object of kernels, which report each memory access to the runner.
+
+    What comes before the generated code is the same for a whole family, so it is parsed once.
+    """
+    command = [COMPILER, *OPTIONS, *_instrumentation(), *flags]
+
+    def make(path):
+        shared, marker, own = text.partition(GENERATED)
+        given, header = text, []
+        if '#line 1 "common.metal"' in shared:
+            given = f"namespace nuvec {{\n{marker}{own}"
+            header = ["-include", _precompiled(command, shared + "}")]
+        built = path.with_suffix(".o")
+        call(*command, *header, "-c", "-x", "c++", "-", "-o", built, text=given)
+        # The compiler's own way to the linker takes three times as long.
+        call("ld", "-shared", *(f"--wrap={name}" for name in HOOKS), built, runner(), "-o", path)
+        built.unlink()
+
+    return once((command, text), ".so", make)
