@@ -153,6 +153,7 @@ cdef Node worth_reading(Node node):
 cdef object to_python(Node node, bint nested):
     """The values as nested lists or, without `nested`, the first element."""
     if node.literal and not (nested and node.ndim):
+        evaluate([node], True)  # so that the read is counted
         return decode(&node.value, node.dtype)
     node = worth_reading(node)
     cdef char* first = host_backend().readable(node)

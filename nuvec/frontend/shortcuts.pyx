@@ -164,4 +164,4 @@ cdef class Shortcuts:
             if len(self.routes) >= MAX_ROUTES:
                 self.routes.clear()
             self.routes[key] = route
-        return result
+        return wrap((<array>result).node) if type(result) is array else result
