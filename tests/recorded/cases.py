@@ -75,9 +75,9 @@ def _quarters(*shape):
     return ((np.arange(count) ** 2 * 7 + np.arange(count) * 3 + 5) % 17 / 4 - 2).reshape(shape)
 
 
-def inputs(mx, layout):
+def data():
     square = _quarters(2, 3, 3)
-    given = {
+    return {
         "a": _quarters(2, 3, 4),
         "x": np.array([[0.5, -1.25, 2.0, 0.0], [1.5, 0.25, -0.75, 3.0], [-2, 1, 1, 0.75]]),
         "v": _quarters(6),
@@ -93,7 +93,10 @@ def inputs(mx, layout):
         "big": _quarters(40, 50),
         "w": np.sin(np.arange(2 * 3 * 128) ** 1.5).reshape(2, 3, 128) * [[[1e-3], [1], [40]]],
     }
-    arrays = {name: LAYOUTS[layout](mx, mx.array(data)) for name, data in given.items()}
+
+
+def inputs(mx, layout):
+    arrays = {name: LAYOUTS[layout](mx, mx.array(given)) for name, given in data().items()}
     return {**arrays, "s": mx.array(0.75), "empty": mx.zeros((0, 3)), "key": mx.random.key(11)}
 
 

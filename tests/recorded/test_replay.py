@@ -1,5 +1,4 @@
 import inspect
-import zlib
 
 import numpy as np
 import pytest
@@ -8,10 +7,12 @@ import nuvec as mx
 from nuvec import nn, optimizers, utils
 from nuvec.core import device as registry
 from tests import devices
-from tests.recorded import cases, record
-from tests.recorded.differences import reason
+from tests.helpers import ROOT
+from tests.recorded import cases, differences, record
 
 FIXTURE = record.read()
+CASES = [(name, case) for name, group in cases.GROUPS.items() for case in group]
+PARTS, SAMPLE = 6, (29, 5)  # a software GPU takes every 29th case, or every 5th
 EPSILON = {"float16": 2**-10, "bfloat16": 2**-7}
 # Per group, in epsilons of the result's dtype. MLX computes float64 in part as float32.
 TOLERANCE = dict.fromkeys(
@@ -39,31 +40,43 @@ def compare(got, expected, epsilons):
         assert got == expected
 
 
-def disagreements(name, group, layout):
+def agrees(name, got, expected):
+    try:
+        compare(got, expected, TOLERANCE.get(name, 512 if name.startswith("nn ") else 32))
+    except (AssertionError, ValueError):
+        return False
+    return True
+
+
+def disagreements(listed, layout):
     run, found = cases.runner(mx, nn, optimizers, utils, layout), {}
-    for case in group:
-        expected = FIXTURE["results"][case]
-        if "float64" in case and registry.backend(None).lacks_float64:
-            continue
-        got = run(case)
-        try:
-            compare(got, expected, TOLERANCE.get(name, 512 if name.startswith("nn ") else 32))
-        except (AssertionError, ValueError):
-            if reason(case, got, expected) is None:
+    for name, case in listed:
+        if "float64" not in case or not registry.backend(None).lacks_float64:
+            got, expected = run(case), differences.expected(case, FIXTURE["results"])
+            if not agrees(name, got, expected):
                 found[case] = (got, expected)
     return found
 
 
-@pytest.mark.parametrize("name", cases.GROUPS)
-def test_agrees_with_mlx(name, device):
-    group, layouts = cases.GROUPS[name], list(cases.LAYOUTS)
+@pytest.mark.parametrize("part", range(PARTS))
+def test_agrees_with_mlx(part, device):
+    listed, layouts = CASES[part::PARTS], list(cases.LAYOUTS)
     if devices.is_software():
-        # Each new kernel takes a C++ compiler there, so the two share out a sample.
-        if zlib.crc32(name.encode()) % 12 != device.index % 2:
-            pytest.skip("A software GPU takes a sample.")
-        group, layouts = group[:1], layouts[:1]
+        # Each new kernel takes a C++ compiler there.
+        listed, layouts = listed[:: SAMPLE[devices.EVERY_CASE]], layouts[:1]
     for layout in layouts:
-        assert disagreements(name, group, layout) == {}, layout
+        assert disagreements(listed, layout) == {}, layout
+
+
+def test_each_listed_difference_is_one():
+    groups, recorded = {case: name for name, case in CASES}, FIXTURE["results"]
+    for case in differences.OUTCOMES:
+        assert not agrees(groups[case], differences.expected(case, recorded), recorded[case]), case
+
+
+def test_the_docs_count_the_cases():
+    text = " ".join((ROOT / "docs/differences.md").read_text().split())
+    assert f"{len(CASES):,} cases" in text and f"In {len(differences.OUTCOMES)} of them" in text
 
 
 @pytest.mark.parametrize("path", FIXTURE["names"])
