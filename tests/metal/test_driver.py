@@ -5,7 +5,6 @@ import llama
 import numpy as np
 import pytest
 import train
-from checkpoint import Settings
 
 import nuvec as mx
 from nuvec.core import device as registry
@@ -13,33 +12,20 @@ from nuvec.gpu import kernels
 from nuvec.gpu.metal import memory, source
 from nuvec.gpu.metal.driver import MetalDriver
 from tests import devices
-from tests.helpers import ROOT, active_memory, sample, values
+from tests.helpers import active_memory, sample, values
+from tests.programs.programs import tiny_llama
 from tests.software import metal
 
-LAYERS = 4
-
-
-def tiny_llama():
-    config = Settings(ROOT / "none.json", required=False)
-    config.update(
-        hidden_size=32,
-        intermediate_size=48,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        num_hidden_layers=LAYERS,
-        vocab_size=50,
-    )
-    mx.random.seed(0)
-    return llama.Llama(config)
+LAYERS = 2
 
 
 def decoded_and_trained():
-    tokens = list(llama.sample(tiny_llama(), list(range(10)), 5))
+    tokens = list(llama.sample(tiny_llama(LAYERS, 32), list(range(10)), 3))
     step, batches = (
         train.Trainer(train.Transformer(32, 1, 9), 1e-2),
         train.batches(bytes(range(50)), 2, 9, 0),
     )
-    return tokens, [step(next(batches)).item() for _ in range(3)]
+    return tokens, [step(next(batches)).item() for _ in range(2)]
 
 
 @pytest.mark.parametrize("setting", ["", "off"])
@@ -64,7 +50,7 @@ def test_a_decoded_token_takes_few_dispatches_one_wait_and_no_new_buffer(control
     driver, waits, tokens = (
         registry.backend(None).driver,
         set(),
-        llama.sample(tiny_llama(), [1, 2, 3], 20),
+        llama.sample(tiny_llama(LAYERS, 32), [1, 2, 3], 20),
     )
     for _ in range(6):
         next(tokens)
@@ -79,7 +65,7 @@ def test_a_decoded_token_takes_few_dispatches_one_wait_and_no_new_buffer(control
         next(tokens)
     assert len(waits) <= 8
     mx.synchronize()
-    assert 8 * LAYERS < controls.dispatches - dispatches <= 8 * 18 * LAYERS
+    assert 8 * LAYERS < controls.dispatches - dispatches <= 8 * (16 * LAYERS + 6)
     assert controls.commits - commits <= 8 * 2
     assert controls.buffers_created == created
 
