@@ -3,7 +3,6 @@
 import random
 
 import numpy as np
-import pytest
 
 import nuvec as mx
 from nuvec.frontend import calls
@@ -22,6 +21,26 @@ from tests.helpers import (
 
 pytestmark = on_every_device
 
+
+def multiplied(a, b):
+    x, y = (c.reshape(-1, c.shape[-1]).astype(mx.result_type(c, mx.float16)) for c in (a, b))
+    rows, width = x.shape
+    product = x @ (y[:width] / 8) if width <= rows else (y[:, :rows] / 8) @ x
+    return (product + 1).astype(a.dtype).reshape(a.shape)
+
+
+def convolved(a, b):
+    channels = 2 - a.size % 2
+    x, y = (c.flatten().astype(mx.result_type(c, mx.float16)) for c in (a, b))
+    taps = y[: 3 * channels**2].reshape(channels, 3, channels) / 4
+    return mx.conv1d(x.reshape(1, -1, channels), taps, padding=1).astype(a.dtype).reshape(a.shape)
+
+
+def rows_of(a):
+    """Indices into the first axis that are computed, and of which many repeat."""
+    return (mx.arange(len(a)) * 7 + 3) % len(a) // 2
+
+
 STEPS = [
     lambda a, b: a + b,
     lambda a, b: a * b + a,
@@ -34,16 +53,28 @@ STEPS = [
     lambda a, b: a + b.sum(-1, keepdims=True).astype(a.dtype),
     lambda a, b: a * b.max(0),
     lambda a, b: a[::-1] + b,
+    lambda a, b: mx.concatenate([a[1:], b[:1]]) - a,
+    multiplied,
+    convolved,
+    lambda a, b: a[rows_of(a)] * b,
+    lambda a, b: a - mx.take_along_axis(a, b.argmax(-1, keepdims=True), -1),
+    lambda a, b: a.at[rows_of(a)].add(a * b),
+    lambda a, b: (a + 1).at[rows_of(a)].set(b),
 ]
+DTYPES = [mx.float32, mx.bfloat16, mx.float16, mx.int32, mx.uint8]
+SHAPES = [(1031,), (9, 40), (3, 5, 8), (2, 3, 2, 7), (600, 3)]
 
 
-def random_program(seed):
+def random_program(seed, length):
+    """Consecutive seeds end in each of the steps in turn."""
     rng = random.Random(seed)
-    steps = [(rng.choice(STEPS), rng.randrange(2 + i), rng.randrange(2 + i)) for i in range(6)]
+    chosen = [*rng.choices(STEPS, k=length - 1), STEPS[seed % len(STEPS)]]
+    # Each step reads the one before it, so that none is unused.
+    steps = [(step, rng.sample([-1, rng.randrange(2 + i)], 2)) for i, step in enumerate(chosen)]
 
     def program(*inputs):
         found = list(inputs)
-        for step, a, b in steps:
+        for step, (a, b) in steps:
             found.append(step(found[a], found[b]))
         return found[-1], found[-3], (found[-1] * found[-2]).sum(0)
 
@@ -62,20 +93,22 @@ def one_at_a_time(outputs):
     return outputs
 
 
-@pytest.mark.parametrize("first", range(5))
-def test_random_programs_keep_their_bits(first, device):
-    # Each program costs a GPU some compilation.
-    for seed in range(
-        first, 5 if devices.is_software() else 20 if device.type is mx.gpu else 200, 5
-    ):
-        check_program(seed)
+def test_random_programs_keep_their_bits(device):
+    # Each program costs a GPU some compilation. Every device meets every step.
+    rounds = 12 if device.type is mx.cpu else 1 if devices.is_software() else 2
+    count = len(STEPS) * rounds * (2 if devices.EVERY_CASE else 1)
+    sampled = devices.is_software() and not devices.EVERY_CASE
+    for seed in range(device.index * count, (device.index + 1) * count):
+        if sampled:
+            # With few kinds of input, the kernels of single operations recur.
+            check_program(seed, 3, DTYPES[device.index % 2], SHAPES[1], LAYOUTS[:2])
+        else:
+            check_program(seed, 6, DTYPES[seed % len(DTYPES)], SHAPES[seed // 3 % 5], LAYOUTS)
 
 
-def check_program(seed):
-    rng, program = random.Random(seed), random_program(seed)
-    dtype = [mx.float32, mx.bfloat16, mx.float16, mx.int32, mx.uint8][seed % 5]
-    shape = rng.choice([(1031,), (9, 40), (3, 5, 8), (2, 3, 2, 7), (600, 3)])
-    inputs = [laid_out(shape, rng.choice(LAYOUTS), dtype, i) for i in range(2)]
+def check_program(seed, length, dtype, shape, layouts):
+    rng, program = random.Random(seed), random_program(seed, length)
+    inputs = [laid_out(shape, rng.choice(layouts), dtype, i) for i in range(2)]
     fused, compiled = program(*inputs), mx.compile(program)(*inputs)
     mx.eval(fused)
     mx.eval(compiled)

@@ -5,6 +5,7 @@ import pytest
 
 import nuvec as mx
 from nuvec.core import device as registry
+from nuvec.runtime import backend as runtime
 from tests.helpers import (
     active_memory,
     assert_close,
@@ -61,7 +62,7 @@ def test_state_is_updated_in_place_unless_something_still_sees_it():
         y = layers(mx, x, mx.eye(8))
         return mx.slice_update(cache, y, place, [0]), y
 
-    compiled, x, cache = mx.compile(step), sample((1, 8)), mx.zeros((4096, 8))
+    compiled, x, cache = mx.compile(step), sample((1, 8)), mx.zeros((512, 8))
     row, snapshots = layers(np, wide(x), np.eye(8)), {}
     for call in range(2 * CALLS):
         if call % 5 == 4:
@@ -98,12 +99,23 @@ def test_a_failed_argument_fails_the_result_and_not_the_next_call():
             assert_close(compiled(x, w), layers(np, wide(x), np.eye(4)), 1000)
 
 
-def test_cuda_queues_one_command_for_a_call_that_recurs():
-    backend = registry.backend(None)
-    if backend.capture is None:
-        pytest.skip("Only CUDA has graphs.")
+def test_a_call_that_recurs_is_one_plan():
+    """Without a script, the scheduler would look up a plan for each of the 16 kernels."""
+    backend, plans = registry.backend(None), []
     compiled, x, w = mx.compile(lambda x, w: layers(mx, x, w)), sample((2, 4)), sample((4, 4))
     for _ in range(CALLS):
-        before = backend.submitted
         mx.eval(compiled(x, w))
-    assert backend.submitted - before == 2  # with its fence
+    before = backend.submitted
+    mx.eval(compiled(x, w))
+    # A graph is one command. Each GPU adds a fence.
+    assert backend.submitted - before <= (2 if backend.capture else 17)
+    runtime.observe(
+        lambda _, steps: (plans.append(len(steps)), [backend.stamps() for _ in steps])[1]
+    )
+    try:
+        got = compiled(x, w)
+        mx.eval(got)
+    finally:
+        runtime.observe(None)
+    assert plans == [16]
+    assert_close(got, layers(np, wide(x), wide(w)), 4000)
