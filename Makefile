@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= examples,test,lint
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
 ifneq ($(shell command -v nvidia-smi),)
 override EXTRAS := $(EXTRAS),cuda
@@ -10,26 +11,30 @@ endif
 comma := ,
 INSTALLED := $(VENV)/installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: demo test test-long test-outside sanitize lint bench build clean
+.PHONY: demo test test-long test-install test-outside sanitize lint bench build clean
 
 demo: build
 	$(BIN)/python examples/generate.py
 
 test: build
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+	$(PYTEST) --dist worksteal
 
-# A million steps, a million nodes and 10,000 shapes.
+# The cases that `test` leaves out of its samples, a million steps and 10,000 shapes.
 test-long: build
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 -m long
+	$(PYTEST) --dist worksteal --every-case -m 'not slow and not outside'
 
 # The suite under AddressSanitizer and UBSan, and the thread tests under ThreadSanitizer.
 # SANITIZE=short takes a part of the suite.
 sanitize: build
 	$(BIN)/python .ci/sanitize.py $(SANITIZE)
 
-# With other programs: mlx-lm, mpirun and pip. It needs EXTRAS=examples,test,reference,mpi.
+# Builds a wheel, and uses it outside the checkout.
+test-install: $(INSTALLED)
+	$(BIN)/python -m pytest -q -m outside tests/test_install.py
+
+# With other programs: mlx-lm and mpirun. It needs EXTRAS=examples,test,reference,mpi.
 test-outside: build
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile -m outside
+	$(PYTEST) --dist loadfile -m outside --ignore=tests/test_install.py
 
 # cython-lint looks for its helpers on the path.
 lint: export PATH := $(abspath $(BIN)):$(PATH)

@@ -1,5 +1,8 @@
+import collections
+import gc
 import os
 import sys
+import zlib
 
 import pytest
 
@@ -16,11 +19,43 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import nuvec as mx  # noqa: E402
 from tests import devices  # noqa: E402
-from tests.software import metal  # noqa: E402
+from tests.software import metal, metal_compiler  # noqa: E402
+
+ON_BOTH = ("gpu", "schedule")  # the folders whose tests are about the drivers too
 
 
 def pytest_addoption(parser):
     parser.addoption("--devices", default=",".join(devices.NAMES), help="the devices to test on")
+    parser.addoption("--every-case", action="store_true", help="in place of samples; takes long")
+
+
+def pytest_configure(config):
+    devices.EVERY_CASE = metal_compiler.CHECKS_ALL = config.getoption("every_case")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The software GPUs run the same kernels, so they take turns at the tests of operations.
+
+    Of a test with many cases, a third are left to `--every-case`.
+    """
+    cases = collections.defaultdict(lambda: collections.defaultdict(list))
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        name = given.get("device", given.get("gpu"))
+        if name in list(devices.SOFTWARE) and item.path.parent.name not in ON_BOTH:
+            cases[item.path.name + item.originalname][name].append(item)
+    dropped = set()
+    for test, by_device in cases.items() if not devices.EVERY_CASE else ():
+        for turn, listed in enumerate(by_device.values(), zlib.crc32(test.encode())):
+            turns = 3 if len(listed) > 5 else len(by_device)
+            dropped |= set(listed) - set(listed[turn % turns :: turns])
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_collection_finish():
+    # Tests of memory collect garbage often, and would each time walk over all of this.
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -13,6 +13,7 @@ from tests.software import cuda, metal
 
 SOFTWARE = {"software-cuda": (100, cuda.driver), "software-metal": (101, metal.driver)}
 NAMES = ["cpu", "gpu", *SOFTWARE]
+EVERY_CASE = False  # pytest's option of that name
 
 _open_real = registry.openers[mx.gpu]
 

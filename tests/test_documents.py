@@ -16,7 +16,7 @@ ELSEWHERE = {
     "make test": ".ci/run",
     "make lint": ".ci/run",
     "make demo": ".ci/run",
-    "pip install": "test_install.py; .ci/run installs mlx-lm and mpi4py",
+    "pip install": "test_install.py; .ci/long installs mlx-lm and mpi4py",
     "xcodebuild": "the macOS job",
 }
 

@@ -5,6 +5,7 @@ NUVEC_TEST_PYTHON names another interpreter, and NUVEC_TEST_NUMPY a requirement 
 """
 
 import functools
+import json
 import os
 import shutil
 import sys
@@ -50,8 +51,9 @@ def python(folder):
 
 def test_the_doctor_and_the_benchmark_run(python):
     python("-m", "nuvec.doctor")
-    rows = python("-m", "nuvec.bench").stdout.splitlines()
-    assert {"matmul", "decode"} <= {row.split()[0] for row in rows}
+    done = python("-m", "nuvec.bench", "sum-rows", "--device=cpu", "--against=numpy", "--json")
+    (row,) = json.loads(done.stdout)["results"]
+    assert row["ratio"] == pytest.approx(row["peers"]["numpy"] / row["seconds"])
 
 
 def test_it_generates_text(python, folder):

@@ -3,22 +3,17 @@
 import pytest
 
 from nuvec.cpu import library, system
+from tests import devices
 from tests.helpers import run_python, run_script
 
 
 @pytest.mark.parametrize("level", [level for level in system.levels() if level != library.LEVEL])
 def test_the_kernel_tests_pass_at_each_other_level(level):
-    tests = ["tests/ops", "tests/schedule/test_fusion.py", "tests/recorded"]
-    done = run_python(
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "--devices=cpu",
-        *tests,
-        NUVEC_CPU_LEVEL=level,
-    )
+    tests = ["tests/ops", "tests/schedule/test_fusion.py"]
+    # These two try the front end more than the kernels.
+    tests += ["tests/recorded" if devices.EVERY_CASE else "--ignore=tests/ops/test_differential.py"]
+    options = ["-q", "-p", "no:cacheprovider", "--devices=cpu"]
+    done = run_python("-m", "pytest", *options, *tests, NUVEC_CPU_LEVEL=level)
     assert " passed" in done.stdout
 
 

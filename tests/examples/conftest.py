@@ -1,3 +1,4 @@
+import gc
 import importlib
 import importlib.util
 import os
@@ -13,7 +14,9 @@ def reference():
     """PyTorch and transformers."""
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         devices.lacking("The examples' references are not installed: pip install '.[reference]'")
-    return importlib.import_module("torch"), importlib.import_module("transformers")
+    modules = importlib.import_module("torch"), importlib.import_module("transformers")
+    gc.freeze()
+    return modules
 
 
 @pytest.fixture

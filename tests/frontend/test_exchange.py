@@ -121,7 +121,9 @@ def test_pytorch_on_the_cpu(torch):
 
 
 def test_jax_on_the_default_device():
-    jnp = pytest.importorskip("jax.numpy")
+    if not importlib.util.find_spec("jax"):
+        devices.lacking("JAX is not installed: pip install '.[reference]'")
+    jnp = importlib.import_module("jax.numpy")
     given = jnp.arange(6.0).reshape(2, 3)
     with mx.stream(mx.gpu if given.__dlpack_device__()[0] == 2 else mx.cpu):
         assert jnp.from_dlpack(mx.from_dlpack(given) * 2).tolist() == [[0, 2, 4], [6, 8, 10]]

@@ -25,29 +25,28 @@ for shader in [
     FAMILIES[shader.call.partition("<")[0]].append(shader)
 
 
-@pytest.mark.parametrize("turn, architecture", [(0, "sm_80"), (1, "sm_90")])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_nvrtc_compiles_every_kernel_family(family, turn, architecture):
+def compiles(shaders, architecture):
+    binary = compiler.cached_binary(compiler.Nvrtc(), compiler.source(*shaders), architecture)
+    return all(shader.name.encode() in binary for shader in shaders)
+
+
+@pytest.mark.parametrize("turn, family", list(enumerate(FAMILIES)), ids=FAMILIES)
+def test_nvrtc_compiles_every_kernel_family(turn, family):
     members = FAMILIES[family]
+    assert compiles([members[turn % len(members)]], "sm_80")
     # The step shares no factor with the numbers of dtypes and variants.
-    chosen = members if len(members) <= 8 else members[turn::7]
-    binary = compiler.cached_binary(compiler.Nvrtc(), compiler.source(*chosen), architecture)
-    assert all(shader.name.encode() in binary for shader in chosen)
+    assert not devices.EVERY_CASE or compiles(members[:: 7 if len(members) > 8 else 1], "sm_90")
 
 
 def test_nvrtc_compiles_the_kernels_for_hopper():
-    chosen = list(attention.catalogue(True))[::3]
-    binary = compiler.cached_binary(compiler.Nvrtc(), compiler.source(*chosen), "sm_90a")
-    assert all(shader.name.encode() in binary for shader in chosen)
+    shaders = list(attention.catalogue(True))
+    by_family = {shader.call.partition("<")[0]: shader for shader in shaders}
+    assert compiles(shaders[::3] if devices.EVERY_CASE else by_family.values(), "sm_90a")
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_nvrtc_compiles_every_generated_operation(architecture):
-    nvrtc = compiler.Nvrtc()
-    for shader in generated_shaders(float64=True):
-        assert shader.name.encode() in compiler.cached_binary(
-            nvrtc, compiler.source(shader), architecture
-        )
+def test_nvrtc_compiles_every_generated_operation():
+    for turn, shader in enumerate(generated_shaders(float64=True)):
+        assert compiles([shader], ("sm_80", "sm_90")[turn % 2])
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):

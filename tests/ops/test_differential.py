@@ -97,7 +97,8 @@ def drawn(*dtypes):
     def decorate(case):
         def test():
             # Most examples cost a GPU a compilation.
-            count = 3 if devices.is_software() else 40 if mx.default_device() == mx.gpu else 250
+            count = 3 if devices.is_software() else 40 if mx.default_device() == mx.gpu else 100
+            count *= 3 if devices.EVERY_CASE else 1
             settings = hypothesis.settings(
                 max_examples=count,
                 derandomize=True,

@@ -24,10 +24,10 @@ def derivatives(function, dtype):
     return inputs, tangents, cotangent, forward, backward
 
 
-def check_in_float64(function):
+def check_in_float64(function, step_between_indices=1):
     inputs, tangents, cotangent, forward, backward = derivatives(function, mx.float64)
     for position, (x, gradient) in enumerate(zip(inputs, backward, strict=True)):
-        for index in np.ndindex(x.shape):
+        for index in list(np.ndindex(x.shape))[::step_between_indices]:
             ends = [
                 (
                     function(*inputs[:position], x.at[index].add(step), *inputs[position + 1 :])
@@ -55,9 +55,10 @@ def test_derivatives_of_derivatives_equal_central_differences(name):
     def function(a, b):
         return mx.sin(FUNCTIONS[name](a, b))
 
+    step = 1 if devices.EVERY_CASE else 5
     with mx.stream(mx.cpu):
-        check_in_float64(mx.grad(lambda a, b: function(a, b).sum()))
-        check_in_float64(lambda a, b: mx.jvp(function, [a, b], [a * a, b])[1][0])
+        check_in_float64(mx.grad(lambda a, b: function(a, b).sum()), step)
+        check_in_float64(lambda a, b: mx.jvp(function, [a, b], [a * a, b])[1][0], step)
 
 
 @pytest.mark.parametrize("dtype, epsilons", [(mx.float32, 200), (mx.bfloat16, 32)], ids=str)
