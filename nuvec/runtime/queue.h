@@ -13,11 +13,11 @@
 #include <memory>
 #include <mutex>
 #include <new>
-#include <thread>
 #include <utility>
 
 #include "command.h"
 #include "spin.h"
+#include "thread.h"
 
 namespace nuvec {
 
@@ -48,7 +48,8 @@ class Queue {
   // Hands the pending commands to the worker.
   void flush() {
     if (!pending_.first) return;
-    if (!started_) std::thread([this] { work(); }).detach();
+    auto body = [](void* queue) -> void* { return static_cast<Queue*>(queue)->work(), nullptr; };
+    if (!started_ && !start_thread(body, this)) throw std::bad_alloc();
     started_ = true;
     std::lock_guard<std::mutex> guard(mutex_);
     shared_.add(pending_.first, pending_.last);

@@ -104,11 +104,12 @@ struct Tile {
 
 // Calls `multiply(Tile)` over the products. No side exceeds `limit`, and columns start at multiples
 // of `unit`. BLAS runs on one thread meanwhile: its own threads would keep spinning after the call,
-// on the cores that the next kernel needs.
+// on the cores that the next kernel needs. One whose threads cannot be set gets whole products,
+// unless the kernel `converts` panels for it, which is work for our pool.
 template <typename Multiply>
 void for_tiles(const Blas& blas, long batch, long m, long n, long k, long limit, long unit,
-               Multiply multiply) {
-  const long threads = blas.set_threads ? thread_count() : 1;
+               bool converts, Multiply multiply) {
+  const long threads = blas.set_threads || converts ? thread_count() : 1;
   long down = divide_up(m, limit), across = divide_up(n, limit);
   while (batch * down * across % threads && batch * down * across < 4 * threads &&
          double(m) * n * k > 5e5 * down * across) {

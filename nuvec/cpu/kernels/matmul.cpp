@@ -91,7 +91,7 @@ const char* matrix_matrix(const Command* command) {
   const Blas& blas = *reinterpret_cast<const Blas*>(&p + 1);
   const bool own = is_blocked<T>();
   const long limit = sizeof(T) > 2 ? 1l << 30 : own ? 8 * kPanel : kPanel;
-  for_tiles(blas, p.batch, p.m, p.n, p.k, limit, own ? 32 : 16, [&](Tile t) {
+  for_tiles(blas, p.batch, p.m, p.n, p.k, limit, own ? 32 : 16, sizeof(T) == 2, [&](Tile t) {
     const T *left = command->buffer<T>(0) + locate(p.a_batch, t.batch),
             *right = command->buffer<T>(1) + right_matrix(command, p, t.batch);
     const auto a = Matrix<T>{left, p.a_step, p.a_transposed != 0}.from(t.row, 0),

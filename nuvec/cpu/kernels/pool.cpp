@@ -8,10 +8,10 @@
 #include <condition_variable>
 #include <mutex>
 #include <new>
-#include <system_error>
 #include <thread>
 
 #include "spin.h"
+#include "thread.h"
 
 namespace nuvec {
 namespace {
@@ -69,11 +69,9 @@ Pool& started_pool() {
     static int registered = pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
     (void)registered;
     pool = new Pool();
-    try {
-      for (int i = 1; i < threads; i++) std::thread([served = pool] { served->serve(); }).detach();
-    } catch (const std::system_error&) {
-      // With fewer threads than asked for, the same tasks still get done.
-    }
+    auto body = [](void* served) -> void* { return static_cast<Pool*>(served)->serve(), nullptr; };
+    // With fewer threads than asked for, the same tasks still get done.
+    for (int i = 1; i < threads && start_thread(body, pool); i++) {}
   }
   return *pool;
 }
