@@ -186,13 +186,20 @@ def precompile_shaders(folder: Path) -> None:
     # An empty package stands in for nuvec, whose own __init__ needs what is being built.
     package = sys.modules.setdefault("nuvec", types.ModuleType("nuvec"))
     package.__path__ = [os.path.abspath("nuvec")]
-    if not importlib.import_module("nuvec.gpu.metal.source").precompile(folder):
+    source = importlib.import_module("nuvec.gpu.metal.source")
+    if not source.has_compiler():
         print(
             "Apple's shader compiler was not found, so shaders will compile at run time. To get "
-            "it: "
-            "xcodebuild -downloadComponent MetalToolchain",
+            "it: xcodebuild -downloadComponent MetalToolchain",
             file=sys.stderr,
         )
+        return
+    failures = source.precompile(folder)
+    for family, message in failures.items():
+        print(f"The {family} kernels are left to compile at run time. {message}", file=sys.stderr)
+    # Users' own CI sets CI too, so this has a variable of its own.
+    if failures and os.environ.get("NUVEC_STRICT_SHADERS") == "1":
+        sys.exit(f"error: these kernels do not compile: {', '.join(failures)}")
 
 
 class BuildInParallel(build_ext):

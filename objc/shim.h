@@ -15,6 +15,7 @@ typedef void* MetalRef;
 typedef struct {
   char name[256];
   uint64_t max_buffer_length, working_set, threadgroup_memory, page_size;
+  uint64_t newest_language;  // an MTLLanguageVersion
   int unified_memory, apple7;
 } Limits;
 
@@ -32,14 +33,16 @@ typedef struct {
   // Shared between the CPU and the GPU, without hazard tracking. `wrap` takes whole pages.
   MetalRef (*buffer)(MetalRef device, size_t length);
   MetalRef (*wrap)(MetalRef device, void* address, size_t length);
-  void* (*contents)(MetalRef buffer);
+  void* (*contents)(MetalRef buffer);  // null for another library's private buffer
 
-  // A set of buffers that stay in physical memory for a queue. Null before macOS 15.
-  MetalRef (*residency)(MetalRef device, MetalRef queue);
+  // A set of buffers that stay in physical memory for the queues that use it. Null before macOS 15.
+  MetalRef (*residency)(MetalRef device);
+  void (*use_residency)(MetalRef queue, MetalRef residency);
   void (*set_resident)(MetalRef residency, MetalRef buffer, int resident);
 
   MetalRef (*library_from_file)(MetalRef device, const char* path, char** error);
-  MetalRef (*library_from_source)(MetalRef device, const char* source, char** error);
+  MetalRef (*library_from_source)(MetalRef device, const char* source, uint64_t language,
+                                  char** error);
   MetalRef (*pipeline)(MetalRef device, MetalRef library, const char* function, char** error);
   void (*pipeline_limits)(MetalRef pipeline, size_t* max_threads, size_t* simd_width);
 

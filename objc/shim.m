@@ -44,6 +44,12 @@ static void limits(MetalRef handle, Limits* found) {
     found->page_size = NSPageSize();
     found->unified_memory = [gpu hasUnifiedMemory];
     found->apple7 = [gpu supportsFamily:MTLGPUFamilyApple7];
+    // The default follows the SDK that Python was built with, which may be older than the system.
+    uint64_t known = MTLLanguageVersion3_1;
+    if (@available(macOS 15.0, *)) known = 3 << 16 | 2;
+    if (@available(macOS 26.0, *)) known = 4 << 16;
+    const uint64_t usual = [[[[MTLCompileOptions alloc] init] autorelease] languageVersion];
+    found->newest_language = usual > known ? usual : known;
   }
 }
 
@@ -68,9 +74,12 @@ static MetalRef wrap(MetalRef gpu, void* address, size_t length) {
   }
 }
 
-static void* contents(MetalRef memory) { return [(id<MTLBuffer>)memory contents]; }
+static void* contents(MetalRef handle) {
+  id<MTLBuffer> memory = (id<MTLBuffer>)handle;
+  return [memory storageMode] == MTLStorageModeShared ? [memory contents] : NULL;
+}
 
-static MetalRef residency(MetalRef gpu, MetalRef commands) {
+static MetalRef residency(MetalRef gpu) {
 #ifdef __MAC_15_0
   if (@available(macOS 15.0, *)) {
     @autoreleasepool {
@@ -78,12 +87,21 @@ static MetalRef residency(MetalRef gpu, MetalRef commands) {
           [[[MTLResidencySetDescriptor alloc] init] autorelease];
       id<MTLResidencySet> set = [(Device)gpu newResidencySetWithDescriptor:descriptor error:NULL];
       [set requestResidency];
-      if (set) [(id<MTLCommandQueue>)commands addResidencySet:set];
       return set;
     }
   }
 #endif
   return NULL;
+}
+
+static void use_residency(MetalRef commands, MetalRef set) {
+#ifdef __MAC_15_0
+  if (@available(macOS 15.0, *)) {
+    @autoreleasepool {
+      [(id<MTLCommandQueue>)commands addResidencySet:(id<MTLResidencySet>)set];
+    }
+  }
+#endif
 }
 
 static void set_resident(MetalRef handle, MetalRef memory, int resident) {
@@ -111,12 +129,13 @@ static MetalRef library_from_file(MetalRef gpu, const char* path, char** error) 
   }
 }
 
-static MetalRef library_from_source(MetalRef gpu, const char* source, char** error) {
+static MetalRef library_from_source(MetalRef gpu, const char* source, uint64_t language,
+                                    char** error) {
   @autoreleasepool {
     NSError* failure = nil;
     MTLCompileOptions* options = [[[MTLCompileOptions alloc] init] autorelease];
     [options setFastMathEnabled:NO];
-    [options setLanguageVersion:MTLLanguageVersion3_1];
+    [options setLanguageVersion:(MTLLanguageVersion)language];
     NSString* text = [NSString stringWithUTF8String:source];
     id library = [(Device)gpu newLibraryWithSource:text options:options error:&failure];
     return or_error(library, failure, error);
@@ -227,6 +246,7 @@ const Shim* nuvec_metal_shim(void) {
                             ENTRY(wrap),
                             ENTRY(contents),
                             ENTRY(residency),
+                            ENTRY(use_residency),
                             ENTRY(set_resident),
                             ENTRY(library_from_file),
                             ENTRY(library_from_source),

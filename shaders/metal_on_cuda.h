@@ -14,11 +14,18 @@
 
 namespace nuvec {
 
+// The bits of a 16-bit float, for constants.
+struct NarrowBits {
+  ushort bits;
+  constexpr NarrowBits operator-() const { return {ushort(bits ^ 0x8000)}; }
+};
+
 // Arithmetic on it is done in float.
 template <bool kBrain>
 struct Narrow {
   ushort bits;
   Narrow() = default;
+  constexpr Narrow(NarrowBits given) : bits(given.bits) {}
   template <typename T>
   Narrow(T x) : bits(kBrain ? float_to_bfloat(float(x)) : float_to_half(float(x))) {}
   operator float() const { return kBrain ? as_type<float>(uint(bits) << 16) : half_to_float(bits); }
@@ -39,6 +46,26 @@ using nuvec::as_type;
 #define INFINITY as_type<float>(0x7f800000u)
 #define NAN as_type<float>(0x7fc00000u)
 #define M_PI_F 3.14159265f
+
+template <typename T>
+struct numeric_limits {
+  static constexpr bool is_signed = T(-1) < T(0);
+  static constexpr T max() { return T(~0ul >> (64 - 8 * sizeof(T) + is_signed)); }
+  static constexpr T lowest() { return is_signed ? T(-max() - 1) : T(0); }
+  static constexpr T min() { return lowest(); }
+};
+template <>
+struct numeric_limits<float> {
+#ifdef __CUDACC_RTC__
+  static constexpr float infinity() { return 1.0f / 0.0f; }
+#else
+  static constexpr float infinity() { return __builtin_inff(); }
+#endif
+  static constexpr float max() { return 3.40282347e38f; }
+  static constexpr float lowest() { return -max(); }
+  static constexpr float min() { return 1.17549435e-38f; }
+  static constexpr float epsilon() { return 1.19209290e-7f; }
+};
 
 template <typename T, int N>
 struct Lanes;
@@ -71,7 +98,7 @@ struct vec : Lanes<T, N> {
   T operator[](int i) const { return (&this->x)[i]; }
 
 #define NUVEC_OPERATOR(op)                                           \
-  vec& operator op## = (vec other) {                                 \
+  vec& operator op##=(vec other) {                                   \
     for (int i = 0; i < N; i++) (*this)[i] = (*this)[i] op other[i]; \
     return *this;                                                    \
   }                                                                  \
@@ -109,11 +136,12 @@ NUVEC_OF_ONE(log10) NUVEC_OF_ONE(log1p) NUVEC_OF_ONE(sin) NUVEC_OF_ONE(cos) NUVE
 NUVEC_OF_ONE(sinh) NUVEC_OF_ONE(cosh) NUVEC_OF_ONE(tanh) NUVEC_OF_ONE(asin) NUVEC_OF_ONE(acos)
 NUVEC_OF_ONE(atan) NUVEC_OF_ONE(asinh) NUVEC_OF_ONE(acosh) NUVEC_OF_ONE(atanh) NUVEC_OF_ONE(round)
 NUVEC_OF_TWO(pow) NUVEC_OF_TWO(atan2) NUVEC_OF_TWO(fmod) NUVEC_OF_TWO(copysign) NUVEC_OF_TWO(fmax)
-NUVEC_OF_TWO(fmin)
+NUVEC_OF_TWO(fmin) NUVEC_OF_ONE(exp10)
     // clang-format on
     inline float rsqrt(float x) {
   return 1.0f / sqrt(x);
 }
+inline float fract(float x) { return fmin(x - floor(x), 0.99999994f); }
 inline float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
 inline bool isnan(float x) { return x != x; }
 inline bool isinf(float x) { return fabs(x) == INFINITY; }

@@ -22,7 +22,11 @@ struct Folding {
 };
 
 // Every piece goes to the one result.
-struct Adding : Folding<Sum, float> {
+struct Adding {
+  typedef float State;
+  static State start(ulong identity) { return Bits<float>::value(identity); }
+  static State lift(float value, uint step) { return value; }
+  static State apply(State a, State b) { return a + b; }
   static void finish(device float* out, long place, float state) { atomic_add(out, state); }
 };
 

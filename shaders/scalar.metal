@@ -11,6 +11,9 @@ template <typename F>
 struct ComplexOf {
   F re, im;
   ComplexOf() = default;
+#ifdef __METAL_VERSION__
+  ComplexOf() threadgroup = default;
+#endif
   explicit ComplexOf(F real) : re(real), im(0) {}
   ComplexOf(F real, F imaginary) : re(real), im(imaginary) {}
 };

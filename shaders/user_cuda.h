@@ -5,6 +5,7 @@
 #undef constant
 
 NUVEC_SHARED_TYPES
+typedef float2 complex64_t;
 typedef half __half;
 typedef bfloat __nv_bfloat16;
 

@@ -1,6 +1,8 @@
 """The devices that tests run on. Each software GPU takes an index that no real one has."""
 
+import importlib
 import os
+import re
 import sys
 
 import pytest
@@ -9,11 +11,18 @@ import nuvec as mx
 from nuvec.base import config
 from nuvec.core import device as registry
 from nuvec.gpu.backend import GpuBackend
+from nuvec.gpu.cache import KernelCache
 from tests.software import cuda, metal
 
 SOFTWARE = {"software-cuda": (100, cuda.driver), "software-metal": (101, metal.driver)}
 NAMES = ["cpu", "gpu", *SOFTWARE]
 EVERY_CASE = False  # pytest's option of that name
+
+# Metal's shader validation doubles threadgroup memory, so these kernels cannot run under it.
+ABOVE_16_KIB = re.compile(
+    r"nuvec_(attention_(tiled|narrow)|convolve|gemm_\w+_complex64|sort_(move|short_uint64)"
+    r"|\w+64_g\d_tiled)"
+)
 
 _open_real = registry.openers[mx.gpu]
 
@@ -25,7 +34,19 @@ def _open(index):
             # Every kernel that a test asks for is the one that runs.
             driver.kernels.always_wait = True
             return GpuBackend(index, driver)
-    return _open_real(index)
+    backend = _open_real(index)
+    if os.environ.get("MTL_SHADER_VALIDATION") == "1":
+        backend.driver.kernels = KernelCache(_skipping_large_kernels(backend.driver.build))
+    return backend
+
+
+def _skipping_large_kernels(build):
+    def checked(shader):
+        if ABOVE_16_KIB.match(shader.name):
+            pytest.skip(f"{shader.name} needs too much threadgroup memory for shader validation.")
+        return build(shader)
+
+    return checked
 
 
 registry.openers[mx.gpu] = _open
@@ -34,6 +55,15 @@ registry.openers[mx.gpu] = _open
 def lacking(reason):
     """Skips a test for want of a tool or a download. CI must have them all."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def published(name):
+    """The folder of a hub model: in $NUVEC_TEST_MODELS if it is there."""
+    local = os.path.join(os.environ.get("NUVEC_TEST_MODELS", "."), name.partition("/")[2])
+    try:
+        return importlib.import_module("checkpoint").locate(local if os.path.isdir(local) else name)
+    except FileNotFoundError as error:
+        lacking(str(error))
 
 
 def find(name):

@@ -21,7 +21,7 @@ LAYERS = [
     "io distributed",
     "nn",
     "optimizers",
-    "array_api as_mlx bench",
+    "array_api as_mlx bench doctor",
 ]
 RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row.split()}
 IMPORT = re.compile(

@@ -26,6 +26,7 @@ jobs:
     timeout-minutes: 45
     env:
       EXTRAS: examples,test,reference
+      NUVEC_STRICT_SHADERS: "1"
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -54,21 +55,22 @@ jobs:
     env:
       EXTRAS: examples,test,reference
       NUVEC_REQUIRE_GPU: "1"
+      NUVEC_STRICT_SHADERS: "1"
     steps:
       - uses: actions/checkout@v4
       - run: make build
-      - name: The precompiled shaders are in use
-        run: .venv/bin/python -m nuvec.doctor | tee doctor.txt && grep 'shaders. in use' doctor.txt
-        shell: bash
-      - name: Test with the precompiled shaders
+      - name: Every kernel compiles and is right, and the precompiled shaders are in use
+        run: .venv/bin/python -m nuvec.doctor --full && grep 'shaders. in use' nuvec-doctor.txt
+      - name: Test under API validation
+        if: ${{ !cancelled() }}
         run: make test
         env:
           MTL_DEBUG_LAYER: "1"
-          MTL_SHADER_VALIDATION: "1"
-      - name: Test with shaders compiled at run time
-        run: make test
+      # tests/devices.py names the kernels that are skipped. Other processes would not skip them.
+      - name: Test under shader validation, with shaders compiled at run time
+        if: ${{ !cancelled() }}
+        run: .venv/bin/python -m pytest -q --devices=gpu tests/ops tests/transforms tests/recorded
         env:
-          MTL_DEBUG_LAYER: "1"
           MTL_SHADER_VALIDATION: "1"
           NUVEC_METALLIB: "off"
       - run: .venv/bin/python -m nuvec.bench --device gpu

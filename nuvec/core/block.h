@@ -7,6 +7,7 @@ namespace nuvec {
 struct Block {
   char* address;
   int64_t size;
+  int64_t counted;      // of memory that is not ours: the bytes that count as active
   uint64_t written;     // ticket of the last command that writes it
   uint64_t used;        // once released: no command with a later ticket touches it
   uint64_t idle_since;  // once released: the allocator's clock at that moment

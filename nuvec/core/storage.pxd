@@ -4,6 +4,7 @@ cdef extern from "block.h" namespace "nuvec":
     cdef struct Block:
         char* address
         int64_t size
+        int64_t counted
         uint64_t written
         uint64_t used
         uint64_t idle_since

@@ -1,7 +1,8 @@
 """The bytes behind evaluated nodes.
 
 A storage's contents never change while a node shows them, so it may have a copy on the host and one
-on a GPU at the same time.
+on a GPU at the same time. Where the two share memory, one of its buffers may be a window on the
+other, which is then that buffer's `owner`.
 """
 
 cimport cython

@@ -104,7 +104,9 @@ def buffer_bytes(tree):
             raise ValueError("[get_array_buffer_size] The arrays must be evaluated first.")
         if node.storage is not None:
             buffers.update((node.storage.host, node.storage.remote))
-    return sum([(<Buffer>buffer).block.size for buffer in buffers - {None}])
+    sizes = {<size_t>(<Buffer>buffer).block.address: (<Buffer>buffer).block.size
+             for buffer in buffers - {None}}
+    return sum(sizes.values())
 
 
 def node_of(array a not None):

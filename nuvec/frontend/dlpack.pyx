@@ -1,4 +1,4 @@
-"""DLPack: memory that is shared with other libraries, on the CPU and on CUDA."""
+"""DLPack: memory that is shared with other libraries, on the CPU, CUDA and Metal."""
 
 cimport cython
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
@@ -47,7 +47,7 @@ cdef struct Versioned:
     Tensor tensor
 
 cdef enum:
-    HOST = 1, CUDA = 2, PINNED_HOST = 3
+    HOST = 1, CUDA = 2, PINNED_HOST = 3, METAL = 8
     READ_ONLY = 1, IS_COPY = 2
 
 cdef dict CODES = {d: 4 if name == "bfloat16" else "iuf..cb".index(d.kind)
@@ -99,11 +99,14 @@ cdef void drop_unused(object capsule) noexcept:
         end_versioned(<Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned"))
 
 
+cdef int kind_of(Device gpu) except -1:
+    return METAL if (<Backend>backend_of(gpu)).shares_memory else CUDA
+
+
 cpdef tuple device_of(Node node):
-    """The device that computes `node`, if other libraries can use its memory, or else the CPU."""
+    """The device that computes `node`."""
     if node.stream is not None and node.stream.device.is_gpu:
-        if backend_of(node.stream.device).shared_stream is not None:
-            return CUDA, node.stream.device.index
+        return kind_of(node.stream.device), node.stream.device.index
     return HOST, 0
 
 
@@ -111,9 +114,16 @@ cdef Device to_device(object place):
     kind, index = place
     if kind in (HOST, PINNED_HOST):
         return Device(cpu)
-    if kind != CUDA or backend_of(Device(gpu, index)).shared_stream is None:
-        raise BufferError(f"[dlpack] Only the CPU and CUDA can share memory, not device {place}.")
+    if kind not in (CUDA, METAL) or kind != kind_of(Device(gpu, index)):
+        raise BufferError(f"[dlpack] This machine cannot share memory with the device {place}.")
     return Device(gpu, index)
+
+
+cdef Node copy_on(Device device, Node node):
+    node = derive(ELEMENTWISE_PRIMITIVES["Copy"], node, node.dtype, node.shape, node.ndim,
+                  to_stream(device))
+    evaluate([node], False)
+    return node
 
 
 cdef bint runs_backwards(Node node) noexcept:
@@ -129,25 +139,29 @@ def lend(Node node not None, stream, max_version, dl_device, copy):
     place = device_of(node) if dl_device is None else tuple(map(int, dl_device))
     cdef Device device = to_device(place)
     cdef Backend backend = backend_of(device)
-    cdef bint moved = place != device_of(node)
+    cdef bint moved = place != device_of(node) and device_of(node)[0] != METAL
     cdef int axis
-    if stream is not None and not device.is_gpu:
-        raise ValueError(f"[dlpack] The CPU takes no stream, but {stream} was given.")
+    if stream is not None and place[0] != CUDA:
+        raise ValueError(f"[dlpack] Only CUDA takes a stream, but {stream} was given.")
     evaluate([node], False)
     # Few libraries can read negative strides.
     if copy or runs_backwards(node) or moved:
         if copy is not None and not copy:
             raise BufferError("[dlpack] Another device, or a reversed axis, needs a copy.")
-        node, copy = derive(ELEMENTWISE_PRIMITIVES["Copy"], node, node.dtype, node.shape,
-                            node.ndim, to_stream(device)), True
-        evaluate([node], False)
+        node, copy = copy_on(device, node), True
 
     cdef Loan loan = Loan.__new__(Loan)
     if not device.is_gpu:
         backend.readable(node)
     loan.buffer, loan.storage = backend.resident(node), node.storage
     loan.storage.exports += 1
-    if device.is_gpu:
+    cdef size_t data = <size_t>loan.buffer.block.address + node.offset, offset = 0
+    if place[0] == METAL:
+        # There is no stream to order the work by. The upload of a small array is a command too.
+        backend.wait_for(loan.buffer)
+        data, offset = backend.driver.memory.region(<size_t>loan.buffer.block.address)
+        offset += node.offset
+    elif device.is_gpu:
         backend.precede(stream)
         backend.check_written(loan.buffer)
     layout.row_major(node.shape, node.ndim, loan.strides)
@@ -156,8 +170,8 @@ def lend(Node node not None, stream, max_version, dl_device, copy):
         if node.shape[axis] > 1 and node.size:
             loan.strides[axis] = node.strides[axis]
     cdef Tensor tensor = Tensor(
-        loan.buffer.block.address + node.offset, place[0], place[1], node.ndim, CODES[node.dtype],
-        8 * node.dtype.size, 1, &loan.shape[0], &loan.strides[0], 0)
+        <void*>data, place[0], place[1], node.ndim, CODES[node.dtype], 8 * node.dtype.size, 1,
+        &loan.shape[0], &loan.strides[0], offset)
     loan.legacy = Legacy(tensor, <void*>loan, end_legacy)
     loan.versioned = Versioned(
         1, 0, <void*>loan, end_versioned, IS_COPY if copy else READ_ONLY, tensor)
@@ -200,7 +214,8 @@ def borrow(source):
     """A node over the memory of an object that has `__dlpack__`."""
     cdef Device device = to_device(tuple(map(int, source.__dlpack_device__())))
     cdef Backend backend = backend_of(device)
-    options = {"stream": backend.shared_stream} if device.is_gpu else {}
+    cdef bint metal = backend.shares_memory, readable = True
+    options = {"stream": backend.shared_stream} if device.is_gpu and not metal else {}
     try:
         capsule = source.__dlpack__(max_version=(1, 0), **options)
     except TypeError:
@@ -212,7 +227,8 @@ def borrow(source):
         raise BufferError(f"[from_dlpack] There is no array with {tensor.ndim} dimensions, "
                           f"the type code {tensor.code} and {tensor.bits} bits.")
     cdef Node node = new_leaf(dtype, tensor.shape, tensor.ndim)
-    cdef size_t first = <size_t>tensor.data + tensor.byte_offset
+    # On Metal `data` is a buffer, and these count from its start.
+    cdef size_t first = (0 if metal else <size_t>tensor.data) + tensor.byte_offset
     cdef int64_t low = 0, high = node.size > 0
     cdef int axis
     if first % dtype.size:
@@ -228,7 +244,10 @@ def borrow(source):
     base -= base % 16 if device.is_gpu else 0
     cdef Storage storage = Storage.__new__(Storage)
     storage.nbytes = first + high * dtype.size - base
-    if device.is_gpu:
+    if metal:
+        address, holder, readable = backend.driver.memory.borrow(<size_t>tensor.data, base, owner)
+        storage.remote = backend.wrap(address, storage.nbytes, holder)
+    elif device.is_gpu:
         storage.remote = backend.wrap(base, storage.nbytes, owner)
         # The other library has made our stream wait for its work, and so a later command does.
         storage.remote.block.written = backend.mark()
@@ -236,4 +255,4 @@ def borrow(source):
         storage.host = host_backend().wrap(base, storage.nbytes, owner)
     node.stream = to_stream(device)
     node.show(storage, first - base)
-    return node
+    return node if readable else copy_on(device, node)

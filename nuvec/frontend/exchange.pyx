@@ -17,7 +17,7 @@ from nuvec.core.node cimport new_leaf
 from nuvec.core.primitive cimport Primitive
 from nuvec.core.storage cimport Buffer, Storage
 from nuvec.frontend.build cimport cast, derive, literal, scalar_dtype
-from nuvec.runtime.backend cimport host_backend
+from nuvec.runtime.backend cimport Backend, host_backend
 from nuvec.schedule.evaluate cimport evaluate
 
 import numpy as np
@@ -143,6 +143,7 @@ cdef Node worth_reading(Node node):
     evaluate([node], True)
     cdef Storage storage = node.storage
     if (storage is not None and storage.host is None
+            and not (<Backend>storage.remote.memory).shares_memory
             and storage.nbytes > 2 * node.size * node.dtype.size + 65536):
         node = derive(COPY, node, node.dtype, node.shape, node.ndim,
                       to_stream(storage.remote.memory.device))

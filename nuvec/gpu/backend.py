@@ -30,7 +30,6 @@ class GpuBackend(Backend):
         self._fences: collections.deque[int] = collections.deque([0], maxlen=64)
         self.shared_stream, self.languages = driver.shared_stream, driver.languages
         self.label = f"gpu {index}"
-        self._forked = False
 
     def __repr__(self) -> str:
         return f"GPU {self.device.index} ({self.driver.info['device_name']})"
@@ -39,14 +38,14 @@ class GpuBackend(Backend):
         return dict(self.driver.info)
 
     def planner(self, slots: int) -> GpuPlanner:
-        self._check_process()
+        self.check_process()
         return GpuPlanner(slots, self.driver)
 
     def stamps(self) -> Stamps:
         return self.driver.stamps()
 
     def obtain(self, nbytes: int) -> int:
-        self._check_process()
+        self.check_process()
         return self.driver.allocate(nbytes)
 
     def free_memory(self) -> int:
@@ -60,7 +59,7 @@ class GpuBackend(Backend):
         return self.driver.share(address, nbytes, owner)
 
     def end_batch(self) -> None:
-        self._check_process()
+        self.check_process()
         if self._fences[-1] < self.submitted:
             self.mark()
 
@@ -75,17 +74,17 @@ class GpuBackend(Backend):
         self.driver.precede(stream)
 
     def reclaim(self) -> None:
-        if not self._forked:
+        if not self.forked:
             self.driver.wait_for_others()
 
     def finished(self) -> int:
-        return self.passed if self._forked else self.driver.finished()
+        return self.passed if self.forked else self.driver.finished()
 
     def wait(self, ticket: int) -> int:
         if ticket > self.passed:
             if ticket > self._fences[-1]:
                 self.end_batch()
-            self._check_process()
+            self.check_process()
             fences = sorted(self._fences)
             fence = fences[bisect.bisect_left(fences, ticket)]
             self.wait_issued(fence)
@@ -97,10 +96,10 @@ class GpuBackend(Backend):
 
     def after_fork(self) -> None:
         super().after_fork()
-        self._forked, self.capture = True, None
+        self.capture = None
 
-    def _check_process(self) -> None:
-        if self._forked:
+    def check_process(self) -> None:
+        if self.forked:
             raise RuntimeError(
                 f"[eval] {self!r} was in use when this process was forked, so it cannot be used "
                 'here. Start workers with multiprocessing\'s "spawn", or compute on nuvec.cpu.'

@@ -32,7 +32,7 @@ class Driver(abc.ABC):
     fence: Kernel  # makes `finished` reach its ticket once all earlier commands have run
     languages: tuple[str, ...]  # in which users can write kernels for it
 
-    shares_memory = False  # whether `upload` is done by the CPU, at once
+    shares_memory = False  # whether the CPU can use its memory, at the same addresses
     # Like `upload`, but it may run beside earlier commands. Later ones wait for it.
     early_upload: Kernel | None = None
     # From the address of a list of commands to one kernel that does them all, or None.
@@ -70,6 +70,14 @@ class Driver(abc.ABC):
         """Compile and load a kernel. Any thread may call this."""
 
     @abc.abstractmethod
+    def catalogue(self) -> Iterable[Shader]:
+        """The hand-written kernels that this GPU can run."""
+
+    @abc.abstractmethod
+    def compile_together(self, shaders: list[Shader]) -> None:
+        """Give them to the system's compiler, whatever is precompiled. Raises with its message."""
+
+    @abc.abstractmethod
     def allocate(self, nbytes: int) -> int:
         """The address of new memory, or 0 if there is none."""
 
@@ -77,9 +85,9 @@ class Driver(abc.ABC):
     def free(self, address: int, nbytes: int) -> None:
         """Give back memory that no command uses any more."""
 
-    @abc.abstractmethod
     def download(self, target: int, source: int, nbytes: int) -> None:
-        """Copy finished memory to the host, without waiting for later commands."""
+        """Copy finished memory that is not shared to the host, without waiting for later work."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def finished(self) -> int:
@@ -106,8 +114,8 @@ class Driver(abc.ABC):
         raise NotImplementedError
 
     def wait_for_others(self) -> None:
-        """Wait for all that any library has launched on this GPU."""
-        raise NotImplementedError
+        """Wait for all that any library has launched on this GPU, if the vendor's API can."""
+        return None
 
     def free_memory(self) -> int | None:
         """The bytes that the GPU has left, if it tells."""

@@ -25,6 +25,23 @@ class Shader(NamedTuple):
     waits_itself: bool = False  # whether it calls `take_turn`, after some prefetches
     resident: int = 0  # if given, CUDA shares a core's registers among that many threadgroups
 
+    @property
+    def function(self) -> str:
+        """The template that it calls."""
+        return self.call.partition("<")[0]
+
+    @property
+    def family(self) -> str:
+        """Kernels with the same last file are compiled together."""
+        return self.files[-1].partition(".")[0]
+
+
+def by_family(shaders: Iterable[Shader]) -> dict[str, list[Shader]]:
+    found: dict[str, list[Shader]] = {}
+    for shader in shaders:
+        found.setdefault(shader.family, []).append(shader)
+    return found
+
 
 @functools.cache
 def read(name: str) -> str:

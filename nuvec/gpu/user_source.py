@@ -13,12 +13,13 @@ from nuvec.gpu.shader import read
 from nuvec.runtime.task import Operand
 from nuvec.runtime.user_kernel import UserCall
 
-_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "complex64": "float2"}
+_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 _POSITIONS = {
     "threads_per_threadgroup": "uint3(_p.size[0], _p.size[1], _p.size[2])",
     "dispatch_threads_per_threadgroup": "uint3(_p.full[0], _p.full[1], _p.full[2])",
     "threads_per_grid": "uint3(_p.grid[0], _p.grid[1], _p.grid[2])",
     "grid_size": "threads_per_grid",
+    "grid_origin": "uint3(0, 0, 0)",
     "threadgroups_per_grid": "(threads_per_grid + dispatch_threads_per_threadgroup - 1) / "
     "dispatch_threads_per_threadgroup",
     "threadgroup_position_in_grid": "uint3(_p.first[0] + _group % _p.count[0], _p.first[1] + "
@@ -36,6 +37,10 @@ _NUMBERS = {
     "threads_per_simdgroup": "32",
     "thread_execution_width": "32",
     "simdgroups_per_threadgroup": "(_p.size[0] * _p.size[1] * _p.size[2] + 31) / 32",
+    "dispatch_simdgroups_per_threadgroup": "(_p.full[0] * _p.full[1] * _p.full[2] + 31) / 32",
+    "quadgroup_index_in_threadgroup": "_member / 4",
+    "quadgroups_per_threadgroup": "(_p.size[0] * _p.size[1] * _p.size[2] + 3) / 4",
+    "dispatch_quadgroups_per_threadgroup": "(_p.full[0] * _p.full[1] * _p.full[2] + 3) / 4",
 }
 # A variable in threadgroup memory, as opposed to a pointer to it.
 _SHARED = re.compile(r"\bthreadgroup(?=\s+[\w:<>, ]+\s+\w+\s*[\[;])")
@@ -74,6 +79,7 @@ class Source(NamedTuple):
     def _preamble(self) -> str:
         return (
             read("user.metal")
+            + (read("user_library.metal") if self.call.kernel.language == "metal" else "")
             + '#line 1 "header"\n'
             + self.call.kernel.header
             + '\n#line 1 "generated"\n'
@@ -83,6 +89,7 @@ class Source(NamedTuple):
     def _body(self, addresses: list[str], metal: bool) -> str:
         """The statements, given an expression for the first byte of each buffer."""
         kernel, space = self.call.kernel, "device " * metal
+        fixed = "constant" if metal else "const"
         wrap = "atomic<{}>".format if kernel.atomic else str
         types = [f"const {space}{_type(x.dtype)}" for x in self.inputs]
         types += [space + wrap(_type(dtype)) for dtype in self.call.dtypes]
@@ -102,7 +109,8 @@ class Source(NamedTuple):
             )
         for n, x in self.described:
             lines.append(
-                f"const auto {n}_shape = _p.{n}_shape; const auto {n}_strides = _p.{n}_strides;"
+                f"{fixed} int* {n}_shape = _p.{n}_shape; "
+                f"{fixed} long* {n}_strides = _p.{n}_strides;"
             )
             lines.append(f"const int {n}_ndim = {len(x.shape)};")
         if metal:
@@ -130,10 +138,9 @@ class Source(NamedTuple):
             "uint _member [[thread_index_in_threadgroup]]",
         ]
         opening = "#include <metal_stdlib>\nusing namespace metal;\n"
-        types = "typedef half float16_t;\ntypedef bfloat bfloat16_t;\n"
         head = f"kernel void {self.name}({', '.join(arguments)}) {{\n"
         body = self._body([f"_m{i} + _offsets[{i}]" for i in range(count)], True)
-        return opening + types + self._preamble() + head + body
+        return opening + self._preamble() + head + body
 
     def for_cuda(self) -> str:
         metal = self.call.kernel.language == "metal"

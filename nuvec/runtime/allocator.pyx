@@ -130,19 +130,22 @@ cdef class Allocator(Memory):
         block.address, block.size = <char*>address, size
         return block
 
-    cdef Buffer wrap(self, size_t address, int64_t nbytes, object owner):
-        """A buffer over memory that stays valid while `owner` lives. It is never written."""
+    cdef Buffer wrap(self, size_t address, int64_t nbytes, object owner, bint counted=False):
+        """A buffer over memory that stays valid while `owner` lives. It is never donated."""
         cdef Buffer buffer = Buffer.__new__(Buffer)
         cdef Block* block = <Block*>calloc(1, sizeof(Block))
         if block == NULL:
             raise MemoryError()
-        block.address, block.size = <char*>address, nbytes
+        block.address, block.size, block.counted = <char*>address, nbytes, counted * nbytes
+        self.active += block.counted
+        self.peak = max(self.peak, self.active)
         buffer.block, buffer.memory, buffer.owner = block, self, owner
         return buffer
 
     cdef void release(self, Block* block, object owner) noexcept:
         cdef int64_t size
         block.used, block.idle_since = self.queue.submitted, self.clock
+        self.active -= block.counted
         if owner is None:
             self.active -= block.size
             self.cached += block.size
@@ -152,11 +155,15 @@ cdef class Allocator(Memory):
         else:
             self.borrowed.append((block.used, <size_t>block, owner))
 
+    cdef int return_borrowed(self) except -1:
+        while self.borrowed and self.borrowed[0][0] <= self.finished():
+            free(<void*><size_t>self.borrowed.pop(0)[1])
+        return 0
+
     cdef int tick(self) except -1:
         """Housekeeping, once per evaluation."""
         self.clock += 1
-        while self.borrowed and self.borrowed[0][0] <= self.finished():
-            free(<void*><size_t>self.borrowed.pop(0)[1])
+        self.return_borrowed()
         if self.cached > self.cache_limit or self.clock % (PATIENCE // 4) == 0:
             self.trim(self.cache_limit, max(self.clock, PATIENCE) - PATIENCE)
         return 0
@@ -183,4 +190,5 @@ cdef class Allocator(Memory):
     def clear_cache(self):
         """Wait for the device, and give every cached block back."""
         self.synchronize()
+        self.return_borrowed()
         self.trim(0, 0)

@@ -26,10 +26,14 @@ cdef class Backend(Allocator):
     # Unless None, makes one kernel of the commands from an address on, or gives None.
     cdef public object capture
     cdef public bint shares_memory, lacks_float64
+    cdef readonly bint forked  # whether it is a GPU that this process has lost in a fork
 
     cdef Plan known_plan(self, Signature signature)
     cdef int remember(self, Signature signature, Plan plan) except -1
     cdef Storage new_storage(self, int64_t nbytes)
+    cdef Storage storage_for_file(self, int64_t nbytes)
+    cdef void close_window(self, Storage storage) noexcept
+    cdef bint may_overwrite(self, Storage storage) noexcept
     cdef Buffer resident(self, Node node)
     cdef Buffer moved(self, Storage storage)
     cdef int check_written(self, Buffer buffer) except -1
@@ -37,7 +41,7 @@ cdef class Backend(Allocator):
     cdef char* readable(self, Node node) except NULL
     cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL
     cdef list buffers_for(self, Plan plan, list nodes)
-    cdef int submit_steps(self, list steps, list nodes, list buffers) except -1
+    cdef int submit_steps(self, list steps, list nodes, list buffers, int64_t cost) except -1
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1
     cdef int hand_over_if_busy(self, bint paced, bint ending) except -1
     cdef int run_pending(self) except -1

@@ -3,12 +3,13 @@
 from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy
 
-from nuvec.core.device cimport Device, backend_of
+from nuvec.core.device cimport Device, backend_of, current_stream
 from nuvec.runtime.command cimport Binding, Run
 from nuvec.runtime.plan cimport Use
 from nuvec.runtime.replay cimport Replays
 
 import collections
+import mmap
 import warnings
 
 from nuvec.core.device import cpu
@@ -43,6 +44,11 @@ cdef Backend host_backend():
     return <Backend>backend_of(HOST)
 
 
+cdef inline Buffer behind(Buffer buffer):
+    """The GPU's buffer that a host buffer is a window on, or None."""
+    return <Buffer>buffer.owner if buffer is not None and type(buffer.owner) is Buffer else None
+
+
 cdef class Backend(Allocator):
     """One device. A subclass supplies memory and `planner`; a GPU also uploads and `download`.
 
@@ -73,11 +79,14 @@ cdef class Backend(Allocator):
         raise NotImplementedError
 
     def download(self, target, source, nbytes):
-        """Copy finished device memory to the host, now."""
+        """Copy finished device memory to the host, now. One that shares memory needs none."""
         raise NotImplementedError
 
     def share(self, address, nbytes, owner):
         """An object that lets this GPU read the host's memory in place while it lives, or None."""
+
+    def check_process(self):
+        """Raise if this process has lost the device in a fork."""
 
     def reclaim(self):
         """Wait until no work of other libraries can still read memory that they have given back."""
@@ -128,6 +137,34 @@ cdef class Backend(Allocator):
             storage.remote = self.allocate(nbytes, False)
         return storage
 
+    cdef Storage storage_for_file(self, int64_t nbytes):
+        """On the host: in the default GPU's own memory, where the CPU can fill that."""
+        cdef Backend gpu = backend_of(current_stream().device)
+        if self is not host_backend() or not gpu.shares_memory or gpu.forked:
+            return self.new_storage(nbytes)
+        cdef Buffer buffer = gpu.allocate(nbytes, True)
+        cdef Storage storage = Storage.__new__(Storage)
+        storage.nbytes = nbytes
+        storage.host = self.wrap(<size_t>buffer.block.address, nbytes, buffer)
+        return storage
+
+    cdef void close_window(self, Storage storage) noexcept:
+        """Drop the host's window on a buffer of this GPU, unless something may still look."""
+        if (storage.remote is not None and behind(storage.host) is storage.remote
+                and not storage.exports
+                and self.host.queue.completed() == self.host.queue.submitted):
+            storage.host = None
+
+    cdef bint may_overwrite(self, Storage storage) noexcept:
+        """Whether only the graph can see a storage, and this device may write to it."""
+        cdef Buffer remote = storage.remote
+        if self.host is not self:
+            self.close_window(storage)
+        elif storage.host is None and (<Backend>remote.memory).shares_memory:
+            return False  # the GPU may still have to read it
+        return (not storage.exports and (storage.host is None or storage.host.owner is None)
+                and (remote is None or remote.owner is None))
+
     cdef Buffer resident(self, Node node):
         """The buffer with an evaluated node's bytes on this device, moved here if need be."""
         cdef Storage storage = node.storage
@@ -146,10 +183,16 @@ cdef class Backend(Allocator):
         cdef Command* command
         cdef size_t address = <size_t>source.block.address
         self.host.wait_for(source)
-        shared = None if source.owner is None else self.share(address, storage.nbytes, source.owner)
-        if shared is not None:
-            storage.remote = self.wrap(address, storage.nbytes, shared)
+        if behind(source) is not None and behind(source).memory is self:
+            storage.remote = behind(source)
+            self.close_window(storage)
             return storage.remote
+        # These lie in whole pages. A small block is quicker to copy than to map.
+        cdef bint own = source.owner is None and storage.nbytes >= HAND_OVER
+        if self.shares_memory and (own or isinstance(source.owner, mmap.mmap)):
+            if (shared := self.share(address, storage.nbytes, source)) is not None:
+                storage.remote = self.wrap(address, storage.nbytes, shared, own)
+                return storage.remote
         # A copy that does not wait for earlier commands needs a block that the GPU is done with.
         early = self.early_upload if EARLY_FROM <= storage.nbytes <= EARLY_TO else None
         target = self.allocate(storage.nbytes, self.shares_memory or early is not None)
@@ -171,6 +214,7 @@ cdef class Backend(Allocator):
         """On the host back end: the address of an evaluated node's first element, once final."""
         cdef Storage storage = node.storage
         cdef Buffer buffer, remote
+        cdef Backend gpu
         if storage is None:
             storage = Storage.__new__(Storage)
             storage.host, storage.nbytes = self.allocate(8, True), 8
@@ -179,13 +223,19 @@ cdef class Backend(Allocator):
         while True:
             if storage.host is None:
                 remote = storage.remote
-                (<Backend>remote.memory).wait_for(remote)
-                buffer = self.allocate(storage.nbytes, True)
-                remote.memory.download(
-                    <size_t>buffer.block.address, <size_t>remote.block.address, storage.nbytes)
+                gpu = <Backend>remote.memory
+                gpu.wait_for(remote)
+                address = <size_t>remote.block.address
+                if gpu.shares_memory:
+                    buffer = self.wrap(address, storage.nbytes, remote)
+                else:
+                    buffer = self.allocate(storage.nbytes, True)
+                    gpu.download(<size_t>buffer.block.address, address, storage.nbytes)
                 if storage.host is None:
                     storage.host = buffer
             buffer = storage.host
+            if behind(buffer) is not None:
+                behind(buffer).memory.check_process()
             self.wait_for(buffer)
             # Another thread may have moved the bytes to a GPU during the wait.
             if storage.host is buffer:
@@ -229,7 +279,7 @@ cdef class Backend(Allocator):
         if replays is not None and self.capture is not None and observer is None:
             replay = replays.find(nodes, buffers, self.status.block, self.capture, kept)
         if replay is None:
-            self.submit_steps(plan.steps, nodes, buffers)
+            self.submit_steps(plan.steps, nodes, buffers, cost + plan.extra_cost)
         else:
             replays.bind(self.command(replay, replays.read.size() + replays.written.size(),
                                       sizeof(int64_t)), buffers)
@@ -240,7 +290,7 @@ cdef class Backend(Allocator):
         self.stride_cost += cost + plan.extra_cost
         return 0
 
-    cdef int submit_steps(self, list steps, list nodes, list buffers) except -1:
+    cdef int submit_steps(self, list steps, list nodes, list buffers, int64_t cost) except -1:
         cdef Step step
         cdef Command* command
         cdef size_t i
@@ -251,6 +301,7 @@ cdef class Backend(Allocator):
                 self.command(before, 0, 0)
             command = self.command(step.kernel, step.buffers.size(), len(step.params))
             step.fill(command, nodes, buffers, self.status.block)
+            command.work = step.work or cost // len(steps)
             for i in range(step.buffers.size()):
                 if step.writes >> i & 1:
                     command.bindings[i].block.written = command.ticket
@@ -315,6 +366,7 @@ cdef class Backend(Allocator):
             if oldest > self.passed:
                 self.wait(oldest)
         self.let_go()
+        self.host.return_borrowed()
         return self.tick()
 
     cdef int let_go(self) except -1:
@@ -362,4 +414,4 @@ cdef class Backend(Allocator):
 
     def after_fork(self):
         """Replace the worker, which the child of a fork has lost."""
-        self.queue = self.queue.successor()
+        self.queue, self.forked = self.queue.successor(), self.host is not self

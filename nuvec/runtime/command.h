@@ -19,6 +19,7 @@ struct Command {
   Run run;
   void* kernel;  // whatever `run` needs to know, such as a driver's function handle
   uint64_t ticket;
+  int64_t work;  // about how long it takes, in bytes moved
   uint32_t groups[3];
   uint32_t threads[3];
   uint64_t reads, writes;  // one bit per binding

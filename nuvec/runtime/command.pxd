@@ -13,6 +13,7 @@ cdef extern from "command.h" namespace "nuvec" nogil:
         Run run
         void* kernel
         uint64_t ticket
+        int64_t work
         uint32_t groups[3]
         uint32_t threads[3]
         uint64_t reads, writes

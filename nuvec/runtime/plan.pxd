@@ -22,6 +22,7 @@ cdef class Step:
     cdef vector[Use] buffers
     cdef vector[Use] literals
     cdef uint64_t reads, writes
+    cdef int64_t work  # in a script, which joins plans: its share of its own plan's cost
     cdef uint32_t groups[3]
     cdef uint32_t threads[3]
 

@@ -8,5 +8,5 @@ cdef int emit_view(Node node, Node source) except -1
 cdef int emit_node(Node node) except -1
 cdef void redirect(Backend backend) noexcept
 cdef Node alias(Node like, Storage storage)
-cdef bint is_private(Node source, int uses) noexcept
+cdef bint is_private(Backend backend, Node source, int uses) noexcept
 cdef void drop_stale_copy(Backend backend, Storage storage) noexcept

@@ -30,6 +30,8 @@ cdef inline int64_t nbytes(Node node) noexcept:
 
 cdef Storage fresh(Backend backend, Node node):
     try:
+        if not node.arity:
+            return backend.storage_for_file(nbytes(node))
         return backend.new_storage(nbytes(node))
     except MemoryError as error:
         raise MemoryError(f"{error} They are for {node.primitive.name} of shape {node.dims}."
@@ -52,19 +54,16 @@ cdef inline void settle(Node node, Storage storage) noexcept:
         node.detach()
 
 
-cdef bint is_private(Node source, int uses) noexcept:
+cdef bint is_private(Backend backend, Node source, int uses) noexcept:
     """Whether nothing but these `uses` can see the storage of `source`."""
-    cdef Storage storage = source.storage
-    return (
-        source.handles == 0 and source.consumers == uses and not source.literal
-        and storage.nodes == 1 and storage.exports == 0
-        and (storage.host is None or storage.host.owner is None)
-        and (storage.remote is None or storage.remote.owner is None))
+    return (source.handles == 0 and source.consumers == uses and not source.literal
+            and source.storage.nodes == 1 and backend.may_overwrite(source.storage))
 
 
-cdef bint can_donate(Node source, int uses, Node target) noexcept:
+cdef bint can_donate(Backend backend, Node source, int uses, Node target) noexcept:
     return (
-        is_private(source, uses) and source.offset == 0 and source.storage.nbytes == nbytes(target)
+        is_private(backend, source, uses) and source.offset == 0
+        and source.storage.nbytes == nbytes(target)
         and source.dtype.size == target.dtype.size and source.ndim == target.ndim
         and source.size == target.size
         and layout.same_strides(target.shape, source.strides, target.strides, target.ndim))
@@ -77,11 +76,12 @@ cdef void drop_stale_copy(Backend backend, Storage storage) noexcept:
         storage.host = None
 
 
-cdef Storage donation(Node target, list inputs, list taken):
+cdef Storage donation(Backend backend, Node target, list inputs, list taken):
     """The storage of an input that the group has finished reading when it writes `target`."""
     cdef Node source
     for source in inputs:
-        if (source.waiting <= target.number and can_donate(source, source.fused_uses, target)
+        if (source.waiting <= target.number
+                and can_donate(backend, source, source.fused_uses, target)
                 and source.storage not in taken):
             return source.storage
     return None
@@ -123,7 +123,7 @@ cdef int emit_group(list members, Node reduction) except -1:
     cdef Storage storage
     cdef list slots = list(inputs)
     for node in stored:
-        storage = donation(node, inputs, storages) if donating else None
+        storage = donation(backend, node, inputs, storages) if donating else None
         storages.append(storage if storage is not None else fresh(backend, node))
     if reduction is not None:
         storages.append(fresh(backend, reduction))
@@ -161,7 +161,7 @@ cdef int copy(Backend backend, Node source, Node target, bint partial) except -1
 cdef Node copy_of_first_input(Backend backend, Node node):
     """A stand-in for `node` with input 0's values: in that input's own storage, if it is free."""
     cdef Node source = node.input(0), target
-    if not node.traced() and can_donate(source, 1, node):
+    if not node.traced() and can_donate(backend, source, 1, node):
         backend.resident(source)
         return alias(node, source.storage)
     target = alias(source, fresh(backend, node))

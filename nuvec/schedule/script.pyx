@@ -75,6 +75,7 @@ cdef class Rehearsal(Backend):
         cdef size_t i
         for step in plan.steps:
             bound = step.with_values(nodes)
+            bound.work = (cost + plan.extra_cost) // len(plan.steps)
             for i in range(bound.buffers.size()):
                 use = &bound.buffers[i]
                 if 0 <= use.slot < len(nodes):
@@ -246,7 +247,7 @@ cdef bint run_script(Node producer, Scheduler schedule) except -1:
         if node.storage is None:
             # As a parameter, a literal would tie the script to its value.
             backend.host.readable(node)
-        free = i < producer.arity and is_private(node, 1) and node.offset == 0
+        free = i < producer.arity and is_private(backend, node, 1) and node.offset == 0
         private.push_back(free)
         words.push_back((node.storage.nbytes + 1) * free << 4 | node.offset % 16)
         for axis in range(node.ndim):

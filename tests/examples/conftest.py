@@ -1,9 +1,7 @@
 import gc
 import importlib
 import importlib.util
-import os
 
-import checkpoint
 import pytest
 
 from tests import devices
@@ -21,15 +19,11 @@ def reference():
 
 @pytest.fixture
 def published():
-    """Finds a hub model for the default device: in $NUVEC_TEST_MODELS if it is there."""
+    """Finds a hub model, if the default device can run one."""
 
     def find(name):
         if devices.is_software():
             pytest.skip("A real model is too slow on a software GPU.")
-        local = os.path.join(os.environ.get("NUVEC_TEST_MODELS", "."), name.partition("/")[2])
-        try:
-            return checkpoint.locate(local if os.path.isdir(local) else name)
-        except FileNotFoundError as error:
-            devices.lacking(str(error))
+        return devices.published(name)
 
     return find

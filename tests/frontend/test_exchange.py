@@ -100,8 +100,8 @@ def test_each_side_keeps_the_others_memory_alive_and_then_lets_go():
     [
         (lambda: mx.from_dlpack([1]), TypeError, "__dlpack__"),
         (lambda: mx.ones(2)[::-1].__dlpack__(copy=False), BufferError, "reversed"),
-        (lambda: mx.ones(2).__dlpack__(dl_device=(8, 0)), BufferError, "CPU and CUDA"),
-        (lambda: mx.ones(2).__dlpack__(stream=1), ValueError, "no stream"),
+        (lambda: mx.ones(2).__dlpack__(dl_device=(4, 0)), BufferError, "cannot share"),
+        (lambda: mx.ones(2).__dlpack__(stream=1), ValueError, "Only CUDA takes a stream"),
         (lambda: mx.asarray(np.ones(2, ">f4"), copy=False), ValueError, "needs a copy"),
         (lambda: mx.asarray(np.ones(2), mx.int8, copy=False), ValueError, "needs a copy"),
         (lambda: np.from_dlpack(mx.linalg.inv(mx.zeros((1, 1)))), RuntimeError, "Singular"),

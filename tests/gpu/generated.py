@@ -44,15 +44,16 @@ def generated_shaders(float64):
     ]
     for dtype in dtypes:
         planner.map(_every_operation(dtype, dtypes))
-    for shape in ((72, 72), (67, 67)):
-        x, out = _operand(0, uint32, shape, (1, shape[0])), _operand(1, uint32, shape)
+    for shape, dtype in (((72, 72), uint32), ((67, 67), uint32), ((67, 67), BY_NAME["int64"])):
+        x, out = _operand(0, dtype, shape, (1, shape[0])), _operand(1, dtype, shape)
         planner.copy(x, out)
     for op, name, sizes in [
-        ("sum", "float32", (9, 4, 1)), ("prod", "complex64", (9, 99, 1)),
+        ("sum", "float32", (9, 4, 1)), ("prod", "complex64", (9, 9999, 1)),
         ("max", "bfloat16", (1, 99999, 1)), ("min", "bool", (2, 9999, 8)),
         ("argmax", "int64", (1, 99999, 1)), ("argmin", "float16", (2, 9999, 5)),
     ]:  # fmt: skip
         dtype = BY_NAME[name]
         out = _operand(1, uint32 if op.startswith("arg") else dtype, sizes[::2])
         planner.reduce(Program(sizes, (_operand(0, dtype, sizes),)), Reduction(op, 0, *sizes), out)
+    planner.add_up(_operand(0, BY_NAME["float16"], (99,)), _operand(1, BY_NAME["float32"], ()), 3)
     return list(found)

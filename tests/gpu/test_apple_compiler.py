@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from nuvec.gpu.metal import source
+from nuvec.gpu.shader import by_family
 from tests import devices
 from tests.gpu.generated import generated_shaders
 
@@ -14,7 +15,7 @@ def test_it_compiles_every_shader_and_a_sample_of_generated_ones(tmp_path):
     if not source.has_compiler():
         devices.lacking("Run: xcodebuild -downloadComponent MetalToolchain")
     texts = [
-        source.source(*source.precompiled()),
+        *map(source.family_source, by_family(source.precompiled())),
         *map(source.source, generated_shaders(float64=False)),
     ]
     for number, text in enumerate(texts):

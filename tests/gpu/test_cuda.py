@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import nuvec as mx
+from nuvec.core import device as registry
 from nuvec.gpu import kernels
-from nuvec.gpu.cuda import attention, compiler, products, quantized
+from nuvec.gpu.cuda import attention, compiler, libraries, products, quantized
 from tests import devices
 from tests.gpu.generated import generated_shaders
 from tests.helpers import run_python, run_script
@@ -22,7 +23,7 @@ for shader in [
     *products.catalogue(),
     *quantized.catalogue(),
 ]:
-    FAMILIES[shader.call.partition("<")[0]].append(shader)
+    FAMILIES[shader.function].append(shader)
 
 
 def compiles(shaders, architecture):
@@ -40,13 +41,49 @@ def test_nvrtc_compiles_every_kernel_family(turn, family):
 
 def test_nvrtc_compiles_the_kernels_for_hopper():
     shaders = list(attention.catalogue(True))
-    by_family = {shader.call.partition("<")[0]: shader for shader in shaders}
+    by_family = {shader.function: shader for shader in shaders}
     assert compiles(shaders[::3] if devices.EVERY_CASE else by_family.values(), "sm_90a")
 
 
 def test_nvrtc_compiles_every_generated_operation():
     for turn, shader in enumerate(generated_shaders(float64=True)):
         assert compiles([shader], ("sm_80", "sm_90")[turn % 2])
+
+
+@pytest.mark.parametrize(
+    "known, expected",
+    [((80, 90), "sm_90"), ((75, 80, 89), "compute_89"), ((80, 100), "compute_80")],
+)
+def test_a_gpu_that_nvrtc_does_not_know_gets_ptx(known, expected):
+    nvrtc = compiler.Nvrtc()
+    assert {80, 90} <= set(nvrtc.architectures)
+    nvrtc.architectures = known
+    target, _ = compiler.target(nvrtc, 90)
+    code = nvrtc.compile(compiler.source(kernels.random_bits("uint32", "int")), target)
+    assert target == expected
+    assert (f".target sm_{target[-2:]}".encode() in code[:500]) == (90 not in known)
+
+
+def test_a_real_gpu_runs_that_ptx():
+    devices.find("gpu")
+    script = """
+        from nuvec.gpu.cuda import compiler
+        compiler.target = lambda nvrtc, capability: ("compute_80", 80)
+        import runpy
+        runpy.run_module("nuvec.doctor", run_name="__main__")
+    """
+    assert "compiled_for: compute_80" in run_script(script).stdout
+
+
+@pytest.mark.parametrize("version, suffix", [(12, "-cu12"), (13, ""), (14, "")])
+def test_the_wheels_that_are_advised_suit_the_driver(version, suffix, monkeypatch):
+    monkeypatch.setattr(libraries, "find", lambda *_: None)
+    with pytest.raises(RuntimeError, match=f"pip install nvidia-cuda-nvrtc{suffix}$"):
+        compiler.Nvrtc(version)
+    driver = registry.backend(devices.find("software-cuda")).driver
+    monkeypatch.setattr(driver, "_version", version)
+    advised = [text.split()[-1] for text in driver.libraries().values()]
+    assert advised == [f"nvidia-cublas{suffix}", f"nvidia-cufft{suffix}"]
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""What only a GPU has: index widths, compilation in the background, and the list of kernels."""
+"""What only a GPU has: index widths, and compilation in the background."""
 
 import concurrent.futures
 import threading
@@ -7,20 +7,19 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec import doctor, rules
+from nuvec import rules
 from nuvec.core import device as registry
 from nuvec.cpu import lowerings as cpu
+from nuvec.doctor import cases
 from nuvec.gpu import kernels, planner
 from nuvec.gpu.cache import KernelCache
-from nuvec.gpu.cuda import attention, products
 from nuvec.gpu.lowerings import LOWERINGS
-from nuvec.gpu.metal.source import precompiled
 from tests.helpers import assert_close, assert_same_bits, launches, sample, values, wide
 
 
 def every_family(n):
     """Work for each kind of kernel, over shapes that depend on `n`."""
-    return [case(mx.array(doctor._sample(n))) for case in doctor._FAMILIES.values()]
+    return [case(mx.array(cases.sample(n))) for case in cases.CASES.values()]
 
 
 def test_each_primitive_of_the_cpu_has_a_gpu_kernel():
@@ -35,30 +34,13 @@ def test_each_primitive_of_the_cpu_has_a_gpu_kernel():
 def test_64_bit_indices_agree_with_the_cpu(gpu, monkeypatch):
     monkeypatch.setattr(planner, "INDEX_LIMIT", 0)
     with mx.stream(mx.cpu):
-        expected = [values(a) for a in every_family(29)]
-    for got, exact in zip(every_family(29), expected, strict=True):
+        expected = [values(a) for a in every_family(41)]
+    for got, exact in zip(every_family(41), expected, strict=True):
         assert_close(got, exact, 160)
     assert (
         sum(shader.name.endswith("_i64") for shader in registry.backend(gpu).driver.kernels.loaded)
         >= 15
     )
-
-
-def test_hand_written_kernels_come_from_the_list(gpu):
-    mx.eval(every_family(23))
-    used = {
-        shader
-        for shader in registry.backend(gpu).driver.kernels.loaded
-        if "map.metal" not in shader.files
-    }
-    assert len(used) >= 10
-    assert used <= {
-        *kernels.catalogue(True),
-        *attention.catalogue(False),
-        *attention.catalogue(True),
-        *products.catalogue(),
-        *precompiled(),
-    }
 
 
 def test_new_numbers_and_lengths_compile_nothing(gpu):

@@ -60,6 +60,62 @@ def row_sums(x):
     return ROWS(inputs=[x], template=[("GROUPS", 2)], init_value=1, **outputs, **sizes)
 
 
+LIBRARY = mx.fast.metal_kernel(
+    "library",
+    ["x"],
+    ["narrow", "limits", "z", "places"],
+    """
+    const uint i = thread_position_in_grid.x;
+    const T mine = x[i], largest = simd_max(mine);
+    const auto result = max(metal::precise::exp(mine), metal::fast::sqrt(abs(largest)));
+    static_assert(sizeof(result) == 2, "a function of bfloat16_t gives bfloat16_t");
+    narrow[i] = result;
+    limits[0] = float(Limits<T>::min), limits[1] = float(Limits<T>::finite_max);
+    limits[2] = float(Limits<half>::finite_min), limits[3] = Limits<float>::max;
+    limits[4] = float(Limits<int8_t>::min), limits[5] = float(Limits<uint16_t>::max);
+    complex64_t w(float(mine), 1.0f);
+    w *= w + 2.0f;
+    w /= complex64_t(0.0f, 2.0f);
+    z[i].real = w.real, z[i].imag = w.imag;
+    places[i] = grid_origin.x + quadgroup_index_in_threadgroup + 10 * quadgroups_per_threadgroup +
+        100 * dispatch_quadgroups_per_threadgroup + 10000 * dispatch_simdgroups_per_threadgroup;
+    """,
+)
+
+
+def with_library(x):
+    shapes = [x.shape, (6,), x.shape, x.shape]
+    dtypes = [x.dtype, mx.float32, mx.complex64, mx.uint32]
+    options = {"grid": (x.size, 1, 1), "threadgroup": (40, 1, 1), "template": [("T", x.dtype)]}
+    return LIBRARY(inputs=[x], output_shapes=shapes, output_dtypes=dtypes, **options)
+
+
+def source_of(a):
+    node = mx.frontend.calls.node_of(a)
+    while node.primitive.name != "UserKernel":
+        node = node.operands[0]
+    (call,) = node.primitive.params
+    inputs = node.operands[: len(call.kernel.inputs)]
+    return Source(call, [Operand(0, x.dtype, x.dims, x.dims) for x in inputs])
+
+
+def test_a_kernel_finds_what_mlx_declares(gpu):
+    a = sample(10, mx.bfloat16)
+    (narrow, limits, z, places), x = with_library(a), wide(a)
+    assert_close(narrow, np.maximum(np.exp(x), np.sqrt(x.max())), 1)
+    assert_close(limits, [-np.inf, (2 - 2**-7) * 2**127, -65504, np.inf, -128, 65535], 0)
+    assert_close(z, (x + 1j) * (x + 2 + 1j) / 2j)
+    assert_close(places, np.arange(10) // 4 + 30 + 1000 + 20000)
+
+
+def test_complex_arrays_multiply_as_complex_numbers(gpu):
+    source = "const uint i = thread_position_in_grid.x; out[i] = x[i] * x[i];"
+    z, sizes = sample(5, mx.complex64), {"grid": (5, 1, 1), "threadgroup": (5, 1, 1)}
+    kernel = mx.fast.metal_kernel("square", ["x"], ["out"], source)
+    (out,) = kernel(inputs=[z], output_shapes=[z.shape], output_dtypes=[z.dtype], **sizes)
+    assert_close(out, wide(z) ** 2)
+
+
 def test_templates_strides_and_a_header(gpu):
     a = laid_out((5, 9), "reversed", mx.bfloat16)
     assert_close(scaled_exp(a), -np.exp(wide(a)) / 2, 1, mx.bfloat16)
@@ -165,18 +221,11 @@ def test_nvrtc_compiles_them():
         made = [
             scaled_exp(sample((2, 2), mx.float16)),
             row_sums(sample((2, 2)))[0],
+            with_library(sample(2, mx.bfloat16))[0],
             doubled(sample(2, mx.bfloat16)),
         ]
-    for a in made:
-        node = mx.frontend.calls.node_of(a)
-        node = node.operands[0] if node.primitive.name == "Part" else node
-        (call,) = node.primitive.params
-        inputs = [
-            Operand(0, x.dtype, x.dims, x.dims) for x in node.operands[: len(call.kernel.inputs)]
-        ]
-        assert call.kernel.name.encode() in compiler.Nvrtc().compile(
-            Source(call, inputs).for_cuda(), "sm_80"
-        )
+    for source in map(source_of, made):
+        assert source.name.encode() in compiler.Nvrtc().compile(source.for_cuda(), "sm_80")
 
 
 @pytest.mark.parametrize(

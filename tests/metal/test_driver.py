@@ -11,10 +11,11 @@ from nuvec.core import device as registry
 from nuvec.gpu import kernels
 from nuvec.gpu.metal import memory, source
 from nuvec.gpu.metal.driver import MetalDriver
+from nuvec.gpu.planner import GpuPlanner
 from tests import devices
 from tests.helpers import active_memory, sample, values
 from tests.programs.programs import tiny_llama
-from tests.software import metal
+from tests.software import metal, metal_compiler
 
 LAYERS = 2
 
@@ -31,13 +32,15 @@ def decoded_and_trained():
 @pytest.mark.parametrize("setting", ["", "off"])
 def test_a_model_decodes_and_a_network_trains_as_on_the_cpu(controls, monkeypatch, setting):
     monkeypatch.setenv("NUVEC_METALLIB", setting)
+    monkeypatch.setattr(metal_compiler, "CHECKS_ALL", not setting)
     monkeypatch.setitem(devices.SOFTWARE, "another", (index := 102 + bool(setting), metal.driver))
     from_files, from_source = controls.file_libraries, controls.source_libraries
     with mx.stream(mx.Device(mx.gpu, index)):
         tokens, losses = decoded_and_trained()
         loaded = registry.backend(None).driver.kernels.loaded
     generated = sum(shader not in source.precompiled() for shader in loaded)
-    assert controls.file_libraries - from_files == (setting != "off")
+    families = {shader.family for shader in loaded if shader in source.precompiled()}
+    assert controls.file_libraries - from_files == len(families) * (setting != "off")
     assert controls.source_libraries - from_source == (len(loaded) if setting else generated)
     assert 0 < generated < len(loaded)
     with mx.stream(mx.cpu):
@@ -94,6 +97,34 @@ def test_a_failed_command_buffer_raises_and_the_process_goes_on(controls):
         with pytest.raises(RuntimeError, match="Metal command buffer failed: Insufficient Memory"):
             use()
     np.testing.assert_array_equal(values(safe + 1), values(sample(8)) * 2 + 1)
+
+
+def test_a_failure_is_followed_by_a_new_queue(controls):
+    queues, controls.fail_next = controls.queues, 1
+    with pytest.raises(RuntimeError, match="Insufficient Memory"):
+        mx.eval(mx.ones(4))
+    time.sleep(0.05)  # from now on the device ignores the old one
+    assert [mx.ones(4).sum().item() for _ in range(2)] == [4, 4]
+    assert controls.queues == queues + 1
+
+
+def test_a_command_buffer_is_bounded_by_its_work(controls, monkeypatch):
+    # The kernels are planned for their real sizes, and then run on one threadgroup.
+    add = GpuPlanner.add
+    monkeypatch.setattr(GpuPlanner, "add", lambda *given: add(*given[:4], 1, *given[5:]))
+    for side, expected in ((61, 1), (1021, 6)):
+        x = mx.zeros((side, side))
+        mx.eval(x)
+        before = controls.commits
+        mx.eval(x @ x @ x @ x @ x @ x @ x)
+        assert expected <= controls.commits - before <= expected + (side > 61)
+
+
+def test_only_users_kernels_take_the_newest_language(controls):
+    kernel = mx.fast.metal_kernel("newest", [], ["out"], "out[0] = 1;")
+    sizes = {"grid": (1, 1, 1), "threadgroup": (1, 1, 1)}
+    mx.eval(kernel(inputs=[], output_shapes=[(1,)], output_dtypes=[mx.int32], **sizes))
+    assert controls.language == 4 << 16
 
 
 def test_synchronize_reports_a_failure_once(controls):
@@ -176,8 +207,6 @@ def test_float64_raises_at_the_call_and_names_the_way_out():
 def test_the_metal_namespace():
     assert (mx.metal.is_available(), mx.cuda.is_available()) == (True, False)
     assert mx.metal.device_info()["max_buffer_length"] == 2**28
-    mx.eval(mx.ones(3))
-    assert registry.backend(None).driver.busy_seconds() > 0
 
 
 def test_a_gpu_below_apple7_is_refused_with_the_reason(controls):
@@ -192,7 +221,7 @@ def test_a_gpu_below_apple7_is_refused_with_the_reason(controls):
 @pytest.mark.parametrize("content, words", [(None, "not built"), (b"damaged", "Invalid library")])
 def test_without_a_usable_library_shaders_compile_at_run_time(tmp_path, content, words):
     if content:
-        (tmp_path / source.library_name()).write_bytes(content)
+        (tmp_path / source.library_name("indexing")).write_bytes(content)
     driver = MetalDriver(0, metal.shim(), tmp_path)
     assert words in driver.libraries()["precompiled shaders"]
     assert driver.build(kernels.random_bits("uint32", "int")).name == "nuvec_random_bits"

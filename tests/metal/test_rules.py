@@ -11,8 +11,9 @@ import time
 import numpy as np
 import pytest
 
+from nuvec.gpu.metal.source import LANGUAGE
 from nuvec.gpu.shader import read
-from tests.software import metal, metal_compiler
+from tests.software import metal
 
 COMPLETION = ctypes.CFUNCTYPE(
     None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_double, ctypes.c_double
@@ -62,7 +63,9 @@ class Shim:
 
     def compile(self, body):
         error = ctypes.c_char_p()
-        library = self.library_from_source(self.gpu, kernel(body).encode(), ctypes.byref(error))
+        library = self.library_from_source(
+            self.gpu, kernel(body).encode(), LANGUAGE, ctypes.byref(error)
+        )
         assert library, error.value.decode()
         return self.pipeline(self.gpu, library, b"test", ctypes.byref(error))
 
@@ -258,29 +261,3 @@ def test_a_buffer_must_outlive_its_command_buffer(shim):
     shim.send(commands, encoder)
     shim.wait()
     broke("released before its command buffer completed")
-
-
-@pytest.mark.parametrize(
-    "body, message",
-    [
-        ("uint* lost = out;", "address space|cannot initialize"),
-        (
-            "float local[64]; simdgroup_matrix<float, 8, 8> m; simdgroup_load(m, local, 8);",
-            "simdgroup_load",
-        ),
-        ("double x = 1;", "poisoned"),
-        ("long long x = 1;", "long long"),
-        ("auto f = [&] { return 1; };", "lambda"),
-        ("uint half = 1;", "reserved"),
-        ("out[0] = precise::erf(1.0f);", "erf"),
-        ("out[0] = simd_shuffle(ulong(1), 0);", "deleted"),
-    ],
-)
-def test_source_outside_the_dialect_does_not_compile(body, message):
-    with pytest.raises(RuntimeError, match=message):
-        metal_compiler.check(kernel(body))
-
-
-def test_contraction_must_be_turned_off():
-    with pytest.raises(RuntimeError, match="contracted"):
-        metal_compiler.check(kernel("").replace("#pragma METAL", "//"))

@@ -10,12 +10,15 @@ import zipfile
 import pytest
 
 from nuvec.gpu.metal import source
+from nuvec.gpu.metal.driver import MetalDriver
+from nuvec.gpu.shader import by_family, in_namespace, read
 from tests import devices
 from tests.gpu.generated import generated_shaders
 from tests.helpers import run_python, run_script
 from tests.software import metal, metal_compiler, toolchain
+from tests.software.metal_language import APPLE
 
-HEADER = (metal_compiler.APPLE / "Metal" / "Metal.h").read_text()
+HEADER = (APPLE / "Metal" / "Metal.h").read_text()
 TYPES = {
     "void": "v",
     "void*": "^v",
@@ -28,13 +31,6 @@ TYPES = {
     "MTLSize": "{MTLSize=QQQ}",
     "NSError**": "^@",
 }
-
-
-def test_every_shader_passes_the_address_space_check():
-    shaders = generated_shaders(float64=False)
-    assert len(shaders) > 15 and len(source.precompiled()) > 300
-    for text in (source.source(*source.precompiled()), *map(source.source, shaders)):
-        metal_compiler.check(text)
 
 
 @pytest.fixture(scope="module")
@@ -113,26 +109,41 @@ def build_shaders(folder, **variables):
     )
 
 
-def test_the_build_precompiles_the_list_and_drops_a_stale_library(tmp_path):
+def test_the_build_precompiles_each_family_and_drops_a_stale_library(tmp_path):
     (tmp_path / "kernels-old.metallib").touch()
     assert build_shaders(tmp_path, **metal.with_xcrun()).returncode == 0
-    (library,) = tmp_path.iterdir()
-    assert library.name == source.library_name()
-    assert library.read_text().count("\nkernel void ") == len(source.precompiled())
+    found = {path.name: path.read_text().count("\nkernel void ") for path in tmp_path.iterdir()}
+    families = by_family(source.precompiled())
+    assert found == {source.library_name(name): len(shaders) for name, shaders in families.items()}
 
 
-@pytest.mark.parametrize(
-    "script, status, words",
-    [
-        ("exit 72", 0, "compile at run time"),
-        ('[ "$4" = --version ] || { echo bad shader >&2; exit 1; }', 1, "bad shader"),
-    ],
-)
-def test_a_missing_compiler_is_no_failure_but_a_bad_shader_is(tmp_path, script, status, words):
-    (tmp_path / "xcrun").write_text(f"#!/bin/sh\n{script}\n")
+@pytest.mark.parametrize("strict", ["", "1"])
+def test_a_bad_family_fails_only_a_strict_build(tmp_path, strict):
+    variables = {"SOFTWARE_REJECTS": "fourier_pass", "NUVEC_STRICT_SHADERS": strict}
+    done = build_shaders(tmp_path, **metal.with_xcrun(), **variables)
+    assert done.returncode == bool(strict)
+    assert "fft kernels are left" in done.stderr and "fourier_pass is bad" in done.stderr
+    told = MetalDriver(0, metal.shim(), tmp_path).libraries()["precompiled shaders"]
+    assert told == "not built, so these compile at run time: fft"
+
+
+def test_a_missing_compiler_is_no_failure(tmp_path):
+    (tmp_path / "xcrun").write_text("#!/bin/sh\nexit 72\n")
     (tmp_path / "xcrun").chmod(0o755)
     done = build_shaders(tmp_path / "out", PATH=f"{tmp_path}:{os.environ['PATH']}")
-    assert (done.returncode, words in done.stderr) == (status, True)
+    assert done.returncode == 0 and "compile at run time" in done.stderr
+
+
+def test_the_kernels_that_shader_validation_skips_are_those_above_16_kib():
+    shaders = {*source.precompiled(), *generated_shaders(float64=False)}
+    shaders = [shader for shader in shaders if shader.scratch != ("uint", "1")]
+    claims = [
+        f"static_assert((sizeof({s.scratch[0]}) * ({s.scratch[1]}) > 16384) == "
+        f'{str(bool(devices.ABOVE_16_KIB.match(s.name))).lower()}, "{s.name}");\n'
+        for s in shaders
+    ]
+    files = [name for shader in shaders for name in shader.files]
+    metal_compiler.build(read("prelude_metal.h") + in_namespace(files, "".join(claims)))
 
 
 def test_on_macos_the_build_has_the_shim_and_targets_one_architecture():

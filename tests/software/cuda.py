@@ -12,6 +12,7 @@ class Compiler:
     """Takes NVRTC's place. Its machine code is the path of a shared object."""
 
     version = f"software {toolchain.fingerprint()} {toolchain.CACHE}"
+    architectures = (80, 90)
 
     def compile(self, text, architecture):
         text = re.sub(

@@ -7,6 +7,9 @@
 #define __launch_bounds__(...)
 #define memcpy __builtin_memcpy
 
+struct float2 {
+  float x, y;
+};
 struct Coordinate {
   unsigned x, y, z;
 };
@@ -53,6 +56,7 @@ UNARY(round)
 UNARY(sqrt)
 UNARY(exp)
 UNARY(exp2)
+UNARY(exp10)
 UNARY(log)
 UNARY(log2)
 UNARY(log10)

@@ -5,12 +5,12 @@ import functools
 import hashlib
 import os
 import subprocess
-import sys
+from unittest import mock
 
 from nuvec.gpu.metal import source
 from nuvec.gpu.metal.driver import MetalDriver, open_shim
 from tests.software import metal_compiler, toolchain
-from tests.software.metal_compiler import APPLE, CLANG
+from tests.software.metal_language import APPLE, CLANG
 
 NEEDS = (
     "clang and GCC's Objective-C runtime (Debian 12: apt install clang-19 libobjc-12-dev "
@@ -22,8 +22,8 @@ _COMPILE = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t
 )
 _COUNTS = (
-    "family max_buffers hold fail_next objects buffers buffers_created resident commits dispatches "
-    "barriers source_libraries file_libraries"
+    "family max_buffers hold fail_next hide queues language objects buffers buffers_created "
+    "resident commits dispatches barriers source_libraries file_libraries"
 )
 
 
@@ -121,21 +121,17 @@ def shim():
 
 def with_xcrun():
     """Environment variables under which `xcrun` is the stand-in."""
-    return {"PATH": f"{APPLE}{os.pathsep}{os.environ['PATH']}", "SOFTWARE_PYTHON": sys.executable}
+    return {"PATH": f"{APPLE}{os.pathsep}{os.environ['PATH']}"}
 
 
 def precompiled_folder():
-    """Where `setup.py` has put the library, with the stand-in for Apple's compiler."""
-    folder = toolchain.CACHE / f"metallib-{toolchain.fingerprint()[:16]}-{source.library_name()}"
-    if not (folder / source.library_name()).exists():
-        own = folder.with_suffix(f".{os.getpid()}")
-        command = [sys.executable, "setup.py", "-q", "build_shaders", "--output", own]
-        subprocess.run(command, cwd=toolchain.ROOT, env=os.environ | with_xcrun(), check=True)
-        # Another process may have been quicker.
-        folder.mkdir(exist_ok=True)
-        os.replace(own / source.library_name(), folder / source.library_name())
-        own.rmdir()
-    return folder
+    """The libraries that the build makes with the stand-in for Apple's compiler."""
+
+    def make(folder):
+        with mock.patch.dict(os.environ, with_xcrun()):
+            assert source.precompile(folder) == {}
+
+    return toolchain.once(source.source(*source.precompiled()), "-metallibs", make)
 
 
 def driver():

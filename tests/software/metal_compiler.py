@@ -1,26 +1,12 @@
-"""Takes the place of Apple's shader compiler: checks a source's address spaces, and builds it.
+"""Takes the place of Apple's shader compiler: builds a source's kernels for the runner."""
 
-Run as a program it is the stand-in for `xcrun`.
-"""
-
-import hashlib
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
-if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).resolve().parents[2])
+from tests.software import metal_language, toolchain
+from tests.software.metal_language import APPLE
 
-from tests.software import toolchain
-
-CLANG = next(
-    filter(None, map(shutil.which, ["clang", *(f"clang-{n}" for n in range(24, 15, -1))])), None
-)
-APPLE = toolchain.HERE / "apple"
+# Whether every source goes through the check, which takes longer than the build.
 CHECKS_ALL = False
-MAGIC = "software metallib\n"
 
 _KERNEL = re.compile(
     r"(?:\[\[max_total_threads_per_threadgroup\((?P<threads>\d+)\)\]\]\s*)?"
@@ -30,17 +16,9 @@ _KERNEL = re.compile(
 _ARGUMENT = re.compile(
     r"\s*(?P<type>.+?) (?P<name>\w+) \[\[(?P<role>\w+)(?:\((?P<slot>\d+)\))?\]\],?", re.DOTALL
 )
-_ARRAY = re.compile(r"threadgroup (.+) (\w+)\[(.+)\];")
 _POSITIONS = {
     "threadgroup_position_in_grid": "runner::group()",
     "thread_index_in_threadgroup": "runner::member()",
-}
-# What clang accepts and Metal does not.
-_FORBIDDEN = {
-    r"\blong long\b": "long long",
-    r"\[[&=]?\] *[({]": "a lambda",
-    r"#include (?!<metal_stdlib>)": "a header other than metal_stdlib",
-    r"\b(?:int|uint|long|float|bool|auto|[A-Z]) (?:half|kernel)\b": "a reserved word as a name",
 }
 
 
@@ -49,13 +27,6 @@ def _plain(kernel, body):
         f"{a['type']} {a['name']}" for a in _ARGUMENT.finditer(kernel["arguments"])
     )
     return f"void {kernel['name']}({arguments}) {{{body}\n}}"
-
-
-def _for_checking(kernel):
-    # clang allows an address space on no variable with automatic storage.
-    return _plain(
-        kernel, _ARRAY.sub(r"threadgroup \1* \2 = nullptr; (void)sizeof(char[\3]);", kernel["body"])
-    )
 
 
 def _for_running(kernel):
@@ -82,42 +53,6 @@ def _for_running(kernel):
         }}"""
 
 
-def check(source):
-    """Raises, with the compiler's message, unless the source keeps to the shared dialect."""
-    code = re.sub(r"//.*", "", source)
-    for pattern, what in _FORBIDDEN.items():
-        if re.search(pattern, code):
-            raise RuntimeError(f"error: Metal does not allow {what}")
-    if "#pragma METAL fp contract(off)" not in code:
-        raise RuntimeError("error: a multiply and an add would be contracted")
-    passed = toolchain.CACHE / (
-        hashlib.sha256((toolchain.fingerprint() + source).encode()).hexdigest() + ".checked"
-    )
-    if passed.exists():
-        return
-    # Metal copies a struct between address spaces, and clang does not, so the prelude's two
-    # functions for that are checked by their signatures.
-    text = re.sub(r"{\s*(return \*p|\*p = value);\s*}", ";", _KERNEL.sub(_for_checking, source))
-    command = [
-        CLANG,
-        "-std=c++14",
-        "-fsyntax-only",
-        "-nostdinc",
-        "-w",
-        "-DCHECK_ADDRESS_SPACES",
-        "-I",
-        APPLE,
-        "-x",
-        "c++",
-        "-",
-    ]
-    done = subprocess.run(command, input=text, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    toolchain.CACHE.mkdir(parents=True, exist_ok=True)
-    passed.touch()
-
-
 def _build_users(source):
     """A user's kernel may call more than the stand-in declares, so CUDA's version of it serves."""
     names = ("prelude_cuda.h", "ptx.h", "metal_on_cuda.h")
@@ -129,7 +64,7 @@ def _build_users(source):
     text = _KERNEL.sub(_for_running, head + body.rstrip()[:-1].replace("\n}", "\n }") + "\n}")
     before = re.sub(r"#include <metal_\w+>", "", before)
     opening = toolchain.BUILTINS + library
-    return toolchain.kernels(f"{opening}namespace metal {{\n{before}{text}}}", "-std=c++14")
+    return toolchain.kernels(f"{opening}namespace metal {{\n{before}{text}}}", "-std=c++17")
 
 
 def build(source, function=None):
@@ -137,26 +72,10 @@ def build(source, function=None):
     if "\nusing namespace metal;" in source:
         return _build_users(source)
     if function is None and CHECKS_ALL:
-        check(source)
+        metal_language.check(source)
     text = _KERNEL.sub(lambda k: _for_running(k) if function in (None, k["name"]) else "", source)
     # Without address spaces the prelude's overloads for threadgroup memory are duplicates.
     text = re.sub(r"template <typename T>\sinline \w+ (read|write)\(threadgroup [^}]*}", "", text)
     # Unrolling would only make the build slow.
     text = re.sub(r'_Pragma\("clang loop .*"\)', "", text).rstrip()
     return toolchain.kernels(text, "-std=c++14", "-I", APPLE)
-
-
-def xcrun(arguments):
-    if arguments[:3] != ["-sdk", "macosx", "metal"]:
-        sys.exit(f"xcrun: error: unable to find utility {arguments}")
-    if arguments[3:] == ["--version"]:
-        return
-    if not {"-fno-fast-math", "-std=metal3.1"} <= set(arguments):
-        sys.exit("error: a shader was compiled with fast math, or not as MSL 3.1")
-    source = Path(next(word for word in arguments if word.endswith(".metal"))).read_text()
-    check(source)
-    Path(arguments[arguments.index("-o") + 1]).write_text(MAGIC + source)
-
-
-if __name__ == "__main__":
-    xcrun(sys.argv[1:])

@@ -48,7 +48,7 @@ class Nvrtc:
     def __init__(self, newest: int = libraries.MAJOR_VERSIONS[0]) -> None:
         library = libraries.find("nvrtc", "cuda_nvrtc", newest)
         if library is None:
-            wheel = "nvidia-cuda-nvrtc-cu12" if newest == 12 else "nvidia-cuda-nvrtc"
+            wheel = libraries.wheel("cuda-nvrtc", newest)
             raise RuntimeError(
                 f"NVIDIA's run-time compiler (libnvrtc, for CUDA {newest}) was not found. Install "
                 f"it with: pip install {wheel}"
@@ -57,6 +57,10 @@ class Nvrtc:
         major, minor = ctypes.c_int(), ctypes.c_int()
         self._api("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
         self.version = f"{major.value}.{minor.value}"
+        count = self._api.make("nvrtcGetNumSupportedArchs", kind=ctypes.c_int).value
+        self.architectures = list(
+            self._api.make("nvrtcGetSupportedArchs", kind=ctypes.c_int * count)
+        )
 
     def _output(self, program: ctypes.c_void_p, what: str) -> bytes:
         size = ctypes.c_size_t()
@@ -77,9 +81,18 @@ class Nvrtc:
                     f"[eval] NVRTC {self.version} cannot compile a kernel for "
                     f"{architecture}:\n{log}"
                 )
-            return self._output(program, "CUBIN")
+            return self._output(program, "PTX" if architecture.startswith("compute") else "CUBIN")
         finally:
             self._api("nvrtcDestroyProgram", ctypes.byref(program))
+
+
+def target(compiler: Nvrtc, capability: int) -> tuple[str, int]:
+    """What to compile for, and its capability.
+
+    For a GPU that NVRTC does not know, that is PTX, which the driver translates.
+    """
+    known = max(number for number in compiler.architectures if number <= capability)
+    return f"{'sm' if known == capability else 'compute'}_{known}", known
 
 
 def _cache_folder() -> Path | None:

@@ -5,10 +5,11 @@ import ctypes
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from nuvec.base import config
+from nuvec.gpu import kernels
 from nuvec.gpu.cuda import attention, compiler, cublas, cufft, libraries, nccl, products, quantized
 from nuvec.gpu.cuda.stream import EVENTS, FUNCTIONS, RUNNERS, SPARE_EVENTS, SPARE_STREAMS, Stream
 from nuvec.gpu.driver import Driver
@@ -69,15 +70,17 @@ class CudaDriver(Driver):
                 "needs sm_80 and CUDA 12, or later."
             )
         self._nvrtc = nvrtc or compiler.Nvrtc(self._version)
-        self._architecture, self.hopper = f"sm_{major}{minor}", (major, minor) == (9, 0)
+        self._architecture, capability = compiler.target(self._nvrtc, 10 * major + minor)
+        self.hopper = self._architecture == "sm_90"
         self._portable, self._cores = config.flag("NUVEC_PORTABLE"), cores
         self.heads_for_tiles = 0.9 * cores
         # From sm_90 on a kernel of ours starts while the one before it ends, and waits by itself.
-        self._early = api.address("cuLaunchKernelEx") if major >= 9 else 0
+        self._early = api.address("cuLaunchKernelEx") if capability >= 90 else 0
         self.info = {
             "driver": "cuda",
             "device_name": name.value.decode(),
-            "architecture": self._architecture,
+            "architecture": f"sm_{major}{minor}",
+            "compiled_for": self._architecture,
             "multiprocessors": cores,
             "nvrtc": self._nvrtc.version,
             "total_memory": api.make("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t).value,
@@ -140,9 +143,23 @@ class CudaDriver(Driver):
         if process == os.getpid():
             self._api.library.cuGraphExecDestroy(ctypes.c_void_p(graph))
 
+    def catalogue(self) -> Iterable[Shader]:
+        yield from kernels.catalogue(float64=True)
+        yield from attention.catalogue(False)
+        yield from attention.catalogue(True) if self.hopper else ()
+        yield from products.catalogue()
+        yield from quantized.catalogue()
+
+    def _binary(self, *shaders: Shader) -> bytes:
+        special = any(compiler.HOPPER_ONLY in shader.files for shader in shaders)
+        target = self._architecture + "a" * special
+        return compiler.cached_binary(self._nvrtc, compiler.source(*shaders), target)
+
+    def compile_together(self, shaders: list[Shader]) -> None:
+        self._binary(*shaders)
+
     def build(self, shader: Shader) -> Kernel:
-        target = self._architecture + "a" * (compiler.HOPPER_ONLY in shader.files)
-        binary = compiler.cached_binary(self._nvrtc, compiler.source(shader), target)
+        binary = self._binary(shader)
         return self._load(binary, shader.name, compiler.dynamic_bytes(shader), 1, self._early)
 
     def _load(
@@ -234,9 +251,10 @@ class CudaDriver(Driver):
 
     def libraries(self) -> dict[str, str]:
         absent = "turned off" if self._portable else "not found, so {} are slow: pip install {}"
+        blas, fft = (libraries.wheel(package, self._version) for package in ("cublas", "cufft"))
         return {
-            "cuBLASLt": "in use" if self._blas else absent.format("products", "nvidia-cublas"),
-            "cuFFT": "in use" if self._fft else absent.format("transforms", "nvidia-cufft"),
+            "cuBLASLt": "in use" if self._blas else absent.format("matmuls", blas),
+            "cuFFT": "in use" if self._fft else absent.format("transforms", fft),
         }
 
     def free_memory(self) -> int:

@@ -20,6 +20,11 @@ DATA_TYPES = {
 }
 
 
+def wheel(package: str, cuda: int) -> str:
+    """NVIDIA's wheel for a driver of that version. Those for CUDA 13 have no suffix."""
+    return f"nvidia-{package}" + "-cu12" * (cuda == 12)
+
+
 def _folders(package: str, major: int) -> Iterator[Path]:
     """NVIDIA's wheels, then the loader's own search, then an installed toolkit."""
     for entry in sys.path:

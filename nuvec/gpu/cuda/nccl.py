@@ -33,7 +33,8 @@ class _UniqueId(ctypes.Structure):
 def load(cuda: int) -> libraries.Api:
     library = libraries.find("nccl", "nccl", cuda)
     if library is None:
-        raise RuntimeError(f"NCCL was not found. Install it with: pip install nvidia-nccl-cu{cuda}")
+        wheel = f"nvidia-nccl-cu{min(cuda, libraries.MAJOR_VERSIONS[0])}"
+        raise RuntimeError(f"NCCL was not found. Install it with: pip install {wheel}")
     return libraries.Api(library, libraries.explaining(library.ncclGetErrorString))
 
 

@@ -1,11 +1,11 @@
 """Apple's GPU, through the shim."""
 
 import ctypes
-import functools
 import importlib.util
 import math
 import os
 import platform
+from collections.abc import Iterable
 from pathlib import Path
 
 from nuvec.base import config
@@ -14,7 +14,7 @@ from nuvec.gpu.metal import attention, source
 from nuvec.gpu.metal.memory import Memory
 from nuvec.gpu.metal.objects import Gpu, Object
 from nuvec.gpu.metal.stream import RUNNERS, Stream
-from nuvec.gpu.shader import SIMD, Shader
+from nuvec.gpu.shader import SIMD, Shader, by_family
 from nuvec.gpu.user_source import Source
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
@@ -49,7 +49,7 @@ class MetalDriver(Driver):
     def __init__(
         self, index: int, shim: int | None = None, folder: Path = Path(__file__).parent
     ) -> None:
-        """`folder` is where the precompiled library is looked for."""
+        """`folder` is where the precompiled libraries are looked for."""
         if index != 0:
             raise RuntimeError("Metal's GPU is number 0.")
         self._gpu = gpu = Gpu(shim or open_shim())
@@ -73,6 +73,7 @@ class MetalDriver(Driver):
             "max_buffer_length": limits["max_buffer_length"],
         }
         self._folder = None if config.choice("NUVEC_METALLIB", ("off",)) else folder
+        self._libraries: dict[str, Object | str] = {}
         self._stream = Stream(gpu)
         self.memory = Memory(gpu, self._stream)
         status = self.memory.allocate(64)
@@ -84,40 +85,62 @@ class MetalDriver(Driver):
         self.fence = Kernel.over("nuvec_fence", RUNNERS["fence"], [self._stream.address])
         super().__init__()
 
-    @functools.cached_property
-    def _precompiled(self) -> Object | str:
-        """The library, or why there is none."""
+    def _open(self, family: str) -> Object | str:
         if self._folder is None:
             return "turned off by NUVEC_METALLIB"
-        path = self._folder / source.library_name()
+        path = self._folder / source.library_name(family)
         if not path.exists():
-            return "not built, for want of Apple's shader compiler"
+            return "not built"
         try:
             return self._gpu.library_from_file(os.fsencode(path))
         except RuntimeError as error:
-            return f"{path} does not load: {error}"
+            return f"not loaded ({error})"
+
+    def _precompiled(self, family: str) -> Object | str:
+        """The library, or why there is none."""
+        if family not in self._libraries:
+            self._libraries[family] = self._open(family)
+        return self._libraries[family]
 
     def libraries(self) -> dict[str, str]:
-        found = self._precompiled
-        return {
-            "precompiled shaders": f"{found}; they compile at run time"
-            if isinstance(found, str)
-            else "in use"
-        }
+        lacking: dict[str, list[str]] = {}
+        for family in by_family(self.catalogue()):
+            if isinstance(reason := self._precompiled(family), str):
+                lacking.setdefault(reason, []).append(family)
+        told = [
+            f"{why}, so these compile at run time: {', '.join(f)}" for why, f in lacking.items()
+        ]
+        return {"precompiled shaders": "; ".join(told) or "in use"}
+
+    def catalogue(self) -> Iterable[Shader]:
+        return source.precompiled()
+
+    def compile_together(self, shaders: list[Shader]) -> None:
+        library = self._compile(source.source(*shaders), source.LANGUAGE, shaders[0].family)
+        for shader in shaders:
+            self._load(library, shader.name, shader.threads)
 
     def build(self, shader: Shader) -> Kernel:
-        library = self._precompiled if shader in source.precompiled() else None
-        given = library if isinstance(library, Object) else source.source(shader)
-        return self._load(given, shader.name, shader.threads)
+        library = self._precompiled(shader.family) if shader in source.precompiled() else None
+        if not isinstance(library, Object):
+            library = self._compile(source.source(shader), source.LANGUAGE, shader.name)
+        return self._load(library, shader.name, shader.threads)
 
     def build_user_kernel(self, source: Source) -> Kernel:
         needed = math.prod(map(min, source.call.grid, source.call.threadgroup))
-        return self._load(source.for_metal(), source.name, needed)
+        language = self._gpu.limits["newest_language"]
+        return self._load(
+            self._compile(source.for_metal(), language, source.name), source.name, needed
+        )
 
-    def _load(self, library: Object | str, name: str, needed: int) -> Kernel:
+    def _compile(self, text: str, language: int, name: str) -> Object:
         try:
-            if isinstance(library, str):
-                library = self._gpu.library_from_source(library.encode())
+            return self._gpu.library_from_source(text.encode(), language)
+        except RuntimeError as error:
+            raise RuntimeError(f"[eval] Metal cannot compile {name}:\n{error}") from None
+
+    def _load(self, library: Object, name: str, needed: int) -> Kernel:
+        try:
             pipeline, threads, width = self._gpu.pipeline(library, name.encode())
         except RuntimeError as error:
             raise RuntimeError(f"[eval] Metal cannot compile {name}:\n{error}") from None
@@ -156,15 +179,8 @@ class MetalDriver(Driver):
     def set_wired_limit(self, limit: int) -> int:
         return self.memory.set_wired_limit(limit)
 
-    def download(self, target: int, source: int, nbytes: int) -> None:
-        ctypes.memmove(target, source, nbytes)
-
     def finished(self) -> int:
-        return self._stream.progress()[0]
-
-    def busy_seconds(self) -> float:
-        """The time that the GPU has spent on completed command buffers, by its own clock."""
-        return self._stream.progress()[1]
+        return self._stream.finished()
 
     def wait(self, ticket: int, milliseconds: int) -> bool:
         return self._stream.wait(ticket, milliseconds, self.on_failure)

@@ -7,7 +7,6 @@ cdef class Object:
 
 
 cdef class Gpu(Object):
-    cdef readonly Object queue
     cdef readonly dict limits
 
     cdef Object own(self, MetalRef handle)

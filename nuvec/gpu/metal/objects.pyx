@@ -18,7 +18,7 @@ cdef class Object:
 
 @cython.final
 cdef class Gpu(Object):
-    """The system's default device and one command queue, through the shim at that address."""
+    """The system's default device, through the shim at that address."""
 
     def __cinit__(self, size_t shim):
         cdef Limits limits
@@ -28,9 +28,6 @@ cdef class Gpu(Object):
             raise RuntimeError("Metal finds no GPU.")
         self.shim.limits(self.handle, &limits)
         self.limits = limits
-        self.queue = self.own(self.shim.queue(self.handle))
-        if self.queue is None:
-            raise RuntimeError("Metal cannot create a command queue.")
 
     cdef Object own(self, MetalRef handle):
         if handle == NULL:
@@ -54,12 +51,13 @@ cdef class Gpu(Object):
         """A buffer over whole pages of the host, or None if Metal refuses them."""
         return self.own(self.shim.wrap(self.handle, <void*>address, length))
 
-    def contents(self, Object buffer not None):
-        return <size_t>self.shim.contents(buffer.handle)
+    def contents(self, size_t buffer):
+        """Where the CPU sees the buffer with that handle, or 0 if it cannot."""
+        return <size_t>self.shim.contents(<MetalRef>buffer)
 
     def residency(self):
         """A new set of resident buffers, or None before macOS 15."""
-        return self.own(self.shim.residency(self.handle, self.queue.handle))
+        return self.own(self.shim.residency(self.handle))
 
     def set_resident(self, Object residency not None, Object buffer not None, bint resident):
         self.shim.set_resident(residency.handle, buffer.handle, resident)
@@ -71,11 +69,11 @@ cdef class Gpu(Object):
             library = self.shim.library_from_file(self.handle, path, &error)
         return self.own_or_raise(library, error)
 
-    def library_from_source(self, const char* source):
+    def library_from_source(self, const char* source, size_t language):
         cdef char* error = NULL
         cdef MetalRef library
         with nogil:
-            library = self.shim.library_from_source(self.handle, source, &error)
+            library = self.shim.library_from_source(self.handle, source, language, &error)
         return self.own_or_raise(library, error)
 
     def pipeline(self, Object library not None, const char* function):

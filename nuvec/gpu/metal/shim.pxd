@@ -6,7 +6,7 @@ cdef extern from "shim.h" nogil:
 
     ctypedef struct Limits:
         char name[256]
-        uint64_t max_buffer_length, working_set, threadgroup_memory, page_size
+        uint64_t max_buffer_length, working_set, threadgroup_memory, page_size, newest_language
         int unified_memory, apple7
 
     ctypedef struct Shim:
@@ -17,10 +17,11 @@ cdef extern from "shim.h" nogil:
         MetalRef (*buffer)(MetalRef, size_t) noexcept nogil
         MetalRef (*wrap)(MetalRef, void*, size_t) noexcept nogil
         void* (*contents)(MetalRef) noexcept nogil
-        MetalRef (*residency)(MetalRef, MetalRef) noexcept nogil
+        MetalRef (*residency)(MetalRef) noexcept nogil
+        void (*use_residency)(MetalRef, MetalRef) noexcept nogil
         void (*set_resident)(MetalRef, MetalRef, int) noexcept nogil
         MetalRef (*library_from_file)(MetalRef, const char*, char**) noexcept nogil
-        MetalRef (*library_from_source)(MetalRef, const char*, char**) noexcept nogil
+        MetalRef (*library_from_source)(MetalRef, const char*, uint64_t, char**) noexcept nogil
         MetalRef (*pipeline)(MetalRef, MetalRef, const char*, char**) noexcept nogil
         void (*pipeline_limits)(MetalRef, size_t*, size_t*) noexcept nogil
         MetalRef (*event)(MetalRef) noexcept nogil

@@ -1,4 +1,4 @@
-"""From shaders to Metal's source, and the library of those that are compiled ahead of time.
+"""From shaders to Metal's source, and the libraries of those that are compiled ahead of time.
 
 Nothing here needs a compiled module, so that the build can use it.
 """
@@ -8,12 +8,14 @@ import hashlib
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from nuvec.gpu import kernels
 from nuvec.gpu.metal import attention
-from nuvec.gpu.shader import Shader, in_namespace, read
+from nuvec.gpu.shader import Shader, by_family, in_namespace, read
 
+LANGUAGE = 3 << 16 | 1  # MSL 3.1, as an MTLLanguageVersion
 FLAGS = ("-std=metal3.1", "-fno-fast-math", "-mmacosx-version-min=14.0", "-w")
 
 
@@ -56,9 +58,14 @@ def precompiled() -> dict[Shader, None]:
     return dict.fromkeys([*kernels.catalogue(float64=False), *attention.catalogue()])
 
 
-def library_name() -> str:
+@functools.cache
+def family_source(family: str) -> str:
+    return source(*by_family(precompiled())[family])
+
+
+def library_name(family: str) -> str:
     """It holds a digest of the source, so a library built from other shaders is never opened."""
-    return f"kernels-{hashlib.sha256(source(*precompiled()).encode()).hexdigest()[:16]}.metallib"
+    return f"{family}-{hashlib.sha256(family_source(family).encode()).hexdigest()[:16]}.metallib"
 
 
 def _metal(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
@@ -81,12 +88,13 @@ def has_compiler() -> bool:
     return shutil.which("xcrun") is not None and _metal("--version").returncode == 0
 
 
-def precompile(folder: Path) -> bool:
-    """Put the library into `folder`. Returns False if Apple's shader compiler is not installed."""
-    target = folder / library_name()
-    for stale in set(folder.glob("kernels-*.metallib")) - {target}:
+def precompile(folder: Path) -> dict[str, str]:
+    """Put a library for each family into `folder`. Returns why, for each one that has none."""
+    targets = {family: folder / library_name(family) for family in by_family(precompiled())}
+    for stale in set(folder.glob("*.metallib")) - set(targets.values()):
         stale.unlink()
-    if not target.exists() and has_compiler():
-        folder.mkdir(parents=True, exist_ok=True)
-        compile_library(source(*precompiled()), target)
-    return target.exists()
+    missing = [family for family, target in targets.items() if not target.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor() as pool:
+        jobs = {f: pool.submit(compile_library, family_source(f), targets[f]) for f in missing}
+    return {family: str(error) for family, job in jobs.items() if (error := job.exception())}

@@ -43,6 +43,8 @@ cdef extern from *:
 cdef enum:
     # A long evaluation is committed in parts of this many, so that the GPU starts on it early.
     MAX_DISPATCHES = 64
+    # macOS ends a command buffer that runs long. This many bytes take a few milliseconds at most.
+    MAX_WORK = 1 << 27
     SLOTS = 31
 
 cdef struct Region:
@@ -58,19 +60,21 @@ cdef struct Batch:  # a command buffer that is committed
 
 cdef cppclass State:
     const Shim* shim
-    MetalRef queue, event
+    MetalRef device, event
     # The command buffer that is open, and the blocks used since its latest barrier.
     MetalRef commands, encoder
     int dispatches
+    int64_t work
     uint64_t first, signals
     unordered_set[size_t] read, written
     # Under the monitor's lock:
     Monitor monitor
+    MetalRef queue, residency
+    bint failed  # since the queue was made
     unordered_map[size_t, Region] regions  # by the address of a block
     deque[Batch] batches
     deque[pair[uint64_t, string]] failures
     uint64_t finished
-    double busy_seconds
 
 cdef struct Launch:  # what a command's `kernel` points to
     State* state
@@ -87,9 +91,9 @@ cdef void completed(void* context, const char* error, double start, double end) 
     s.monitor.lock()
     if error != NULL:
         s.failures.push_back(pair[uint64_t, string](batch.first, string(error)))
+        s.failed = True
         # It may never have signalled, and its successor is waiting.
         s.shim.set_event(s.event, batch.signal)
-    s.busy_seconds += end - start
     if batch.times != NULL:
         batch.times[0], batch.times[1] = start, end
     batch.done = True
@@ -100,8 +104,22 @@ cdef void completed(void* context, const char* error, double start, double end) 
     s.monitor.unlock()
 
 
+cdef void renew_queue(State* s) noexcept nogil:
+    """After a failure macOS may ignore all that a queue commits. The event orders two queues."""
+    cdef MetalRef queue = s.shim.queue(s.device)
+    if queue != NULL:
+        if s.residency != NULL:
+            s.shim.use_residency(queue, s.residency)
+        s.shim.release(s.queue)
+        s.queue, s.failed = queue, False
+
+
 cdef void begin(State* s, uint64_t ticket) noexcept nogil:
     if s.commands == NULL:
+        s.monitor.lock()
+        if s.failed:
+            renew_queue(s)
+        s.monitor.unlock()
         s.commands, s.first = s.shim.commands(s.queue), ticket
         if s.signals:
             s.shim.wait_for_event(s.commands, s.event, s.signals)
@@ -123,7 +141,7 @@ cdef void commit(State* s, uint64_t ticket, double* times=NULL) noexcept nogil:
     s.shim.commit(s.commands, completed, queued)
     s.shim.release(s.commands)
     s.commands = s.encoder = NULL
-    s.dispatches = 0
+    s.dispatches = s.work = 0
     s.read.clear()
     s.written.clear()
 
@@ -152,6 +170,8 @@ cdef const char* run_dispatch(const Command* c) noexcept nogil:
     cdef int64_t offsets[SLOTS]
     cdef Region region
     cdef int i
+    if s.dispatches and s.work + c.work > MAX_WORK:
+        commit(s, c.ticket - 1)
     begin(s, c.ticket)
     if s.encoder == NULL:
         s.encoder = s.shim.encoder(s.commands)
@@ -169,7 +189,8 @@ cdef const char* run_dispatch(const Command* c) noexcept nogil:
     s.shim.set_bytes(s.encoder, offsets, c.count * sizeof(int64_t), c.count + 1)
     s.shim.dispatch(s.encoder, c.groups, c.threads)
     s.dispatches += 1
-    if s.dispatches == MAX_DISPATCHES:
+    s.work += c.work
+    if s.dispatches == MAX_DISPATCHES or s.work >= MAX_WORK:
         commit(s, c.ticket)
     return NULL
 
@@ -206,20 +227,28 @@ cdef class Stream:
 
     def __cinit__(self, Gpu gpu not None):
         self.state = new State()
-        self.state.shim, self.state.queue = gpu.shim, gpu.queue.handle
-        self.state.event = gpu.shim.event(gpu.handle)
-        if self.state.event == NULL:
-            raise RuntimeError("Metal cannot create an event.")
+        self.state.shim, self.state.device = gpu.shim, gpu.handle
+        self.state.queue, self.state.event = gpu.shim.queue(gpu.handle), gpu.shim.event(gpu.handle)
+        if self.state.queue == NULL or self.state.event == NULL:
+            raise RuntimeError("Metal cannot create a command queue, or an event.")
         Py_INCREF(gpu)
 
     @property
     def address(self):
         return <size_t>self.state
 
-    def register(self, size_t address, Object buffer not None, size_t offset):
+    def use_residency(self, Object residency not None):
+        """Once. The set lives as long as the stream."""
+        Py_INCREF(residency)
+        self.state.monitor.lock()
+        self.state.residency = residency.handle
+        self.state.shim.use_residency(self.state.queue, residency.handle)
+        self.state.monitor.unlock()
+
+    def register(self, size_t address, size_t buffer, size_t offset):
         """Say where in which buffer the block at `address` lies."""
         self.state.monitor.lock()
-        self.state.regions[address] = Region(buffer.handle, offset)
+        self.state.regions[address] = Region(<MetalRef>buffer, offset)
         self.state.monitor.unlock()
 
     def forget(self, size_t address):
@@ -227,13 +256,12 @@ cdef class Stream:
         self.state.regions.erase(address)
         self.state.monitor.unlock()
 
-    def progress(self):
-        """The latest ticket that is finished, and the seconds that the GPU has been busy."""
+    def finished(self):
+        """The latest ticket that is finished."""
         self.state.monitor.lock()
         cdef uint64_t finished = self.state.finished
-        cdef double seconds = self.state.busy_seconds
         self.state.monitor.unlock()
-        return finished, seconds
+        return finished
 
     def wait(self, uint64_t ticket, int milliseconds, on_failure):
         cdef deque[pair[uint64_t, string]] failures

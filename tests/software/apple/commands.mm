@@ -17,6 +17,8 @@ typedef void (^Handler)(id<MTLCommandBuffer>);
 @interface SoftwareCommands : NSObject <MTLCommandBuffer> {
  @public
   Work* work;
+  SoftwareQueue* queue;
+  BOOL ignored;
   Handler handler;
   NSInteger state;
   NSError* failure;
@@ -58,13 +60,16 @@ void serve(Pending* pending) {
       std::this_thread::sleep_for(std::chrono::microseconds(500));
     @autoreleasepool {
       commands->started = now();
-      const std::string reason = execute(*commands->work);
+      const std::string reason =
+          commands->ignored ? "Submissions Ignored" : execute(*commands->work);
       commands->ended = now();
       if (!reason.empty()) commands->failure = [make_error(reason.c_str()) retain];
       commands->state =
           reason.empty() ? MTLCommandBufferStatusCompleted : MTLCommandBufferStatusError;
       pending->completed++;
       if (commands->handler) commands->handler(commands);
+      // As macOS may, it ignores the command buffers that this queue makes from now on.
+      if (!reason.empty()) __atomic_store_n(&commands->queue->failed, YES, __ATOMIC_RELAXED);
       [commands release];
     }
   }
@@ -199,6 +204,7 @@ bool is_complete(const Operation& dispatch) {
 - (void)dealloc {
   if (handler) Block_release(handler);
   [failure release];
+  [queue release];
   delete work;
   [super dealloc];
 }
@@ -214,6 +220,8 @@ bool is_complete(const Operation& dispatch) {
 - (id<MTLCommandBuffer>)commandBufferWithUnretainedReferences {
   SoftwareCommands* commands = [[[SoftwareCommands alloc] init] autorelease];
   commands->work = new Work();
+  commands->queue = [self retain];
+  commands->ignored = __atomic_load_n(&failed, __ATOMIC_RELAXED);
   return commands;
 }
 - (void)addResidencySet:(id<MTLResidencySet>)set {

@@ -11,8 +11,10 @@ struct Controls {
   // `result`.
   int (*compile)(const char* source, const char* function, char* result, size_t room);
   std::atomic<long> family{7}, max_buffers{499000};
-  std::atomic<long> hold;       // while set, no command buffer runs
-  std::atomic<long> fail_next;  // the next command buffer with a dispatch fails
+  std::atomic<long> hold;              // while set, no command buffer runs
+  std::atomic<long> fail_next;         // the next command buffer with a dispatch fails
+  std::atomic<long> hide;              // while set, each buffer says that it is private to the GPU
+  std::atomic<long> queues, language;  // how many were made, and that of the latest source
   std::atomic<long> objects, buffers, buffers_created, resident;
   std::atomic<long> commits, dispatches, barriers, source_libraries, file_libraries;
 };
@@ -58,5 +60,8 @@ struct Allocation {
 }
 @end
 
-@interface SoftwareQueue : NSObject <MTLCommandQueue>
+@interface SoftwareQueue : NSObject <MTLCommandQueue> {
+ @public
+  BOOL failed;
+}
 @end

@@ -24,6 +24,9 @@ static id failed(NSError** error, const char* reason) {
 - (void)setFastMathEnabled:(BOOL)enabled {
   exact = !enabled;
 }
+- (NSUInteger)languageVersion {
+  return version ? version : MTLLanguageVersion3_1;
+}
 - (void)setLanguageVersion:(NSUInteger)number {
   version = number;
 }
@@ -33,7 +36,11 @@ static id failed(NSError** error, const char* reason) {
 @end
 
 @implementation SoftwareBuffer
+- (NSUInteger)storageMode {
+  return controls.hide ? MTLStorageModePrivate : MTLStorageModeShared;
+}
 - (void*)contents {
+  if (controls.hide) violation("a private buffer was asked for its contents");
   return allocation->start;
 }
 - (void)dealloc {
@@ -138,6 +145,7 @@ static void* build(const char* source, const char* function, std::string& messag
   return family <= 1000 + controls.family;
 }
 - (id)newCommandQueue {
+  controls.queues++;
   return [[SoftwareQueue alloc] init];
 }
 - (id)newSharedEvent {
@@ -187,8 +195,10 @@ static id new_buffer(void* address, size_t length, NSUInteger options) {
 - (id)newLibraryWithSource:(NSString*)source
                    options:(MTLCompileOptions*)options
                      error:(NSError**)error {
-  if (!options || !options->exact || options->version != MTLLanguageVersion3_1)
-    violation("a shader was compiled with fast math, or not as MSL 3.1");
+  if (!options || !options->exact) violation("a shader was compiled with fast math");
+  controls.language = options ? options->version : 0;
+  if (strstr([source UTF8String], "namespace nuvec") && controls.language != MTLLanguageVersion3_1)
+    violation("one of our shaders was not compiled as MSL 3.1");
   std::string message;
   void* module = build([source UTF8String], nullptr, message);
   if (!module) return failed(error, message.c_str());

@@ -4,6 +4,8 @@
 
 enum {
   MTLResourceStorageModeShared = 0,
+  MTLStorageModeShared = 0,
+  MTLStorageModePrivate = 2,
   MTLResourceHazardTrackingModeUntracked = 256,
   MTLBarrierScopeBuffers = 1,
   MTLDispatchTypeConcurrent = 1,
@@ -14,6 +16,8 @@ enum {
   MTLCommandBufferStatusCompleted = 4,
   MTLCommandBufferStatusError = 5,
 };
+
+typedef NSUInteger MTLLanguageVersion;
 
 typedef struct MTLSize {
   NSUInteger width, height, depth;
@@ -29,6 +33,7 @@ static inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUIntege
   NSUInteger version;
 }
 - (void)setFastMathEnabled:(BOOL)enabled;
+- (NSUInteger)languageVersion;
 - (void)setLanguageVersion:(NSUInteger)number;
 @end
 
@@ -37,6 +42,7 @@ static inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUIntege
 
 @protocol MTLBuffer <NSObject>
 - (void*)contents;
+- (NSUInteger)storageMode;
 @end
 
 @protocol MTLResidencySet <NSObject>
@@ -113,4 +119,5 @@ static inline MTLSize MTLSizeMake(NSUInteger width, NSUInteger height, NSUIntege
 #ifdef __cplusplus
 extern "C"
 #endif
-    id<MTLDevice> MTLCreateSystemDefaultDevice(void);
+    id<MTLDevice>
+    MTLCreateSystemDefaultDevice(void);

@@ -1,0 +1,73 @@
+"""Small work for each kind of kernel."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import nuvec as mx
+
+_ROWS = np.array([3, 1, 3])
+
+
+def _attention(a: mx.array, queries: int) -> mx.array:
+    keys = a[None, None]
+    return mx.fast.scaled_dot_product_attention(
+        keys[:, :, :queries], keys, keys, scale=0.3, mask="causal"
+    )
+
+
+def _in_16_bits(result: mx.array) -> mx.array:
+    """Scaled, so that the tolerance of float32 admits its rounding."""
+    return result.astype(mx.float32) / 256
+
+
+def _quantized(a: mx.array, rows: int) -> mx.array:
+    words, scales, biases = mx.quantize(mx.tile(a, 16))
+    return mx.quantized_matmul(mx.tile(a[:rows], 16) / 64, words, scales, biases)
+
+
+# Together these run every kernel template that the GPUs share. Each takes a float32 matrix.
+CASES: dict[str, Callable[[mx.array], mx.array]] = {
+    "element-wise": lambda a: mx.where(a > 0, mx.erf(a), mx.exp(a) * mx.sin(a)).T + a[:, 0],
+    "saturation": lambda a: mx.tanh(100 * a) + mx.sigmoid(200 * a),
+    "half precision": lambda a: a.astype(mx.float16) + a.astype(mx.bfloat16),
+    "64-bit integers": lambda a: (a.astype(mx.int64) << 40).max(0) // 7 % 1000,
+    "row reduction": lambda a: a.sum(1),
+    "column reduction": lambda a: a.argmax(0),
+    "split reduction": lambda a: mx.tile(a, (40, 1)).max(),
+    "running sum": lambda a: mx.cumsum(a, 1),
+    "running maximum": lambda a: mx.cummax(mx.tile(a.flatten(), 20)),
+    "running product": lambda a: mx.cumprod(a[:9], 0),
+    "sort": lambda a: mx.sort(a, 0),
+    "long sort": lambda a: mx.argsort(mx.tile(a.flatten(), 8)),
+    "convolution": lambda a: mx.conv1d(a[None], a[:18].reshape(6, 3, 12), padding=1),
+    "direct convolution": lambda a: mx.conv1d(a[None, :, :8], a[:8, :8].reshape(4, 2, 8)),
+    "Fourier transform": lambda a: mx.fft.fft2(a, (17, 12), norm="ortho").real,
+    "quantized GEMV": lambda a: _quantized(a, 1),
+    "quantized GEMM": lambda a: _quantized(a, 20),
+    "dequantization": lambda a: mx.dequantize(*mx.quantize(mx.tile(a, 16))),
+    "long softmax": lambda a: 500 * mx.softmax(a.flatten()),
+    "atomic additions": lambda a: mx.zeros(4, mx.int32).at[_ROWS].add(1),
+    "GEMM": lambda a: a @ a.T,
+    "GEMV": lambda a: a[:1] @ a.T @ a / 100,
+    "gather": lambda a: a[_ROWS],
+    "scatter": lambda a: a.at[_ROWS].add(1),
+    "sorted scatter": lambda a: a.at[mx.arange(40) % 7].add(a[:40]),
+    "shared sum": lambda a: mx.fast.shared_sum(mx.round(a), 3),
+    "range": lambda a: mx.arange(a.size),
+    "random": lambda a: mx.random.uniform(shape=a.shape, key=mx.random.key(0)),
+    "softmax": lambda a: mx.softmax(a, -1),
+    "norms": lambda a: mx.fast.layer_norm(a, a[0], a[1], 1e-5) + mx.fast.rms_norm(a, None, 1e-5),
+    "gradient of a norm": mx.grad(lambda a: (mx.fast.rms_norm(a, None, 1e-5) * a[0]).sum()),
+    "rotary embedding": lambda a: mx.fast.rope(
+        a[None], 8, traditional=False, base=9.0, scale=1.0, offset=1
+    ),
+    "attention": lambda a: _attention(a, len(a)),
+    "attention, decoding": lambda a: _attention(a, 1),
+    "attention, long keys": lambda a: _attention(mx.tile(a, (40, 1))[:800], 1),
+    "attention, 16 bits": lambda a: _in_16_bits(_attention(a[:20, :8].astype(mx.float16), 20)),
+}
+
+
+def sample(rows: int = 70) -> np.ndarray:
+    return np.random.default_rng(0).uniform(-2, 2, (rows, 12)).astype(np.float32)
