@@ -1,13 +1,17 @@
 """Files apart from their format: when their bytes are read, and how they are replaced."""
 
 import contextlib
+import functools
 import io
 import math
 import mmap as mapping
 import os
-import shutil
+import resource
+import stat
 import time
-from collections.abc import Iterator
+import weakref
+import zlib
+from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -51,12 +55,21 @@ def checked_shape(name: str, shape: Any) -> tuple[int, ...]:
 class _Descriptor:
     """An open file, closed when the last array that is still to be read from it dies."""
 
+    all: "weakref.WeakSet[_Descriptor]" = weakref.WeakSet()
+
     def __init__(self, file: IO[bytes]) -> None:
         self._number = os.dup(file.fileno())
-        self.modified = os.fstat(self._number).st_mtime_ns
+        self.status, self.path = os.fstat(self._number), os.fsencode(os.path.realpath(file.name))
+        self.all.add(self)
         # A change within the same tick of the file system's clock would not show.
-        if 0 < (rest := self.modified + _TICK - time.time_ns()) <= _TICK:
+        if 0 < (rest := self.status.st_ctime_ns + _TICK - time.time_ns()) <= _TICK:
             time.sleep(rest / 1e9)
+
+    @classmethod
+    def are_scarce(cls) -> bool:
+        """Half of the process's descriptors are left to the rest of the program."""
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        return limit != resource.RLIM_INFINITY and len(cls.all) >= limit // 2
 
     def fileno(self) -> int:
         return self._number
@@ -64,6 +77,26 @@ class _Descriptor:
     def __del__(self, close: Any = os.close) -> None:
         if hasattr(self, "_number"):
             close(self._number)
+
+
+class Checksum(NamedTuple):
+    """The CRC-32 of what precedes an array's bytes, and that which they must lead to."""
+
+    start: int
+    expected: int
+
+    def verify(self, opening: str, data: np.ndarray) -> None:
+        if zlib.crc32(data.data, self.start) != self.expected:
+            raise RuntimeError(f"{opening}it is damaged: its CRC-32 is wrong.")
+
+
+def decoded(
+    name: str, function: Callable[..., None], data: array, shape: Any, dtype: Dtype
+) -> array:
+    """The array that `function(out, data)` fills, with both in NumPy, when it is first needed."""
+    return calls.apply(
+        Primitive("Decode", Kind.KERNEL, (name, function)), [data], shape, dtype, cpu
+    )
 
 
 class Source:
@@ -86,24 +119,24 @@ class Source:
             )
         return self.file.read(count)
 
-    def array(self, name: str, entry: Entry) -> array:
+    def array(self, name: str, entry: Entry, checksum: Checksum | None = None) -> array:
         if (end := entry.position + entry.nbytes) > self.size:
             raise Damaged(
                 f"it is truncated: {name!r} ends at byte {end:,}, and the file at {self.size:,}"
             )
         if entry.dtype is bool_:
             # Kernels count on 0 and 1, and a file may hold any byte.
-            return self.array(name, entry._replace(dtype=uint8)).astype(bool_, cpu)
+            return self.array(name, entry._replace(dtype=uint8), checksum).astype(bool_, cpu)
+        opening = f"[load] Cannot read {name!r} from {self.label}: "
         if isinstance(self._backing, _Descriptor):
-            params = (
-                self._backing,
-                entry.position,
-                f"[load] Cannot read {name!r} from {self.label}: ",
-            )
+            verify = checksum and functools.partial(checksum.verify, opening)
+            params = self._backing, entry.position, opening, verify
             return calls.apply(
                 Primitive("Load", Kind.KERNEL, params), [], entry.shape, entry.dtype, cpu
             )
         part = np.frombuffer(self._backing, np.uint8, entry.nbytes, entry.position)
+        if checksum:
+            checksum.verify(opening, part)
         if part.ctypes.data % entry.dtype.size:
             part = part.copy()
         # A GPU can read a mapping in place, and knows it by its owner.
@@ -120,8 +153,13 @@ def label_of(file: File) -> str:
 
 
 @contextlib.contextmanager
-def reading(file: File, operation: str, mmap: bool = False) -> Iterator[Source]:
-    """The file as a source. What is wrong with it becomes a RuntimeError that names it."""
+def reading(
+    file: File, operation: str, mmap: bool = False, take: Callable[[IO[bytes]], bytes] | None = None
+) -> Iterator[Source]:
+    """The file as a source. What is wrong with it becomes a RuntimeError that names it.
+
+    Of a file that is open, `take` reads the part that is meant; by default that is all.
+    """
     label = label_of(file)
     if not (isinstance(file, (str, os.PathLike)) or hasattr(file, "read")) or isinstance(
         file, io.TextIOBase
@@ -132,13 +170,16 @@ def reading(file: File, operation: str, mmap: bool = False) -> Iterator[Source]:
     try:
         with contextlib.ExitStack() as stack:
             if not isinstance(file, (str, os.PathLike)):
-                source = Source.over(bytes(file.read()), label)
-            elif not (opened := stack.enter_context(open(file, "rb"))).seekable():
+                source = Source.over(take(file) if take else bytes(file.read()), label)
+            elif not (opened := stack.enter_context(open(file, "rb"))).seekable() or (
+                _Descriptor.are_scarce()
+            ):
                 source = Source.over(opened.read(), label)
             elif mmap and os.fstat(opened.fileno()).st_size:
                 source = Source(
                     opened, label, mapping.mmap(opened.fileno(), 0, access=mapping.ACCESS_READ)
                 )
+                _Descriptor.all.add(source._backing)  # a mapping keeps one too
             else:
                 source = Source(opened, label, _Descriptor(opened))
             if source.file.read(16) == b"version https://":
@@ -161,13 +202,24 @@ def _replacing(path: str) -> Iterator[IO[bytes]]:
         return
     path = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(path), f".nuvec-{os.urandom(8).hex()}.tmp")
+    old = None
+    with contextlib.suppress(FileNotFoundError):
+        # The rename would not ask whether the file itself may be written.
+        os.close(os.open(path, os.O_WRONLY))
+        old = os.stat(path)
     try:
-        with open(temporary, "xb") as file:
+        opener = functools.partial(os.open, mode=0o600 if old else 0o666)
+        with open(temporary, "xb", opener=opener) as file:
+            if old:
+                # Only some users, and some file systems, can keep these.
+                for owner in (old.st_uid, -1):
+                    with contextlib.suppress(OSError):
+                        os.fchown(file.fileno(), owner, old.st_gid)
+                with contextlib.suppress(OSError):
+                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(path, temporary)
         os.replace(temporary, path)
     finally:
         with contextlib.suppress(OSError):

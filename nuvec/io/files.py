@@ -26,7 +26,8 @@ def load(
 
     With `return_metadata`, the last two give a pair of that and their metadata. A GGUF tensor in
     Q4_0, Q4_1 or Q8_0 comes as the weight, scales and biases of `quantize` with groups of 32; other
-    quantized types become float16.
+    quantized types become float16. Tensors in fp8 come as their bytes, for `from_fp8`. Text and
+    dates in a .npz file come as NumPy arrays.
 
     The header is checked now, and each array is read when it is first needed. If another program
     has changed the file by then, that raises. With `mmap` the arrays are backed by the file,
@@ -41,14 +42,11 @@ def load(
         )
     if return_metadata and format in ("npy", "npz"):
         raise ValueError(f"[load] The format {format} has no metadata.")
-    with reading(file, "load", mmap) as source:
+    with reading(file, "load", mmap, npy.next_array if format == "npy" else None) as source:
         if format == "npz":
             return npy.read_archive(source)
         if format == "npy":
-            found, end = npy.read_array(source)
-            if not isinstance(file, (str, os.PathLike)) and getattr(file, "seekable", bool)():
-                file.seek(end - source.size, os.SEEK_CUR)  # another array may follow
-            return found
+            return npy.read_array(source)
         arrays, metadata = (gguf if format == "gguf" else safetensors).read(source)
     return (arrays, metadata) if return_metadata else arrays
 

@@ -16,7 +16,7 @@ from nuvec import ops as m
 from nuvec.core.device import cpu
 from nuvec.core.dtype import BY_NAME, float16, uint8, uint32
 from nuvec.frontend.array import array
-from nuvec.io.access import MAX_HEADER, Damaged, Entry, Source, checked_shape, write_all
+from nuvec.io.access import MAX_HEADER, Damaged, Entry, Source, checked_shape, decoded, write_all
 from nuvec.ops.common import on
 from nuvec.ops.exchange import raw
 
@@ -133,15 +133,15 @@ def _tensor(
         ) from None
     if code not in library.GGML_QUANT_SIZES:
         raise Damaged(f"{name!r} has the unknown type {code}")
-    blocks = np.asarray(_blocks(source, name, shape, position, *library.GGML_QUANT_SIZES[code]))
+    kind, (group, size) = library.GGMLQuantizationType(code), library.GGML_QUANT_SIZES[code]
+
+    def unpack(out: np.ndarray, blocks: np.ndarray) -> None:
+        out[...] = library.dequantize(blocks, kind).reshape(out.shape)
+
+    blocks = _blocks(source, name, shape, position, group, size)
     try:
-        with np.errstate(all="ignore"):
-            values = (
-                library.dequantize(blocks, library.GGMLQuantizationType(code))
-                if blocks.size
-                else blocks
-            )
-            return {name: array(values.reshape(shape), float16)}
+        library.dequantize(np.zeros(size, np.uint8), kind)
+        return {name: decoded("gguf", unpack, blocks, shape, float16)}
     except NotImplementedError:
         raise Damaged(
             f"{name!r} has the type {code}, which the gguf package cannot unpack"

@@ -7,11 +7,12 @@ import functools
 import io
 import struct
 import tokenize
+import types
 import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -21,7 +22,7 @@ from nuvec.base import config
 from nuvec.core.device import cpu
 from nuvec.core.dtype import BY_NAME, Dtype, bfloat16, real_dtype, uint8
 from nuvec.frontend.array import array
-from nuvec.io.access import Damaged, Entry, Source, checked_shape, write_all
+from nuvec.io.access import Checksum, Damaged, Entry, Source, checked_shape, write_all
 from nuvec.ops.common import on
 from nuvec.ops.exchange import from_bytes, raw
 
@@ -50,7 +51,14 @@ def _parsed(text: bytes, width: int) -> tuple[tuple[int, ...], bool, np.dtype]:
         return read(io.BytesIO(text))
 
 
-def _read_header(file: IO[bytes], name: str) -> _Header:
+class _NoNumbers(Damaged):
+    """Its arguments are the message and NumPy's dtype."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def _read_header(file: Any, name: str) -> _Header:
     opening = file.read(12)
     if opening[:6] != npy.MAGIC_PREFIX or len(opening) < 12 or opening[6] not in (1, 2, 3):
         raise Damaged(f"{name} does not start like a .npy file")
@@ -73,19 +81,34 @@ def _read_header(file: IO[bytes], name: str) -> _Header:
         raise Damaged(f"the header of {name} is not valid ({error})") from None
     dtype = bfloat16 if stored.str == "|V2" and stored.names is None else BY_NAME.get(stored.name)
     if dtype is None:
-        raise Damaged(
-            f"{name} holds {stored}, and only numbers are read: nothing is ever unpickled"
-        )
+        message = f"{name} holds {stored}, and only numbers are read: nothing is ever unpickled"
+        raise _NoNumbers(message, stored)
     shape = checked_shape(name, shape)
     entry = Entry(dtype, shape[::-1] if transposed else shape, 8 + width + length)
     return _Header(entry, not stored.isnative, transposed)
 
 
-def read_array(source: Source) -> tuple[array, int]:
-    """The array, and where it ends."""
+def read_array(source: Source) -> array:
     header = _read_header(source.file, "it")
-    entry = header.entry
-    return header.arranged(source.array("the array", entry)), entry.position + entry.nbytes
+    return header.arranged(source.array("the array", header.entry))
+
+
+def next_array(file: IO[bytes]) -> bytes:
+    """The bytes of one array, since another may follow it. What is wrong with them shows later."""
+    pieces: list[bytes] = []
+
+    def read(count: int) -> bytes:
+        first = len(pieces)
+        while count > 0 and (piece := file.read(min(count, _PIECE))):
+            pieces.append(piece)
+            count -= len(piece)
+        return b"".join(pieces[first:])
+
+    try:
+        read(_read_header(types.SimpleNamespace(read=read), "it").entry.nbytes)
+    except Damaged:
+        read(16)
+    return b"".join(pieces)
 
 
 def _inflated(file: IO[bytes], entry: Entry) -> array:
@@ -101,12 +124,18 @@ def _inflated(file: IO[bytes], entry: Entry) -> array:
     )
 
 
-def _member(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> array:
+def _member(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
     name = repr(info.filename)
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or info.flag_bits & 1:
         raise Damaged(f"{name} is encrypted, or compressed by another method than deflate")
     with archive.open(info) as file:
-        header = _read_header(file, name)
+        try:
+            header = _read_header(file, name)
+        except _NoNumbers as error:
+            if error.args[1].hasobject:
+                raise
+            file.seek(0)
+            return npy.read_array(io.BytesIO(file.read()), max_header_size=_MAX_HEADER)
         entry = header.entry
         if entry.position + entry.nbytes != info.file_size:
             raise Damaged(
@@ -117,12 +146,13 @@ def _member(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> 
             return header.arranged(_inflated(file, entry))
     source.file.seek(info.header_offset)
     start = info.header_offset + 30 + sum(struct.unpack("<26x2H", source.take(30)))
-    return header.arranged(
-        source.array(info.filename, entry._replace(position=start + entry.position))
-    )
+    source.file.seek(start)
+    checksum = Checksum(zlib.crc32(source.take(entry.position)), info.CRC)
+    entry = entry._replace(position=start + entry.position)
+    return header.arranged(source.array(info.filename, entry, checksum))
 
 
-def read_archive(source: Source) -> dict[str, array]:
+def read_archive(source: Source) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(source.file) as archive:
             members = [info for info in archive.infolist() if not info.filename.endswith("/")]

@@ -15,6 +15,8 @@ from nuvec.ops.exchange import raw
 
 _CODES = "BOOL U8 U16 U32 U64 I8 I16 I32 I64 F16 BF16 F32 F64 C64"
 DTYPES = dict(zip(_CODES.split(), dtypes.BY_NAME.values(), strict=False))
+# These load as their bytes.
+_READABLE = DTYPES | dict.fromkeys(("F8_E4M3", "F8_E8M0"), dtypes.uint8)
 _METADATA = "__metadata__"
 
 
@@ -22,13 +24,13 @@ def _entry(name: str, fields: Any, start: int) -> Entry:
     if not isinstance(fields, dict):
         raise Damaged(f"the entry of {name!r} is not a JSON object")
     code, shape, offsets = (fields.get(key) for key in ("dtype", "shape", "data_offsets"))
-    if not isinstance(code, str) or code not in DTYPES:
-        raise Damaged(f"{name!r} has the dtype {code!r}; those known are {', '.join(DTYPES)}")
+    if not isinstance(code, str) or code not in _READABLE:
+        raise Damaged(f"{name!r} has the dtype {code!r}; those known are {', '.join(_READABLE)}")
     if not (
         isinstance(offsets, list) and [type(n) for n in offsets] == [int, int] and offsets[0] >= 0
     ):
         raise Damaged(f"{name!r} has the invalid data_offsets {offsets}")
-    entry = Entry(DTYPES[code], checked_shape(name, shape), start + offsets[0])
+    entry = Entry(_READABLE[code], checked_shape(name, shape), start + offsets[0])
     if offsets[1] - offsets[0] != entry.nbytes:
         raise Damaged(
             f"{name!r} is {code} {shape}, which takes {entry.nbytes} bytes, but its offsets "
