@@ -1,7 +1,8 @@
 """Lazy arrays with automatic differentiation and MLX's API: `import nuvec as mx`."""
 
-# ruff: noqa: E402, F401
+# ruff: noqa: E402
 import importlib as _importlib
+import typing as _typing
 
 # The first import of a subpackage binds its name here. It must come before the names of the
 # devices.
@@ -82,3 +83,32 @@ bitwise_left_shift, bitwise_right_shift, pow = ops.left_shift, ops.right_shift, 
 concat, permute_dims, matrix_norm = ops.concatenate, ops.transpose, linalg.norm
 cumulative_prod, cumulative_sum = ops.cumprod, ops.cumsum
 empty, empty_like = ops.zeros, ops.zeros_like
+
+__all__ = [
+    "ArrayIterator", "ArrayLike", "Device", "DeviceType", "Dtype", "FunctionExporter",
+    "PrintOptions", "Stream", "StreamContext", "ThreadLocalStream", "__array_namespace_info__",
+    "acos", "acosh", "array", "asin", "asinh", "atan", "atan2", "atanh", "bfloat16",
+    "bitwise_left_shift", "bitwise_right_shift", "bool_", "checkpoint", "clear_streams", "compile",
+    "complex128", "complex64", "complexfloating", "concat", "cpu", "cuda", "cumulative_prod",
+    "cumulative_sum", "custom_function", "default_device", "default_stream", "device_count",
+    "disable_compile", "distributed", "e", "empty", "empty_like", "enable_compile", "euler_gamma",
+    "export_function", "export_to_dot", "exporter", "fast", "fft", "float16", "float32", "float64",
+    "floating", "generic", "get_printoptions", "gpu", "grad", "graph", "import_function", "inexact",
+    "inf", "int16", "int32", "int64", "int8", "integer", "is_available", "jvp", "linalg", "load",
+    "matrix_norm", "metal", "nan", "new_stream", "new_thread_local_stream",
+    "new_thread_unsafe_stream", "newaxis", "number", "permute_dims", "pi", "pow", "printoptions",
+    "profile", "random", "save", "save_gguf", "save_safetensors", "savez", "savez_compressed",
+    "set_default_device", "set_default_stream", "set_printoptions", "signedinteger", "stream",
+    "uint16", "uint32", "uint64", "uint8", "unsignedinteger", "value_and_grad", "vjp", "vmap",
+]  # fmt: skip
+__all__ += ops.__all__
+
+if _typing.TYPE_CHECKING:
+    from nuvec import as_mlx as as_mlx
+else:
+
+    def __getattr__(name: str) -> object:
+        # It imports nn and the optimizers, which `import nuvec` alone should not cost.
+        if name == "as_mlx":
+            return _importlib.import_module("nuvec.as_mlx")
+        raise AttributeError(f"module 'nuvec' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """The shape of the package: its layers, its stubs and what importing it does."""
 
+import inspect
 import re
 
 import pytest
@@ -92,3 +93,9 @@ def test_the_reference_pages_are_current():
         print([name for name in pages | on_disk if pages.get(name) != on_disk.get(name)])
     """
     assert run_script(script).stdout == "[]\n", "Run: python docs/reference.py"
+
+
+def test_every_public_name_is_listed_for_type_checkers():
+    public = {name for name, value in vars(mx).items() if not name.startswith("_")}
+    modules = {name for name in public if inspect.ismodule(getattr(mx, name))}
+    assert public - modules <= set(mx.__all__) <= vars(mx).keys()

@@ -12,6 +12,7 @@ from nuvec import nn, optimizers
 
 __all__ = ["install"]
 
+_API_VERSION = "0.32.4"
 _CORE = "cuda distributed fast fft linalg metal random"
 _LAYERS = (
     "activations base containers convolution convolution_transpose distributed dropout embedding "
@@ -34,10 +35,15 @@ def install() -> None:
     if loaded is not None:
         raise RuntimeError("[as_mlx] MLX itself is already imported. Call install() before that.")
     _facade("mlx")
+    # Packages such as mlx-data add folders to MLX's namespace.
+    folders = (Path(entry or ".", "mlx") for entry in sys.path)
+    sys.modules["mlx"].__path__ = [str(path.absolute()) for path in folders if path.is_dir()]
+    nuvec.__version__ = _API_VERSION
     _facade("mlx.nn", nn)
     _facade("mlx.nn.layers", nn)
     for name in _LAYERS.split():
         _facade(f"mlx.nn.layers.{name}", nn, *[nn.distributed] * (name == "distributed"))
+        setattr(sys.modules["mlx.nn"], name, sys.modules[f"mlx.nn.layers.{name}"])
     for name in ("", ".optimizers", ".schedulers"):
         _facade(f"mlx.optimizers{name}", optimizers)
     sys.modules.update({"mlx.core": nuvec, "mlx.utils": importlib.import_module("nuvec.utils")})

@@ -1,11 +1,13 @@
+import importlib.metadata
 import importlib.util
 import runpy
 import sys
+import types
 from pathlib import Path
 
 from nuvec.as_mlx import install
 
-USAGE = "usage: python -m nuvec.as_mlx MODULE_OR_SCRIPT [ARGUMENTS]"
+USAGE = "usage: python -m nuvec.as_mlx (MODULE | SCRIPT | COMMAND | -c CODE) [ARGUMENTS]"
 
 
 def _is_module(name: str) -> bool:
@@ -18,20 +20,28 @@ def _is_module(name: str) -> bool:
 
 
 def main() -> None:
-    sys.argv = sys.argv[2 if sys.argv[1:2] == ["-m"] else 1 :]
-    if not sys.argv:
+    as_module = sys.argv[1:2] == ["-m"]
+    sys.argv = sys.argv[1 + as_module :]
+    if sys.argv in ([], ["-c"]):
         sys.exit(USAGE)
     target = sys.argv[0]
     if target in ("-h", "--help"):
         return print(f"{USAGE}\n\nRuns it with nuvec in the place of MLX.")
     install()
-    if Path(target).is_file():
+    if target == "-c":
+        program = sys.modules["__main__"] = types.ModuleType("__main__")
+        exec(compile(sys.argv.pop(1), "<string>", "exec"), vars(program))
+    elif Path(target).is_file():
         sys.path.insert(0, str(Path(target).resolve().parent))
         runpy.run_path(target, run_name="__main__")
+    elif not as_module and (
+        commands := importlib.metadata.entry_points(group="console_scripts", name=target)
+    ):
+        sys.exit(commands[target].load()())
     elif all(part.isidentifier() for part in target.split(".")) and _is_module(target):
         runpy.run_module(target, run_name="__main__", alter_sys=True)
     else:
-        sys.exit(f"[as_mlx] There is no script or module {target!r}.")
+        sys.exit(f"[as_mlx] There is no script, command or module {target!r}.")
 
 
 if __name__ == "__main__":
