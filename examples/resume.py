@@ -62,7 +62,10 @@ class Run:
                     f"{self.path} has {name} {settings.get(name)}, and this run {value}."
                 )
         arrays = self._arrays()
-        kinds = [{path: (a.shape, a.dtype) for path, a in some.items()} for some in (saved, arrays)]
+        # An optimizer's state in float32 may have been saved in 16 bits.
+        kinds = [
+            {path: (a.shape, a.dtype.kind) for path, a in some.items()} for some in (saved, arrays)
+        ]
         if unlike := kinds[0].items() ^ kinds[1].items():
             raise ValueError(f"{self.path} is of another model: it differs in {min(dict(unlike))}.")
         for path, a in arrays.items():

@@ -3,8 +3,11 @@
 import math
 
 from nuvec import ops as m
+from nuvec.core.dtype import at_least_float
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
+from nuvec.ops.common import some_axes
+from nuvec.ops.reduce import in_float32, shifted_total, widened
 
 
 def relu(x: array) -> array:
@@ -12,21 +15,25 @@ def relu(x: array) -> array:
     return m.maximum(x, 0)
 
 
+@in_float32
 def silu(x: array) -> array:
     """x * sigmoid(x)."""
     return x * m.sigmoid(x)
 
 
+@in_float32
 def gelu(x: array) -> array:
     """x times the standard normal distribution function of x."""
     return x * (1 + m.erf(x / math.sqrt(2))) / 2
 
 
+@in_float32
 def gelu_approx(x: array) -> array:
     """`gelu` by way of tanh."""
     return 0.5 * x * (1 + m.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
+@in_float32
 def gelu_fast_approx(x: array) -> array:
     """`gelu` by way of one sigmoid."""
     return x * m.sigmoid(1.702 * x)
@@ -34,7 +41,8 @@ def gelu_fast_approx(x: array) -> array:
 
 def log_softmax(x: array, axis: int = -1) -> array:
     """The logarithm of the softmax, without overflow."""
-    return x - m.logsumexp(x, axis, True)
+    shift, total = shifted_total(x, some_axes(axis, x.ndim, "log_softmax"))
+    return (widened(x) - shift - m.log(total)).astype(at_least_float(x.dtype))
 
 
 def relu2(x: array) -> array:
@@ -47,26 +55,31 @@ def relu6(x: array) -> array:
     return m.minimum(relu(x), 6.0)
 
 
+@in_float32
 def leaky_relu(x: array, negative_slope: float = 0.01) -> array:
-    """max(negative_slope * x, x)."""
-    return m.maximum(negative_slope * x, x)
+    """negative_slope * x where x is negative, and x elsewhere."""
+    return m.where(x < 0, negative_slope * x, x)
 
 
+@in_float32
 def prelu(x: array, alpha: array) -> array:
     """x where it is positive, and alpha * x elsewhere."""
     return m.maximum(0, x) + alpha * m.minimum(0, x)
 
 
+@in_float32
 def elu(x: array, alpha: float = 1.0) -> array:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
     return m.where(x > 0, x, alpha * m.expm1(m.where(x > 0, 0, x)))
 
 
+@in_float32
 def celu(x: array, alpha: float = 1.0) -> array:
     """`elu` with exp(x / alpha), so that its slope is continuous."""
     return m.where(x > 0, x, alpha * m.expm1(m.where(x > 0, 0, x) / alpha))
 
 
+@in_float32
 def selu(x: array) -> array:
     """`elu` with the constants that keep a mean of 0 and a variance of 1."""
     return elu(x, 1.67326) * 1.0507
@@ -92,11 +105,13 @@ def log_sigmoid(x: array) -> array:
     return -softplus(-x)
 
 
+@in_float32
 def softsign(x: array) -> array:
     """x / (1 + |x|)."""
     return x / (1 + m.abs(x))
 
 
+@in_float32
 def softshrink(x: array, lambd: float = 0.5) -> array:
     """x moved towards zero by `lambd`, and no further."""
     return m.where(m.abs(x) > lambd, x - m.sign(x) * lambd, 0)
@@ -112,11 +127,13 @@ def hard_tanh(x: array, min_val: float = -1.0, max_val: float = 1.0) -> array:
     return m.clip(x, min_val, max_val)
 
 
+@in_float32
 def hardswish(x: array) -> array:
     """x * relu6(x + 3) / 6."""
     return x * relu6(x + 3) / 6
 
 
+@in_float32
 def mish(x: array) -> array:
     """x * tanh(softplus(x))."""
     return x * m.tanh(softplus(x))
@@ -139,7 +156,11 @@ def softmin(x: array, axis: int = -1) -> array:
 
 def glu(x: array, axis: int = -1) -> array:
     """The first half of an axis times the sigmoid of the second."""
-    values, gates = m.split(x, 2, axis)
+    return _gated(*m.split(x, 2, axis))
+
+
+@in_float32
+def _gated(values: array, gates: array) -> array:
     return values * m.sigmoid(gates)
 
 

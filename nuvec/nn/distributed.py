@@ -158,7 +158,7 @@ def average_gradients(
     """The mean of every process's gradients. They travel in buckets of `all_reduce_size` bytes."""
     group, arrays = group or distributed.init(), leaves(gradients)
     if group.size() == 1:
-        return gradients
+        return with_leaves(gradients, map(array, arrays))
     total = functools.partial(distributed.all_sum, group=group, stream=communication_stream)
     means = {}
     for bucket in _buckets(arrays, operator.index(all_reduce_size)):

@@ -3,6 +3,12 @@
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
 from nuvec.ops import random
+from nuvec.ops.reduce import in_float32
+
+
+@in_float32
+def _scaled(kept: array, x: array, factor: float) -> array:
+    return kept * x * factor
 
 
 class Dropout(Module):
@@ -23,8 +29,8 @@ class Dropout(Module):
     def __call__(self, x: array) -> array:
         shape = self._drawn(x.shape)
         if self._keep == 1 or not self.training:
-            return x
-        return random.bernoulli(self._keep, shape) * x * (1 / self._keep)
+            return array(x)
+        return _scaled(random.bernoulli(self._keep, shape), x, 1 / self._keep)
 
 
 def _channels(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:

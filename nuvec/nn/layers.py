@@ -17,7 +17,7 @@ class Identity(Module):
         super().__init__()
 
     def __call__(self, x: array) -> array:
-        return x
+        return array(x) if isinstance(x, array) else x
 
 
 class Linear(Module):
@@ -112,4 +112,4 @@ class Sequential(Module):
     def __call__(self, x: Any) -> Any:
         for layer in self.layers:
             x = layer(x)
-        return x
+        return x if self.layers else Identity()(x)

@@ -3,11 +3,13 @@
 import math
 
 from nuvec import ops as m
+from nuvec.core.dtype import at_least_float, promote
 from nuvec.frontend.array import array
 from nuvec.ops import fast
 from nuvec.ops.common import one_axis
 from nuvec.ops.entropy import before_widening
 from nuvec.ops.linalg import vector_norm
+from nuvec.ops.reduce import in_float32, root_of, widened
 
 __all__ = [
     "binary_cross_entropy", "cosine_similarity_loss", "cross_entropy", "gaussian_nll_loss",
@@ -31,7 +33,8 @@ def _score(logits: array, targets: array, axis: int, smoothing: float) -> array:
     """The logits' mean under the targets' distribution."""
     shape = logits.shape[:axis] + logits.shape[axis + 1 :]
     if targets.shape == logits.shape:
-        score = m.sum(logits * targets, axis)
+        # A class that is masked out, and not wanted, adds nothing.
+        score = m.sum(m.where(m.isneginf(logits) & (targets == 0), 0, logits) * targets, axis)
     elif targets.shape == shape:
         score = m.take_along_axis(logits, m.expand_dims(targets, axis), axis).reshape(shape)
     else:
@@ -56,30 +59,36 @@ def cross_entropy(
     axis = one_axis(axis, logits.ndim, "cross_entropy")
     shape = logits.shape[:axis] + logits.shape[axis + 1 :]
     plain = logits.dtype.kind == "f" and targets.dtype.kind in "ui" and not label_smoothing
+    dtype = at_least_float(promote(logits.dtype, targets.dtype))
     if plain and targets.shape == shape:
-        classes = m.moveaxis(before_widening(logits), axis, -1)
-        loss = fast.cross_entropy(classes, targets).astype(logits.dtype)
+        loss = fast.cross_entropy(m.moveaxis(before_widening(logits), axis, -1), targets)
     else:
-        loss = m.logsumexp(logits, axis) - _score(logits, targets, axis, label_smoothing)
+        wide = widened(logits)
+        loss = m.logsumexp(wide, axis) - _score(wide, targets, axis, label_smoothing)
     if weights is not None and weights.shape != shape:
         raise ValueError(
             f"[cross_entropy] Weights of shape {weights.shape} do not fit the losses, {shape}."
         )
-    return _reduced(loss if weights is None else loss * weights, reduction)
+    if weights is not None:
+        loss, dtype = loss * weights, promote(dtype, weights.dtype)
+    return _reduced(loss, reduction).astype(dtype)
 
 
+@in_float32
 def mse_loss(predictions: array, targets: array, reduction: str = "mean") -> array:
     """The squared differences."""
     _same_shapes("mse_loss", predictions, targets)
     return _reduced(m.square(predictions - targets), reduction)
 
 
+@in_float32
 def l1_loss(predictions: array, targets: array, reduction: str = "mean") -> array:
     """The absolute differences."""
     _same_shapes("l1_loss", predictions, targets)
     return _reduced(m.abs(predictions - targets), reduction)
 
 
+@in_float32
 def smooth_l1_loss(
     predictions: array, targets: array, beta: float = 1.0, reduction: str = "mean"
 ) -> array:
@@ -90,6 +99,7 @@ def smooth_l1_loss(
     return _reduced(huber_loss(predictions, targets, beta) / beta, reduction)
 
 
+@in_float32
 def huber_loss(inputs: array, targets: array, delta: float = 1.0, reduction: str = "none") -> array:
     """Half the squared difference up to `delta`, and linear beyond."""
     size = m.abs(inputs - targets)
@@ -97,11 +107,13 @@ def huber_loss(inputs: array, targets: array, delta: float = 1.0, reduction: str
     return _reduced(near * (size - 0.5 * near), reduction)
 
 
+@in_float32
 def log_cosh_loss(inputs: array, targets: array, reduction: str = "none") -> array:
     """The logarithm of the hyperbolic cosine of the differences."""
     return _reduced(m.logaddexp(inputs - targets, targets - inputs) - math.log(2), reduction)
 
 
+@in_float32
 def binary_cross_entropy(
     inputs: array,
     targets: array,
@@ -114,7 +126,10 @@ def binary_cross_entropy(
     if with_logits:
         loss = m.logaddexp(0.0, inputs) - inputs * targets
     else:
-        yes, no = (m.maximum(m.log(p), -100) for p in (inputs, 1 - inputs))
+        yes, no = (
+            m.where(p == 0, -100, m.maximum(m.log(m.where(p == 0, 1, p)), -100))
+            for p in (inputs, 1 - inputs)
+        )
         loss = -(targets * yes + (1 - targets) * no)
     return _reduced(loss if weights is None else loss * weights, reduction)
 
@@ -125,6 +140,7 @@ def nll_loss(inputs: array, targets: array, axis: int = -1, reduction: str = "no
     return _reduced(-m.squeeze(chosen, axis), reduction)
 
 
+@in_float32
 def gaussian_nll_loss(
     inputs: array,
     targets: array,
@@ -140,17 +156,20 @@ def gaussian_nll_loss(
     return _reduced(loss + 0.5 * math.log(2 * math.pi) if full else loss, reduction)
 
 
+@in_float32
 def kl_div_loss(inputs: array, targets: array, axis: int = -1, reduction: str = "none") -> array:
     """The Kullback-Leibler divergence KL(targets ‖ inputs), from log-probabilities."""
     gap = m.where(m.isneginf(targets), 0, targets - inputs)
     return _reduced(m.sum(m.exp(targets) * gap, axis), reduction)
 
 
+@in_float32
 def hinge_loss(inputs: array, targets: array, reduction: str = "none") -> array:
     """max(1 - inputs * targets, 0), for targets that are -1 or 1."""
     return _reduced(m.maximum(1 - inputs * targets, 0), reduction)
 
 
+@in_float32
 def margin_ranking_loss(
     inputs1: array, inputs2: array, targets: array, margin: float = 0.0, reduction: str = "none"
 ) -> array:
@@ -159,6 +178,7 @@ def margin_ranking_loss(
     return _reduced(m.maximum(0, margin - targets * (inputs1 - inputs2)), reduction)
 
 
+@in_float32
 def triplet_loss(
     anchors: array,
     positives: array,
@@ -171,12 +191,13 @@ def triplet_loss(
 ) -> array:
     """How far each positive is from being nearer to its anchor than the negative, by `margin`."""
     near, far = (
-        (m.sum(m.abs(anchors - other) ** p, axis) + eps) ** (1 / p)
+        root_of(m.sum(m.abs(anchors - other) ** p, axis) + eps, p)
         for other in (positives, negatives)
     )
     return _reduced(m.maximum(near - far + margin, 0), reduction)
 
 
+@in_float32
 def cosine_similarity_loss(
     x1: array, x2: array, axis: int = 1, eps: float = 1e-8, reduction: str = "none"
 ) -> array:

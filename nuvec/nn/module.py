@@ -5,11 +5,12 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-from nuvec.base.trees import tree_flatten, tree_unflatten
+from nuvec.base.trees import tree_flatten, tree_map, tree_map_with_path
 from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
 from nuvec.io.files import load, save_safetensors, savez
 from nuvec.nn.entries import Entries
+from nuvec.ops import tracing
 
 Filter = Callable[["Module", str, Any], bool]
 
@@ -101,7 +102,11 @@ class Module(Entries):
     @property
     def training(self) -> bool:
         """Whether the module is in training mode."""
+        tracing.watch(self)
         return self._training
+
+    def _mode(self) -> object:
+        return self._training, frozenset(self._no_grad)
 
     @property
     def state(self) -> Self:
@@ -115,21 +120,29 @@ class Module(Entries):
         is_leaf_fn: Filter | None = None,
     ) -> dict[str, Any]:
         """The tree that `filter_fn(module, key, value)` keeps, with `map_fn` on its leaves."""
-
-        def visit(path: str, value: Any) -> Any:
-            if is_leaf_fn(self, path, value) if is_leaf_fn else not _is_branch(value):
-                return map_fn(value) if map_fn else value
-            if isinstance(value, Module):
-                return value.filter_and_map(filter_fn, map_fn, is_leaf_fn)
-            parts = {key: part(f"{path}.{key}", value[key]) for key in _keys(value)}
-            return parts if isinstance(value, dict) else list(parts.values())
-
-        def part(path: str, value: Any) -> Any:
-            return visit(path, value) if filter_fn(self, path, value) else {}
-
+        if filter_fn is self.trainable_parameter_filter:
+            tracing.watch(self)
+        rules = filter_fn, map_fn, is_leaf_fn
         return {
-            key: visit(key, value) for key, value in self.items() if filter_fn(self, key, value)
+            key: self._filtered(key, value, rules)
+            for key, value in self.items()
+            if filter_fn(self, key, value)
         }
+
+    def _filtered(self, path: str, value: Any, rules: tuple[Any, Any, Any]) -> Any:
+        # As a closure that calls itself, this would keep the module alive in a cycle.
+        filter_fn, map_fn, is_leaf_fn = rules
+        if is_leaf_fn(self, path, value) if is_leaf_fn else not _is_branch(value):
+            return map_fn(value) if map_fn else value
+        if isinstance(value, Module):
+            return value.filter_and_map(*rules)
+        parts = {}
+        for key in _keys(value):
+            inner, child = f"{path}.{key}", value[key]
+            parts[key] = (
+                self._filtered(inner, child, rules) if filter_fn(self, inner, child) else {}
+            )
+        return parts if isinstance(value, dict) else list(parts.values())
 
     @staticmethod
     def is_module(value: Any) -> bool:
@@ -233,6 +246,7 @@ class Module(Entries):
             )
             chosen = [name for name, _ in tree_flatten(own)] if named is None else named
             (module._no_grad.update if frozen else module._no_grad.difference_update)(chosen)
+        tracing.note_switch()
         return self
 
     def freeze(
@@ -251,6 +265,7 @@ class Module(Entries):
         """Put this module and all inside it in training mode, or out of it."""
         for module in self.modules():
             module._set_training_mode(mode)
+        tracing.note_switch()
         return self
 
     def _set_training_mode(self, mode: bool) -> None:
@@ -275,11 +290,16 @@ class Module(Entries):
             weights, source = dict(file_or_weights), "The list of weights"
         if strict:
             _check_weights(weights, tree_flatten(self.parameters(), destination={}), source)
-        return self.update(tree_unflatten(weights), strict=False)
+        # A path alone does not tell a list from a dict, or a dot in a name from a level.
+        own = self.filter_and_map(lambda _, __, value: isinstance(value, (dict, list, array)))
+        given = tree_map_with_path(lambda path, _: weights.get(path), own)
+        return self.update(tree_map(lambda a: array(a) if isinstance(a, array) else {}, given))
 
     def save_weights(self, file: str | os.PathLike[str]) -> None:
         """Save the parameters to a .safetensors or .npz file."""
         name, weights = os.fspath(file).lower(), tree_flatten(self.parameters(), destination={})
+        if len(weights) != len(tree_flatten(self.parameters())):
+            raise ValueError("[save_weights] Dots in names give two parameters one path.")
         if name.endswith(".safetensors"):
             save_safetensors(file, weights)
         elif name.endswith(".npz"):
@@ -290,18 +310,19 @@ class Module(Entries):
 
 def _check_weights(weights: Mapping[str, Any], expected: Mapping[str, array], source: str) -> None:
     problems = [
-        f"{problem} parameters {', '.join(sorted(names))}"
-        for problem, names in (
-            ("lacks", expected.keys() - weights.keys()),
-            ("has the unknown", weights.keys() - expected.keys()),
+        f"{words.format(len(names))}: {', '.join(sorted(names))}."
+        for words, names in (
+            ("Missing {} parameters", expected.keys() - weights.keys()),
+            ("Received {} parameters not in model", weights.keys() - expected.keys()),
         )
         if names
     ]
     for name in filter(expected.__contains__, weights):
         value, shape = weights[name], expected[name].shape
-        if not isinstance(value, array):
-            problems.append(f"has a {type(value).__name__} for {name}, which needs shape {shape}")
-        elif value.shape != shape:
-            problems.append(f"has shape {value.shape} for {name}, which needs shape {shape}")
+        if not (isinstance(value, array) and value.shape == shape):
+            found = (
+                f"shape {value.shape}" if isinstance(value, array) else f"a {type(value).__name__}"
+            )
+            problems.append(f"Expected shape {shape} but received {found} for parameter {name}.")
     if problems:
-        raise ValueError(f"[load_weights] {source} {'; it '.join(problems)}.")
+        raise ValueError(f"[load_weights] {source} does not fit. {' '.join(problems)}")

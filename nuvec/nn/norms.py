@@ -1,6 +1,7 @@
 """Normalization layers. Channels are the last axis, and statistics have at least 32 bits."""
 
 from nuvec import ops as m
+from nuvec.core.dtype import at_least_float, promote
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
 from nuvec.ops import fast
@@ -10,9 +11,7 @@ from nuvec.ops.reduce import widened
 
 def _standardized(x: array, axes: Axes, eps: float) -> array:
     wide = widened(x)
-    return ((wide - m.mean(wide, axes, True)) * m.rsqrt(m.var(wide, axes, True) + eps)).astype(
-        x.dtype
-    )
+    return (wide - m.mean(wide, axes, True)) * m.rsqrt(m.var(wide, axes, True) + eps)
 
 
 class _Norm(Module):
@@ -20,6 +19,8 @@ class _Norm(Module):
 
     def __init__(self, dims: int, eps: float, weight: bool, bias: bool) -> None:
         super().__init__()
+        if not eps >= 0:
+            raise ValueError(f"[{type(self).__name__}] eps={eps} is not zero or positive.")
         self.dims, self.eps = dims, eps
         if weight:
             self.weight = m.ones(dims)
@@ -29,8 +30,11 @@ class _Norm(Module):
     def _extra_repr(self) -> str:
         return f"{self.dims}, eps={self.eps}, affine={'weight' in self}"
 
-    def _affine(self, x: array) -> array:
-        return self.weight * x + self.bias if "weight" in self else x
+    def _affine(self, standardized: array, x: array) -> array:
+        if "weight" not in self:
+            return standardized.astype(at_least_float(x.dtype))
+        result: array = self.weight * standardized + self.bias
+        return result.astype(promote(x.dtype, promote(self.weight.dtype, self.bias.dtype)))
 
 
 class RMSNorm(_Norm):
@@ -69,7 +73,7 @@ class InstanceNorm(_Norm):
             raise ValueError(
                 f"[InstanceNorm] Needs (batch, ..., channels) with 3 axes or more, not {x.shape}."
             )
-        return self._affine(_standardized(x, range(1, x.ndim - 1), self.eps))
+        return self._affine(_standardized(x, range(1, x.ndim - 1), self.eps), x)
 
 
 class GroupNorm(_Norm):
@@ -100,7 +104,7 @@ class GroupNorm(_Norm):
     def __call__(self, x: array) -> array:
         size = x.shape[-1] // self.num_groups if self.pytorch_compatible else 1
         grouped = x.reshape(len(x), -1, self.num_groups, size)
-        return self._affine(_standardized(grouped, (1, 3), self.eps).reshape(x.shape))
+        return self._affine(_standardized(grouped, (1, 3), self.eps).reshape(x.shape), x)
 
 
 class BatchNorm(_Norm):
@@ -143,12 +147,18 @@ class BatchNorm(_Norm):
             raise ValueError(f"[BatchNorm] Needs 2 to 4 axes, but the shape is {x.shape}.")
         wide, axes, count = widened(x), range(x.ndim - 1), x.size // x.shape[-1]
         if self.track_running_stats and not self.training:
-            mean, var = self.running_mean, self.running_var
+            mean, var = self.running_mean, widened(self.running_var)
+        elif count < 2 and self.training:
+            raise ValueError(
+                f"[BatchNorm] Training needs several values per channel, not shape {x.shape}."
+            )
         else:
             mean, var = m.mean(wide, axes), m.var(wide, axes)
         if self.track_running_stats and self.training:
-            unbiased = var * (count / max(count - 1, 1))
+            unbiased = var * (count / (count - 1))
             for name, value in zip(self._STATISTICS, (mean, unbiased), strict=True):
-                step = self.momentum * m.stop_gradient(value).astype(self[name].dtype)
-                self[name] = (1 - self.momentum) * self[name] + step
-        return self._affine(((wide - mean) * m.rsqrt(var + self.eps)).astype(x.dtype))
+                kept = (1 - self.momentum) * widened(self[name])
+                self[name] = (kept + self.momentum * m.stop_gradient(value)).astype(
+                    self[name].dtype
+                )
+        return self._affine((wide - mean) * m.rsqrt(var + self.eps), x)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nuvec import ops as m
-from nuvec.core.dtype import at_least_float, int32
+from nuvec.core.dtype import at_least_float, float32, int32, promote
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
 
@@ -78,6 +78,7 @@ class Upsample(Module):
         factors = factors if isinstance(factors, tuple) else (factors,) * (x.ndim - 2)
         if x.ndim < 3 or len(factors) != x.ndim - 2:
             raise ValueError(f"[Upsample] The factors {self.scale_factor} do not fit {x.shape}.")
+        dtype = x.dtype if self.mode == "nearest" else at_least_float(x.dtype)
         for axis, factor in enumerate(factors, 1):
             places, weights = self._taps(x.shape[axis], factor)
             taken = m.take(x, array(places, int32), axis)
@@ -85,5 +86,5 @@ class Upsample(Module):
                 x = m.squeeze(taken, axis)
             else:
                 shares = weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))
-                x = m.sum(taken * array(shares, at_least_float(x.dtype)), axis)
-        return x
+                x = m.sum(taken * array(shares, promote(x.dtype, float32)), axis)
+        return x.astype(dtype)

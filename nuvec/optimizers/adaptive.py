@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from nuvec import ops as m
 from nuvec.frontend.array import array
+from nuvec.nn.clipping import squared_size
 from nuvec.ops.reduce import widened
 from nuvec.optimizers.descent import Adam
-from nuvec.optimizers.optimizer import Optimizer, Schedule, State
+from nuvec.optimizers.optimizer import Optimizer, Schedule, State, rounded, squares_of, zero_squares
 
 
 def _averaged(state: State, name: str, decay: float | array, value: array) -> array:
@@ -16,10 +17,15 @@ def _averaged(state: State, name: str, decay: float | array, value: array) -> ar
     return mean
 
 
+def _averaged_square(state: State, name: str, decay: float | array, square: array) -> array:
+    mean = state[name] = decay * squares_of(state, name) + (1 - decay) * square
+    return mean
+
+
 class _Scaled(Optimizer):
     """Steps by the learning rate times `_direction`, from moments that start at zero."""
 
-    _MOMENTS = "v"
+    _MEANS, _SQUARES = "", "v"
 
     def __init__(self, learning_rate: float | array | Schedule, **settings: float) -> None:
         super().__init__()
@@ -32,11 +38,12 @@ class _Scaled(Optimizer):
         raise NotImplementedError
 
     def init_single(self, parameter: array, state: State) -> None:
-        state.update({name: m.zeros_like(parameter) for name in self._MOMENTS})
+        state.update({name: m.zeros_like(parameter) for name in self._MEANS})
+        state.update({name: zero_squares(parameter) for name in self._SQUARES})
 
     def apply_single(self, gradient: array, parameter: array, state: State) -> array:
-        step = self.learning_rate * self._direction(widened(gradient), parameter, state)
-        return (parameter - step).astype(gradient.dtype)
+        direction = self._direction(widened(gradient), widened(parameter), state)
+        return rounded(parameter - self._rate(gradient.dtype) * direction, gradient, parameter)
 
 
 class RMSprop(_Scaled):
@@ -49,7 +56,8 @@ class RMSprop(_Scaled):
         self.alpha, self.eps = alpha, eps
 
     def _direction(self, gradient: array, parameter: array, state: State) -> array:
-        return gradient / (m.sqrt(_averaged(state, "v", self.alpha, m.square(gradient))) + self.eps)
+        square = _averaged_square(state, "v", self.alpha, squared_size(gradient))
+        return gradient / (m.sqrt(square) + self.eps)
 
 
 class Adagrad(_Scaled):
@@ -60,15 +68,14 @@ class Adagrad(_Scaled):
         self.eps = eps
 
     def _direction(self, gradient: array, parameter: array, state: State) -> array:
-        total = state["v"] + m.square(gradient)
-        state["v"] = total.astype(state["v"].dtype)
+        total = state["v"] = squares_of(state, "v") + squared_size(gradient)
         return gradient / (m.sqrt(total) + self.eps)
 
 
 class AdaDelta(_Scaled):
     """Scales the gradient by the root of its steps' running square "u" over its own, "v"."""
 
-    _MOMENTS = "vu"
+    _SQUARES = "vu"
 
     def __init__(
         self, learning_rate: float | array | Schedule, rho: float = 0.9, eps: float = 1e-6
@@ -77,16 +84,16 @@ class AdaDelta(_Scaled):
         self.rho, self.eps = rho, eps
 
     def _direction(self, gradient: array, parameter: array, state: State) -> array:
-        square = _averaged(state, "v", self.rho, m.square(gradient))
-        step = m.sqrt((widened(state["u"]) + self.eps) / (square + self.eps)) * gradient
-        _averaged(state, "u", self.rho, m.square(step))
+        square = _averaged_square(state, "v", self.rho, squared_size(gradient))
+        step = m.sqrt((squares_of(state, "u") + self.eps) / (square + self.eps)) * gradient
+        _averaged_square(state, "u", self.rho, squared_size(step))
         return step
 
 
 class Lion(_Scaled):
     """Steps by the sign of a blend of the gradient and its running mean "m"."""
 
-    _MOMENTS = "m"
+    _MEANS, _SQUARES = "m", ""
 
     def __init__(
         self,
@@ -105,6 +112,8 @@ class Lion(_Scaled):
 
 class Muon(_Scaled):
     """Momentum "v" whose matrices are made nearly orthogonal by Newton-Schulz steps."""
+
+    _MEANS, _SQUARES = "v", ""
 
     def __init__(
         self,
@@ -127,10 +136,10 @@ class Muon(_Scaled):
             return step
         x = m.flatten(step, 1)
         rows, columns = x.shape
-        x = (x.T if rows > columns else x) / (m.sqrt(m.sum(m.square(x))) + 1e-7)
+        x = (x.T if rows > columns else x) / (m.sqrt(m.sum(squared_size(x))) + 1e-7)
         for _ in range(self.ns_steps):
             # The quintic of Jordan et al., which takes singular values to about 1.
-            gram = x @ x.T
+            gram = x @ m.conj(x).T if x.dtype.kind == "c" else x @ x.T
             x = 3.4445 * x + (2.0315 * (gram @ gram) - 4.775 * gram) @ x
         return (x.T if rows > columns else x).reshape(step.shape) * max(1, rows / columns) ** 0.5
 
@@ -146,15 +155,14 @@ class Adamax(Adam):
     ) -> None:
         super().__init__(learning_rate, betas, eps)
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+    def _step(self, gradient: array, state: State) -> array:
         mean = _averaged(state, "m", self.betas[0], widened(gradient))
-        size = m.maximum(self.betas[1] * widened(state["v"]), m.abs(gradient))
-        state["v"] = size.astype(state["v"].dtype)
-        return (parameter - self.learning_rate * mean / (size + self.eps)).astype(gradient.dtype)
+        size = state["v"] = m.maximum(self.betas[1] * squares_of(state, "v"), m.abs(gradient))
+        return self._rate(gradient.dtype) * mean / (size + self.eps)
 
 
 def _rms(x: array) -> array:
-    return m.sqrt(m.mean(m.square(widened(x))))
+    return m.sqrt(m.mean(squared_size(x)))
 
 
 class Adafactor(Optimizer):
@@ -188,26 +196,27 @@ class Adafactor(Optimizer):
         shape, shapes = parameter.shape, {"exp_avg_sq": parameter.shape}
         if len(shape) >= 2:
             shapes = {"exp_avg_sq_row": shape[:-1], "exp_avg_sq_col": shape[:-2] + shape[-1:]}
-        shapes |= {} if self.beta_1 is None else {"exp_avg": shape}
-        state.update({name: m.zeros(size, parameter.dtype) for name, size in shapes.items()})
+        state.update({name: zero_squares(parameter, size) for name, size in shapes.items()})
+        if self.beta_1 is not None:
+            state["exp_avg"] = m.zeros_like(parameter)
 
     def apply_single(self, gradient: array, parameter: array, state: State) -> array:
         wide, count = widened(gradient), self.step * 1.0
-        decay, square = 1 - count**self.decay_rate, m.square(wide) + self.eps[0]
+        decay, square = 1 - count**self.decay_rate, squared_size(wide) + self.eps[0]
         if wide.ndim >= 2:
-            rows = _averaged(state, "exp_avg_sq_row", decay, m.mean(square, -1))
-            columns = _averaged(state, "exp_avg_sq_col", decay, m.mean(square, -2))
+            rows = _averaged_square(state, "exp_avg_sq_row", decay, m.mean(square, -1))
+            columns = _averaged_square(state, "exp_avg_sq_col", decay, m.mean(square, -2))
             shares = rows / m.mean(rows, -1, True)
             step = wide * m.rsqrt(shares)[..., None] * m.rsqrt(columns)[..., None, :]
         else:
-            step = wide * m.rsqrt(_averaged(state, "exp_avg_sq", decay, square))
+            step = wide * m.rsqrt(_averaged_square(state, "exp_avg_sq", decay, square))
         if self.relative_step:
             rate = m.minimum(1e-6 * count if self.warmup_init else 1e-2, m.rsqrt(count))
         else:
-            rate = self.learning_rate
+            rate = self._rate(gradient.dtype)
         if self.scale_parameter:
             rate = rate * m.maximum(self.eps[1], _rms(parameter))
         step = rate * step / m.maximum(1.0, _rms(step) / self.clip_threshold)
         if self.beta_1 is not None:
             step = _averaged(state, "exp_avg", self.beta_1, step)
-        return (parameter * (1 - self.weight_decay * rate) - step).astype(gradient.dtype)
+        return rounded(parameter * (1 - self.weight_decay * rate) - step, gradient, parameter)

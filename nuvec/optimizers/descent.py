@@ -1,11 +1,14 @@
 """Stochastic gradient descent and the Adam family."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from nuvec import ops as m
+from nuvec.core.dtype import Dtype, float32, promote, real_dtype
 from nuvec.frontend.array import array
+from nuvec.nn.clipping import squared_size
 from nuvec.ops.reduce import widened
-from nuvec.optimizers.optimizer import Optimizer, Schedule, State
+from nuvec.optimizers.optimizer import Optimizer, Schedule, State, rounded, squares_of, zero_squares
 
 
 class SGD(Optimizer):
@@ -30,12 +33,15 @@ class SGD(Optimizer):
         state["v"] = m.zeros_like(parameter)
 
     def apply_single(self, gradient: array, parameter: array, state: State) -> array:
-        direction = gradient + self.weight_decay * parameter if self.weight_decay else gradient
+        direction = widened(gradient)
+        if self.weight_decay:
+            direction = direction + self.weight_decay * widened(parameter)
         if self.momentum > 0:
             damped = (1 - self.dampening) * direction if self.dampening else direction
-            v = state["v"] = self.momentum * state["v"] + damped
+            v = self.momentum * widened(state["v"]) + damped
+            state["v"] = rounded(v, gradient, state["v"])
             direction = direction + self.momentum * v if self.nesterov else v
-        return parameter - self.learning_rate.astype(gradient.dtype) * direction
+        return rounded(parameter - self._rate(gradient.dtype) * direction, gradient, parameter)
 
 
 class Adam(Optimizer):
@@ -53,29 +59,32 @@ class Adam(Optimizer):
         super().__init__()
         self._maybe_schedule("learning_rate", learning_rate)
         self.betas, self.eps, self.bias_correction = list(betas), eps, bias_correction
-        self._corrected: tuple[array, array, array] | None = None
+        self._corrected: tuple[Any, ...] | None = None
 
     def init_single(self, parameter: array, state: State) -> None:
-        state["m"], state["v"] = m.zeros_like(parameter), m.zeros_like(parameter)
+        state["m"], state["v"] = m.zeros_like(parameter), zero_squares(parameter)
 
-    def _corrections(self) -> tuple[array, array]:
+    def _corrections(self, dtype: Dtype) -> tuple[array, array]:
         """The factors of the two moments, computed once per step."""
-        if self._corrected is None or self._corrected[0] is not self.step:
-            first, second = (1 - beta**self.step for beta in self.betas)
-            self._corrected = self.step, self.learning_rate / first, m.rsqrt(second)
-        return self._corrected[1:]
+        known = self._corrected
+        if known is None or known[0] is not self.step or known[2].dtype is not dtype:
+            first, second = (1 - beta ** self.step.astype(dtype) for beta in self.betas)
+            known = self._corrected = self.step, self._rate(dtype) / first, m.rsqrt(second)
+        return known[1], known[2]
 
-    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
-        # In float32, since eps and small squares are zero in float16.
+    def _step(self, gradient: array, state: State) -> array:
         (first, second), wide = self.betas, widened(gradient)
         mean = first * widened(state["m"]) + (1 - first) * wide
-        square = second * widened(state["v"]) + (1 - second) * m.square(wide)
-        state["m"], state["v"] = mean.astype(state["m"].dtype), square.astype(state["v"].dtype)
-        rate, root = self.learning_rate, m.sqrt(square)
+        state["m"] = mean.astype(state["m"].dtype)
+        state["v"] = second * squares_of(state, "v") + (1 - second) * squared_size(wide)
+        rate, root = self._rate(wide.dtype), m.sqrt(state["v"])
         if self.bias_correction:
-            rate, factor = self._corrections()
+            rate, factor = self._corrections(real_dtype(promote(wide.dtype, float32)))
             root = root * factor
-        return (parameter - rate * mean / (root + self.eps)).astype(gradient.dtype)
+        return rate * mean / (root + self.eps)
+
+    def apply_single(self, gradient: array, parameter: array, state: State) -> array:
+        return rounded(parameter - self._step(gradient, state), gradient, parameter)
 
 
 class AdamW(Adam):
@@ -94,5 +103,6 @@ class AdamW(Adam):
 
     def apply_single(self, gradient: array, parameter: array, state: State) -> array:
         # Written per element, the factor fuses; on its own it would be a kernel per parameter.
-        rate = m.broadcast_to(self.learning_rate, parameter.shape)
-        return super().apply_single(gradient, parameter * (1 - rate * self.weight_decay), state)
+        rate = m.broadcast_to(self._rate(gradient.dtype), parameter.shape)
+        shrunk = parameter * (1 - rate * self.weight_decay)
+        return rounded(shrunk - self._step(gradient, state), gradient, parameter)

@@ -3,9 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nuvec.base.trees import tree_flatten, tree_unflatten
+from nuvec.base.trees import tree_flatten, tree_map, tree_map_with_path
 from nuvec.frontend.array import array
 from nuvec.optimizers.optimizer import Optimizer, State
+
+
+def _pruned(tree: Any) -> Any:
+    """Without the leaves that are None. In a list, an empty dict holds the place of one."""
+    if isinstance(tree, dict):
+        kept = {key: _pruned(child) for key, child in tree.items()}
+        return {key: child for key, child in kept.items() if child is not None} or None
+    if not isinstance(tree, (list, tuple)):
+        return tree
+    parts = [_pruned(child) for child in tree]
+    while parts and parts[-1] is None:
+        parts.pop()
+    return [{} if part is None else part for part in parts] or None
 
 
 class MultiOptimizer(Optimizer):
@@ -30,7 +43,8 @@ class MultiOptimizer(Optimizer):
         for path, leaf in tree_flatten(tree):
             chosen = (i for i, accepts in enumerate(self.filters) if accepts(path, leaf))
             shares[next(chosen, -1)][path] = leaf
-        return list(zip(self.optimizers, map(tree_unflatten, shares), strict=True))
+        trees = [tree_map_with_path(share.pop, tree_map(lambda _: None, tree)) for share in shares]
+        return [(o, _pruned(part) or {}) for o, part in zip(self.optimizers, trees, strict=True)]
 
     def init(self, parameters: Any) -> None:
         for optimizer, share in self._shares(parameters):
@@ -40,7 +54,7 @@ class MultiOptimizer(Optimizer):
         updated: dict[str, array] = {}
         for optimizer, share in self._shares(gradients):
             tree_flatten(optimizer.apply_gradients(share, parameters), destination=updated)
-        return tree_unflatten(updated)
+        return tree_map_with_path(lambda path, _: updated[path], gradients)
 
     @property
     def state(self) -> State:

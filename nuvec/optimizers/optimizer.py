@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from nuvec import ops as m
 from nuvec.base.trees import tree_map
-from nuvec.core.dtype import float32, uint64
+from nuvec.core.dtype import Dtype, float32, float64, promote, real_dtype, uint64
 from nuvec.frontend.array import array
 from nuvec.nn.clipping import clipped
 from nuvec.nn.module import Module
@@ -13,11 +14,29 @@ Schedule = Callable[[array], array]
 State = dict[str, Any]
 
 
+def zero_squares(parameter: array, shape: tuple[int, ...] | None = None) -> array:
+    """For a running square, which 16 bits would round to zero, or never let decay."""
+    dtype = real_dtype(promote(parameter.dtype, float32))
+    return m.zeros(parameter.shape if shape is None else shape, dtype)
+
+
+def squares_of(state: State, name: str) -> array:
+    """State that was saved may have them in the parameter's dtype."""
+    saved: array = state[name]
+    return saved.astype(real_dtype(promote(saved.dtype, float32)))
+
+
+def rounded(value: array, gradient: array, parameter: array) -> array:
+    return value.astype(promote(gradient.dtype, parameter.dtype))
+
+
 class Optimizer:
     """Keeps a `state` tree shaped like the parameters.
 
     A subclass supplies the rule for one array.
     """
+
+    _given_rate: float | None = None  # before the state rounded it to float32
 
     def __init__(self, schedulers: dict[str, Schedule] | None = None) -> None:
         self._state: State = {"step": array(0, uint64)}
@@ -55,12 +74,22 @@ class Optimizer:
     @learning_rate.setter
     def learning_rate(self, learning_rate: float | array) -> None:
         self._state["learning_rate"] = array(learning_rate, float32)
+        self._given_rate = learning_rate if isinstance(learning_rate, float) else None
+
+    def _rate(self, dtype: Dtype) -> array:
+        """The learning rate for a gradient of that dtype."""
+        rate, given = self.learning_rate, self._given_rate
+        if real_dtype(dtype) is not float64 or given is None:
+            return rate
+        return m.where(rate == given, given, rate.astype(float64))
 
     def _maybe_schedule(self, name: str, value: float | array | Schedule) -> None:
         """Put a setting in the state. A function of the step is called before each update."""
         if callable(value):
             self._schedulers[name] = value
             value = value(self.step)
+        elif name == "learning_rate" and isinstance(value, float):
+            self._given_rate = value
         self._state[name] = array(value, float32)
 
     def init(self, parameters: Any) -> None:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from nuvec import ops as m
+from nuvec.frontend.array import array
 from nuvec.optimizers.optimizer import Schedule
 
 
@@ -12,28 +14,47 @@ def _check_steps(steps: int, name: str) -> None:
         raise ValueError(f"[{name}] Needs at least one step, not {steps}.")
 
 
+# Pickles of optimizers hold these four functions' names and arguments.
+
+
+def _decayed(init: float, decay_rate: float, step_size: int, step: array) -> array:
+    return init * decay_rate ** (step // step_size if step_size > 1 else step)
+
+
+def _cosine(init: float, decay_steps: int, end: float, step: array) -> array:
+    turn = math.pi / decay_steps
+    return end + (init - end) / 2 * (1 + m.cos(turn * m.minimum(step, decay_steps)))
+
+
+def _linear(init: float, end: float, steps: int, step: array) -> array:
+    return init + m.minimum(step, steps) * ((end - init) / steps)
+
+
+def _joined(before: Schedule, start: int, after: Schedule, step: array) -> array:
+    return m.where(step < start, before(step), after(m.maximum(step, start) - start))
+
+
 def exponential_decay(init: float, decay_rate: float) -> Schedule:
     """init * decay_rate^step."""
-    return lambda step: init * decay_rate**step
+    return partial(_decayed, init, decay_rate, 1)
 
 
 def step_decay(init: float, decay_rate: float, step_size: int) -> Schedule:
     """`init`, multiplied by `decay_rate` after every `step_size` steps."""
     _check_steps(step_size, "step_decay")
-    return lambda step: init * decay_rate ** (step // step_size)
+    return partial(_decayed, init, decay_rate, step_size)
 
 
 def cosine_decay(init: float, decay_steps: int, end: float = 0.0) -> Schedule:
     """Half a cosine wave from `init` to `end`, which it then keeps."""
     _check_steps(decay_steps, "cosine_decay")
-    turn = math.pi / decay_steps
-    return lambda step: end + (init - end) / 2 * (1 + m.cos(turn * m.minimum(step, decay_steps)))
+    return partial(_cosine, init, decay_steps, end)
 
 
 def linear_schedule(init: float, end: float, steps: int) -> Schedule:
     """A line from `init` to `end`, which it then keeps."""
     _check_steps(steps, "linear_schedule")
-    return lambda step: init + m.minimum(step, steps) * ((end - init) / steps)
+    return partial(_linear, init, end, steps)
 
 
 def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
@@ -44,7 +65,5 @@ def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> 
         )
     if not boundaries:
         return schedules[0]
-    before, start = join_schedules(schedules[:-1], boundaries[:-1]), boundaries[-1]
-    return lambda step: m.where(
-        step < start, before(step), schedules[-1](m.maximum(step, start) - start)
-    )
+    before = join_schedules(schedules[:-1], boundaries[:-1])
+    return partial(_joined, before, boundaries[-1], schedules[-1])

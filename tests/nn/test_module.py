@@ -73,11 +73,11 @@ def test_weights_round_trip(tmp_path):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda weights: weights.pop("extra.scale"), "lacks parameters extra.scale"),
-        (lambda weights: weights.update(other=mx.ones(1)), "unknown parameters other"),
+        (lambda weights: weights.pop("extra.scale"), "Missing 1 parameters: extra.scale"),
+        (lambda weights: weights.update(other=mx.ones(1)), "not in model: other"),
         (
             lambda weights: weights.update({"extra.scale": mx.ones(2)}),
-            r"shape \(2,\) for extra.scale",
+            r"shape \(2,\) for parameter extra.scale",
         ),
     ],
 )
@@ -115,7 +115,7 @@ def test_adam_in_float16_survives_a_zero_gradient():
 def test_one_error_lists_every_fault_of_the_weights(tmp_path):
     model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(12)))
     mx.savez(tmp_path / "w.npz", **{"layers.0.bias": mx.ones(3), "extra": mx.ones(1)})
-    with pytest.raises(ValueError, match=r"lacks.*layers\.9\.weight.*unknown.*extra.*\(3,\)"):
+    with pytest.raises(ValueError, match=r"Missing.*layers\.9\.weight.*not in.*extra.*\(3,\)"):
         model.load_weights(tmp_path / "w.npz")
     model.save_weights(tmp_path / "w.npz")
     saved = np.load(tmp_path / "w.npz")["layers.11.weight"]
@@ -133,3 +133,25 @@ def test_entries_are_attributes_and_survive_pickling():
     layer["train"] = mx.ones(1)
     assert layer.weight is layer["weight"] and layer.weight.shape == (3, 2)
     assert callable(layer.train) and not hasattr(layer, "absent")
+
+
+def test_names_that_are_numbers_or_have_dots_are_loaded_and_trained():
+    model = nn.Module()
+    model.heads, model.more = {"0": nn.Linear(1, 1), "1": nn.Linear(1, 1)}, {"a.q": nn.Linear(1, 1)}
+    model.load_weights(
+        {name: mx.full(a.shape, 7.0) for name, a in tree_flatten(model.parameters())}
+    )
+    parts = [optimizers.SGD(1.0), optimizers.SGD(0.5)]
+    optimizers.MultiOptimizer(parts, [lambda path, _: "bias" in path]).update(
+        model, model.parameters()
+    )
+    for layer in (*model.heads.values(), model.more["a.q"]):
+        assert (layer.weight.item(), layer.bias.item()) == (3.5, 0)
+
+
+@pytest.mark.parametrize("layer", [nn.Identity(), nn.Dropout().eval(), nn.Sequential()])
+def test_a_layer_that_does_nothing_gives_an_array_of_its_own(layer):
+    x = mx.zeros(1)
+    y = layer(x)
+    y += 1
+    assert x.item() == 0
