@@ -31,6 +31,10 @@ class Group:
     def __deepcopy__(self, memo: Any) -> "Group":
         return self
 
+    def __hash__(self) -> int:
+        """To `compile` it is a constant."""
+        return id(self)
+
     def rank(self) -> int:
         """This process's number in the group."""
         return self._host.rank if self._host else 0
@@ -49,8 +53,7 @@ class Group:
         color, key = operator.index(color), operator.index(key)
         if not (0 <= color < 2**31 and key < 2**31):
             raise ValueError(f"[split] The color {color} or the key {key} is not from 0 to 2^31.")
-        calls.evaluate(self._latest, True)
-        device.backend(device.cpu).synchronize()
+        calls.evaluate(self._latest, False)
         part = self._host.split(color, key if key >= 0 else self.rank())
         return _joined(part, self._gpu and self._gpu[0])
 
@@ -65,7 +68,8 @@ def _joined(host: mpi.MpiChannel, gpu: device.Device | None) -> Group:
     group = Group()
     group._host = host
     if gpu is not None:
-        group._gpu = gpu, device.backend(gpu).driver.channel(host.rank, host.size, host.gather)
+        channel = device.backend(gpu).driver.channel(host.rank, host.size, host.gather)
+        channel.agreement, group._gpu = host.agreement, (gpu, channel)
     return group
 
 

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from nuvec import ops as m
 from nuvec.core.device import to_stream
 from nuvec.core.dtype import Dtype, uint8
-from nuvec.core.primitive import Kind, Primitive
 from nuvec.distributed.group import Group, init
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims, Place, as_array, as_dtype, integers, on
-from nuvec.rules.communication import exchanged
-from nuvec.transforms.compile import traced_argument
+from nuvec.rules.communication import exchange, exchanged
 
 
 def _group(group: Group | None, name: str) -> Group:
@@ -22,9 +20,8 @@ def _group(group: Group | None, name: str) -> Group:
 
 
 def _in_turn(group: Group, x: array) -> array:
-    """`x`, after the group's latest operation. Under `compile` it is never a constant."""
-    earlier = [a for a in (group._latest, traced_argument()) if a is not None]
-    return m.depends(x, earlier) if earlier else x
+    """`x`, after the group's latest operation."""
+    return x if group._latest is None else m.depends(x, [group._latest])
 
 
 def _as_latest(group: Group, result: array) -> array:
@@ -54,8 +51,9 @@ def _with_peer(
     if not 0 <= peer < group.size() or peer == group.rank():
         raise ValueError(f"[{op}] {peer} is not another rank of {group!r}.")
     channel, place = group._route(to_stream(stream))
-    primitive = Primitive("Communication", Kind.KERNEL, (channel, op, peer))
-    return _as_latest(group, calls.apply(primitive, [_in_turn(group, x)], shape, dtype, place))
+    assert channel is not None
+    with on(place):
+        return _as_latest(group, exchange(channel, op, peer, _in_turn(group, x), shape, dtype))
 
 
 def all_sum(x: array, *, group: Group | None = None, stream: Place = None) -> array:
@@ -86,8 +84,7 @@ def sum_scatter(x: array, *, group: Group | None = None, stream: Place = None) -
 def send(x: array, dst: int, *, group: Group | None = None, stream: Place = None) -> array:
     """`x`, which is sent to rank `dst` when it is evaluated."""
     x = as_array(x, "send")
-    # An empty array is never computed, so its receiver would not take part either.
-    sent = _with_peer("send", x, (min(x.size, 1),), uint8, dst, group, stream)
+    sent = _with_peer("send", x, (1,), uint8, dst, group, stream)
     result: array = m.depends(x, sent)
     return result
 

@@ -1,7 +1,9 @@
 """What each rank checks under mpirun: python -m tests.distributed.ranks CHECK..."""
 
 import os
+import signal
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -57,13 +59,82 @@ def bad_arguments():
     ):
         with pytest.raises(ValueError, match=told):
             call()
-    with pytest.raises(RuntimeError, match=r"all_sum of \d float32, but rank \d is at all_sum of"):
+    with pytest.raises(RuntimeError, match=r"of float32 \(\d,\), but rank \d is at all_sum"):
         mx.eval(d.all_sum(mx.ones(RANK + 1), stream=mx.cpu))
+
+
+def disagreements():
+    """After each of these the group goes on."""
+    x = mx.ones((2, 3))
+    for differing, told in (
+        (lambda: d.all_sum(x.T if RANK else x), r"\(3, 2\)"),
+        (lambda: d.all_sum(x[:RANK]), r"\(0, 3\)"),
+        (lambda: (d.all_sum if RANK else d.all_max)(x), "all_max"),
+        (lambda: d.all_sum(x.astype(mx.int32) if RANK else x), "int32"),
+        (lambda: d.all_sum(mx.linalg.cholesky(mx.eye(2) * (RANK - 0.5))), "positive definite"),
+        (lambda: d.all_sum(x[mx.array([2 * RANK])]), "out of range"),
+    ):
+        result = differing()
+        for waited in (result, result + 1 if result.size else result):
+            with pytest.raises((RuntimeError, IndexError), match=told):
+                mx.eval(waited)
+        assert d.all_sum(mx.array(1)).item() == SIZE
+
+
+def different_steps():
+    """Only one rank evaluates the first result of a transform."""
+    for function in (mx.compile(d.all_sum), lambda x: mx.jvp(d.all_sum, [x], [x])[0][0]):
+        first, second = function(mx.ones(1)), function(mx.ones(1))
+        with pytest.raises(RuntimeError, match="number"):
+            mx.eval(second if RANK else first)
+
+
+def many_sends_first():
+    sent = [d.send(mx.full(1 << 16, i), 1 - RANK) for i in range(9)]
+    got = [d.recv((1 << 16,), mx.int32, 1 - RANK) for _ in range(9)]
+    mx.eval(sent, got)
+    assert [a[-1].item() for a in got] == list(range(9))
+
+
+def interrupted_and_resumed():
+    result = d.all_sum(mx.ones(1))
+    if RANK:
+        time.sleep(1)
+    else:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.4)
+        with pytest.raises(KeyboardInterrupt):
+            mx.eval(result)
+    assert result.item() == SIZE
+
+
+def _stuck(operation):
+    for step in (operation, lambda: d.all_sum(mx.ones(1))):
+        with pytest.raises(RuntimeError, match=f"Rank {RANK} is at .* but rank"):
+            mx.eval(step())
+
+
+def all_receive():
+    _stuck(lambda: d.recv((1,), mx.float32, (RANK + 1) % SIZE))
+
+
+def all_send():
+    _stuck(lambda: d.send(mx.ones(1), (RANK + 1) % SIZE))
+
+
+def a_receive_against_a_sum():
+    _stuck(lambda: d.all_sum(mx.ones(1)) if RANK else d.recv((1,), mx.float32, 1))
+
+
+def different_groups():
+    other = WORLD.split(0)
+    _stuck(lambda: d.all_sum(mx.ones(1), group=other if RANK else WORLD))
 
 
 def in_pieces():
     usual, mpi.PIECE = mpi.PIECE, 7
     each_dtype()
+    mx.synchronize()
     mpi.PIECE = usual
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import re
 import shutil
 import sys
@@ -17,6 +18,7 @@ from tests.helpers import ROOT, run, run_python
 pytestmark = pytest.mark.outside
 COLLECTIVES = ["each_dtype", "edges", "order", "transforms", "gradients"]
 LAYERS = ["sharded_layers", "fully_sharded", "split"]
+DISAGREEMENTS = ["disagreements", "different_steps", "interrupted_and_resumed"]
 # A container's root user, on fewer cores than ranks.
 PERMITTED = dict.fromkeys(
     ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_mpi_yield_when_idle"),
@@ -42,7 +44,7 @@ def checks(count, *names, **options):
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_arrays_on_the_cpu(count):
-    rest = ("bad_arguments", "in_pieces", "ring", "compiled_transfers")
+    rest = ("bad_arguments", "in_pieces", "ring", "compiled_transfers", *DISAGREEMENTS)
     checks(count, *COLLECTIVES, *LAYERS, *rest, NUVEC_DEVICE="cpu")
 
 
@@ -61,7 +63,74 @@ def test_nccl_with_two_ranks():
     """Ranks that share a GPU pass for two machines, which NCCL links through the loopback."""
     devices.find("gpu")
     options = {"NUVEC_TEST_BACKEND": "nccl", "NUVEC_TEST_APART": "1", "NCCL_SOCKET_IFNAME": "lo"}
-    checks(2, *COLLECTIVES, *LAYERS, "compiled_transfers", NCCL_IB_DISABLE="1", **options)
+    names = *COLLECTIVES, *LAYERS, *DISAGREEMENTS, "compiled_transfers"
+    checks(2, *names, "all_send", NCCL_IB_DISABLE="1", **options)
+    checks(2, "a_receive_against_a_sum", NCCL_IB_DISABLE="1", **options)
+
+
+@pytest.mark.parametrize("count, first", [(2, ["many_sends_first"]), (3, [])])
+@pytest.mark.parametrize("name", ["all_receive", "a_receive_against_a_sum", "different_groups"])
+def test_ranks_that_wait_for_each_other_raise(name, count, first):
+    checks(count, *first, name, NUVEC_DEVICE="cpu", timeout=60)
+
+
+@pytest.fixture
+def two_machines(tmp_path):
+    """Options for mpirun, which then reaches two network namespaces as it would hosts by ssh."""
+    names = [f"nuvec{os.getpid()}{side}" for side in "ab"]
+    if not shutil.which("ip") or run("ip", "netns", "add", names[0], check=False).returncode:
+        pytest.skip("It needs iproute2, and the right to make network namespaces.")
+    try:
+        run("ip", "netns", "add", names[1])
+        run(
+            "ip",
+            "-n",
+            names[0],
+            *f"link add name wire type veth peer name wire netns {names[1]}".split(),
+        )
+        for number, name in enumerate(names, 1):
+            for command in (
+                f"addr add 10.9.0.{number}/24 dev wire",
+                "link set wire up",
+                "link set lo up",
+            ):
+                run("ip", "-n", name, *command.split())
+        agent = tmp_path / "agent"
+        inside = f"ip netns exec {names[1]} unshare --uts"
+        agent.write_text(f'#!/bin/sh\nshift\nexec {inside} sh -c "hostname far; $*"\n')
+        agent.chmod(0o755)
+        options = [
+            "--host",
+            "10.9.0.1,10.9.0.2",
+            "--mca",
+            "plm_rsh_agent",
+            agent,
+            "--mca",
+            "btl",
+            "self,tcp",
+        ]
+        yield ["ip", "netns", "exec", names[0], "mpirun", *options, "-n", 2, sys.executable]
+    finally:
+        for name in names:
+            run("ip", "netns", "delete", name, check=False)
+
+
+def test_two_machines_over_tcp_of_which_one_is_killed(two_machines):
+    names = "each_dtype", "ring", *DISAGREEMENTS, "many_sends_first"
+    options = PERMITTED | {"NUVEC_DEVICE": "cpu", "timeout": 90}
+    done = run(*two_machines, "-m", "tests.distributed.ranks", *names, **options)
+    assert done.stdout.count("passed") == 2
+    script = """
+        import os, signal, nuvec as mx, nuvec.distributed as d
+        print(os.readlink("/proc/self/ns/net"), flush=True)
+        if d.init().rank():
+            signal.setitimer(signal.ITIMER_REAL, 1)  # which kills it
+        while True:
+            assert d.all_sum(mx.ones(1 << 22)).min().item() == 2
+    """
+    done = run(*two_machines, "-c", textwrap.dedent(script), check=False, **options)
+    assert done.returncode and "AssertionError" not in done.stderr
+    assert len(set(re.findall(r"net:\S+", done.stdout))) == 2
 
 
 def test_more_than_two_gigabytes():
