@@ -1,5 +1,9 @@
 // Gathers, scatters, ranges and random bits. `status` receives reports of indices out of range.
 
+inline void report(device int* status, constant IndexParams& p) {
+  status[p.cell > 0 ? p.cell : status[0] - p.cell] = 1;
+}
+
 // T is any type of the elements' size.
 template <typename T, typename Index, typename I>
 inline void gather(device const T* table, device const Index* indices, device T* out,
@@ -7,71 +11,107 @@ inline void gather(device const T* table, device const Index* indices, device T*
   const I position = thread_number<I>(at), width = I(p.width);
   if (position >= I(p.count) * width) return;
   const Row row = row_of(indices[position / width], p);
-  if (!row.valid) status[0] = 1;
+  if (!row.valid) report(status, p);
   write(out + position,
         read(table + locate(p.rows, I(row.number)) + locate(p.columns, position % width)));
 }
 
-// The row of each index, as a key to sort by. One out of range gets the table's length.
+// The row of an index, as a key to sort by. One out of range gets the table's length.
+inline long key_of(long index, constant IndexParams& p) {
+  const Row row = row_of(index, p);
+  return row.valid ? row.number : p.limit;
+}
+
 template <typename K>
 inline void scatter_keys(device const long* indices, device K* keys, constant IndexParams& p,
                          Position at) {
   const long i = thread_number<long>(at);
-  if (i >= p.count) return;
-  const Row row = row_of(indices[i], p);
-  keys[i] = K(row.valid ? row.number : p.limit);
+  if (i < p.count) keys[i] = K(key_of(indices[i], p));
 }
 
 struct ScatterParams {
   IndexParams index;
   long across;  // the threads that share out a row's columns
   long sorted;
+  long levels;    // how many levels of `totals` are there to be read
+  long prepares;  // whether this launch writes the next level, and not the table
 };
 
-// The threads at a row's first update apply all of them in their order, so there are no atomics and
-// runs repeat exactly. `order` sorts the updates by their row; a few are searched instead.
+enum { kLevelBits = 5, kScatterColumns = 4 };
+
+// `order` sorts the updates by their row; a few are searched instead. The threads at a row's first
+// update combine all of them, so there are no atomics and runs repeat exactly. A row with many goes
+// in long steps: level n of `totals` has each aligned block of 32^n updates that is of one row.
 template <typename Op, typename T, typename I>
 inline void scatter(device const T* updates, device const long* indices, device const uint* order,
-                    device T* table, device int* status, constant ScatterParams& params,
-                    Position at) {
+                    device typename Value<T>::type* totals, device T* table, device int* status,
+                    constant ScatterParams& params, Position at) {
+  typedef typename Value<T>::type V;
   constant IndexParams& p = params.index;
-  const I across = I(params.across), count = I(p.count), first = thread_number<I>(at) / across;
-  if (first >= count) return;
-  const Row row = row_of(indices[params.sorted ? I(order[first]) : first], p);
-  if (!row.valid) {
-    status[1] = 1;
+  const I across = I(params.across), count = I(p.count), width = I(p.width);
+  const I task = thread_number<I>(at) / across, column = thread_number<I>(at) % across;
+  const int levels = int(params.levels), bits = params.prepares ? kLevelBits * (levels + 1) : 0;
+  if (task >= count >> bits) return;
+  const I first = task << bits, end = bits ? first + (I(1) << bits) : count;
+  const long row = key_of(indices[params.sorted ? I(order[first]) : first], p);
+  if (row == p.limit) {
+    if (!bits) report(status, p);
     return;
   }
-  if (params.sorted && first && row_of(indices[order[first - 1]], p).number == row.number) return;
-  NUVEC_ROLLED for (I i = 0; i < first && !params.sorted; i++) {
-    const Row earlier = row_of(indices[i], p);
-    if (earlier.valid && earlier.number == row.number) return;
+  if (bits) {
+    if (key_of(indices[order[end - 1]], p) != row) return;
+  } else if (params.sorted) {
+    if (first && key_of(indices[order[first - 1]], p) == row) return;
+  } else {
+    NUVEC_ROLLED for (I i = 0; i < first; i++) {
+      if (key_of(indices[i], p) == row) return;
+    }
   }
-  device T* to = table + I(row.number) * I(p.width);
-  NUVEC_ROLLED for (I i = first; i < count; i++) {
+  device T* target = table + I(row) * width;
+  V sums[kScatterColumns];
+  NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++)
+    sums[c] = !bits && column + c * across < width ? get(target + column + c * across) : V();
+  NUVEC_ROLLED for (I i = first, step = 1; i < end; i += step) {
     const uint update = params.sorted ? order[i] : uint(i);
-    const Row next = row_of(indices[update], p);
-    if (!next.valid || next.number != row.number) {
-      if (params.sorted) return;
+    step = 1;
+    if (i > first && key_of(indices[update], p) != row) {
+      if (params.sorted) break;
       continue;
     }
+    I block = 0;
+    NUVEC_ROLLED for (I level = 0, below = 0; level < I(levels); level++) {
+      const int shift = kLevelBits * int(level + 1);
+      const I span = I(1) << shift;
+      if (i & (span - 1) || end - i < span || key_of(indices[order[i + span - 1]], p) != row) break;
+      step = span;
+      block = below + (i >> shift);
+      below += count >> shift;
+    }
     device const T* from = updates + locate(p.rows, I(update));
-    NUVEC_ROLLED for (I j = thread_number<I>(at) % across; j < I(p.width); j += across)
-      put(to + j, Op::apply(widen(read(to + j)), get(from + locate(p.columns, j))));
+    NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++) {
+      const I j = column + c * across;
+      if (j >= width) continue;
+      const V term = step > 1 ? read(totals + block * width + j) : get(from + locate(p.columns, j));
+      sums[c] = bits && i == first ? term : Op::apply(sums[c], term);
+    }
+  }
+  I place = task;
+  for (int shift = kLevelBits; shift < bits; shift += kLevelBits) place += count >> shift;
+  NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++) {
+    const I j = column + c * across;
+    if (j < width && bits) write(totals + place * width + j, sums[c]);
+    if (j < width && !bits) put(target + j, sums[c]);
   }
 }
 
-// Additions in any order, one per thread.
+// Sums of integers, whose order does not matter: one addition per thread.
 template <typename T, typename Index, typename I>
 inline void scatter_atomic(device const T* updates, device const Index* indices, device T* table,
                            device int* status, constant IndexParams& p, Position at) {
   const I position = thread_number<I>(at), width = I(p.width), i = position / width;
   if (i >= I(p.count)) return;
   const Row row = row_of(indices[i], p);
-  if (!row.valid) {
-    status[1] = 1;
-    return;
-  }
+  if (!row.valid) return report(status, p);
   atomic_add(table + I(row.number) * width + position % width,
              T(updates[locate(p.rows, i) + locate(p.columns, position % width)]));
 }

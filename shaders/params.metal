@@ -31,6 +31,9 @@ struct ProductParams {
 
 // `count` indices name rows of a table [limit, width].
 struct IndexParams {
+  // The cell that reports an index out of range. In a captured graph it is 0 or less, and is
+  // subtracted from the number in cell 0.
+  long cell;
   long count, limit, width;
   long folded;  // the indices were checked per axis already; one out of range had `limit` added
   Walk rows, columns;

@@ -227,6 +227,16 @@ inline F float_remainder(F a, F b) {
   return rest == F(0) ? copysign(F(0), b) : (rest < F(0)) != (b < F(0)) ? rest + b : rest;
 }
 
+// The quotient that goes with `float_remainder`. a / b itself may round up to a whole number.
+template <typename F>
+inline F float_quotient(F a, F b) {
+  const F plain = a / b;
+  if (plain - plain != F(0)) return plain;
+  const F rest = fmod(a, b);
+  const F whole = rint((a - rest) / b) - F(rest != F(0) && (rest < F(0)) != (b < F(0)));
+  return whole == F(0) ? copysign(F(0), plain) : whole;
+}
+
 // A negative exponent gives the exact power rounded towards zero.
 template <typename T>
 inline T integer_power(T base, T exponent) {

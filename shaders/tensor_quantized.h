@@ -65,9 +65,12 @@ inline void tensor_quantized(const T* x, const uint* w, const uchar* scales, con
 
 enum { kRowColumns = 16 };
 
-// Two 4-bit codes, 16 bits apart, become this number plus each code, with no conversion.
-inline uint code_base(Float16) { return 0x64006400; }   // 1,024
-inline uint code_base(BFloat16) { return 0x43004300; }  // 128
+// Two 4-bit codes, 16 bits apart, become numbers with no conversion: subnormal ones, which are the
+// code over `code_scale`, or 128 plus the code. A larger base would drown small terms of the sum.
+inline uint code_base(Float16) { return 0; }
+inline uint code_base(BFloat16) { return 0x43004300; }
+inline float code_scale(Float16) { return 16777216.0f; }
+inline float code_scale(BFloat16) { return 1.0f; }
 
 // One row of `x` times 16 rows of an affine matrix of 4 bits, whose codes go to the tensor cores as
 // they are. In each of four steps, each of four neighbouring lanes has its own unit of the matrix.
@@ -135,7 +138,8 @@ inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales,
       }
       const float sum = shuffle(total, 8 * quarter + (quarter - u) % 4);
       NUVEC_UNROLL for (int r = 0; r < 2; r++) {
-        const float dot = multiply_add(sum, -widen(T{ushort(base)}), dots[2 * r] + dots[2 * r + 1]);
+        const float dot = multiply_add(sum, -widen(T{ushort(base)}),
+                                       (dots[2 * r] + dots[2 * r + 1]) * code_scale(T()));
         sums[r] = multiply_add(dot, widen(factors[u][r]),
                                multiply_add(sum, widen(offsets[u][r]), sums[r]));
       }

@@ -24,12 +24,21 @@ def _convolution(x: Any, w: Any, g: Any) -> Any:
     return torch.ops.aten.convolution_backward(g, x, w, None, *options)[1].permute(0, 2, 3, 1)
 
 
+def _repeatable_sum(table: Any, i: Any, terms: Any) -> Any:
+    """As in nuvec, runs must repeat exactly. By default PyTorch adds atomically."""
+    torch.use_deterministic_algorithms(True)
+    try:
+        return table.scatter_add(0, i, terms)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 _SINGLE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("sort", "sort-rows"), lambda x: x.sort().values),
     **dict.fromkeys(("cumsum", "cumsum-rows"), lambda x: x.cumsum(-1)),
     "take": lambda table, i: table.index_select(0, i),
     "scatter-add": lambda table, i, terms: table.index_add(0, i, terms),
-    "scatter-add-flat": lambda table, i, terms: table.scatter_add(0, i, terms),
+    "scatter-add-flat": _repeatable_sum,
     "fft": lambda z: torch.fft.fft(z).real,
 }
 _COMPILED: dict[str, Callable[..., Any]] = {

@@ -97,6 +97,14 @@ def _share(m: Any, a: Any, b: Any) -> Any:
     return m.sigmoid(m.where((a == b) & m.isinf(a), 0, a - b))
 
 
+def _over_squares(m: Any, a: Any, b: Any) -> Any:
+    """a / (a² + b²), scaled so that no square leaves the range. It is 0 at the origin."""
+    size = m.stop_gradient(m.maximum(m.abs(a), m.abs(b)))
+    flat = (size == 0) | m.isinf(size)
+    a, b, size = m.where(flat, 0, a), m.where(flat, 1, b), m.where(flat, 1, size)
+    return a / size / (m.square(a / size) + m.square(b / size)) / size
+
+
 # fmt: off
 _TABLE = [
     Op("Copy", "copy", "given", {ANY: "a"}, (_same,)),
@@ -116,7 +124,7 @@ _TABLE = [
         lambda m, g, out, a, b: g / b,
         lambda m, g, out, a, b: -(g * out) / b)),
     Op("FloorDivide", "floor_divide", "same",
-       {INTEGER: "floor_quotient(a, b)", "f": "floor(a / b)"}, (None, None)),
+       {INTEGER: "floor_quotient(a, b)", "f": "float_quotient(a, b)"}, (None, None)),
     Op("Remainder", "remainder", "same",
        {INTEGER: "floor_remainder(a, b)", "f": "float_remainder(a, b)"},
        (_same, lambda m, g, out, a, b: -g * m.floor_divide(a, b))),
@@ -132,8 +140,8 @@ _TABLE = [
         lambda m, g, out, a, b: g * _share(m, a, b),
         lambda m, g, out, a, b: g * _share(m, b, a)), True),
     Op("ArcTan2", "arctan2", "float", {"f": "precise::atan2(a, b)"}, (
-        lambda m, g, out, a, b: g * b / (a * a + b * b),
-        lambda m, g, out, a, b: -g * a / (a * a + b * b))),
+        lambda m, g, out, a, b: g * _over_squares(m, b, a),
+        lambda m, g, out, a, b: -g * _over_squares(m, a, b))),
 
     _flat("Equal", "equal", "test", ANY, "a == b"),
     _flat("NotEqual", "not_equal", "test", ANY, "!(a == b)"),

@@ -1,15 +1,31 @@
 """Trees: values nested in lists, tuples and dicts."""
 
+import dataclasses
+import types
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import Any
 
 IsLeaf = Callable[[Any], bool] | None
+_CODE = (type, types.ModuleType, types.FunctionType)
 
 
 def rebuild(like: list[Any] | tuple[Any, ...], children: Iterable[Any]) -> Any:
     """A list, tuple or named tuple of the same type as `like`."""
     return type(like)(*children) if hasattr(like, "_fields") else type(like)(children)
+
+
+def has_attributes(value: Any) -> bool:
+    """Whether a value is an object whose attributes may change, such as a module or settings.
+
+    A class with a hash of its own says that it is a constant, unless it is a dataclass.
+    """
+    if isinstance(value, (list, tuple, *_CODE)):
+        return False
+    if isinstance(value, dict):
+        return bool(getattr(value, "__dict__", None))
+    mutable = type(value).__hash__ in (None, object.__hash__) or dataclasses.is_dataclass(value)
+    return mutable and (hasattr(value, "__dict__") or bool(getattr(value, "__slots__", None)))
 
 
 def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:

@@ -30,6 +30,7 @@ cdef class Node:
     cdef int arity
     cdef PyObject** inputs
     cdef PyObject* few_inputs[3]
+    cdef PyObject* next_dying
 
     cdef int64_t handles  # arrays that point here
     cdef int64_t consumers  # edges from other nodes
@@ -63,9 +64,9 @@ cdef class Node:
     cdef int connect(self, PyObject** inputs, int arity) except -1
     cdef void detach(self) noexcept
     cdef void show(self, Storage storage, int64_t offset) noexcept
-    cdef str origin(self)
 
 
+cdef str origin(object site)
 cdef Node new_leaf(Dtype dtype, const int64_t* shape, int ndim)
 cdef Node new_node(Primitive primitive, Dtype dtype, const int64_t* shape, int ndim,
                    PyObject** inputs, int arity, Stream stream)

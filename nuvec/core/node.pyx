@@ -8,7 +8,6 @@ cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.string cimport memcpy
-from libcpp.vector cimport vector
 
 from nuvec.core.dtype cimport COMPLEX128, FLOAT64
 from nuvec.core.layout cimport checked_size, to_tuple
@@ -19,6 +18,7 @@ import os
 cdef extern from "Python.h":
     ctypedef struct PyFrameObject
     ctypedef struct PyCodeObject
+    Py_ssize_t references "Py_REFCNT"(PyObject* of)
     PyFrameObject* PyEval_GetFrame()
     int PyFrame_GetLasti(PyFrameObject* frame)
     int PyCode_Addr2Line(PyCodeObject* code, int instruction)
@@ -29,7 +29,7 @@ cdef str PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 cdef uint64_t next_serial = 1
 cdef int live_traces = 0
-cdef vector[PyObject*] dying
+cdef PyObject* dying = NULL  # a list through `next_dying`, so that freeing needs no memory
 cdef bint draining = False
 
 
@@ -77,14 +77,17 @@ cdef class Node:
         return [self.input(i) for i in range(self.arity)]
 
     cdef int connect(self, PyObject** inputs, int arity) except -1:
-        """Give a node without inputs these."""
+        """Give the node these inputs, in place of any others."""
         cdef Node source
         cdef int i
-        self.inputs = self.few_inputs
+        cdef PyObject** room = self.few_inputs
         if arity > 3:
-            self.inputs = <PyObject**>PyMem_Malloc(arity * sizeof(PyObject*))
-            if self.inputs == NULL:
+            room = <PyObject**>PyMem_Malloc(arity * sizeof(PyObject*))
+            if room == NULL:
                 raise MemoryError()
+        if self.arity:
+            self.detach()
+        self.inputs = room
         for i in range(arity):
             source = <Node>inputs[i]
             Py_XINCREF(inputs[i])
@@ -97,21 +100,24 @@ cdef class Node:
 
     cdef void detach(self) noexcept:
         """Let go of the inputs. A chain of any length is freed by one loop, without recursion."""
-        global draining
+        global draining, dying
         cdef PyObject* last
         cdef int i
         for i in range(self.arity):
             (<Node>self.inputs[i]).consumers -= 1
-            dying.push_back(self.inputs[i])
+            if references(self.inputs[i]) > 1:
+                Py_XDECREF(self.inputs[i])
+            else:
+                (<Node>self.inputs[i]).next_dying, dying = dying, self.inputs[i]
         if self.arity > 3:
             PyMem_Free(self.inputs)
         self.arity = 0
         self.primitive = None
         if not draining:
             draining = True
-            while not dying.empty():
-                last = dying.back()
-                dying.pop_back()
+            while dying != NULL:
+                last = dying
+                dying = (<Node>last).next_dying
                 Py_XDECREF(last)
             draining = False
 
@@ -119,13 +125,14 @@ cdef class Node:
         storage.nodes += 1
         self.storage, self.offset, self.evaluated = storage, offset, True
 
-    cdef str origin(self):
-        """A sentence that says where the user built this node, if that is known."""
-        if self.site is None:
-            return ""
-        code, instruction = self.site
-        line = PyCode_Addr2Line(<PyCodeObject*>code, instruction)
-        return f" The array was built at {code.co_filename}:{line}."
+
+cdef str origin(object site):
+    """A sentence that says where the user built a node, if that is known."""
+    if site is None:
+        return ""
+    code, instruction = site
+    line = PyCode_Addr2Line(<PyCodeObject*>code, instruction)
+    return f" The array was built at {code.co_filename}:{line}."
 
 
 cdef uint64_t reserve_serials(uint64_t count) noexcept:
@@ -178,6 +185,6 @@ cdef Node new_node(Primitive primitive, Dtype dtype, const int64_t* shape, int n
     if stream.lacks_float64:
         refuse_float64(node)
     cdef bint always_a_view = Kind.TRANSPOSE <= primitive.kind <= Kind.STRIDED
-    if (node.size >= LARGE and not always_a_view) or arity == 0 or primitive.kind == Kind.HOSTED:
+    if (node.size >= LARGE and not always_a_view) or arity == 0 or primitive.fallible:
         node.site = user_site()
     return node

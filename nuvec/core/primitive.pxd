@@ -4,6 +4,7 @@ cpdef enum Kind:
     KERNEL  # a back end lowers it by name, to a new row-major array
     HOSTED  # a KERNEL that a library runs on the CPU, and that can fail for its values
     UPDATE  # like KERNEL, but the output starts as input 0, which the kernel does not see
+    EXCHANGE  # a KERNEL between processes; params: (channel, operation, peer); inputs: x, its turn
     ASSIGN  # input 0 with input 1 written to the window (starts, steps)
     CONCATENATE  # params: (axis,)
     # Views, which share their input's storage where its layout allows.
@@ -26,6 +27,7 @@ cdef class Primitive:
     cdef readonly str name
     cdef readonly Kind kind
     cdef readonly tuple params
+    cdef bint fallible  # whether its inputs' values can make it fail
     cdef Py_hash_t digest  # of the name and params, or 0 until a signature needs it
     cdef int code  # element-wise: the row in the table
     cdef object table_row

@@ -16,6 +16,7 @@ cdef class Primitive:
 
     def __cinit__(self, str name not None, Kind kind, tuple params not None=()):
         self.name, self.kind, self.params = name, kind, params
+        self.fallible = kind == HOSTED or name in ("Gather", "Scatter")
 
     def __repr__(self):
         return f"{self.name}{self.params or ''}"

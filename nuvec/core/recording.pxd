@@ -23,6 +23,7 @@ cdef class Recording:
     cdef list with_literals(self, list stored)
     cdef list replay(self, list given, unsigned long long first_serial, bint merged)
     cdef list inlined(self, list arguments)
+    cdef bint is_plain(self) except -1
     cdef list call(self, list arguments)
 
 

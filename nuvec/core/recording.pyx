@@ -9,7 +9,7 @@ from cpython.ref cimport PyObject
 from nuvec.core.device cimport current_stream
 from nuvec.core.dtype cimport BOOL, dtype_of
 from nuvec.core.node cimport Trace, new_leaf, new_node, reserve_serials
-from nuvec.core.primitive cimport BUNDLE, COMPILED, PROJECTION, Primitive
+from nuvec.core.primitive cimport BUNDLE, COMPILED, EXCHANGE, PROJECTION, Primitive
 
 from operator import attrgetter
 
@@ -93,7 +93,9 @@ cdef class Recording:
         self.projections = [Primitive("Compiled", PROJECTION, (i,)) for i in range(len(outputs))]
         self.find_twins()
         devices, self.scripts = {node.stream.device for node in body}, {}
-        if len(devices) == 1 and len(body) >= SCRIPT_STEPS:
+        # Before each exchange the ranks agree on it, which a script would skip.
+        alone = EXCHANGE not in [node.primitive.kind for node in body]
+        if len(devices) == 1 and len(body) >= SCRIPT_STEPS and alone:
             self.device = devices.pop()
 
     cdef int find_twins(self) except -1:
@@ -179,6 +181,10 @@ cdef class Recording:
             values.append(node)
         return [values[i] for i in self.results]
 
+    cdef bint is_plain(self) except -1:
+        """Whether it only copies, and so has nothing for a call to stand for."""
+        return len(self.steps) == 1 and (<Node>self.steps[0]).primitive.name == "Copy"
+
     cdef list call(self, list arguments):
         """The outputs for `arguments`: projections of one producer, which `expand` opens later."""
         cdef int first_step = self.arguments + len(self.constants)
@@ -190,7 +196,7 @@ cdef class Recording:
             inputs.push_back(<PyObject*>node)
             traced |= node.traced()
         # Under a transform the body joins the graph at once, so no rule ever meets a producer.
-        if traced:
+        if traced or self.is_plain():
             return self.inlined(arguments)
         cdef unsigned long long first_serial = reserve_serials(len(self.steps))
         producer = new_node(Primitive("Compiled", COMPILED, (self, first_serial)), dtype_of(BOOL),
@@ -223,6 +229,6 @@ cdef int bundle(Node producer, list outputs) except -1:
     cdef vector[PyObject*] inputs
     for node in outputs:
         inputs.push_back(<PyObject*>node)
-    producer.detach()
+    producer.connect(inputs.data(), inputs.size())
     producer.primitive = BUNDLED
-    return producer.connect(inputs.data(), inputs.size())
+    return 0

@@ -12,7 +12,8 @@ cdef class Signature:
         self.words.clear()
         self.primitive = primitive
 
-    cdef inline void add(self, int64_t word) noexcept:
+    cdef inline int add(self, int64_t word) except -1:
         self.words.push_back(word)
+        return 0
 
     cdef Signature kept(self)

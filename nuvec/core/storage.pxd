@@ -19,6 +19,9 @@ cdef class Buffer:
     cdef Block* block
     cdef Memory memory
     cdef object owner  # what holds memory that is not ours, such as a file mapping
+    # The `Verdict` on the index checks that its contents depend on, if any, and its slot there.
+    cdef object verdict
+    cdef int slot
 
 
 cdef class Storage:

@@ -8,6 +8,7 @@ from nuvec.cpu import library, system
 from nuvec.cpu.lowerings import LOWERINGS
 from nuvec.cpu.planner import CpuPlanner
 from nuvec.runtime.backend import Backend
+from nuvec.runtime.bounds import STATUS_BYTES
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
 
@@ -18,7 +19,7 @@ class CpuBackend(Backend):
     label, languages = "cpu", ()
 
     def __init__(self) -> None:
-        self._status = (ctypes.c_int * 16)()
+        self._status = (ctypes.c_int * (STATUS_BYTES // 4))()
         address = ctypes.addressof(self._status)
         super().__init__(True, address, address, 1 << 10, 1 << 28)
         self.guards = True

@@ -1,6 +1,9 @@
-"""Commands that call back into Python, for libraries such as LAPACK and `scipy.fft`."""
+"""Commands that call back into Python, for libraries such as LAPACK and `scipy.fft`.
 
-from cpython.exc cimport PyErr_SetInterrupt
+They run on the worker, where no signal handler can interrupt them.
+"""
+
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport PyObject
 
 from nuvec.runtime.command cimport Command
@@ -9,30 +12,33 @@ from nuvec.runtime.plan import Kernel
 
 # The queue copies a failure's text before another command of the CPU runs.
 cdef bytes failure
+cdef long running_on = 0
+
+
+def is_inside():
+    """Whether this thread is running such a command, and so cannot wait for another."""
+    return running_on == PyThread_get_thread_ident()
 
 
 cdef const char* run(const Command* command) noexcept with gil:
-    global failure
-    cdef bint interrupted = False
+    global failure, running_on
     cdef int i
-    addresses = [<size_t>command.bindings[i].block.address + command.bindings[i].offset
-                 for i in range(command.count)]
+    running_on = PyThread_get_thread_ident()
     try:
-        while True:
-            try:
-                (<object>command.kernel)(addresses)
-                return NULL
-            except KeyboardInterrupt:
-                # The result must stay usable, so Ctrl-C takes effect once it is there.
-                interrupted = True
+        (<object>command.kernel)([
+            <size_t>command.bindings[i].block.address + command.bindings[i].offset
+            for i in range(command.count)])
+        return NULL
     except BaseException as error:
-        failure = (str(error) or type(error).__name__).encode(errors="replace")
+        text = str(error) or type(error).__name__
+        failure = ("MemoryError: " * isinstance(error, MemoryError) + text).encode(errors="replace")
         return failure
     finally:
-        if interrupted:
-            PyErr_SetInterrupt()
+        running_on = 0
 
 
 def kernel(str name not None, function not None):
-    """A kernel that calls `function` with the addresses of its buffers. It may be called again."""
-    return Kernel(name, <size_t>run, <size_t><PyObject*>function, function)
+    """A kernel that calls `function` with the addresses of its buffers."""
+    made = Kernel(name, <size_t>run, <size_t><PyObject*>function, function)
+    made.calls_python = True
+    return made

@@ -17,6 +17,10 @@ from nuvec.runtime.plan import Step
 from nuvec.runtime.planner import Planner
 from nuvec.runtime.task import Operand
 
+# A module that is found once is still there while the interpreter exits.
+_module = functools.cache(importlib.import_module)
+_ITERATIVE = ("cofactors", "eigh", "eig", "svd", "pinv")
+
 
 def _view(x: Operand, address: int) -> np.ndarray:
     interface = {
@@ -30,18 +34,22 @@ def _view(x: Operand, address: int) -> np.ndarray:
 
 
 def add_call(
-    planner: Planner, name: str, function: Callable[..., None], inputs: list[Operand], out: Operand
+    planner: Planner,
+    name: str,
+    function: Callable[..., None],
+    inputs: list[Operand],
+    out: Operand,
+    access: str = "w",
 ) -> None:
     """Add a step that calls `function(out, *inputs)`."""
     operands = [out, *inputs]
-    planner.count(16 * out.size * math.isqrt(max(x.size for x in operands)), out.dtype)
 
     def run(addresses: list[int]) -> None:
         with np.errstate(all="ignore"):
             function(*map(_view, operands, addresses))
 
     kernel = callback.kernel(f"nuvec_{name}_{out.dtype.name}", run)
-    planner.steps.append(Step(kernel, b"", [out.bind("w"), *(x.bind("r") for x in inputs)]))
+    planner.steps.append(Step(kernel, b"", [out.bind(access), *(x.bind("r") for x in inputs)]))
 
 
 def _each(function: Callable[..., Any], *stacks: np.ndarray) -> list[np.ndarray]:
@@ -115,7 +123,7 @@ _DECOMPOSITIONS: dict[str, tuple[str, Callable[..., Any]]] = {
 def _decompose(
     name: str, function: Any, planner: Planner, inputs: list[Operand], out: Operand, *params: Any
 ) -> None:
-    scipy, origin = importlib.import_module("scipy.linalg"), planner.origin
+    scipy, origin = _module("scipy.linalg"), planner.origin
     label = params[0] if name == "solve" else name
 
     def run(result: np.ndarray, *given: np.ndarray) -> None:
@@ -123,19 +131,34 @@ def _decompose(
             parts = function(scipy, *given, *params)
         except np.linalg.LinAlgError as error:
             raise RuntimeError(f"[linalg.{label}] {error}.{origin}") from None
+        except MemoryError:
+            raise MemoryError(f"[linalg.{label}] The work space does not fit.{origin}") from None
         count = math.prod(given[0].shape[:-2])
         flat = [np.reshape(part, (count, -1)) for part in parts]
         np.concatenate(flat, 1, result.reshape(count, -1), casting="unsafe")
 
+    # Small matrices cost more to call for than to decompose.
+    side = max(min(inputs[0].shape[-2:]), 32)
+    planner.count(
+        (256 if name in _ITERATIVE else 16) * sum(x.size for x in inputs) * side, out.dtype
+    )
     add_call(planner, f"lapack_{name}", run, inputs, out)
     # The message names the line that built this very array.
+    planner.provisional = True
+
+
+def _computed(
+    planner: Planner, inputs: list[Operand], out: Operand, name: str, function: Callable[..., None]
+) -> None:
+    """`function(out, *inputs)` in Python, for the readers of files."""
+    add_call(planner, name, function, inputs, out)
     planner.provisional = True
 
 
 def _fourier(
     name: str, planner: Planner, inputs: list[Operand], out: Operand, rank: int, inverse: bool
 ) -> None:
-    function = getattr(importlib.import_module("scipy.fft"), "i" * inverse + name)
+    function = getattr(_module("scipy.fft"), "i" * inverse + name)
     sizes = (inputs[0] if name == "rfftn" and not inverse else out).shape[-rank:]
     workers = library.THREADS if out.size > 1 << 14 else 1
     options = {"norm": "forward" if inverse else "backward", "workers": workers}
@@ -148,11 +171,13 @@ def _fourier(
         if not np.may_share_memory(found, result):
             result[...] = found
 
+    planner.count(16 * out.size * out.size.bit_length(), out.dtype)
     add_call(planner, "fft", run, [planner.copy(inputs[0], out)] if in_place else inputs, out)
 
 
 LOWERINGS: dict[str, Callable[..., None]] = {
     **{name: functools.partial(_decompose, *entry) for name, entry in _DECOMPOSITIONS.items()},
+    "Decode": _computed,
     "FFT": functools.partial(_fourier, "fftn"),
     "RealFFT": functools.partial(_fourier, "rfftn"),
 }

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from nuvec.core.dtype import int64
+from nuvec.core.dtype import float32, int64, uint8
 from nuvec.cpu import hosted, library
 from nuvec.cpu.planner import FEW_ROWS, CpuPlanner
 from nuvec.runtime import communication, convolution, quantized, shapes
 from nuvec.runtime.plan import Step
+from nuvec.runtime.planner import accumulator
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Operand
 
@@ -37,24 +38,37 @@ def _matmul(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
 def _gather(planner: CpuPlanner, inputs: list[Operand], out: Operand, folded: bool) -> None:
     indices, table, params = shapes.indexing(planner, inputs[0], inputs[1], inputs[0], folded)
     name = f"gather.{out.dtype.size}.{indices.dtype.name}"
-    planner.launch(name, params, [shapes.touched(table, indices.size), indices], out, status=True)
+    given, message = (
+        [shapes.touched(table, indices.size), indices],
+        shapes.bad_index("gather", table, folded),
+    )
+    planner.launch(name, params, given, out, bad_index=message)
 
 
 def _scatter(
     planner: CpuPlanner, inputs: list[Operand], out: Operand, mode: str, folded: bool
 ) -> None:
-    if inputs[0].size:
-        indices, updates, params = shapes.indexing(
-            planner, out, planner.contiguous(inputs[0], int64), inputs[1], folded
-        )
-        planner.launch(
-            f"scatter.{mode}.{out.dtype.name}",
-            params,
-            [updates, indices],
-            shapes.touched(out, indices.size),
-            access="rw",
-            status=True,
-        )
+    count, limit = inputs[0].size, out.shape[0]
+    if not count:
+        return
+    rounds = mode in ("add", "multiply") and accumulator(out.dtype) is not out.dtype
+    # Sums of 16-bit floats are rounded once: in a wider table, or else by sorting the updates.
+    if rounds and out.size < 32 * limit and limit <= 16 * count:
+        wide = planner.contiguous(out, float32)
+        _scatter(planner, [inputs[0], planner.contiguous(inputs[1], float32)], wide, mode, folded)
+        planner.copy(wide, out)
+        return
+    indices, updates, params = shapes.indexing(
+        planner, out, planner.contiguous(inputs[0], int64), inputs[1], folded
+    )
+    planner.launch(
+        f"scatter.{mode}.{out.dtype.name}",
+        params,
+        [updates, indices],
+        shapes.touched(out, count),
+        access="rw",
+        bad_index=shapes.bad_index("scatter", out, folded),
+    )
 
 
 def _arange(planner: CpuPlanner, inputs: list[Operand], out: Operand) -> None:
@@ -109,16 +123,24 @@ def _attention(planner: CpuPlanner, inputs: list[Operand], out: Operand, *option
 
 
 def _load(
-    planner: CpuPlanner, inputs: list[Operand], out: Operand, file: Any, position: int, failure: str
+    planner: CpuPlanner,
+    inputs: list[Operand],
+    out: Operand,
+    file: Any,
+    position: int,
+    opening: str,
+    verify: Callable[[Any], None] | None,
 ) -> None:
-    params = (
-        pack(file.fileno(), position, out.size * out.dtype.size, file.modified)
-        + failure.encode(errors="replace")
-        + b"\0"
-    )
+    known, nbytes = file.status, out.size * out.dtype.size
+    times = known.st_mtime_ns, known.st_ctime_ns
+    others = known.st_size, known.st_nlink, known.st_mode, known.st_uid, known.st_gid
+    texts = opening.encode(errors="replace") + b"\0" + file.path + b"\0"
+    params = pack(file.fileno(), position, nbytes, *times, *others) + texts
     # The plan owns the file until its command has run; remembering it would keep the file open.
     kernel = library.kernel("read_file", file)
     planner.steps.append(Step(kernel, params, [out.bind("w")]))
+    if verify:
+        planner.host("crc32", verify, [], out._replace(dtype=uint8).part((nbytes,)), "rw")
     planner.provisional = True
 
 

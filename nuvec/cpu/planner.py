@@ -7,7 +7,7 @@ from nuvec.base.elementwise import OPS
 from nuvec.cpu import hosted, library
 from nuvec.cpu.assembler import Code, assemble
 from nuvec.runtime.convolution import Patches
-from nuvec.runtime.plan import STATUS, Step
+from nuvec.runtime.plan import Step
 from nuvec.runtime.planner import Planner, accumulator
 from nuvec.runtime.quantized import Packed
 from nuvec.runtime.shapes import pack
@@ -37,11 +37,13 @@ class CpuPlanner(Planner):
         out: Operand,
         *,
         access: str = "w",
-        status: bool = False,
+        bad_index: str | None = None,
         literals: Any = (),
     ) -> None:
-        buffers = [*(x.bind("r") for x in inputs), out.bind(access), *[(STATUS, 0, "", 0)] * status]
-        self.steps.append(Step(library.kernel(name), params, buffers, literals))
+        buffers = [*(x.bind("r") for x in inputs), out.bind(access)]
+        self.steps.append(
+            Step(library.kernel(name), params, buffers, literals, bad_index=bad_index)
+        )
 
     host = hosted.add_call
 

@@ -64,6 +64,12 @@ cdef Node to_node(object value, Dtype dtype):
     return node if dtype is None else build.cast(node, dtype, current_stream())
 
 
+cdef bint is_foreign(object value) except -1:
+    """Whether to convert it. An array with a namespace of its own gets its turn instead."""
+    return hasattr(value, "__mlx_array__") or (
+        hasattr(value, "__dlpack__") and not hasattr(value, "__array_namespace__"))
+
+
 cdef object operand(object value, object other, str operation):
     """A node or a Python number. NumPy's values are weak beside an array, as numbers are."""
     cdef Dtype beside
@@ -74,7 +80,7 @@ cdef object operand(object value, object other, str operation):
     if isinstance(value, (np.number, np.bool_)):
         return value.item()
     if not isinstance(value, np.ndarray):
-        if hasattr(value, "__mlx_array__"):
+        if is_foreign(value):
             return to_node(value, None)
         raise ValueError(
             f"[{operation}] Expected an array or a number, not {type(value).__name__}.")
@@ -87,7 +93,7 @@ cdef object operand(object value, object other, str operation):
 
 cdef inline bint is_operand(object value) except -1:
     return isinstance(value, (array, float, int, complex)) or isinstance(
-        value, (np.ndarray, np.number, np.bool_)) or hasattr(value, "__mlx_array__")
+        value, (np.ndarray, np.number, np.bool_)) or is_foreign(value)
 
 
 cdef object combine(Primitive primitive, object x, object y):
@@ -242,7 +248,7 @@ cdef class array:
         return printing.text(np.asarray(shown), self.node.dtype.name)
 
     def __format__(self, spec):
-        return format(single(self, "format"), spec) if spec else repr(self)
+        return format(single(self, "format"), spec) if spec or not self.node.ndim else repr(self)
 
     def __copy__(self):
         return wrap(self.node)
@@ -257,7 +263,7 @@ cdef class array:
         return array, (0,), (self.node.dtype.name, self.node.dims, bytes(self))
 
     def __setstate__(self, state):
-        update(self, hooks["restore"](*state))
+        update(self, hooks["restore"](state))
 
     def __array_namespace__(self, api_version=None):
         if api_version is not None:
@@ -277,6 +283,12 @@ cdef class array:
 
     def __releasebuffer__(self, Py_buffer* view):
         Py_XDECREF(<PyObject*>view.internal)
+
+    @property
+    def __array_priority__(self):
+        # NumPy's scalars leave an operator to this side. Its arrays do so only under a transform,
+        # where converting this one would lose the derivative.
+        return 1.0 if self.node.traced() else -1.0
 
     def __array__(self, dtype=None, copy=None):
         # NumPy comes here after it has swallowed an error of the buffer protocol: let it show.

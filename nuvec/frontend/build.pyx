@@ -5,6 +5,7 @@ that is of its kind or above.
 """
 
 from cpython.ref cimport PyObject
+from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX
 from libc.string cimport memcpy
 
@@ -117,10 +118,23 @@ cdef Node unary(Primitive primitive, Node node, Stream stream):
     return derive(primitive, node, node.dtype, node.shape, node.ndim, stream)
 
 
+cdef inline bint is_lost(object value, Node rounded) except -1:
+    """Whether a Python number has overflowed or vanished as a 16-bit float."""
+    if type(value) is Node:
+        return False
+    cdef int size = rounded.value & 0x7fff
+    cdef int infinite = 0x7c00 if rounded.dtype.code == Code.FLOAT16 else 0x7f80
+    return (size == 0 or size == infinite) and 0 < abs(value) < INFINITY
+
+
 cdef Node binary(Primitive primitive, object x, object y, Stream stream):
     cdef Dtype dtype = working_dtype(primitive, common_dtype(x, y))
     cdef Node a = operand(x, dtype, stream), b = operand(y, dtype, stream)
     cdef PyObject* inputs[2]
+    if Code.FLOAT16 <= dtype.code <= Code.BFLOAT16 and (is_lost(x, a) or is_lost(y, b)):
+        a = binary(primitive, operand(x, dtype_of(Code.FLOAT32), stream),
+                   operand(y, dtype_of(Code.FLOAT32), stream), stream)
+        return a if primitive.promotion == Promotion.TEST else cast(a, dtype, stream)
     inputs[0], inputs[1] = <PyObject*>a, <PyObject*>b
     return elementwise(primitive, dtype, inputs, 2, stream)
 

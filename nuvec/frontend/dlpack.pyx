@@ -14,7 +14,7 @@ from nuvec.core.node cimport Node, new_leaf
 from nuvec.core.storage cimport Buffer, Storage
 from nuvec.frontend.build cimport derive
 from nuvec.runtime.backend cimport Backend, host_backend
-from nuvec.schedule.evaluate cimport evaluate
+from nuvec.schedule.evaluate cimport evaluated
 
 from nuvec.core.device import cpu, gpu
 from nuvec.core.dtype import BY_NAME
@@ -122,8 +122,7 @@ cdef Device to_device(object place):
 cdef Node copy_on(Device device, Node node):
     node = derive(ELEMENTWISE_PRIMITIVES["Copy"], node, node.dtype, node.shape, node.ndim,
                   to_stream(device))
-    evaluate([node], False)
-    return node
+    return evaluated(node, False)
 
 
 cdef bint runs_backwards(Node node) noexcept:
@@ -143,7 +142,7 @@ def lend(Node node not None, stream, max_version, dl_device, copy):
     cdef int axis
     if stream is not None and place[0] != CUDA:
         raise ValueError(f"[dlpack] Only CUDA takes a stream, but {stream} was given.")
-    evaluate([node], False)
+    node = evaluated(node, False)
     # Few libraries can read negative strides.
     if copy or runs_backwards(node) or moved:
         if copy is not None and not copy:
@@ -163,7 +162,7 @@ def lend(Node node not None, stream, max_version, dl_device, copy):
         offset += node.offset
     elif device.is_gpu:
         backend.precede(stream)
-        backend.check_written(loan.buffer)
+        backend.check_so_far(loan.buffer)
     layout.row_major(node.shape, node.ndim, loan.strides)
     for axis in range(node.ndim):
         loan.shape[axis] = node.shape[axis]

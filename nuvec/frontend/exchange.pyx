@@ -18,7 +18,7 @@ from nuvec.core.primitive cimport Primitive
 from nuvec.core.storage cimport Buffer, Storage
 from nuvec.frontend.build cimport cast, derive, literal, scalar_dtype
 from nuvec.runtime.backend cimport Backend, host_backend
-from nuvec.schedule.evaluate cimport evaluate
+from nuvec.schedule.evaluate cimport evaluated
 
 import numpy as np
 
@@ -59,7 +59,12 @@ cdef Node copied(object values, Dtype dtype, object numpy_dtype):
     node.storage.host = host_backend().allocate(node.storage.nbytes, True)
     memory = PyMemoryView_FromMemory(node.storage.host.block.address, node.storage.nbytes,
                                      PyBUF_WRITE)
-    np.copyto(np.ndarray(values.shape, numpy_dtype, memory), values, "unsafe")
+    target = np.ndarray(values.shape, numpy_dtype, memory)
+    if values.dtype == target.dtype:
+        np.copyto(target, values)
+    else:
+        with np.errstate(over="ignore"):
+            np.copyto(target, values, "unsafe")
     return node
 
 
@@ -113,9 +118,15 @@ cdef Node from_data(object data, Dtype dtype):
         if dtype is None or (natural is dtype and (dtype.code >= Code.FLOAT16 or 0 <= data < 128)):
             return literal(data, natural)
     try:
-        values = np.asarray(data)
+        values = np.asarray(memoryview(data) if type(data) is bytes else data)
     except ValueError as error:
         raise ValueError(f"[array] The lists must have one length per level: {error}") from None
+    if values.dtype.char == "d" and isinstance(data, (list, tuple)) and (
+            dtype is None or dtype.kind in "ui") and values.size and values.max() >= 2 ** 63:
+        # NumPy makes floats of a list that mixes small integers with those above int64.
+        whole = np.array(data, object)
+        if values.min() >= 0 and all([isinstance(n, (int, np.integer)) for n in whole.flat]):
+            values = whole.astype(np.uint64)
     natural = FROM_NUMPY.get(values.dtype.char)
     if natural is None:
         if values.dtype.name != "bfloat16":
@@ -140,21 +151,21 @@ cdef Node from_data(object data, Dtype dtype):
 
 cdef Node worth_reading(Node node):
     """`node` evaluated or, if it is a small part of a GPU buffer, a copy of that part."""
-    evaluate([node], True)
+    node = evaluated(node, True)
     cdef Storage storage = node.storage
     if (storage is not None and storage.host is None
             and not (<Backend>storage.remote.memory).shares_memory
             and storage.nbytes > 2 * node.size * node.dtype.size + 65536):
         node = derive(COPY, node, node.dtype, node.shape, node.ndim,
                       to_stream(storage.remote.memory.device))
-        evaluate([node], True)
+        node = evaluated(node, True)
     return node
 
 
 cdef object to_python(Node node, bint nested):
     """The values as nested lists or, without `nested`, the first element."""
     if node.literal and not (nested and node.ndim):
-        evaluate([node], True)  # so that the read is counted
+        evaluated(node, True)  # so that the read is counted
         return decode(&node.value, node.dtype)
     node = worth_reading(node)
     cdef char* first = host_backend().readable(node)

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import operator
+import reprlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -62,3 +64,14 @@ def _nested(values: Any, indent: int) -> str:
 
 def text(values: np.ndarray, dtype_name: str) -> str:
     return f"array({_nested(values, len('array(')) if values.size else '[]'}, dtype={dtype_name})"
+
+
+def teach_reprlib(array_type: type) -> None:
+    """Until Python 3.13, `reprlib` takes any type named `array` for the standard library's."""
+    theirs = reprlib.Repr.repr_array
+
+    def repr_array(self: reprlib.Repr, x: Any, level: int) -> str:
+        return (reprlib.Repr.repr_instance if isinstance(x, array_type) else theirs)(self, x, level)
+
+    if sys.version_info < (3, 13):
+        setattr(reprlib.Repr, "repr_array", repr_array)  # noqa: B010

@@ -6,10 +6,11 @@ A skeleton is a copy of a tree with a mark in place of each array.
 from nuvec.core.node cimport Node
 from nuvec.frontend.array cimport array
 
-from nuvec.base.trees import rebuild
+from nuvec.base.trees import has_attributes, rebuild
 
 cdef int MAX_DEPTH = 500
 cdef object SLOT = object()
+cdef frozenset PLAIN = frozenset([tuple, list, dict, int, float, bool, str, type(None)])
 
 
 cdef inline bint is_branch(object tree, int depth) except -1:
@@ -35,18 +36,24 @@ def arrays_in(tree):
     return found
 
 
-cpdef int describe(tree, list arrays, list words, int depth=0) except -1:
-    """Append the arrays of `tree` to `arrays`, and all but their shapes to `words`."""
+cpdef int describe(tree, list arrays, list words, list objects=None, int depth=0) except -1:
+    """Append the arrays of `tree` to `arrays`, and all but their shapes to `words`.
+
+    If there is a list for them, objects with attributes go to `objects`.
+    """
     cdef Node node
     if isinstance(tree, array):
         node = (<array>tree).node
         arrays.append(tree)
         words.append(node.ndim << 8 | <int>node.dtype.code)
+    elif objects is not None and type(tree) not in PLAIN and has_attributes(tree):
+        objects.append(tree)
+        words.append(SLOT)
     elif is_branch(tree, depth):
         words.append(type(tree))
         words.append(tuple(tree) if isinstance(tree, dict) else len(tree))
         for child in tree.values() if isinstance(tree, dict) else tree:
-            describe(child, arrays, words, depth + 1)
+            describe(child, arrays, words, objects, depth + 1)
     else:
         # By its text, a NaN equals itself and -0.0 differs from 0.0.
         words += (type(tree), repr(tree) if isinstance(tree, (float, complex)) else tree)

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import sys
+from collections.abc import Callable
 
 from nuvec.core.device import Device, gpu
 from nuvec.gpu.cuda.driver import CudaDriver
@@ -28,6 +29,7 @@ class GpuBackend(Backend):
         self.memory_limit = int(driver.info["total_memory"])
         self.cache_limit = self.memory_limit * 3 // 4
         self._fences: collections.deque[int] = collections.deque([0], maxlen=64)
+        self._unloads: collections.deque[tuple[int, Callable[[], object]]] = collections.deque()
         self.shared_stream, self.languages = driver.shared_stream, driver.languages
         self.label = f"gpu {index}"
 
@@ -53,7 +55,8 @@ class GpuBackend(Backend):
         return max(int(self.driver.info["total_memory"]) - self.active, 0) if told is None else told
 
     def give_back(self, address: int, nbytes: int) -> None:
-        self.driver.free(address, nbytes)
+        if not self.forked:
+            self.driver.free(address, nbytes)
 
     def share(self, address: int, nbytes: int, owner: object) -> object:
         return self.driver.share(address, nbytes, owner)
@@ -62,6 +65,10 @@ class GpuBackend(Backend):
         self.check_process()
         if self._fences[-1] < self.submitted:
             self.mark()
+        while self.driver.unloads:
+            self._unloads.append((self._fences[-1], self.driver.unloads.pop()))
+        while self._unloads and self._unloads[0][0] <= self.passed:
+            self._unloads.popleft()[1]()
 
     def mark(self) -> int:
         """The ticket of a new fence."""

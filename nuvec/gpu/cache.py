@@ -1,6 +1,6 @@
 """The kernels that a GPU has loaded, and those that it is compiling in the background."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from nuvec.base import config
@@ -9,30 +9,39 @@ from nuvec.runtime.plan import Kernel
 
 # Long enough to load a kernel that an earlier run compiled, and far too short to compile one.
 _PATIENCE = 0.002
+MAX_KERNELS, MAX_PENDING = 1024, 256
 
 
 class KernelCache:
     def __init__(self, build: Callable[[Shader], Kernel]) -> None:
         self.always_wait = config.choice("NUVEC_JIT", ("wait",)) is not None
-        self.loaded: dict[Shader, Kernel] = {}
+        self.loaded: dict[Hashable, Kernel] = {}  # the least recently used first
         self._build = build
         self._pending: dict[Shader, Future[Kernel]] = {}
         self._pool = ThreadPoolExecutor(max(1, config.thread_count() // 2), "nuvec-compile")
 
+    def kept(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
+        """A kernel that is evicted stays loaded until no plan has it any more."""
+        kernel = self.loaded[key] = self.loaded.pop(key, None) or build()
+        if len(self.loaded) > MAX_KERNELS:
+            del self.loaded[next(iter(self.loaded))]
+        return kernel
+
+    def _finished(self, shader: Shader) -> Kernel:
+        pending = self._pending.pop(shader, None)
+        return pending.result() if pending and not pending.cancel() else self._build(shader)
+
     def get(self, shader: Shader) -> Kernel:
         """The kernel, compiled now if need be."""
-        kernel = self.loaded.get(shader)
-        if kernel is None:
-            pending = self._pending.pop(shader, None)
-            kernel = pending.result() if pending and not pending.cancel() else self._build(shader)
-            self.loaded[shader] = kernel
-        return kernel
+        return self.kept(shader, lambda: self._finished(shader))
 
     def prepare(self, shader: Shader) -> bool:
         """Whether to `get` the kernel now. If not, it is being compiled."""
         if self.always_wait or shader in self.loaded:
             return True
         if shader not in self._pending:
+            if len(self._pending) >= MAX_PENDING:
+                self._pending.pop(next(iter(self._pending))).cancel()
             try:
                 self._pending[shader] = self._pool.submit(self._build, shader)
             except RuntimeError:

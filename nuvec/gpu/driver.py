@@ -1,7 +1,9 @@
 """The interface between the GPU back end and one vendor's API."""
 
 import abc
+import ctypes
 import math
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +29,7 @@ class Driver(abc.ABC):
     """
 
     info: dict[str, str | int]  # with "device_name", "architecture" and "total_memory" at least
-    status: tuple[int, int]  # the address of 64 zeroed bytes, on the GPU and on the host
+    status: tuple[int, int]  # the address of STATUS_BYTES zeros, on the GPU and on the host
     upload: Kernel  # copies a host buffer to a GPU buffer; its parameter is the number of bytes
     fence: Kernel  # makes `finished` reach its ticket once all earlier commands have run
     languages: tuple[str, ...]  # in which users can write kernels for it
@@ -47,15 +49,20 @@ class Driver(abc.ABC):
 
     def __init__(self) -> None:
         self.kernels = KernelCache(self.build)
-        self._user_kernels: dict[tuple[object, ...], Kernel] = {}
+        # What unloads each kernel that has died. The back end calls it once the GPU is done.
+        self.unloads: list[Callable[[], object]] = []
+
+    def owner(self, unload: Callable[[], object]) -> object:
+        """An owner for a `Kernel`, at whose death `unload` joins `unloads`."""
+        token = ctypes.c_bool()
+        weakref.finalize(token, self.unloads.append, unload).atexit = False
+        return token
 
     def user_kernel(self, source: Source) -> Kernel:
         """A user's kernel, compiled once per template and types of its arrays."""
         call, given = source.call, [(x.dtype, len(x.shape)) for x in source.inputs]
         key = (call.kernel, call.template, call.dtypes, call.threadgroup, len(call.scalars), *given)
-        if key not in self._user_kernels:
-            self._user_kernels[key] = self.build_user_kernel(source)
-        return self._user_kernels[key]
+        return self.kernels.kept(key, lambda: self.build_user_kernel(source))
 
     @abc.abstractmethod
     def build_user_kernel(self, source: Source) -> Kernel:

@@ -108,7 +108,7 @@ def gather(item_size: int, index_dtype: str, index: str) -> Shader:
 
 def scatter(mode: str, dtype: str, index: str) -> Shader:
     t, name = STORED_TYPES[dtype], label("scatter", mode, dtype, index=index)
-    buffers = (f"const {t}", "const long", "const uint", t, "int")
+    buffers = (f"const {t}", "const long", "const uint", VALUE_TYPES[dtype], t, "int")
     return _shader(
         name, "indexing", "scatter", (OPERATORS[mode], t, index), buffers, "ScatterParams"
     )
@@ -348,7 +348,7 @@ def catalogue(float64: bool) -> Iterator[Shader]:
         (gather, (1, 2, 4, 8, 16), positions, INDICES),
         (scatter, ("set", "add", "multiply", "maximum", "minimum"), dtypes, INDICES),
         (scatter_keys, keys),
-        (scatter_atomic, ("float32", "int32", "uint32"), positions, INDICES),
+        (scatter_atomic, ("int32", "uint32"), positions, INDICES),
         (scan, ("sum", "prod", "max", "min"), wide, _BOTH),
         (scan, ["logsum"], [name for name in wide if name in inexact], _BOTH),
         (sort, ("short", "count", "move"), keys),

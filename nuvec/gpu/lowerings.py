@@ -77,8 +77,9 @@ def _gather(planner: GpuPlanner, inputs: list[Operand], out: Operand, folded: bo
     indices, table, params = shapes.indexing(planner, table, inputs[1], table, folded)
     shader = kernels.gather(table.dtype.size, indices.dtype.name, index_type(table, out))
     groups = divide_up(out.size * out.dtype.size // table.dtype.size, THREADS)
+    operands = [shapes.touched(table, indices.size), indices, out]
     planner.launch(
-        shader, params, [shapes.touched(table, indices.size), indices, out], groups, status=True
+        shader, params, operands, groups, bad_index=shapes.bad_index("gather", table, folded)
     )
 
 

@@ -9,15 +9,16 @@ from nuvec.gpu.planner import GpuPlanner, index_type
 from nuvec.gpu.reduction import identity_bits, power_of_two
 from nuvec.gpu.shader import SIMD, THREADS
 from nuvec.runtime import shapes
+from nuvec.runtime.planner import accumulator
 from nuvec.runtime.shapes import pack
 from nuvec.runtime.task import Operand, divide_up
 
 # With fewer than half as many threads a large GPU waits for memory, and a scan's axis is cut up.
 ENOUGH_THREADS = 1 << 18
 SORT_TILE, DIGITS = 2048, 256
-# From this many updates on, additions to a flat float32 table go in any order.
-MANY_UPDATES = 1 << 16
 FEW_UPDATES = 32
+# As in indexing.metal. A thread may go through the updates of a short scatter one by one.
+LEVEL_BITS, SCATTER_COLUMNS, SHORT_SCATTER = 5, 4, 256
 
 
 def scan(planner: GpuPlanner, inputs: list[Operand], out: Operand, op: str, axis: int) -> None:
@@ -75,20 +76,15 @@ def scatter(
     count, limit, width = inputs[0].size, out.shape[0], math.prod(out.shape[1:])
     if not count:
         return
-    name = out.dtype.name
-    unordered = name == "float32" and len(out.shape) == 1 and count >= MANY_UPDATES
-    if mode == "add" and (name in ("int32", "uint32") or unordered):
+    name, message = out.dtype.name, shapes.bad_index("scatter", out, folded)
+    if mode == "add" and name in ("int32", "uint32"):
         indices, updates, params = shapes.indexing(planner, out, inputs[0], inputs[1], folded)
         shader = kernels.scatter_atomic(name, indices.dtype.name, index_type(updates, out))
-        groups = divide_up(count * width, THREADS)
-        return planner.launch(
-            shader,
-            params,
+        operands, groups = (
             [updates, indices, shapes.touched(out, count)],
-            groups,
-            "rw",
-            status=True,
+            divide_up(count * width, THREADS),
         )
+        return planner.launch(shader, params, operands, groups, "rw", bad_index=message)
     if count > 2**32:
         raise ValueError(f"[scatter] A GPU applies at most 2^32 ordered updates, not {count:,}.")
     indices, updates, params = shapes.indexing(
@@ -100,15 +96,29 @@ def scatter(
         shader, order = kernels.scatter_keys(keys.dtype.name), planner.scratch(uint32, (count,))
         planner.launch(shader, params, [indices, keys], divide_up(count, THREADS))
         argsort(planner, [keys], order, 8 * divide_up(limit.bit_length(), 8))
-    across = min(width, SIMD * divide_up(width, SIMD * (4 if count > FEW_UPDATES else 1)))
-    planner.launch(
-        kernels.scatter(mode, name, index_type(updates, out)),
-        params + pack(across, count > FEW_UPDATES),
-        [updates, indices, order, shapes.touched(out, count)],
-        divide_up(count * across, THREADS),
-        "rw",
-        status=True,
+    across = min(
+        width, SIMD * divide_up(width, SIMD * (SCATTER_COLUMNS if count > FEW_UPDATES else 1))
     )
+    # At the top level, a thread is left with at most SHORT_SCATTER steps.
+    shifts = range(0, 32, LEVEL_BITS)
+    blocks = [count >> shift + LEVEL_BITS for shift in shifts if count >> shift > SHORT_SCATTER]
+    totals = planner.scratch(accumulator(out.dtype), (sum(blocks), width)) if blocks else indices
+    shader = kernels.scatter(mode, name, index_type(updates, out))
+    for level, tasks in enumerate([*blocks, count]):
+        last = level == len(blocks)
+        read = [x.bind("r") for x in (updates, indices, order)]
+        written = [
+            totals.bind("r" if last else "rw" if level else "w"),
+            shapes.touched(out, count * last).bind("rw" if last else ""),
+        ]
+        planner.add(
+            shader,
+            params + pack(across, count > FEW_UPDATES, level, not last),
+            # Only the last launch reports, so the others have any buffer in the place of the cells.
+            read + written + [indices.bind("")] * (not last),
+            divide_up(tasks * across, THREADS),
+            bad_index=message if last else None,
+        )
 
 
 LOWERINGS: dict[str, Callable[..., None]] = {

@@ -11,7 +11,7 @@ from nuvec.gpu.kernels import BLOCK, convolve, dequantize, patches, quantized_ge
 from nuvec.gpu.reduction import Pass, SharedPass
 from nuvec.gpu.shader import THREADS, Shader
 from nuvec.runtime.convolution import Patches
-from nuvec.runtime.plan import STATUS, Step
+from nuvec.runtime.plan import Step
 from nuvec.runtime.planner import Planner, accumulator, memory_order
 from nuvec.runtime.quantized import Packed
 from nuvec.runtime.shapes import pack
@@ -47,7 +47,13 @@ class GpuPlanner(Planner):
         self.driver = driver
 
     def add(
-        self, shader: Shader, params: bytes, buffers: list[Binding], groups: int, literals: Any = ()
+        self,
+        shader: Shader,
+        params: bytes,
+        buffers: list[Binding],
+        groups: int,
+        literals: Any = (),
+        bad_index: str | None = None,
     ) -> None:
         if groups > MAX_GROUPS:
             raise ValueError(
@@ -56,7 +62,9 @@ class GpuPlanner(Planner):
             )
         kernel = self.driver.kernels.get(shader)
         self.steps.append(
-            Step(kernel, params, buffers, literals, (groups, 1, 1), (shader.threads, 1, 1))
+            Step(
+                kernel, params, buffers, literals, (groups, 1, 1), (shader.threads, 1, 1), bad_index
+            )
         )
 
     def launch(
@@ -67,7 +75,7 @@ class GpuPlanner(Planner):
         groups: int,
         access: str = "w",
         *,
-        status: bool = False,
+        bad_index: str | None = None,
         literals: Any = (),
     ) -> None:
         """Add a step whose operands are read or written as the shader's buffer types say."""
@@ -75,7 +83,7 @@ class GpuPlanner(Planner):
             x.bind("r" if t.startswith("const") else access)
             for x, t in zip(operands, shader.buffers, strict=False)
         ]
-        self.add(shader, params, buffers + [(STATUS, 0, "", 0)] * status, groups, literals)
+        self.add(shader, params, buffers, groups, literals, bad_index)
 
     def _generated(
         self,

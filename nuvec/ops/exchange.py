@@ -15,6 +15,7 @@ from nuvec.ops.shape import contiguous, flatten, view
 
 # As with NumPy's arrays, double precision is kept only where it is asked for.
 _NARROWED = {float64: float32, complex128: complex64}
+_MLX_DTYPES = (*list(BY_NAME)[:10], "float32", "float64", "bfloat16", "complex64")
 
 
 def shared(x: Any, copy: bool | None = None, dtype: Dtype | None = None) -> array:
@@ -89,3 +90,11 @@ def from_bytes(name: str, shape: Dims, data: Any) -> array:
     if given.ctypes.data % dtype.size:
         given = given.copy()
     return calls.over_memory(given, given.ctypes.data, dtype, shape)
+
+
+def unpickled(state: Any) -> array:
+    """The array of a pickle's state. MLX's is a NumPy array, and the number of its dtype."""
+    if isinstance(state[0], str):
+        return from_bytes(*state)
+    values, number = state
+    return from_bytes(_MLX_DTYPES[number], values.shape, values.tobytes())

@@ -114,7 +114,12 @@ def _float_type(operation: str, *arrays: array) -> Dtype:
 def _norm(
     name: str, operation: str, x: array, weight: array | None, bias: array | None, eps: float
 ) -> array:
-    inputs = [as_array(a, operation) for a in (x, weight, bias) if a is not None]
+    inputs = [
+        as_array(x, operation),
+        *(as_array(a, operation) for a in (weight, bias) if a is not None),
+    ]
+    if not eps >= 0:
+        raise ValueError(f"[{operation}] eps={eps} is not zero or positive.")
     shape = inputs[0].shape
     if not shape:
         raise ValueError(f"[{operation}] The input needs at least one axis.")
@@ -217,7 +222,7 @@ def scaled_dot_product_attention(
         len(q_shape) == len(k_shape) == len(v_shape) == 4
         and k_shape[:3] == v_shape[:3]
         and (q_shape[0], q_shape[3]) == (k_shape[0], k_shape[3])
-        and 0 not in k_shape[1:]
+        and 0 not in (k_shape[1], k_shape[3], k_shape[2] or not q_shape[2])
         and q_shape[1] % k_shape[1] == 0
     ):
         raise ValueError(
@@ -225,6 +230,8 @@ def scaled_dot_product_attention(
             "heads, length, width), with at least one key and whole groups of query heads."
         )
     dtype = _float_type(name, q, k, v)
+    if not k_shape[2]:
+        return m.zeros((*q_shape[:3], v_shape[3]), dtype, stream=stream)
     if force_fused and dtype is float64:
         raise ValueError(f"[{name}] There is no fused kernel for float64.")
     with on(stream):

@@ -218,7 +218,7 @@ def vector_norm(a: array, order: float, axes: Sequence[int] | None, keepdims: bo
     wide = reduce.widened(sizes)
     terms = (wide != 0).astype(wide.dtype) if order == 0 else wide if order == 1 else wide**order
     total = reduce.sum(terms, axes, keepdims)
-    root = total if order in (0, 1) else m.sqrt(total) if order == 2 else total ** (1 / order)
+    root = total if order in (0, 1) else reduce.root_of(total, order)
     return root.astype(sizes.dtype)
 
 

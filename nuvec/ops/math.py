@@ -197,7 +197,7 @@ def round(a: ArrayLike, /, decimals: int = 0, stream: Place = None) -> array:
             kept = a if decimals > 0 else a * isinf(a)
             return where(isfinite(rounded), rounded.astype(a.dtype), kept)
         if decimals >= 0:
-            return a
+            return array(a)
         unit = 10 ** min(-decimals, 20)  # more than any integer holds
         if a.dtype is bool_ or unit >= 2 ** (8 * a.itemsize - (a.dtype.kind == "i")):
             return a ^ a
@@ -269,7 +269,7 @@ def isclose(
     a, b = as_array(a, "isclose"), as_array(b, "isclose")
     with on(stream):
         dtype = at_least_float(promote(a.dtype, b.dtype))
-        x, y = a.astype(dtype), b.astype(dtype)
+        x, y = (value.astype(promote(dtype, float32)) for value in (a, b))
         close = (a == b) | ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y))
         return close | (isnan(a) & isnan(b)) if equal_nan else close
 
@@ -285,7 +285,7 @@ def nan_to_num(
     """a with NaN and the infinities replaced; the latter by the dtype's limits unless given."""
     a = as_array(a, "nan_to_num")
     if a.dtype.kind not in "fc":
-        return a
+        return array(a)
     limits = finfo(a.dtype)
     with on(stream):
         if a.dtype.kind == "c":

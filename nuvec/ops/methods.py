@@ -1,6 +1,7 @@
 """Gives the array type the methods and the forms of indexing that are written with operations."""
 
-from nuvec.frontend.array import attach, hooks
+from nuvec.frontend import printing
+from nuvec.frontend.array import array, attach, hooks
 from nuvec.ops import arrange, exchange, math, reduce, scan, shape, subscripts
 
 _METHODS = {
@@ -14,7 +15,7 @@ _METHODS = {
 
 def install() -> None:
     hooks.update(stack=shape.stack, getitem=subscripts.getitem, setitem=subscripts.setitem)
-    hooks.update(foreign=exchange.foreign, restore=exchange.from_bytes)
+    hooks.update(foreign=exchange.foreign, restore=exchange.unpickled)
     hooks["bytes"] = lambda a: memoryview(exchange.raw(a)).tobytes()
     for module, names in _METHODS.items():
         for name in names.split():
@@ -25,3 +26,4 @@ def install() -> None:
     attach("imag", property(math.imag))
     attach("__div__", math.divide)
     attach("__rdiv__", lambda a, b: math.divide(b, a))
+    printing.teach_reprlib(array)

@@ -4,16 +4,13 @@ A function that is given no `key` takes one from the global `state` and advances
 """
 
 import math
-import operator
-import os
-
-import numpy as np
 
 from nuvec import ops as m
-from nuvec.core.dtype import Dtype, complex64, float32, int32, int64, uint32
+from nuvec.core.dtype import Dtype, complex64, float32, int32, int64, uint32, uint64
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.ops import random_state
 from nuvec.ops.common import (
     ArrayLike,
     Dims,
@@ -27,31 +24,25 @@ from nuvec.ops.common import (
     one_axis,
 )
 from nuvec.ops.linalg import svd
+from nuvec.ops.random_state import key as key
+from nuvec.ops.random_state import seed as seed
+from nuvec.ops.random_state import state as state
 
 _BITS = Primitive("RandomBits", Kind.KERNEL)
+# A float32 number tells up to this many integers apart about evenly.
+_FEW_INTEGERS = 1 << 20
 
 
-def key(seed: int) -> array:
-    """The key for a seed from 0 to 2^64 - 1."""
-    seed = operator.index(seed)
-    if not 0 <= seed < 2**64:
-        raise TypeError(f"[random] The seed {seed} is not between 0 and 2^64 - 1.")
-    return array(np.array([seed >> 32, seed & 0xFFFFFFFF], np.uint32))
-
-
-# A list, so that `compile` can take it among its `inputs` and `outputs`.
-state = [key(int.from_bytes(os.urandom(8)))]
-
-
-def seed(seed: int) -> None:
-    """Restart the global state from `seed`."""
-    state[0] = key(seed)
+def _next_key() -> array:
+    with random_state.lock:
+        state[0], drawn = _bits((2, 2), state[0])
+    return drawn
 
 
 def _bits(shape: Dims, key: array | None, dtype: Dtype = uint32) -> array:
     """Random words or, as float32, the standard normal numbers that `normal` makes of them."""
     if key is None:
-        state[0], key = _bits((2, 2), state[0])
+        key = _next_key()
     if not isinstance(key, array) or key.dtype is not uint32 or key.shape != (2,):
         found = f"{key.dtype.name} {key.shape}" if isinstance(key, array) else type(key).__name__
         raise ValueError(f"[random] A key is a uint32 array of shape (2,), not {found}.")
@@ -95,11 +86,18 @@ def uniform(
     key: array | None = None,
     stream: Place = None,
 ) -> array:
-    """Numbers spread evenly from `low` up to `high`."""
+    """Numbers spread evenly from `low` up to but without `high`."""
     dtype = _float_dtype(dtype, "uniform")
     with on(stream):
+        exact = type(low) in (int, float) and type(high) in (int, float) and (low, high) == (0, 1)
         low, high = array(low, dtype), array(high, dtype)
-        return low + (high - low) * _unit(_fitting(shape, "uniform", low, high), dtype, key)
+        drawn = low + (high - low) * _unit(_fitting(shape, "uniform", low, high), dtype, key)
+        if exact:
+            return drawn
+        # Rounding can reach the bound. This is the number before it.
+        limits = m.finfo(dtype)
+        before = drawn - m.maximum(m.abs(drawn) * (0.75 * limits.eps), limits.smallest_normal)
+        return m.where((drawn == high) & (before >= low), before, drawn)
 
 
 def normal(
@@ -153,14 +151,38 @@ def randint(
     key: array | None = None,
     stream: Place = None,
 ) -> array:
-    """Integers from `low` up to but without `high`. They are drawn as float32."""
+    """Integers from `low` up to but without `high`."""
     dtype = as_dtype(dtype or int32, "randint")
     if dtype.kind not in "bui":
         raise ValueError(f"[randint] Needs an integer dtype, not {dtype.name}.")
     with on(stream):
-        drawn = m.floor(uniform(low, high, shape, float32, key)).astype(int64)
-        # Rounding to float32 can reach a bound, or pass it.
-        return m.maximum(m.minimum(drawn, array(high, int64) - 1), array(low, int64)).astype(dtype)
+        first, width = _first_and_width(low, high)
+        dims = _fitting(shape, "randint", first, width)
+        key = _next_key() if key is None else key
+        offset = m.minimum((_unit(dims, float32, key) * width).astype(uint64), width - 1)
+        if not (isinstance(low, int) and isinstance(high, int) and high - low <= _FEW_INTEGERS):
+            upper, lower = (_bits(dims, k).astype(uint64) for k in (key, _bits((3, 2), key)[2]))
+            offset = m.where(width <= _FEW_INTEGERS, offset, _share_of(width, upper, lower))
+        return (first + offset).astype(int64).astype(dtype)
+
+
+def _first_and_width(low: ArrayLike, high: ArrayLike) -> tuple[array, array]:
+    """As uint64, which wraps around. An empty range has its first number."""
+    if isinstance(low, int) and isinstance(high, int):
+        if not -(2**63) <= min(low, high) <= max(low, high) <= 2**64:
+            raise ValueError(f"[randint] The bounds {low} and {high} do not fit in 64 bits.")
+        width = min(max(high - low, 1), 2**64 - 1)
+        return calls.literal(low % 2**64, uint64), calls.literal(width, uint64)
+    unsigned = uint64 in (as_array(bound, "randint").dtype for bound in (low, high))
+    low, high = (array(bound, uint64 if unsigned else int64) for bound in (low, high))
+    return low.astype(uint64), m.where(high > low, high - low, 1).astype(uint64)
+
+
+def _share_of(width: array, upper: array, lower: array) -> array:
+    """`width` times the fraction whose 64 bits are two words, rounded down."""
+    large, small = width >> 32, width & 0xFFFFFFFF
+    middle = upper * small + (lower * small >> 32)
+    return upper * large + (middle >> 32) + ((middle & 0xFFFFFFFF) + lower * large >> 32)
 
 
 def bernoulli(

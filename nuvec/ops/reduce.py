@@ -4,12 +4,17 @@ Half-precision values are combined in float32 and rounded once.
 """
 
 import builtins
+import functools
 import math
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 from nuvec.core.dtype import (
     Dtype,
     at_least_float,
+    bfloat16,
     bool_,
+    float16,
     float32,
     int32,
     promote,
@@ -26,6 +31,8 @@ from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import flatten, stop_gradient, swapaxes
 from nuvec.runtime.task import Strategy
 
+P = ParamSpec("P")
+_16_BIT_FLOATS = (float16, bfloat16)
 _SOFTMAX = Primitive("Softmax", Kind.KERNEL)
 _NAMES = {
     "sum": "Sum",
@@ -77,6 +84,37 @@ def summed(a: ArrayLike, name: str, stream: Place) -> array:
 def widened(a: array) -> array:
     """`a` as floats of at least 32 bits."""
     return a.astype(promote(a.dtype, float32))
+
+
+def is_16_bit_float(value: object) -> bool:
+    return isinstance(value, array) and value.dtype in _16_BIT_FLOATS
+
+
+def in_float32(function: Callable[P, array]) -> Callable[P, array]:
+    """`function` as one step: given 16-bit floats, it computes in float32 and rounds once."""
+
+    def wide(value: Any) -> Any:
+        return value.astype(float32) if is_16_bit_float(value) else value
+
+    @functools.wraps(function)
+    def step(*args: P.args, **kwargs: P.kwargs) -> array:
+        given = (*args, *kwargs.values())
+        if not builtins.any(map(is_16_bit_float, given)):
+            return function(*args, **kwargs)
+        result = function(*map(wide, args), **{name: wide(v) for name, v in kwargs.items()})
+        return result.astype(
+            functools.reduce(promote, [a.dtype for a in given if isinstance(a, array)])
+        )
+
+    return step
+
+
+def root_of(total: array, order: float = 2) -> array:
+    """The root of a sum of powers. At 0, where it has no derivative, its gradient is 0."""
+    if not calls.is_traced(total) or order < 0:
+        return m.sqrt(total) if order == 2 else total ** (1 / order)
+    safe = m.where(total == 0, 1, total)
+    return m.where(total == 0, 0, m.sqrt(safe) if order == 2 else safe ** (1 / order))
 
 
 @polymorphic
@@ -219,7 +257,7 @@ def std(
     """The square root of `var`."""
     with on(stream):
         variance, dtype = _variance(as_array(a, "std"), axis, keepdims, ddof, correction, "std")
-        return m.sqrt(variance).astype(dtype)
+        return root_of(variance).astype(dtype)
 
 
 def shifted_total(a: array, axes: Dims, keepdims: bool = True) -> tuple[array, array]:
@@ -238,7 +276,12 @@ def logsumexp(
     axes = some_axes(axis, a.ndim, "logsumexp")
     with on(stream):
         shift, total = shifted_total(a, axes, keepdims)
-        return (m.log(total) + shift.reshape(total.shape)).astype(at_least_float(a.dtype))
+        if calls.is_traced(total):
+            # Terms that are all -inf have no share in the result, and so the gradient 0.
+            logarithm = m.where(total == 0, -math.inf, m.log(m.where(total == 0, 1, total)))
+        else:
+            logarithm = m.log(total)
+        return (logarithm + shift.reshape(total.shape)).astype(at_least_float(a.dtype))
 
 
 @polymorphic
@@ -251,7 +294,7 @@ def softmax(
     with on(stream):
         a = a.astype(at_least_float(a.dtype))
         if a.size == 0:
-            return a
+            return array(a)
         if len(axes) == 1 and a.itemsize <= 4:
             rows = swapaxes(a, axes[0], -1)
             return swapaxes(calls.apply(_SOFTMAX, [rows], rows.shape, a.dtype), axes[0], -1)

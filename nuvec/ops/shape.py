@@ -160,7 +160,7 @@ def view(a: ArrayLike, dtype: Dtype, stream: Place = None) -> array:
                 f"[view] The last axis of {a.dtype.name} {shape} does not divide into {dtype.name}."
             )
         shape = (*shape[:-1], shape[-1] * a.itemsize // dtype.size)
-    return a if dtype is a.dtype else calls.apply(_VIEW, [a], shape, dtype, stream)
+    return array(a) if dtype is a.dtype else calls.apply(_VIEW, [a], shape, dtype, stream)
 
 
 def _parts(arrays: Sequence[array], operation: str) -> list[array]:

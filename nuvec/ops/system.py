@@ -25,7 +25,10 @@ def async_eval(*args: Any) -> None:
 
 
 def synchronize(stream: Place = None) -> None:
-    """Wait for all work that has been started on the stream's device."""
+    """Wait for all work that has been started on the stream's device.
+
+    If some of it has failed, and no wait has raised since, this does.
+    """
     device.backend(stream).synchronize()
 
 
@@ -72,7 +75,7 @@ def get_array_buffer_size(*args: Any) -> int:
 
 
 def set_cache_limit(limit: int) -> int:
-    """Keep at most that many bytes for reuse between evaluations. Returns the previous limit."""
+    """Keep at most that many bytes for reuse. Returns the previous limit."""
     backend = device.backend(None)
     previous, backend.cache_limit = backend.cache_limit, _bytes(limit, "set_cache_limit")
     return previous

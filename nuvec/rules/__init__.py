@@ -58,6 +58,7 @@ CONSTANT = {
     "RandomBits": "it maps integers to integers",
     "Arange": "its inputs are Python numbers",
     "Load": "it has no inputs",
+    "Decode": "its input is a file's bytes",
 }
 
 __all__ = ["BATCH", "COMPOSED", "CONSTANT", "FORWARD", "NOT_HOLOMORPHIC", "VJP", "composed"]

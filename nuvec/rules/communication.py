@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from nuvec import ops as m
+from nuvec.core.dtype import Dtype, int64
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.ops.common import Dims
+from nuvec.ops.tracing import at_each_call
 from nuvec.runtime.communication import Channel
 
 
@@ -20,9 +23,13 @@ def exchanged(channel: Channel, op: str, x: array) -> array:
     if op in ("all_gather", "sum_scatter"):
         length = len(x) * channel.size if op == "all_gather" else len(x) // channel.size
         shape = (length, *shape[1:])
-    return calls.apply(
-        Primitive("Communication", Kind.KERNEL, (channel, op, 0)), [x], shape, x.dtype
-    )
+    return exchange(channel, op, 0, x, shape, x.dtype)
+
+
+def exchange(channel: Channel, op: str, peer: int, x: array, shape: Dims, dtype: Dtype) -> array:
+    turn = at_each_call(lambda: calls.literal(channel.agreement.next_turn(op, peer), int64))
+    primitive = Primitive("Communication", Kind.EXCHANGE, (channel, op, peer))
+    return calls.apply(primitive, [x, turn], shape, dtype)
 
 
 def _share(channel: Channel, x: array, extreme: array) -> array:
@@ -34,14 +41,14 @@ def _share(channel: Channel, x: array, extreme: array) -> array:
 def _vjp(
     g: array, out: array, inputs: Sequence[array], channel: Channel, op: str, peer: int
 ) -> list[array | None]:
-    (x,) = inputs
+    x = inputs[0]
     if op in ("all_max", "all_min"):
-        return [g * _share(channel, x, out)]
+        return [g * _share(channel, x, out), None]
     if op == "all_gather":
-        return [g[channel.rank * len(x) : (channel.rank + 1) * len(x)]]
+        return [g[channel.rank * len(x) : (channel.rank + 1) * len(x)], None]
     if op == "sum_scatter":
-        return [exchanged(channel, "all_gather", g)]
-    return [g if op == "all_sum" else None]
+        return [exchanged(channel, "all_gather", g), None]
+    return [g if op == "all_sum" else None, None]
 
 
 def _forward(

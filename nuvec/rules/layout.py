@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nuvec import ops as m
-from nuvec.core.dtype import int64
+from nuvec.core.dtype import float32, int64, promote
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims
 from nuvec.ops.indexing import inverse, scatter
+from nuvec.ops.reduce import is_16_bit_float
 
 
 def window(shape: Dims, starts: Dims, steps: Dims) -> tuple[slice, ...]:
@@ -39,8 +40,16 @@ def from_slices(whole: array, slices: list[Slice]) -> array:
     else:
         if end == whole.shape[axis]:
             return m.concatenate([part.g for part in ordered], axis)
-    padded = [_slice(g, g, [whole], starts, steps)[0] for g, starts, steps in slices]
-    return sum(padded[1:], padded[0])
+    if len(slices) == 1:
+        return _slice(slices[0].g, whole, [whole], *slices[0][1:])[0]
+    # Each is added in place. Three or more 16-bit terms would round on the way.
+    dtype = (
+        promote(whole.dtype, float32) if len(slices) > 2 and is_16_bit_float(whole) else whole.dtype
+    )
+    total = m.zeros(whole.shape, dtype)
+    for g, starts, steps in slices:
+        total = total.at[window(g.shape, starts, steps)].add(g)
+    return total
 
 
 def _slice_update(

@@ -28,19 +28,23 @@ def _prod(
     """Products of the other elements, through a tree of pairs: a quotient would fail at zeros."""
     (a,) = inputs
     order = [axis for axis in range(a.ndim) if axis not in axes] + list(axes)
-    moved = a.transpose(order)
+    moved = (widened(a) if a.dtype.kind == "f" else a).transpose(order)
     rows = m.flatten(moved, a.ndim - len(axes))
     length = rows.shape[-1]
-    padding = m.ones((*rows.shape[:-1], (1 << (length - 1).bit_length()) - length), a.dtype)
+    padding = m.ones((*rows.shape[:-1], (1 << (length - 1).bit_length()) - length), rows.dtype)
     levels = [m.concatenate([rows, padding], -1)]
     while levels[-1].shape[-1] > 2:
         left, right = m.split(levels[-1], 2, -1)
         levels.append(left * right)
-    others = g.reshape(*rows.shape[:-1], 1)
+    others = m.ones((*rows.shape[:-1], 1), rows.dtype)
     for level in reversed(levels):
         left, right = m.split(level, 2, -1)
         others = m.concatenate([others * right, others * left], -1)
-    return [others[..., :length].reshape(moved.shape).transpose(inverse(order))]
+    others, zero = others[..., :length], rows == 0
+    # A zero wins over a partial product that has overflowed.
+    absorbed = (m.sum(zero, -1, True) > zero) & m.all(m.isfinite(rows), -1, True)
+    others = m.where(absorbed & m.isnan(others), 0, others) * g.reshape(*rows.shape[:-1], 1)
+    return [others.reshape(moved.shape).transpose(inverse(order))]
 
 
 def _extreme(
@@ -48,7 +52,11 @@ def _extreme(
 ) -> list[array]:
     (a,) = inputs
     chosen = a == _kept(out, a, axes)
-    return [m.where(chosen, _kept(g, a, axes) / m.sum(chosen, axes, True), 0)]
+    g = _kept(g, a, axes)
+    # Ties share it, which integers cannot.
+    if a.dtype.kind in "fc":
+        g = (widened(g) / m.sum(chosen, axes, True)).astype(g.dtype)
+    return [m.where(chosen, g, 0)]
 
 
 def _matmul(g: array, out: array, inputs: Sequence[array]) -> list[array]:

@@ -23,6 +23,7 @@ cdef class Allocator(Memory):
     cdef void use_whole(self, Buffer buffer) noexcept
     cdef void abandon(self) noexcept
     cdef Buffer wrap(self, size_t address, int64_t nbytes, object owner, bint counted=*)
+    cdef int trim_now(self) except -1
     cdef int return_borrowed(self) except -1
     cdef int tick(self) except -1
     cdef int trim(self, int64_t limit, uint64_t idle_before) except -1

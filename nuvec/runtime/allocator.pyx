@@ -4,6 +4,7 @@ A block returns to the cache as soon as its last reader is queued: whoever gets 
 later. Only the host, and the system that takes memory back, must wait for the commands to finish.
 """
 
+from cpython.exc cimport PyErr_SetInterrupt
 from libc.stdlib cimport calloc, free
 
 cdef extern from *:
@@ -35,7 +36,7 @@ cdef inline int size_class(int64_t nbytes, int64_t* rounded) noexcept:
 
 
 cdef class Allocator(Memory):
-    """Subclasses say where memory comes from: `obtain`, `give_back` and `synchronize`."""
+    """Subclasses say where memory comes from: `obtain`, `give_back` and `wait_for_all`."""
 
     def __cinit__(self):
         self.queue = new Queue()
@@ -53,7 +54,7 @@ cdef class Allocator(Memory):
     def give_back(self, address, nbytes):
         raise NotImplementedError
 
-    def synchronize(self):
+    def wait_for_all(self):
         raise NotImplementedError
 
     cpdef uint64_t finished(self):
@@ -150,10 +151,19 @@ cdef class Allocator(Memory):
             self.active -= block.size
             self.cached += block.size
             self.cache[size_class(block.size, &size)].push_back(block)
+            if self.cached > self.cache_limit and block.used <= self.queue.completed():
+                self.trim_now()
         elif block.used <= self.finished():
             free(block)
         else:
             self.borrowed.append((block.used, <size_t>block, owner))
+
+    cdef int trim_now(self) except -1:
+        try:
+            return self.trim(self.cache_limit, 0)
+        except KeyboardInterrupt:
+            PyErr_SetInterrupt()  # a buffer that dies cannot raise
+            return 0
 
     cdef int return_borrowed(self) except -1:
         while self.borrowed and self.borrowed[0][0] <= self.finished():
@@ -189,6 +199,6 @@ cdef class Allocator(Memory):
 
     def clear_cache(self):
         """Wait for the device, and give every cached block back."""
-        self.synchronize()
+        self.wait_for_all()
         self.return_borrowed()
         self.trim(0, 0)

@@ -4,15 +4,16 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy
 
 from nuvec.core.device cimport Device, backend_of, current_stream
+from nuvec.runtime.bounds cimport Verdict, cell_of
 from nuvec.runtime.command cimport Binding, Run
 from nuvec.runtime.plan cimport Use
-from nuvec.runtime.replay cimport Replays
+from nuvec.runtime.replay cimport Replays, bind_replay
 
 import collections
 import mmap
-import warnings
 
 from nuvec.core.device import cpu
+from nuvec.runtime.bounds import STATUS_BYTES
 
 # Work is handed to the worker from about this many bytes of traffic on; less runs inline.
 cdef int64_t HAND_OVER = 1 << 20
@@ -24,11 +25,6 @@ cdef int MAX_BATCHES = 16
 # and larger ones would hold too much memory while they wait.
 cdef int64_t EARLY_FROM = 1 << 13, EARLY_TO = 1 << 26
 cdef int PLANS_PER_GENERATION = 1024
-# What each of a back end's status words reports.
-cdef tuple OUT_OF_RANGE = (
-    "[gather] An index was out of range; the nearest valid one was read instead.",
-    "[scatter] An index was out of range; its update was dropped.",
-)
 
 cdef Device HOST = Device(cpu)
 cdef object observer = None
@@ -44,6 +40,12 @@ cdef Backend host_backend():
     return <Backend>backend_of(HOST)
 
 
+cdef tuple fault_of(const char* failure):
+    """The type and the message of the error for a command's failure."""
+    _, short, message = failure.decode(errors="replace").rpartition("MemoryError: ")
+    return MemoryError if short else RuntimeError, message
+
+
 cdef inline Buffer behind(Buffer buffer):
     """The GPU's buffer that a host buffer is a window on, or None."""
     return <Buffer>buffer.owner if buffer is not None and type(buffer.owner) is Buffer else None
@@ -52,15 +54,15 @@ cdef inline Buffer behind(Buffer buffer):
 cdef class Backend(Allocator):
     """One device. A subclass supplies memory and `planner`; a GPU also uploads and `download`.
 
-    The status words are given by their address on the device and on the host. Costs are in bytes
-    moved: that of a launch, and the `stride` that the device gets through in a moment.
+    The cells of `bounds` are given by their address on the device and on the host. Costs are in
+    bytes moved: that of a launch, and the `stride` that the device gets through in a moment.
     """
 
     def __init__(self, bint is_host, size_t status, size_t status_on_host, int64_t launch_cost,
                  int64_t stride):
         self.host = self if is_host else host_backend()
-        self.status = self.wrap(status, 4 * len(OUT_OF_RANGE), True)
-        self.status_words = <int*>status_on_host
+        self.status = self.wrap(status, STATUS_BYTES, True)
+        self.checks = Checks(status_on_host)
         self.launch_cost, self.stride = launch_cost, stride
         self.plans, self.older_plans, self.lost = {}, {}, []
         self.held, self.batches = collections.deque(), collections.deque()
@@ -94,21 +96,43 @@ cdef class Backend(Allocator):
     def lose(self, uint64_t first, str reason):
         """Note that a command failed on the device. Any that was queued since may depend on it."""
         self.lost.append((first, self.queue.submitted, reason))
-        self.unreported = reason
+        self.checks.unreported = RuntimeError, reason
+
+    cdef int report(self, tuple fault) except -1:
+        """Raise it. `synchronize` then has no earlier failure left to tell of."""
+        self.checks.unreported = None
+        self.queue.take_failure()
+        raise fault[0](fault[1])
 
     cdef int check_written(self, Buffer buffer) except -1:
         """Raise if the command that was to write a buffer has failed."""
         self.check_not_lost(buffer)
         if buffer.block.written and buffer.block.poison != NULL:
-            raise RuntimeError(buffer.block.poison.decode(errors="replace"))
+            self.report(fault_of(buffer.block.poison))
         return 0
 
     cdef int check_not_lost(self, Buffer buffer) except -1:
         for first, last, reason in self.lost:
             if first <= buffer.block.written <= last:
-                self.unreported = None
-                raise RuntimeError(reason)
+                self.report((RuntimeError, reason))
         return 0
+
+    cdef int check_indices(self, Buffer buffer) except -1:
+        """Raise if a buffer depends on an index out of range. Waits only if that is not known."""
+        cdef Verdict verdict = buffer.verdict
+        cdef int slot = buffer.slot
+        if verdict is not None and verdict.plan is not None:
+            self.wait(verdict.ticket)
+            self.checks.close(verdict.ticket)
+        if verdict is not None and not verdict.clears(slot):
+            self.report(verdict.faults[slot])
+        return 0
+
+    cdef int check_so_far(self, Buffer buffer) except -1:
+        """Raise if a buffer that others will read in stream order is invalid."""
+        self.wait_issued(buffer.block.written)
+        self.check_written(buffer)
+        return self.check_indices(buffer)
 
     def end_batch(self):
         """Called after the last command of an evaluation."""
@@ -274,33 +298,48 @@ cdef class Backend(Allocator):
         cdef list buffers = self.buffers_for(plan, nodes), kept = None
         cdef Replays replays = plan.replays
         cdef Kernel replay = None
+        cdef uint64_t blocker
+        cdef int shared
         if plan.provisional or replays is not None:
             kept = [plan]
         if replays is not None and self.capture is not None and observer is None:
             replay = replays.find(nodes, buffers, self.status.block, self.capture, kept)
-        if replay is None:
-            self.submit_steps(plan.steps, nodes, buffers, cost + plan.extra_cost)
-        else:
-            replays.bind(self.command(replay, replays.read.size() + replays.written.size(),
-                                      sizeof(int64_t)), buffers)
+        stamps = None if observer is None else iter(observer(self, plan.steps))
+        while plan.checks and (blocker := self.checks.blocker(plan.checks)):
+            self.wait(blocker)
+            self.checks.close(blocker)
         if kept is not None:
-            self.held.append((self.queue.submitted, kept))
+            last = self.queue.submitted + (len(plan.steps) if replay is None else 1)
+            self.held.append((last + (0 if stamps is None else 2 * len(plan.steps)), kept))
+        cdef Verdict verdict = self.checks.open(
+            plan, buffers, (<Node>nodes[-1]).site if replays is None else None,
+            self.queue.submitted, &shared)
+        cdef int64_t cell = cell_of(verdict) if plan.checks else 0
+        if replay is None:
+            self.queue.reserve(len(plan.steps) * (1 if stamps is None else 3), plan.argument_bytes)
+            self.submit_steps(plan.steps, nodes, buffers, cost + plan.extra_cost, cell, stamps)
+        else:
+            bind_replay(self.command(replay, plan.read.size() + plan.written.size(),
+                                     2 * sizeof(int64_t)), plan, buffers, cell)
+        self.checks.attach(verdict, shared, plan, buffers, self.queue.submitted)
+        self.calls_python |= plan.calls_python
         self.launches += len(plan.steps)
         self.pending_cost += cost + plan.extra_cost
         self.stride_cost += cost + plan.extra_cost
         return 0
 
-    cdef int submit_steps(self, list steps, list nodes, list buffers, int64_t cost) except -1:
+    cdef int submit_steps(self, list steps, list nodes, list buffers, int64_t cost, int64_t cell,
+                          object stamps) except -1:
         cdef Step step
         cdef Command* command
         cdef size_t i
-        stamps = None if observer is None else iter(observer(self, steps))
         for step in steps:
             if stamps is not None:
                 before, after, _ = next(stamps)
                 self.command(before, 0, 0)
             command = self.command(step.kernel, step.buffers.size(), len(step.params))
-            step.fill(command, nodes, buffers, self.status.block)
+            step.fill(command, nodes, buffers, self.status.block, cell)
+            cell += step.bad_index is not None
             command.work = step.work or cost // len(steps)
             for i in range(step.buffers.size()):
                 if step.writes >> i & 1:
@@ -323,7 +362,7 @@ cdef class Backend(Allocator):
             self.stride_cost, self.stride_start = 0, self.queue.submitted
             if paced:
                 self.end_batch()
-                self.queue.flush()
+                self.flush()
                 self.wait(ticket)
                 PyErr_CheckSignals()
         # A hand-over has its price, so the later ones of an evaluation take more at once.
@@ -331,15 +370,22 @@ cdef class Backend(Allocator):
                 self.queue.pending() > min(self.hand_overs // 2, MAX_HELD_BACK)):
             self.pending_cost = 0
             self.hand_overs += 1
-            self.queue.flush()
+            self.flush()
             if self.queue.submitted - self.queue.completed() > MAX_IN_FLIGHT:
                 self.wait_issued(self.queue.submitted - MAX_IN_FLIGHT // 2)
+        return 0
+
+    cdef int flush(self) except -1:
+        if self.exiting:
+            return self.run_pending()
+        self.queue.flush()
+        self.calls_python = False
         return 0
 
     cdef int run_pending(self) except -1:
         """In this thread, while the queue is idle."""
         cdef Command* rest = self.queue.take()
-        self.pending_cost = 0
+        self.pending_cost, self.calls_python = 0, False
         with nogil:
             self.queue.execute(rest)
         return 0
@@ -354,7 +400,9 @@ cdef class Backend(Allocator):
         """End an evaluation. A caller that would only wait for the worker does the rest itself."""
         if self.host is not self:
             self.end_batch()
-        if self.queue.idle() and (synchronous or self.pending_cost < HAND_OVER):
+        # Python's signal handlers would run in the middle of a command that calls back.
+        if self.queue.idle() and not self.calls_python and (
+                synchronous or self.pending_cost < HAND_OVER):
             self.run_pending()
         else:
             self.pending_cost, self.hand_overs = HAND_OVER, 0
@@ -366,6 +414,7 @@ cdef class Backend(Allocator):
             if oldest > self.passed:
                 self.wait(oldest)
         self.let_go()
+        self.checks.close(self.queue.completed() if self.host is self else self.passed)
         self.host.return_borrowed()
         return self.tick()
 
@@ -378,7 +427,7 @@ cdef class Backend(Allocator):
         """Wait until the queue has run that command. On a GPU, running one only launches it."""
         cdef bint done = self.queue.completed() >= ticket
         while not done:
-            self.queue.flush()
+            self.flush()
             with nogil:
                 done = self.queue.wait(ticket, 50)
             PyErr_CheckSignals()
@@ -390,27 +439,32 @@ cdef class Backend(Allocator):
 
     cdef int wait_for(self, Buffer buffer) except -1:
         """Wait until a buffer of this device is final, and raise if its command failed."""
-        cdef int i
         if buffer.block.written > self.passed:
             self.wait(buffer.block.written)
         self.check_written(buffer)
-        for i in range(len(OUT_OF_RANGE)):
-            if self.status_words[i]:
-                self.status_words[i] = 0
-                warnings.warn(OUT_OF_RANGE[i], RuntimeWarning)
-        return 0
+        return self.check_indices(buffer)
+
+    def wait_for_all(self):
+        cdef uint64_t last = self.queue.submitted
+        self.wait(last)
+        self.checks.close(last)
+        self.let_go()
 
     def synchronize(self):
-        """Wait for everything queued so far."""
-        self.wait(self.queue.submitted)
-        self.let_go()
-        reason, self.unreported = self.unreported, None
-        if reason is not None:
-            raise RuntimeError(reason)
+        """Wait for everything queued so far, and raise a failure that nothing has raised yet."""
+        self.wait_for_all()
+        cdef const char* failure = self.queue.take_failure()
+        if failure != NULL or self.checks.unreported is not None:
+            self.report(self.checks.unreported or fault_of(failure))
 
     def drain(self):
         """Wait until the worker is idle."""
         self.wait_issued(self.queue.submitted)
+
+    def at_exit(self):
+        """Finish the worker's commands, and run later ones in the calling thread."""
+        self.drain()
+        self.exiting = True
 
     def after_fork(self):
         """Replace the worker, which the child of a fork has lost."""

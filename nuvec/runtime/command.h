@@ -6,7 +6,8 @@ namespace nuvec {
 
 struct Command;
 
-// Runs or launches a command. Returns null, or the reason for a failure.
+// Runs or launches a command. Returns null, or the reason for a failure. A want of memory starts
+// with "MemoryError: ".
 typedef const char* (*Run)(const Command*);
 
 struct Binding {
@@ -22,7 +23,8 @@ struct Command {
   int64_t work;  // about how long it takes, in bytes moved
   uint32_t groups[3];
   uint32_t threads[3];
-  uint64_t reads, writes;  // one bit per binding
+  uint64_t reads, writes;   // one bit per binding
+  const uint64_t* sources;  // per binding, the reads that it depends on; or null for all
   int32_t count;
   int32_t param_bytes;
   Binding* bindings;

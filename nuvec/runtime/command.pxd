@@ -17,6 +17,7 @@ cdef extern from "command.h" namespace "nuvec" nogil:
         uint32_t groups[3]
         uint32_t threads[3]
         uint64_t reads, writes
+        const uint64_t* sources
         int32_t count, param_bytes
         Binding* bindings
         char* params
@@ -30,6 +31,8 @@ cdef extern from "queue.h" namespace "nuvec" nogil:
         bint idle()
         uint64_t pending()
         Command* append(int count, int param_bytes) except +
+        void reserve(int64_t commands, int64_t bytes) except +
+        const char* take_failure()
         void flush() except +
         Command* take()
         void execute(Command* first)

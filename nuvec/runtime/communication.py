@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 
 from nuvec.core.dtype import Dtype
 from nuvec.runtime.planner import Planner
-from nuvec.runtime.task import Operand, Program, Reduction
+from nuvec.runtime.task import Dims, Operand, Program, Reduction
 
 # The operations that combine the ranks' arrays, and by which reduction.
 COMBINING = {"all_sum": "sum", "all_max": "max", "all_min": "min", "sum_scatter": "sum"}
-OPERATIONS = (*COMBINING, "all_gather", "send", "recv")
 
 
 class Channel(abc.ABC):
@@ -18,9 +17,23 @@ class Channel(abc.ABC):
 
     # The dtypes that the library cannot combine, and those in which it combines them instead.
     widened: ClassVar[Mapping[Dtype, Dtype]]
+    label: ClassVar[str]
+    send_waits: ClassVar[bool]  # whether a send is complete only once it is received
+    agreement: Any  # the group's `Agreement`
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
+
+    def agree(
+        self, op: str, peer: int, turn: int, dtype: Dtype, shape: Dims, failure: str | None
+    ) -> str | None:
+        """Why the operation must not run, if the ranks differ in it or one has a `failure`."""
+        what = f" number {turn} over {self.label}, of {dtype.name} {shape}"
+        problem: str | None = self.agreement.reach(op, what, failure, peer, self.send_waits)
+        return problem
+
+    def conclude(self) -> None:
+        self.agreement.conclude()
 
     @abc.abstractmethod
     def add_step(self, planner: Any, op: str, peer: int, x: Operand, out: Operand) -> None:

@@ -13,21 +13,25 @@ cdef class Kernel:
     cdef readonly str name
     cdef size_t run, handle
     cdef object owner
+    cdef public bint calls_python
 
 
 cdef class Step:
     cdef readonly Kernel kernel
     cdef bytes params
-    cdef object listed  # the buffers as they were given
+    cdef readonly object listed  # the buffers as they were given
     cdef vector[Use] buffers
     cdef vector[Use] literals
     cdef uint64_t reads, writes
+    cdef vector[uint64_t] sources  # as in a command, or empty
+    cdef str bad_index  # the message for an index out of range, if it checks any
     cdef int64_t work  # in a script, which joins plans: its share of its own plan's cost
     cdef uint32_t groups[3]
     cdef uint32_t threads[3]
 
     cdef Step with_values(self, list nodes)
-    cdef int fill(self, Command* command, list nodes, list buffers, Block* status) except -1
+    cdef int fill(self, Command* command, list nodes, list buffers, Block* status,
+                  int64_t check) except -1
 
 
 cdef class Plan:
@@ -35,4 +39,9 @@ cdef class Plan:
     cdef vector[int64_t] scratch
     cdef bint provisional
     cdef int64_t extra_cost
+    cdef vector[int] read, written  # slots: those read before they are written, and those written
+    cdef int checks  # how many steps check indices
+    cdef bint mixes  # whether each result depends on every input
+    cdef bint calls_python
+    cdef int64_t argument_bytes  # of all its commands
     cdef object replays  # `Replays` for a plan that recurs, or None

@@ -1,9 +1,8 @@
 from collections.abc import Sequence
 
-STATUS: int
-
 class Kernel:
     name: str
+    calls_python: bool
     def __init__(self, name: str, run: int, handle: int = 0, owner: object = None) -> None: ...
     @staticmethod
     def over(name: str, run: int, words: Sequence[int], owner: object = None) -> Kernel: ...
@@ -12,6 +11,7 @@ class Step:
     name: str
     traffic: int
     kernel: Kernel
+    listed: Sequence[tuple[int, int, str, int]]
     def __init__(
         self,
         kernel: Kernel,
@@ -20,7 +20,9 @@ class Step:
         literals: Sequence[tuple[int, int]] = (),
         groups: tuple[int, ...] = ...,
         threads: tuple[int, ...] = ...,
+        bad_index: str | None = None,
     ) -> None: ...
+    def depend(self, sources: Sequence[int]) -> None: ...
 
 class Plan:
     steps: list[Step]
@@ -31,3 +33,4 @@ class Plan:
         provisional: bool = False,
         extra_cost: int = 0,
     ) -> None: ...
+    def separate(self) -> None: ...

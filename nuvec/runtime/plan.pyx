@@ -1,19 +1,19 @@
 """Plans: what a back end decides once per signature, in the form that is replayed per node.
 
 A plan names memory by slot: the task's inputs, then its outputs, then the plan's scratch buffers.
-The slot STATUS is the back end's words for reporting indices out of range.
+The slot STATUS is the back end's cells for reporting indices out of range.
 """
 
 cimport cython
 from libc.string cimport memcpy
 
-from nuvec.core.node cimport Node
+from nuvec.core.node cimport Node, origin
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.command cimport Binding, Run, kMaxBindings
 
 import struct
 
-STATUS = -1
+cdef int STATUS = -1
 
 
 @cython.final
@@ -40,10 +40,13 @@ cdef class Step:
     `buffers` holds (slot, byte offset, access, bytes) with access "r", "w" or "rw".
     `literals` holds
     (slot, position): that input's value is copied to the 8 bytes of `params` at the position.
+    With `bad_index` it gets STATUS as its last buffer, and its cell as its first parameter.
     """
 
     def __init__(self, Kernel kernel not None, bytes params not None, buffers, literals=(),
-                 groups=(1, 1, 1), threads=(1, 1, 1)):
+                 groups=(1, 1, 1), threads=(1, 1, 1), str bad_index=None):
+        if bad_index is not None:
+            buffers, self.bad_index = [*buffers, (STATUS, 0, "", 0)], bad_index
         if len(buffers) > kMaxBindings:
             raise RuntimeError(f"[eval] {kernel.name} would take {len(buffers)} buffers.")
         self.kernel, self.params, self.listed = kernel, params, buffers
@@ -55,6 +58,10 @@ cdef class Step:
             self.literals.push_back(Use(slot, position))
         self.groups, self.threads = groups, threads
 
+    def depend(self, sources):
+        """Give each buffer the bits of those that its contents depend on. By default it is all."""
+        self.sources = sources
+
     cdef Step with_values(self, list nodes):
         """A copy whose parameters hold the values of the literals among `nodes`."""
         cdef Step step = Step.__new__(Step)
@@ -64,10 +71,13 @@ cdef class Step:
             memcpy(<char*>params + use.offset, &(<Node>nodes[use.slot]).value, 8)
         step.kernel, step.params, step.listed = self.kernel, bytes(params), self.listed
         step.buffers, step.reads, step.writes = self.buffers, self.reads, self.writes
-        step.groups, step.threads = self.groups, self.threads
+        step.groups, step.threads, step.sources = self.groups, self.threads, self.sources
+        if self.bad_index is not None:
+            step.bad_index = self.bad_index + origin((<Node>nodes[-1]).site)
         return step
 
-    cdef int fill(self, Command* command, list nodes, list buffers, Block* status) except -1:
+    cdef int fill(self, Command* command, list nodes, list buffers, Block* status,
+                  int64_t check) except -1:
         cdef Use use
         cdef Block* block
         cdef size_t i
@@ -75,6 +85,10 @@ cdef class Step:
         memcpy(command.params, <char*>self.params, len(self.params))
         for use in self.literals:
             memcpy(command.params + use.offset, &(<Node>nodes[use.slot]).value, 8)
+        if self.bad_index is not None:
+            memcpy(command.params, &check, 8)
+        if not self.sources.empty():
+            command.sources = self.sources.data()
         command.groups, command.threads = self.groups, self.threads
         command.reads, command.writes = self.reads, self.writes
         for i in range(self.buffers.size()):
@@ -103,5 +117,21 @@ cdef class Plan:
     """
 
     def __init__(self, list steps, scratch, bint provisional=False, extra_cost=0):
+        cdef Step step
+        cdef size_t i
         self.steps, self.scratch, self.provisional = steps, scratch, provisional
         self.extra_cost = min(extra_cost, 1 << 50)
+        read, written, self.mixes = set(), set(), True
+        for step in steps:
+            read |= {step.buffers[i].slot for i in range(step.buffers.size())
+                     if step.reads >> i & 1} - written
+            written |= {step.buffers[i].slot for i in range(step.buffers.size())
+                        if step.writes >> i & 1}
+            self.checks += step.bad_index is not None
+            self.calls_python |= step.kernel.calls_python
+            self.argument_bytes += step.buffers.size() * sizeof(Binding) + len(step.params)
+        self.read, self.written = read, written
+
+    def separate(self):
+        """Say that a result may depend on only some of the inputs."""
+        self.mixes = False

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from nuvec.core.dtype import Dtype, float32, uint8, uint16
+from nuvec.runtime.dependence import separated
 from nuvec.runtime.plan import Plan, Step
 from nuvec.runtime.task import (
     Dims,
@@ -86,7 +87,7 @@ class Planner:
         self.map(
             program.permuted(memory_order(program.outputs[0][1].strides)), "rw" if window else "w"
         )
-        return self._plan()
+        return separated(self._plan(), program)
 
     def plan_reduction(
         self,
@@ -128,7 +129,7 @@ class Planner:
         )
         if walked is not target:
             self.copy(walked, target)
-        return self._plan()
+        return separated(self._plan(), program, (value, out))
 
     def plan_primitive(
         self, name: str, params: tuple[Any, ...], inputs: list[Operand], out: Operand

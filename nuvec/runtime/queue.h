@@ -45,6 +45,16 @@ class Queue {
     return command;
   }
 
+  // After this, `append` cannot fail for that many commands with so many bytes of arguments.
+  void reserve(int64_t commands, int64_t bytes) {
+    const size_t size = commands * (sizeof(Command) + 16) + bytes;
+    char* first = static_cast<char*>(room(size));
+    slabs_.back().used = first - slabs_.back().bytes.get();
+  }
+
+  // The latest failure since this was last called, or null.
+  const char* take_failure() { return failure_.exchange(nullptr); }
+
   // Hands the pending commands to the worker.
   void flush() {
     if (!pending_.first) return;
@@ -143,17 +153,33 @@ class Queue {
     return slab.bytes.get() + std::exchange(slab.used, slab.used + size);
   }
 
-  // A failure passes from a command's inputs to its outputs, and touches nothing else.
-  static void run(const Command* command) {
+  static const char* first_poison(const Command* command, uint64_t bindings) {
     const char* poison = nullptr;
-    for (uint64_t left = command->reads; left && !poison; left &= left - 1)
-      poison = command->bindings[__builtin_ctzll(left)].block->poison;
-    if (!poison) {
+    for (; bindings && !poison; bindings &= bindings - 1)
+      poison = command->bindings[__builtin_ctzll(bindings)].block->poison;
+    return poison;
+  }
+
+  // A failure passes from a command's inputs to the outputs that depend on them.
+  void run(const Command* command) {
+    const char *poison = first_poison(command, command->reads), *inherited[64];
+    bool wanted = !poison;
+    for (uint64_t left = command->writes; left; left &= left - 1) {
+      const int i = __builtin_ctzll(left);
+      inherited[i] =
+          poison && command->sources ? first_poison(command, command->sources[i]) : poison;
+      wanted |= !inherited[i];
+    }
+    const char* failure = wanted ? command->run(command) : nullptr;
+    if (failure) {
       // The text is never freed: any number of blocks may come to point at it.
-      if (const char* failure = command->run(command)) poison = strdup(failure);
+      failure = strdup(failure);
+      failure_ = failure = failure ? failure : "MemoryError: [eval] The CPU ran out of memory.";
     }
     for (uint64_t left = command->writes; left; left &= left - 1) {
-      Block* block = command->bindings[__builtin_ctzll(left)].block;
+      const int i = __builtin_ctzll(left);
+      Block* block = command->bindings[i].block;
+      poison = inherited[i] ? inherited[i] : failure;
       if (block->poison != poison) block->poison = poison;
     }
   }
@@ -185,6 +211,7 @@ class Queue {
   List shared_;
   alignas(64) std::atomic<uint64_t> completed_{0};
   std::atomic<uint64_t> wanted_{UINT64_MAX};  // the earliest ticket that a sleeper waits for
+  std::atomic<const char*> failure_{nullptr};
   alignas(64) std::mutex mutex_;
   std::condition_variable arrival_, progress_;
 };

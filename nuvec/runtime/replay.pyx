@@ -2,6 +2,7 @@
 
 cimport cython
 from libc.string cimport memcpy
+from libcpp.vector cimport vector
 
 from nuvec.core.node cimport Node
 from nuvec.core.storage cimport Buffer
@@ -18,15 +19,7 @@ cdef class Replays:
     """Those of one list of steps, which have no literals."""
 
     def __cinit__(self, list steps not None):
-        cdef Step step
-        cdef size_t i
-        read, written = set(), set()
-        for step in steps:
-            read |= {step.buffers[i].slot for i in range(step.buffers.size())
-                     if step.reads >> i & 1} - written
-            written |= {step.buffers[i].slot for i in range(step.buffers.size())
-                        if step.writes >> i & 1}
-        self.steps, self.read, self.written, self.seen, self.made = steps, read, written, set(), {}
+        self.steps, self.seen, self.made = steps, set(), {}
 
     cdef Kernel find(self, list nodes, list buffers, Block* status, object capture, list dropped):
         """The replay, once the buffers have had these addresses before.
@@ -58,22 +51,28 @@ cdef class Replays:
         cdef Step step
         cdef Command* first = NULL
         cdef Command* command
+        cdef int64_t checks = 0
         try:
             for step in self.steps:
                 command = staging.append(step.buffers.size(), len(step.params))
-                step.fill(command, nodes, buffers, status)
+                step.fill(command, nodes, buffers, status, -checks)
+                checks += step.bad_index is not None
                 first = command if first == NULL else first
             return capture(<size_t>first)
         finally:
             staging.discard()
 
-    cdef void bind(self, Command* command, list buffers) noexcept:
-        """The bindings are `read` and then `written`, and the parameter counts the former."""
-        cdef int64_t reads = self.read.size()
-        cdef size_t i
-        memcpy(command.params, &reads, sizeof(int64_t))
-        for i in range(self.read.size()):
-            command.bindings[i] = Binding((<Buffer>buffers[self.read[i]]).block, 0)
-        for i in range(self.written.size()):
-            command.bindings[reads + i] = Binding((<Buffer>buffers[self.written[i]]).block, 0)
-            command.bindings[reads + i].block.written = command.ticket
+
+cdef void bind_replay(Command* command, Plan plan, list buffers, int64_t cell) noexcept:
+    """Binds what is read and then what is written.
+
+    The parameters are the number of the former, and the cell of the first check or else 0.
+    """
+    cdef int64_t[2] params = [plan.read.size(), cell]
+    cdef size_t i, reads = plan.read.size()
+    memcpy(command.params, params, sizeof(params))
+    for i in range(reads):
+        command.bindings[i] = Binding((<Buffer>buffers[plan.read[i]]).block, 0)
+    for i in range(plan.written.size()):
+        command.bindings[reads + i] = Binding((<Buffer>buffers[plan.written[i]]).block, 0)
+        command.bindings[reads + i].block.written = command.ticket

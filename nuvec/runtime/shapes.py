@@ -127,7 +127,12 @@ def indexing(
     rows = walk(part.shape[:skipped], part.strides[:skipped])
     columns = walk(part.shape[skipped:], part.strides[skipped:])
     sizes = (indices.size, table.shape[0], math.prod(table.shape[1:]))
-    return planner.contiguous(indices), part, pack(*sizes, folded, *rows, *columns)
+    return planner.contiguous(indices), part, pack(0, *sizes, folded, *rows, *columns)
+
+
+def bad_index(operation: str, table: Operand, folded: bool) -> str:
+    axis = "its axis" if folded else f"an axis of length {table.shape[0]}"
+    return f"[{operation}] An index is out of range for {axis}."
 
 
 def touched(table: Operand, count: int) -> Operand:

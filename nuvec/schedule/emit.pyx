@@ -4,8 +4,9 @@ from libc.stdint cimport int64_t, uint64_t
 
 from nuvec.core cimport layout
 from nuvec.core.device cimport backend_of
-from nuvec.core.node cimport new_leaf
+from nuvec.core.node cimport new_leaf, origin
 from nuvec.core.primitive cimport Kind
+from nuvec.core.storage cimport Buffer
 from nuvec.runtime.plan cimport Plan
 from nuvec.schedule.lower cimport copy_plan, group_plan, primitive_plan
 from nuvec.schedule.order cimport window
@@ -14,10 +15,11 @@ cdef uint64_t numberings = 0
 cdef Backend only_backend = None
 
 
-cdef void redirect(Backend backend) noexcept:
-    """Give every node to that back end; None ends that."""
+cdef Backend redirect(Backend backend):
+    """Give every node to that back end; None ends that. Returns the one before."""
     global only_backend
-    only_backend = backend
+    before, only_backend = only_backend, backend
+    return before
 
 
 cdef Backend backend_for(Node node):
@@ -35,7 +37,7 @@ cdef Storage fresh(Backend backend, Node node):
         return backend.new_storage(nbytes(node))
     except MemoryError as error:
         raise MemoryError(f"{error} They are for {node.primitive.name} of shape {node.dims}."
-                          f"{node.origin()}") from None
+                          f"{origin(node.site)}") from None
 
 
 cdef Node alias(Node like, Storage storage):
@@ -48,7 +50,7 @@ cdef Node alias(Node like, Storage storage):
     return node
 
 
-cdef inline void settle(Node node, Storage storage) noexcept:
+cdef void settle(Node node, Storage storage) noexcept:
     node.show(storage, node.offset)
     if not node.traced():
         node.detach()
@@ -170,6 +172,29 @@ cdef Node copy_of_first_input(Backend backend, Node node):
     return target
 
 
+cdef int emit_exchange(Backend backend, Node node) except -1:
+    """No data moves unless the ranks agree on what they do, and each has valid data for it."""
+    channel, op, peer = node.primitive.params
+    cdef Node source = node.input(0), target = alias(node, fresh(backend, node))
+    cdef Node moved = node if op == "recv" else source
+    cdef Plan plan = primitive_plan(backend, node, [source]) if moved.size else None
+    cdef Buffer buffer = backend.resident(target)
+    own = None
+    try:
+        backend.check_so_far(backend.resident(source))
+    except (RuntimeError, IndexError, MemoryError) as error:
+        own = type(error), str(error)
+    problem = channel.agree(op, peer, node.input(1).value, moved.dtype, moved.dims, own and own[1])
+    if own or problem:
+        backend.checks.spoil(buffer, own or (RuntimeError, problem))
+    elif plan is not None:
+        backend.submit(plan, [source, target], nbytes(source) + nbytes(node))
+        backend.flush()  # the other ranks wait for it
+    settle(node, target.storage)
+    channel.conclude()
+    return 0
+
+
 cdef int emit_node(Node node) except -1:
     """Queue the commands of a node that neither fuses nor is a view."""
     cdef Backend backend = backend_for(node)
@@ -178,6 +203,8 @@ cdef int emit_node(Node node) except -1:
     cdef Node target, part, source
     cdef int64_t start = 0
     cdef int axis
+    if kind == Kind.EXCHANGE:
+        return emit_exchange(backend, node)
     if node.size == 0:
         target = alias(node, fresh(backend, node))
     elif Kind.KERNEL <= kind <= Kind.UPDATE:
@@ -185,7 +212,7 @@ cdef int emit_node(Node node) except -1:
             del inputs[0]
         target = (alias(node, fresh(backend, node)) if kind != Kind.UPDATE
                   else copy_of_first_input(backend, node))
-        plan = primitive_plan(backend, node, inputs)
+        plan, target.site = primitive_plan(backend, node, inputs), node.site
         for source in inputs:
             start += nbytes(source)
         backend.submit(plan, inputs + [target], start + nbytes(node))

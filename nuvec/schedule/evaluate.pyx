@@ -8,9 +8,10 @@ from nuvec.core.primitive cimport Kind
 from nuvec.core.recording cimport expand
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.backend cimport Backend
-from nuvec.schedule.emit cimport backend_for, emit_node, emit_view
+from nuvec.schedule.copies cimport adopt, copies_of
+from nuvec.schedule.emit cimport backend_for, emit_node, emit_view, redirect
 from nuvec.schedule.fuse cimport Fuser
-from nuvec.schedule.order cimport lay_out, order
+from nuvec.schedule.order cimport lay_out, next_walk, order
 from nuvec.schedule.script cimport run_script, script_backend
 
 import atexit
@@ -19,10 +20,15 @@ import os
 import threading
 
 from nuvec.core import device
+from nuvec.cpu.callback import is_inside
+
+cdef extern from "Python.h":
+    bint PyGC_Disable()
+    bint PyGC_Enable()
 
 # One thread schedules at a time. Waiting for the results happens outside this lock.
 cdef object scheduling = threading.RLock()
-cdef bint busy = False
+cdef uint64_t first_walk = 0  # of the evaluation that is being scheduled, if there is one
 cdef bint paced = False  # whether the caller will wait, and so may as well stay near the device
 cdef uint64_t evaluations = 0
 
@@ -36,14 +42,21 @@ cdef uint64_t evaluation_count() noexcept:
 
 
 cdef int evaluate(list roots, bint synchronous) except -1:
+    """Afterwards `roots` holds evaluated nodes. In a signal handler some may be copies."""
     global evaluations
     cdef Node node
     cdef Buffer buffer
     evaluations += 1
     for node in roots:
         if not node.evaluated:
+            if is_inside():
+                raise RuntimeError("[eval] A finalizer cannot evaluate arrays while the garbage "
+                                   "collector runs it in the middle of a kernel.")
             with scheduling:
-                schedule(roots, synchronous)
+                if first_walk:
+                    schedule_inside(roots, synchronous)
+                else:
+                    schedule(roots, synchronous)
             break
     if synchronous:
         for node in roots:
@@ -53,26 +66,45 @@ cdef int evaluate(list roots, bint synchronous) except -1:
     return 0
 
 
+cdef Node evaluated(Node node, bint synchronous):
+    cdef list roots = [node]
+    evaluate(roots, synchronous)
+    return roots[0]
+
+
 cdef int schedule(list roots, bint synchronous) except -1:
-    global busy, paced
+    global first_walk, paced
     cdef list backends = []
     cdef Backend backend
     cdef Node node
-    if busy:
-        raise RuntimeError("[eval] A signal handler or finalizer cannot evaluate arrays while its "
-                           "thread is in the middle of another evaluation.")
-    busy, paced = True, synchronous
+    cdef uint64_t outer = first_walk
+    cdef bint outer_paced = paced
+    first_walk, paced = outer or next_walk(), synchronous
+    # Any allocation could run a finalizer, also between overwriting an input and noting so.
+    cdef bint collecting = PyGC_Disable()
     for node in roots:
         node.handles += 1
     try:
         submit(roots, backends)
     finally:
-        busy = False
+        first_walk, paced = outer, outer_paced
+        if collecting:
+            PyGC_Enable()
         for node in roots:
             node.handles -= 1
         for backend in backends:
             backend.finish(synchronous)
     return 0
+
+
+cdef int schedule_inside(list roots, bint synchronous) except -1:
+    cdef list copies = copies_of(roots)
+    cdef Backend stage = redirect(None)
+    try:
+        schedule(copies, synchronous)
+    finally:
+        redirect(stage)
+    return adopt(roots, copies, first_walk)
 
 
 cdef int submit(list roots, list backends) except -1:
@@ -140,14 +172,15 @@ cdef int step(Fuser fuser, Node node) except -1:
     return 0
 
 
-def _drain():
+def _at_exit():
     for backend in device.open_backends():
-        backend.drain()
+        backend.at_exit()
 
 
 def _before_fork():
     scheduling.acquire()
-    _drain()
+    for backend in device.open_backends():
+        backend.drain()
 
 
 def _after_fork_in_child():
@@ -157,6 +190,6 @@ def _after_fork_in_child():
         backend.after_fork()
 
 
-atexit.register(_drain)
+atexit.register(_at_exit)
 os.register_at_fork(before=_before_fork, after_in_parent=lambda: scheduling.release(),
                     after_in_child=_after_fork_in_child)

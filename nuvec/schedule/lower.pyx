@@ -6,6 +6,7 @@ Offsets and the values of literals are not part of it: a new slice or learning r
 from libc.stdint cimport int64_t
 
 from nuvec.core.layout cimport to_tuple
+from nuvec.core.node cimport origin
 from nuvec.core.signature cimport Signature
 
 from nuvec.runtime.task import Instruction, Operand, Program
@@ -13,13 +14,14 @@ from nuvec.runtime.task import Instruction, Operand, Program
 cdef Signature probe = Signature()
 
 
-cdef inline void describe(Node node) noexcept:
+cdef inline int describe(Node node) except -1:
     cdef int axis
     probe.add(
         node.ndim << 16 | <int>node.dtype.code << 8 | node.literal << 1 | (node.offset % 16 == 0))
     for axis in range(node.ndim):
         probe.add(node.shape[axis])
         probe.add(node.strides[axis])
+    return 0
 
 
 cdef object operand(Node node, int slot):
@@ -102,7 +104,7 @@ cdef Plan primitive_plan(Backend backend, Node node, list inputs):
     if plan is not None:
         return plan
     key, planner = probe.kept(), backend.planner(len(inputs) + 1)
-    planner.origin = node.origin()
+    planner.origin = origin(node.site)
     return keep(backend, key, planner.plan_primitive(
         node.primitive.name, node.primitive.params,
         [operand(source, i) for i, source in enumerate(inputs)], operand(node, len(inputs))))

@@ -20,6 +20,11 @@ ctypedef PyObject* NodePointer
 cdef uint64_t walks = 0
 
 
+cdef uint64_t next_walk() noexcept:
+    """What `order` will next write to the `visited` of its nodes."""
+    return walks + 1
+
+
 cdef list order(list roots):
     """The unevaluated nodes that `roots` need, each after its inputs."""
     global walks
@@ -48,11 +53,12 @@ cdef list order(list roots):
     return [<Node>found[done].second for done in range(found.size())]
 
 
-cdef inline void visit(Node node, vector[pair[uint64_t, NodePointer]]& found) noexcept:
+cdef inline int visit(Node node, vector[pair[uint64_t, NodePointer]]& found) except -1:
     if node.visited != walks:
         node.visited, node.group, node.waiting, node.fused_uses = walks, -1, 0, 0
         if not node.evaluated:
             found.push_back(pair[uint64_t, NodePointer](node.serial, <PyObject*>node))
+    return 0
 
 
 cdef bint lay_out(Node node) except -1:

@@ -15,6 +15,7 @@ from nuvec.core.node cimport new_leaf, reserve_serials
 from nuvec.core.recording cimport Recording, bundle
 from nuvec.core.signature cimport Signature
 from nuvec.core.storage cimport Buffer
+from nuvec.runtime.bounds cimport MAX_CHECKS
 from nuvec.runtime.plan cimport Plan, Step, Use
 from nuvec.runtime.replay cimport Replays
 from nuvec.schedule.emit cimport alias, drop_stale_copy, is_private, redirect
@@ -39,7 +40,7 @@ cdef class Rehearsal(Backend):
 
     def __init__(self, Backend real):
         super().__init__(True, 0, 0, 0, real.stride)
-        self.real, self.memory_limit = real, 1 << 62
+        self.real, self.memory_limit, self.cache_limit = real, 1 << 62, 1 << 62
         self.steps, self.sizes, self.literals, self.hoard = [], [], [], []
         self.status = None  # it would keep this object alive
 
@@ -119,7 +120,7 @@ cdef class Script:
     cdef vector[int64_t] nbytes  # per output: those of its storage, or -1 for one that others see
     cdef int64_t cost
 
-    cdef list run(self, Backend backend, list inputs):
+    cdef int run(self, Backend backend, Node producer, list inputs) except -1:
         cdef list nodes = inputs + self.literals, results = []
         cdef Node like, home, node
         cdef size_t i
@@ -128,23 +129,25 @@ cdef class Script:
             node = Node.__new__(Node)
             node.show(backend.new_storage(self.rooms[i]), 0)
             nodes.append(node)
+        # Once the inputs are overwritten nothing may fail, so the results are made first.
+        for i in range(self.homes.size()):
+            node = like = self.outputs[i]
+            if not like.literal:
+                home = nodes[self.homes[i]]
+                node = alias(like, home.storage)
+                node.offset = like.offset + home.offset
+            results.append(node)
         for i in range(self.written.size()):
             backend.use_whole(backend.resident(<Node>inputs[self.written[i]]))
         backend.submit(self.plan, nodes, self.cost)
         for i in range(self.written.size()):
             drop_stale_copy(backend, (<Node>inputs[self.written[i]]).storage)
         for i in range(self.homes.size()):
-            like = self.outputs[i]
-            if like.literal:
-                results.append(like)
-                continue
-            home = nodes[self.homes[i]]
             if self.nbytes[i] >= 0:
-                home.storage.nbytes = self.nbytes[i]
-            node = alias(like, home.storage)
-            node.offset = like.offset + home.offset
-            results.append(node)
-        return results
+                (<Node>results[i]).storage.nbytes = self.nbytes[i]
+        bundle(producer, results)
+        producer.evaluated = True
+        return 0
 
 
 cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[bint]& private,
@@ -209,7 +212,7 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
                     written.add(slot)
     script.written = written
     script.plan = Plan(stage.steps, scratch)
-    script.plan.replays = Replays(stage.steps)
+    script.plan.replays, script.plan.mixes = Replays(stage.steps), False
     cdef int64_t needed = sum(stage.sizes[count:])
     cdef bint lean = needed <= 1.25 * (stage.peak - given)
     if needed > MODEST_BYTES and not (lean and given + needed <= stage.real.memory_limit // 2):
@@ -217,7 +220,7 @@ cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[b
     # Ctrl-C cannot end a script, so it must be short.
     if stage.cost > 16 * stage.stride or len(stage.steps) < LEAST_LAUNCHES:
         return None
-    return script
+    return script if script.plan.checks <= MAX_CHECKS else None
 
 
 cdef Node layout_of(Node node):
@@ -265,6 +268,5 @@ cdef bint run_script(Node producer, Scheduler schedule) except -1:
             recording.device = None
             return False
         recording.scripts[key] = script
-    bundle(producer, script.run(backend, inputs))
-    producer.evaluated = True
+    script.run(backend, producer, inputs)
     return True

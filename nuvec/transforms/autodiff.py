@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import leaves, with_leaves
+from nuvec.base.trees import with_leaves
 from nuvec.core.node import Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.transforms.arguments import Arguments
 from nuvec.transforms.forward import push_forward
 from nuvec.transforms.reverse import pull_back
 
@@ -88,8 +89,8 @@ def value_and_grad(
     """A function that gives both `fun`'s result and its gradient.
 
     `fun` returns a 0-d array, or a tuple that starts with one. The gradient is taken by the first
-    argument, or by those at `argnums`, each an array or a tree of arrays. With `argnames` it is a
-    pair: that by the positional arguments, and a dict for those keywords.
+    argument, or by those at `argnums`, each an array, a tree of arrays or a module. With `argnames`
+    it is a pair: that by the positional arguments, and a dict for those keywords.
     """
     numbers, names = _chosen(argnums, argnames)
 
@@ -98,24 +99,21 @@ def value_and_grad(
         missing = [i for i in numbers if i >= len(args)] + [n for n in names if n not in kwargs]
         if missing:
             raise ValueError(f"[grad] The call has no argument {missing[0]!r} to differentiate by.")
-        tree = ({i: args[i] for i in numbers}, {name: kwargs[name] for name in names})
         with Trace() as trace:
-            tracers = [
-                calls.tracer(trace, a)
-                for group in tree
-                for key, value in group.items()
-                for a in _arrays(leaves(value), "grad", f"The leaves of argument {key!r}")
-            ]
-            arguments = [calls.node_of(a) for a in tracers]
-            positional, named = with_leaves(tree, tracers)
-            result = fun(*[positional.get(i, a) for i, a in enumerate(args)], **{**kwargs, **named})
+            arguments, given = Arguments(trace), dict[Any, Any](enumerate(args)) | kwargs
+            tree: tuple[dict[Any, Any], ...] = {}, {}
+            for shapes, keys in zip(tree, (numbers, names), strict=True):
+                for key in keys:
+                    given[key], shapes[key] = arguments.enter(key, given[key])
+            result = fun(*[given[i] for i in range(len(args))], **{k: given[k] for k in kwargs})
+            arguments.leave()
             loss = result[0] if isinstance(result, (tuple, list)) and result else result
             if not isinstance(loss, array) or loss.ndim:
                 found = (
                     f"shape {loss.shape}" if isinstance(loss, array) else f"a {type(loss).__name__}"
                 )
                 raise ValueError(f"[grad] The function must return a 0-d array first, not {found}.")
-            found_gradients = pull_back(trace, arguments, [loss], [array(1, loss.dtype)])
+            found_gradients = pull_back(trace, arguments.nodes, [loss], [array(1, loss.dtype)])
         positional, named = with_leaves(tree, found_gradients)
         by_position = (
             positional[numbers[0]] if len(numbers) == 1 else tuple(positional.values()) or None

@@ -1,36 +1,28 @@
 """`compile`: trace a function once per signature, and replay its graph without running Python."""
 
 import contextlib
-import contextvars
 import functools
+import itertools
 import types
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
 
-from nuvec.base.trees import tree_flatten
+from nuvec.base.trees import has_attributes, tree_flatten, tree_map
 from nuvec.core.device import default_device, gpu
+from nuvec.core.dtype import int64
 from nuvec.core.node import Trace
 from nuvec.core.recording import Recording
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, describe, filled, shapes_of, skeleton, write
-from nuvec.ops import polymorphic
+from nuvec.ops import polymorphic, random_state, tracing
 from nuvec.transforms import shapeless
+from nuvec.transforms.objects import Contents
 
 MAX_TRACES = 128
 _enabled = True
-_tracing: contextvars.ContextVar[list[array] | None] = contextvars.ContextVar(
-    "tracing", default=None
-)
-
-
-def traced_argument() -> array | None:
-    """While this thread traces a function, an array that stands for one of its arguments."""
-    placeholders = _tracing.get()
-    if placeholders is not None and not placeholders:
-        raise ValueError("[compile] A function that communicates needs an array as an argument.")
-    return placeholders[0] if placeholders else None
 
 
 class _Traced(NamedTuple):
@@ -38,6 +30,44 @@ class _Traced(NamedTuple):
     result: Any  # the skeletons of the function's result and of the state that it wrote
     outputs: Any
     template: shapeless.Template | None
+    sources: list[Callable[[], array]]  # of further arguments
+
+
+class _Modes:
+    """Those that a function's traces have depended on, such as whether a module trains."""
+
+    def __init__(self) -> None:
+        self._watched: dict[int, weakref.ref[tracing.Switchable]] = {}
+        self._known: tuple[int, frozenset[Any]] = -1, frozenset()
+
+    def watch(self, thing: tracing.Switchable) -> None:
+        self._watched[id(thing)], self._known = weakref.ref(thing), (-1, frozenset())
+
+    def key(self) -> frozenset[Any]:
+        if self._known[0] != tracing.switches or tracing.current.get():
+            alive = {n: t for n, ref in list(self._watched.items()) if (t := ref()) is not None}
+            self._watched = {n: self._watched[n] for n in alive}
+            self._known = tracing.switches, frozenset((n, t._mode()) for n, t in alive.items())
+            # A function that calls this one depends on them too.
+            for thing in alive.values():
+                tracing.watch(thing)
+        return self._known[1]
+
+
+class _Tracer:
+    def __init__(self, trace: Trace, modes: _Modes) -> None:
+        self.trace, self.watch = trace, modes.watch
+        self.placeholders: list[array] = []
+        self.sources: list[Callable[[], array]] = []
+
+    def placeholder(self, shape: tuple[int, ...], dtype: Any, label: str) -> array:
+        text = f"{label} of a function that compile traced"
+        self.placeholders.append(calls.placeholder(self.trace, shape, dtype, text))
+        return self.placeholders[-1]
+
+    def argument(self, source: Callable[[], array]) -> array:
+        self.sources.append(source)
+        return self.placeholder((), int64, "an exchange")
 
 
 class Compiled:
@@ -46,82 +76,127 @@ class Compiled:
     def __init__(self, fun: Callable[..., Any], inputs: Any, outputs: Any, any_shape: bool) -> None:
         functools.update_wrapper(self, fun, updated=())
         self._fun, self._inputs, self._outputs, self._any_shape = fun, inputs, outputs, any_shape
-        self._traces: OrderedDict[tuple[Any, ...], _Traced] = OrderedDict()
+        # False stands for a call that changes an object among its arguments.
+        self._traces: OrderedDict[tuple[Any, ...], _Traced | Literal[False]] = OrderedDict()
+        self._modes = _Modes()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __hash__(self) -> int:
+        """As an argument it is a constant."""
+        return id(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not _enabled:
             return self._fun(*args, **kwargs)
         arrays: list[array] = []
+        objects: list[Any] = []
         device = default_device()
-        words: list[Any] = [device.type is gpu, device.index]
-        describe((args, kwargs, self._inputs), arrays, words)
-        key = (*words, shapes_of(arrays))
-        try:
-            traced = self._traces.pop(key, None)
-        except TypeError as error:
-            raise ValueError(
-                f"[compile] Arguments must be trees of arrays and constants: {error}."
-            ) from None
+        words: list[Any] = [self._modes.key(), device.type is gpu, device.index]
+        describe((args, kwargs), arrays, words, objects)
+        # No other thread may draw between reading the random state and writing it.
+        with random_state.lock:
+            describe(self._inputs, arrays, words)
+            if objects:
+                held = Contents(objects)
+                arrays += held.arrays
+                words += held.words
+            key = (*words, shapes_of(arrays))
+            try:
+                traced = self._traces.pop(key, None)
+            except TypeError as error:
+                raise ValueError(
+                    f"[compile] Arguments must be trees of arrays and constants: {error}."
+                ) from None
+            if traced:
+                return self._replay(key, traced, arrays)
+            random_key = random_state.state[0]
         if traced is None:
-            traced = self._trace(key, args, kwargs, arrays)
+            traced = self._trace(key, args, kwargs, arrays, objects)
+            key = (self._modes.key(), *key[1:])
+        if not traced:
+            self._keep(key, traced)
+            return self._fun(*args, **kwargs)
+        with random_state.lock:
+            listed = {id(random_key)} - set(map(id, arrays_in((args, kwargs))))
+            arrays = [random_state.state[0] if id(a) in listed else a for a in arrays]
+            return self._replay(key, traced, arrays)
+
+    def _keep(self, key: tuple[Any, ...], traced: _Traced | Literal[False]) -> None:
+        self._traces[key] = traced
+        if len(self._traces) > MAX_TRACES:
+            self._traces.popitem(last=False)
+
+    def _replay(self, key: tuple[Any, ...], traced: _Traced, arrays: list[array]) -> Any:
         # A captured tracer belongs to one run of an enclosing transform.
         if not traced.recording.captures_tracer:
-            self._traces[key] = traced
-            if len(self._traces) > MAX_TRACES:
-                self._traces.popitem(last=False)
+            self._keep(key, traced)
+        if traced.sources:
+            arrays += map(tracing.at_each_call, traced.sources)
         values = iter(calls.replay(traced.recording, arrays))
         result = filled(traced.result, values)
         if self._outputs is not None:
             write(self._outputs, traced.outputs, values)
         return result
 
-    def _trace(self, key: tuple[Any, ...], args: Any, kwargs: Any, arrays: list[array]) -> _Traced:
-        named = tree_flatten({"argument": dict(enumerate(args)) | kwargs, "inputs": self._inputs})
+    def _trace(
+        self, key: tuple[Any, ...], args: Any, kwargs: Any, arrays: list[array], objects: list[Any]
+    ) -> _Traced | Literal[False]:
+        named = tree_flatten(dict(enumerate(args)) | kwargs, ".argument", has_attributes)
+        named += tree_flatten(self._inputs, ".inputs")
         labels = [name.replace(".", " ", 1) for name, leaf in named if isinstance(leaf, array)]
         with Trace() as trace:
-            placeholders = [
-                calls.placeholder(
-                    trace, a.shape, a.dtype, f"{label} of a function that compile traced"
-                )
-                for a, label in zip(arrays, labels, strict=True)
-            ]
+            tracer = _Tracer(trace, self._modes)
+            for a, label in zip(
+                arrays, itertools.chain(labels, itertools.repeat("an attribute")), strict=False
+            ):
+                tracer.placeholder(a.shape, a.dtype, label)
             for other, known in list(self._traces.items()):
-                if known.template and other[:-1] == key[:-1]:
+                if known and known.template and other[:-1] == key[:-1]:
+                    outputs = known.template.run(tracer.placeholders)
                     return known._replace(
-                        recording=calls.record(
-                            trace, placeholders, known.template.run(placeholders)
-                        )
+                        recording=calls.record(trace, tracer.placeholders, outputs)
                     )
-            return self._run(trace, placeholders, skeleton((args, kwargs)))
+            handles = map(array, list(tracer.placeholders))
+            args, kwargs = tree_map(
+                lambda leaf: next(handles) if isinstance(leaf, array) else leaf,
+                (args, kwargs),
+                is_leaf=has_attributes,
+            )
+            with random_state.private_if_among((self._inputs, self._outputs)):
+                return self._run(tracer, args, kwargs, objects, handles)
 
-    def _run(self, trace: Trace, placeholders: list[array], given: Any) -> _Traced:
-        state = (self._inputs, self._outputs)
+    def _run(
+        self, tracer: _Tracer, args: Any, kwargs: Any, objects: list[Any], handles: Iterator[array]
+    ) -> _Traced | Literal[False]:
+        state, trace, held = (self._inputs, self._outputs), tracer.trace, Contents(objects)
         kept, before = skeleton(state), arrays_in(state)
-        values, handles = [array(a) for a in before], map(array, placeholders)
-        args, kwargs = filled(given, handles)
-        entered = _tracing.set(placeholders)
+        values = [array(a) for a in before]
+        entered = tracing.current.set(tracer)
         try:
             write(self._inputs, kept[0], handles)
+            for handle, placeholder in zip(held.arrays, handles, strict=True):
+                calls.assign(handle, placeholder)
+            given = Contents(objects)
             with polymorphic.logging(trace) if self._any_shape else contextlib.nullcontext() as log:
                 result = self._fun(*args, **kwargs)
-            produced = arrays_in((result, self._outputs))
+            if not given.equals(Contents(objects)):
+                return False
+            placeholders, produced = tracer.placeholders, arrays_in((result, self._outputs))
             template = (
                 None if log is None else shapeless.template(trace, log, placeholders, produced)
             )
+            recording = calls.record(trace, placeholders, produced)
             return _Traced(
-                calls.record(trace, placeholders, produced),
-                skeleton(result),
-                skeleton(self._outputs),
-                template,
+                recording, skeleton(result), skeleton(self._outputs), template, tracer.sources
             )
         finally:
-            _tracing.reset(entered)
+            tracing.current.reset(entered)
             for handle, value in zip(before, values, strict=True):
                 calls.assign(handle, value)
             write(state, kept, iter(before))
+            held.restore()
 
 
 def compile(
@@ -132,7 +207,11 @@ def compile(
     Every evaluation fuses anyway, so this saves the time of running Python, and work that is
     unused, repeated or constant. It changes no bit of the result. `inputs` and `outputs` are lists
     or dicts of arrays that `fun` reads or replaces besides its arguments; any other array that it
-    uses is fixed when it is traced.
+    uses is fixed when it is traced. It is traced again when a module that it uses has changed
+    between training and evaluation, or what is frozen.
+
+    An argument may be a module or another object. Its arrays are arguments too, and its other
+    attributes constants. A call that changes such an object runs uncompiled.
 
     With `shapeless`, new lengths do not run `fun` again, unless it reads a shape, reshapes or
     indexes.

@@ -9,7 +9,6 @@ from typing import Any
 
 from nuvec import ops as m
 from nuvec import rules
-from nuvec.base.elementwise import OPS
 from nuvec.core.node import Node, Trace
 from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
@@ -17,6 +16,7 @@ from nuvec.frontend.array import array
 from nuvec.ops.common import on
 from nuvec.transforms import reverse, tape
 from nuvec.transforms.call import Flat
+from nuvec.transforms.cotangents import through_elementwise
 
 
 def _through(function: Callable[[Flat], Flat], inputs: Flat, tangents: Flat) -> Flat:
@@ -56,8 +56,7 @@ def _step(node: Node, sources: list[Node], tangents: Flat) -> Any:
     if name in rules.NOT_HOLOMORPHIC and inputs[0].dtype.kind == "c":
         return rules.NOT_HOLOMORPHIC[name].jvp(tangents[0], out, inputs[0])
     if primitive.kind == Kind.ELEMENTWISE:
-        pairs = zip(OPS[name].derivatives, tangents, strict=True)
-        terms = [rule(m, t, out, *inputs) for rule, t in pairs if rule and t is not None]
+        terms = [t for t in through_elementwise(name, tangents, out, inputs) if t is not None]
         return sum(terms[1:], terms[0]) if terms else None
     if name in rules.FORWARD:
         return rules.FORWARD[name](tangents, out, inputs, *primitive.params)

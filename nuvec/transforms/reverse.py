@@ -9,7 +9,6 @@ from typing import Any
 
 from nuvec import ops as m
 from nuvec import rules
-from nuvec.base.elementwise import OPS
 from nuvec.core.node import Node, Trace
 from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
@@ -18,6 +17,7 @@ from nuvec.ops.common import on
 from nuvec.rules.layout import Slice, from_slices
 from nuvec.transforms import tape
 from nuvec.transforms.call import Call, Flat, projections
+from nuvec.transforms.cotangents import Total, through_elementwise
 from nuvec.transforms.recompute import Recomputed
 
 
@@ -76,8 +76,7 @@ def _step(
     if name in rules.NOT_HOLOMORPHIC and inputs[0].dtype.kind == "c":
         return [rules.NOT_HOLOMORPHIC[name].vjp(g, out, inputs[0])]
     if primitive.kind == Kind.ELEMENTWISE:
-        pairs = zip(OPS[name].derivatives, wanted, strict=True)
-        return [rule(m, g, out, *inputs) if rule and needed else None for rule, needed in pairs]
+        return through_elementwise(name, [g if needed else None for needed in wanted], out, inputs)
     if name in rules.VJP:
         return rules.VJP[name](g, out, inputs, *primitive.params)
     if name in rules.FORWARD:
@@ -107,7 +106,17 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
             if node.primitive.kind == Kind.PROJECTION:
                 place = totals.setdefault(node.operands[0], {}), node.primitive.params[0]
             found, key = place
-            found[key] = found[key] + g if key in found else g
+            if key in found:
+                found[key].add(g)
+            else:
+                found[key] = Total(g)
+
+    def take(node: Node) -> Any:
+        total = totals.pop(node, None)
+        with on(node.stream):
+            if isinstance(total, dict):
+                return {position: part.value() for position, part in total.items()}
+            return total and total.value()
 
     # The cotangents of a node's slices wait for each other, since they may join into its own.
     slices: dict[Node, list[Slice]] = {}
@@ -122,19 +131,17 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
     for node, sources in reversed(steps.items()):
         add_slices(node)
         if node in totals and node.primitive.kind == Kind.SLICE:
-            slices.setdefault(sources[0], []).append(
-                Slice(totals.pop(node), *node.primitive.params)
-            )
+            slices.setdefault(sources[0], []).append(Slice(take(node), *node.primitive.params))
         elif node in totals:
             with on(node.stream):
                 read = value_of if node.primitive.kind == Kind.ELEMENTWISE else calls.array_of
                 inputs, wanted = list(map(read, sources)), [source in active for source in sources]
-                parts = _step(node, read(node), inputs, wanted, totals.pop(node))
+                parts = _step(node, read(node), inputs, wanted, take(node))
                 for source, part in zip(sources, parts, strict=True):
                     add(source, part)
     for node in arguments:
         add_slices(node)
-    return [totals.get(node) for node in arguments]
+    return [take(node) for node in arguments]
 
 
 def pull_back(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: Flat) -> list[array]:

@@ -61,4 +61,6 @@ def between(
         if not active.isdisjoint(inputs) and (not derivative or _carries(node)):
             active.add(node)
             tape[node] = inputs
+            # Its rule reads shapes, which a shapeless `compile` around this transform must know.
+            node.trace.shape_reads += 1
     return tape

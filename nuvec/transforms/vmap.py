@@ -140,7 +140,12 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
     """
 
     @functools.wraps(fun, updated=())
-    def mapped(*args: Any) -> Any:
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            raise TypeError(
+                f"[vmap] A mapped function takes no keywords, such as {min(kwargs)!r}: pass it by "
+                "position, or bind it with functools.partial."
+            )
         named, axes = tree_flatten(args), _input_axes(in_axes, args)
         inputs = [value for _, value in named]
         sizes: dict[int, str] = {}
@@ -173,11 +178,16 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             size,
             [f"argument {name}" for name, _ in named],
         )
+        single = (
+            isinstance(results[0], array)
+            and isinstance(out_axes, (list, tuple))
+            and len(out_axes) == 1
+        )
         stacked = []
         for (name, _), (out, flag), axis in zip(
             tree_flatten(results),
             outputs,
-            leaf_axes(out_axes, results[0], "the result"),
+            leaf_axes(out_axes[0] if single else out_axes, results[0], "the result"),
             strict=True,
         ):
             if axis is None and flag:

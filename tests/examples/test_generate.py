@@ -164,7 +164,7 @@ def _configure(**changes):
             ["config.json", "not valid JSON"],
         ),
         (lambda folder: (folder / "tokenizer.json").unlink(), ["tokenizer.json", "No such file"]),
-        (_configure(intermediate_size=50), ["config.json", "needs shape"]),
+        (_configure(intermediate_size=50), ["config.json", "Expected shape"]),
         (_configure(hidden_size=None), ["config.json", "hidden_size"]),
         (_configure(model_type="gpt2"), ["config.json", "gpt2"]),
     ],

@@ -1,4 +1,6 @@
 import copy
+import reprlib
+import warnings
 
 import numpy as np
 import pytest
@@ -84,3 +86,21 @@ def test_exported_memory_is_read_only():
 def test_misuse_raises(misuse, error):
     with pytest.raises(error):
         misuse()
+
+
+def test_python_values_at_the_edges():
+    assert mx.array([1, 2**63 + 1], mx.uint64).tolist() == [1, 2**63 + 1]
+    assert mx.array(b"ab").tolist() == [97, 98]
+    with warnings.catch_warnings(action="error"):
+        assert mx.array([1e5], mx.float16).tolist() == [np.inf]
+    assert f"{mx.array(81)} {mx.array(1.5)} {mx.array([1])}" == "81 1.5 array([1], dtype=int32)"
+    assert "float32" in reprlib.repr(mx.ones(2))
+
+
+@pytest.mark.parametrize(
+    "number, stored, dtype", [(10, np.float32, mx.float32), (12, np.uint16, mx.bfloat16)]
+)
+def test_the_state_that_mlx_pickles(number, stored, dtype):
+    a = mx.array(0)
+    a.__setstate__((np.array(mx.array([[1, 2]], dtype).view(mx.uint8)).view(stored), number))
+    assert (a.dtype, a.tolist()) == (dtype, [[1, 2]])

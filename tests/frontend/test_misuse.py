@@ -9,6 +9,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import ops
+from nuvec.frontend.trees import arrays_in
 
 SHAPES = [(), (0,), (1,), (4,), (2, 0), (2, 2), (4, 4), (1, 4, 2), (2, 2, 2), (1, 2, 2, 2)]
 DTYPES = [mx.float32] * 4 + [mx.int32, mx.int32, mx.uint32, mx.bool_, mx.float16, mx.complex64]
@@ -67,9 +68,14 @@ def test_a_call_raises_clearly_or_gives_what_can_be_evaluated(function):
                 result = function(*args, **kwargs)
             except CLEAR:
                 continue
+            # Otherwise `+=` on a result would change an argument.
+            shared = {*map(id, arrays_in(result))} & {*map(id, arrays_in((args, kwargs)))}
+            assert not shared, (args, kwargs)
             try:
                 mx.eval(result)
             except MemoryError as error:
                 assert "cannot allocate" in str(error)
+            except IndexError as error:
+                assert "An index is out of range" in str(error)
             except RuntimeError as error:
                 assert "linalg" in function.__module__, error

@@ -18,7 +18,7 @@ def test_the_command_reports_the_machine():
 def test_every_shared_kernel_template_is_checked_and_comes_from_the_list(gpu, capsys):
     assert doctor.main(gpu, []) == 0, capsys.readouterr().out
     driver = registry.backend(gpu).driver
-    used = {shader for shader in driver.kernels.loaded if not shader.definitions}
+    used = {shader for shader in driver.kernels.loaded if getattr(shader, "definitions", 1) == ""}
     assert {s for s in used if "reduce.metal" not in s.files} <= set(driver.catalogue())
     # On a real GPU, libraries take the place of some.
     lacking = {shader.function for shader in kernels.catalogue(False)} - {s.function for s in used}

@@ -24,6 +24,7 @@ def every_family(n):
 
 def test_each_primitive_of_the_cpu_has_a_gpu_kernel():
     assert set(cpu.LOWERINGS) - set(LOWERINGS) == {
+        "Decode",
         "Load",
         "Solve",
         "SolveTriangular",

@@ -72,7 +72,9 @@ def test_a_float_scatter_repeats_exactly():
     rows, updates = mx.array(np.random.default_rng(0).integers(0, 3, 500)), sample((500, 9))
     expected = np.zeros((3, 9), np.float32)
     np.add.at(expected, values(rows), values(updates))
-    assert_same_bits(mx.zeros((3, 9)).at[rows].add(updates), mx.array(expected))
+    first, second = (mx.zeros((3, 9)).at[rows].add(updates) for _ in range(2))
+    assert_close(first, expected, 64)
+    assert_same_bits(first, second)
 
 
 def test_assignment_through_a_mask():
@@ -105,20 +107,6 @@ def test_take_and_put(axis):
     assert_close(mx.put_along_axis(a, mx.array(places), mx.array(9), axis), expected, 0)
 
 
-def test_reads_out_of_range_clamp_and_warn():
-    a = mx.arange(6).reshape(2, 3)
-    with pytest.warns(RuntimeWarning, match="gather"):
-        assert a[mx.array([-9, 2**31 - 1])].tolist() == [[0, 1, 2], [3, 4, 5]]
-    with pytest.warns(RuntimeWarning, match="gather"):
-        assert a[mx.array([0, 5]), mx.array([3, 0])].tolist() == [2, 3]
-
-
-def test_writes_out_of_range_are_dropped_and_warn():
-    with pytest.warns(RuntimeWarning, match="scatter"):
-        got = mx.zeros((2, 2)).at[mx.array([0, 0, -3]), mx.array([2, 1, 0])].add(1)
-        assert got.tolist() == [[0, 1], [0, 0]]
-
-
 @pytest.mark.parametrize(
     "index, error",
     [
@@ -135,3 +123,20 @@ def test_writes_out_of_range_are_dropped_and_warn():
 def test_a_bad_index_raises_at_the_call(index, error):
     with pytest.raises(error):
         mx.ones((4, 4))[index]
+
+
+@pytest.mark.parametrize(
+    "mode, width", [("add", ()), ("add", (130,)), ("maximum", ()), ("set", ())]
+)
+def test_a_scatter_in_which_one_row_takes_most_updates(mode, width):
+    rng, count = np.random.default_rng(0), 1500 if width else 9000
+    rows = np.where(rng.random(count) < 0.8, 5, rng.integers(0, 9, count))
+    updates = rng.integers(-99, 100, (count, *width)).astype(np.float32)
+    expected = np.ones((10, *width), np.float32)
+    if mode == "set":
+        expected[rows] = updates
+    else:
+        getattr(np, mode).at(expected, rows, updates)
+    assert_close(
+        getattr(mx.ones(expected.shape).at[mx.array(rows)], mode)(mx.array(updates)), expected, 0
+    )

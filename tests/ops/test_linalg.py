@@ -104,8 +104,7 @@ def test_ctrl_c_inside_the_library_leaves_the_result_usable(monkeypatch, request
 
     def interrupted(a):
         calls.append(threading.current_thread())
-        if len(calls) == 1:
-            signal.default_int_handler(signal.SIGINT, None)
+        signal.raise_signal(signal.SIGINT)
         return original(a)
 
     monkeypatch.setattr(np.linalg, "det", interrupted)
@@ -113,7 +112,7 @@ def test_ctrl_c_inside_the_library_leaves_the_result_usable(monkeypatch, request
     with pytest.raises(KeyboardInterrupt):
         mx.eval(result)
         threading.Event().wait(5)
-    assert (result.item(), len(calls)) == (9, 2)
+    assert (result.item(), len(calls)) == (9, 1)
 
 
 def test_a_gpu_hands_its_matrices_to_the_host_and_back(gpu):

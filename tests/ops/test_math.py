@@ -12,6 +12,7 @@ from tests.helpers import (
     FLOATS,
     LAYOUTS,
     assert_close,
+    assert_same_bits,
     laid_out,
     need,
     on_every_device,
@@ -349,3 +350,9 @@ def test_composite_functions():
 def test_misuse_raises_at_the_call(misuse, message):
     with pytest.raises(ValueError, match=message):
         misuse()
+
+
+def test_float_floor_division_goes_with_the_remainder():
+    a, b = np.array([[2, 1, 6, -1, 0, 7], [-np.inf, 0.1, 0.3, 0.1, -2, 0]], np.float32)
+    with np.errstate(all="ignore"):
+        assert_same_bits(mx.array(a) // mx.array(b), mx.array(a // b))

@@ -165,3 +165,14 @@ def test_qqmm_rounds_both_operands_and_passes_gradients_straight_through():
     assert_close(out, rx @ rw.T, 64)
     assert_close(gx, np.broadcast_to(rw.sum(0), x.shape), 16)
     assert_close(gw, np.broadcast_to(rx.sum((0, 1)), w.shape), 16)
+
+
+@pytest.mark.parametrize("dtype, bits", [(mx.float16, 4), (mx.bfloat16, 4), (mx.float16, 8)])
+def test_one_large_activation_does_not_round_the_others_away(dtype, bits):
+    x = sample((1, 256), dtype)
+    x[0, 0] = 2e4
+    words = np.random.default_rng(0).integers(0, 2**32, (16, 8 * bits), np.uint32)
+    words[:, 0] &= 0xFFFFFF00
+    packed = mx.array(words), mx.full((16, 4), 2.0**-bits, dtype), mx.zeros((16, 4), dtype)
+    expected = wide(x) @ wide(mx.dequantize(*packed, bits=bits)).T
+    assert_close(mx.quantized_matmul(x, *packed, bits=bits), expected, 2)

@@ -53,3 +53,27 @@ def test_normal_numbers_have_the_same_bits_with_and_without_a_scale(device):
     assert_same_bits(
         mx.random.normal((9001,), key=key), mx.random.normal((9001,), scale=1, key=key)
     )
+
+
+@pytest.mark.parametrize(
+    "low, dtype", [(10**9, mx.int32), (-(2**63), mx.int64), (2**64 - 10, mx.uint64)]
+)
+def test_a_narrow_range_of_large_integers_gives_each(low, dtype):
+    drawn = mx.random.randint(low, low + 10, (500,), dtype, mx.random.key(0))
+    assert set(drawn.tolist()) == set(range(low, low + 10))
+
+
+@pytest.mark.parametrize("high", [3 << 29, 3 << 50, mx.array(3 << 29)])
+def test_a_wide_range_of_integers_is_even_in_its_high_and_low_digits(high):
+    drawn = np.array(mx.random.randint(0, high, (3000,), mx.int64, mx.random.key(0)))
+    for digits in (drawn // (int(high) // 3), drawn % 3, drawn % 6 // 2):
+        assert abs(np.bincount(digits) - [1000] * 3).max() < 100
+    assert 0.45 < (drawn % 2).mean() < 0.55
+
+
+@pytest.mark.parametrize(
+    "low, high, dtype", [(1, 2, mx.bfloat16), (-9, -8, mx.float16), (1e6, 1e6 + 1, mx.float32)]
+)
+def test_uniform_numbers_stay_below_the_upper_bound(low, high, dtype):
+    drawn = mx.random.uniform(low, high, (3000,), dtype, mx.random.key(0))
+    assert drawn.min().item() == low and drawn.max().item() < high

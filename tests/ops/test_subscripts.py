@@ -83,6 +83,6 @@ def test_misuse(call, message):
         call()
 
 
-def test_a_moving_window_that_leaves_the_array_touches_no_other_memory():
-    with pytest.warns(RuntimeWarning, match="gather"):
-        assert mx.slice(mx.arange(4), mx.array([3]), [0], [2]).tolist() == [3, 3]
+def test_a_moving_window_that_leaves_the_array_raises():
+    with pytest.raises(IndexError, match="gather"):
+        mx.eval(mx.slice(mx.arange(4), mx.array([3]), [0], [2]))

@@ -48,6 +48,10 @@ gives("int32", "mx.inner(n, n)")
 gives("int32", "mx.einsum('ij,ij->i', n, n)")
 gives(["uint32", "float64", "float64"], "mx.quantize(w[0].astype(mx.float64))", "recorded('mx.quantize(w[0].astype(mx.float32))')")
 
+# The quotient goes with the remainder.
+gives("float32", "mx.floor_divide(odd[:, None], odd)", "np.where(np.isinf(q := odd[:, None] / odd), q, odd[:, None] // odd)")
+gives(["float32"] * 2, "mx.divmod(odd[:, None], odd)", "[np.where(np.isinf(q := odd[:, None] / odd), q, odd[:, None] // odd), odd[:, None] % odd]")
+
 # More operands, indices and arguments.
 for case in ("mx.isclose(n, 3)", "mx.isclose(2, n + 9)", "mx.isclose(1.5, 2)", "mx.array_equal(odd, odd, True)"):
     gives("bool", case)

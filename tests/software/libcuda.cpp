@@ -176,6 +176,15 @@ int cuMemcpyDtoH_v2(void* target, const void* source, size_t size) {
   return allocated(source, size) ? (memcpy(target, source, size), 0) : kInvalid;
 }
 
+int cuStreamWriteValue32_v2(Stream*, unsigned* target, unsigned value, unsigned) {
+  IN_CONTEXT();
+  return allocated(target, sizeof value) ? (*target = value, 0) : kInvalid;
+}
+
+int cuModuleUnload(void* module) {
+  IN_CONTEXT();
+  return dlclose(module) ? kInvalid : 0;
+}
 int cuModuleLoadData(void** module, const char* path) {
   IN_CONTEXT();
   *module = dlopen(path, RTLD_NOW);

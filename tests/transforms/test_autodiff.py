@@ -125,7 +125,8 @@ def test_every_primitive_has_its_rules_or_a_reason():
         "View",
         "UserKernel",
     }  # these two raise
-    assert names - set(rules.BATCH) == {*structural, "Arange", "Load"}  # no array is their input
+    # No array of the user's is their input.
+    assert names - set(rules.BATCH) == {*structural, "Arange", "Decode", "Load"}
 
 
 def test_trees_extra_outputs_and_unused_arguments(device):

@@ -61,17 +61,17 @@ def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(monkeypatch, t
         value, gradients = mx.value_and_grad(loss, (0, 1))(*arguments)
         return [value, *gradients]
 
-    strays = mx.array(np.where(targets % 3, targets, [[1031], [-1032]]))
-    plain, with_strays = results(x, w, mx.array(targets)), results(x, w, strays)
+    plain = results(x, w, mx.array(targets))
     monkeypatch.setattr(entropy, "LARGE_LOGITS", 0)
     padded = results(x, w, mx.array(targets))
     slopes = scipy.special.softmax(wide(x @ w.T), -1) - np.eye(1031)[targets]
     assert_close(padded[1], slopes @ wide(w), 2)
     assert_close(padded[2], np.tensordot(slopes, wide(x), ((0, 1), (0, 1))), 2)
     assert_same_bits(padded[0], plain[0])
-    with pytest.warns(RuntimeWarning, match="out of range"):
-        for got, expected in zip(results(x, w, strays), with_strays, strict=True):
-            assert_close(got, wide(expected), 2)
+    for stray in (1031, -1032):
+        for got in results(x, w, mx.array(np.where(targets % 3, targets, stray))):
+            with pytest.raises(IndexError):
+                mx.eval(got)
     (_,), (slope,) = mx.jvp(lambda x: loss(x, w, mx.array(targets)), [x], [x])
     np.testing.assert_allclose(slope.item(), (slopes @ wide(w) * wide(x)).sum(), rtol=0.02)
     mx.export_function(str(tmp_path / "loss.nvfn"), loss, x, w, mx.array(targets))

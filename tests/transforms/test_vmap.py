@@ -69,11 +69,10 @@ def test_a_view_over_the_last_axis():
     )
 
 
-def test_an_index_out_of_range_stays_in_its_own_example():
-    with pytest.warns(RuntimeWarning, match="gather"):
-        assert mx.vmap(lambda a, i: a[i])(
-            mx.arange(6).reshape(2, 3), mx.array([3, -4])
-        ).tolist() == [2, 3]
+def test_an_index_out_of_range_does_not_read_another_example():
+    for indices in ([3, 0], [0, -4]):
+        with pytest.raises(IndexError, match="gather"):
+            mx.eval(mx.vmap(lambda a, i: a[i])(mx.arange(6).reshape(2, 3), mx.array(indices)))
 
 
 @pytest.mark.parametrize(

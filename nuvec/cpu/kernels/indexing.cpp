@@ -6,6 +6,10 @@ namespace {
 
 constexpr long kGrain = 32768, kUpdatesAhead = 32;
 
+void report(const Command* command) {
+  __atomic_store_n(command->buffer<int>(3) + command->as<IndexParams>().cell, 1, __ATOMIC_RELAXED);
+}
+
 // Buffers: table, indices, output, status. T is any type of the elements' size.
 template <typename T, typename Index>
 const char* gather(const Command* command) {
@@ -30,7 +34,7 @@ const char* gather(const Command* command) {
         for (long j = 0; j < p.width && !adjacent; j++) to[j] = from[locate(p.columns, j)];
       }
     }
-    if (!valid) __atomic_store_n(command->buffer<int>(3), 1, __ATOMIC_RELAXED);
+    if (!valid) report(command);
   });
   return nullptr;
 }
@@ -83,14 +87,49 @@ __attribute__((noinline, noclone)) void share_rows(const Command* command,
   const auto& p = command->as<IndexParams>();
   const long threads = p.width >= 32 && p.count * p.width > kGrain ? thread_count() : 1;
   parallel_for(threads, 1, [&](long owner, long) {
-    if (!apply(command, owner, threads))
-      __atomic_store_n(command->buffer<int>(3) + 1, 1, __ATOMIC_RELAXED);
+    if (!apply(command, owner, threads)) report(command);
   });
 }
 
 template <typename Op, typename T>
 const char* scatter(const Command* command) {
   share_rows(command, update_rows<Op, T>);
+  return nullptr;
+}
+
+// For 16-bit floats: a row's updates are combined in their order as floats, and rounded once.
+template <typename Op, typename T>
+const char* scatter_rounding_once(const Command* command) {
+  constexpr long kPiece = 1024;
+  const auto& p = command->as<IndexParams>();
+  std::vector<std::pair<long, long>> order;  // rows and updates
+  order.reserve(p.count);
+  for (long i = 0; i < p.count; i++) {
+    const Row row = row_of(command->buffer<long>(1)[i], p);
+    row.valid ? order.push_back({row.number, i}) : report(command);
+  }
+  std::sort(order.begin(), order.end());
+  const long count = order.size();
+  const bool adjacent = p.columns.rank == 1 && p.columns.strides[0] == 1;
+  parallel_for(count, kGrain / p.width, [&](long first, long last) {
+    float sums[kPiece], terms[kPiece];
+    for (long i = first; i < last; i++) {
+      const long row = order[i].first;
+      for (long j = 0; j < p.width && !(i && order[i - 1].first == row); j += kPiece) {
+        const long n = std::min(kPiece, p.width - j);
+        T* target = command->buffer<T>(2) + row * p.width + j;
+        convert_floats(sums, target, n);
+        for (long k = i; k < count && order[k].first == row; k++) {
+          const T* from = command->buffer<T>(0) + locate(p.rows, order[k].second);
+          if (adjacent) convert_floats(terms, from + j, n);
+          for (long c = 0; c < n && !adjacent; c++)
+            terms[c] = widen(from[locate(p.columns, j + c)]);
+          for (long c = 0; c < n; c++) sums[c] = Op::apply(sums[c], terms[c]);
+        }
+        convert_floats(target, sums, n);
+      }
+    }
+  });
   return nullptr;
 }
 
@@ -157,13 +196,21 @@ NUVEC_ON_LOAD() {
   auto scatters = [](auto type, const char* name) {
     typedef typename decltype(type)::type T;
     publish({"scatter.set.", name}, scatter<Latest, Unsigned<T>>);
-    publish({"scatter.add.", name}, scatter<Sum, Unsigned<T>>);
-    publish({"scatter.multiply.", name}, scatter<Product, Unsigned<T>>);
     publish({"scatter.maximum.", name}, scatter<Largest, T>);
     publish({"scatter.minimum.", name}, scatter<Smallest, T>);
   };
   for_values(scatters);
   for_halves(scatters);
+  for_values([](auto type, const char* name) {
+    typedef Unsigned<typename decltype(type)::type> T;
+    publish({"scatter.add.", name}, scatter<Sum, T>);
+    publish({"scatter.multiply.", name}, scatter<Product, T>);
+  });
+  for_halves([](auto type, const char* name) {
+    typedef typename decltype(type)::type T;
+    publish({"scatter.add.", name}, scatter_rounding_once<Sum, T>);
+    publish({"scatter.multiply.", name}, scatter_rounding_once<Product, T>);
+  });
   publish("range.int32", range<int>);
   publish("range.int64", range<long>);
   publish("range.float32", range<float>);

@@ -23,15 +23,32 @@ const char* run(const Command* command) {
   try {
     return reinterpret_cast<Run>(command->kernel)(command);
   } catch (const std::bad_alloc&) {
-    return "[eval] The CPU ran out of memory for a kernel's work space.";
+    return "MemoryError: [eval] The CPU ran out of memory for a kernel's work space.";
   }
 }
 
-// The parameters are followed by the text that opens an error message.
+// The parameters are followed by the text that opens an error message, and by the file's path.
 struct ReadParams {
   long descriptor, position, bytes;
-  long modified;  // the file's time in nanoseconds, when it was opened
+  long modified, changed, size, links, mode, owner, group;  // when it was opened; times in ns
 };
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+long nanoseconds(timespec time) { return time.tv_sec * 1000000000l + time.tv_nsec; }
+
+// A copy may restore the time of modification, but not that of the last change. That one also moves
+// with the file's name, links and permissions, which do no harm.
+bool is_rewritten(const struct stat& now, const ReadParams& p, const char* path) {
+  if (nanoseconds(now.st_mtim) != p.modified || now.st_size != p.size) return true;
+  struct stat named;
+  return nanoseconds(now.st_ctim) != p.changed && long(now.st_nlink) == p.links &&
+         now.st_mode == p.mode && now.st_uid == p.owner && now.st_gid == p.group &&
+         !stat(path, &named) && named.st_ino == now.st_ino;
+}
 
 const char* read_file(const Command* command) {
   const auto& p = command->as<ReadParams>();
@@ -64,12 +81,8 @@ const char* read_file(const Command* command) {
     return failure(error < 0 ? "the file has become shorter since it was opened" : strerror(error));
   struct stat now;
   if (fstat(p.descriptor, &now)) return failure(strerror(errno));
-#ifdef __APPLE__
-  const timespec time = now.st_mtimespec;
-#else
-  const timespec time = now.st_mtim;
-#endif
-  if (time.tv_sec * 1000000000l + time.tv_nsec == p.modified) return nullptr;
+  const char* opening = command->params + sizeof p;
+  if (!is_rewritten(now, p, opening + strlen(opening) + 1)) return nullptr;
   return failure("the file has been changed since it was opened");
 }
 

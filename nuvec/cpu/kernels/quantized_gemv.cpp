@@ -120,34 +120,52 @@ struct InFloats {
 
 // For half precision, whose results are rounded far more coarsely than this: a block of `x` becomes
 // 16-bit integers times a power of two. Step j takes the j-th value of each half of each word.
-template <int kBits>
+// Where most of a block is over kRange times below its largest, a second part has what is left.
+template <int kBits, int kRange>
 struct InIntegers {
   static constexpr int kSteps = 16 / kBits, kValues = 2 * kSteps * kLanes;
-  static constexpr int kRoom = (kSteps + 1) * kLanes;
+  static constexpr int kPart = (kSteps + 1) * kLanes, kRoom = 2 * kPart, kUnit = kSteps * kLanes;
 
   __attribute__((noinline)) static void arrange(float* out, const float* x) {
-    Floats most = 0.0f, poison = 0.0f;
+    float rest[kValues];
+    out[kPart + kUnit] = 0;
+    if (arrange_part(out, x, rest)) arrange_part(out + kPart, rest, rest);
+  }
+
+  // Returns whether the `rest` matters.
+  static bool arrange_part(float* out, const float* x, float* rest) {
+    Floats most = 0.0f, poison = 0.0f, large = 0.0f;
     for (int i = 0; i < kValues; i += kLanes) {
       most = maximum(fabs(load(x + i)), most);
       poison = multiply_add(load(x + i), 0.0f, poison);
     }
-    const uint exponent = std::clamp(as_type<uint>(max_lanes(most)) >> 23, 15u, 254u) - 14;
+    const float largest = max_lanes(most);
+    const uint exponent = std::clamp(as_type<uint>(largest) >> 23, 15u, 254u) - 14;
     const float unit = as_type<float>(exponent << 23);
     // The sum leaves the nearest integer in the low bits.
     uint whole[kValues];
     for (int i = 0; i < kValues; i += kLanes) {
-      const Floats sum = multiply_add(load(x + i), 1.0f / unit, 12582912.0f);
+      const Floats given = load(x + i), sum = multiply_add(given, 1.0f / unit, 12582912.0f);
       memcpy(whole + i, &sum, sizeof sum);
+      store(rest + i, multiply_add(sum - 12582912.0f, -unit, given));
+      large = large + pick(fabs(given) < Floats(largest / kRange), 0.0f, 1.0f);
     }
     ushort ordered[kValues];
     for (int half = 0; half < 2 * kLanes; half++) {
       for (int j = 0; j < kSteps; j++) ordered[j * 2 * kLanes + half] = whole[half * kSteps + j];
     }
     memcpy(out, ordered, sizeof ordered);
-    store(out + kSteps * kLanes, poison + unit);
+    store(out + kUnit, poison + unit);
+    return sum_lanes(large) < kValues / 4;
   }
 
   static Floats dot(const float* x, Uints words) {
+    const Floats sum = dot_part(x, words);
+    return __builtin_expect(as_type<uint>(x[kPart + kUnit]), 0) ? sum + dot_part(x + kPart, words)
+                                                                : sum;
+  }
+
+  static Floats dot_part(const float* x, Uints words) {
     typedef ushort Halves __attribute__((vector_size(4 * kLanes)));
     constexpr ushort kMask = (1 << kBits) - 1;
     Ints sum = {};
@@ -157,7 +175,7 @@ struct InIntegers {
       const Uints codes = (Uints)(j + 1 < kSteps ? moved & kMask : moved);
       sum += multiply_pairs(codes, read_lanes<Uints>(x + j * kLanes));
     }
-    return Floats(__builtin_convertvector(sum, FloatLanes)) * load(x + kSteps * kLanes);
+    return Floats(__builtin_convertvector(sum, FloatLanes)) * load(x + kUnit);
   }
 };
 
@@ -243,9 +261,9 @@ __attribute__((noinline)) const char* matrix_vector(const Command* command, Meth
 
 template <typename T, int kBits, bool kFloats>
 const char* multiply(const Command* command) {
-  typedef std::conditional_t<sizeof(T) == 2 && !kFloats, InIntegers<kBits>,
-                             InFloats<kBits, kFloats>>
-      Block;
+  typedef std::conditional_t<sizeof(T) == 2 && !kFloats, InIntegers < kBits,
+                             std::is_same_v<T, Float16> ? 16 : 128>,
+      InFloats < kBits, kFloats >> Block;
   typedef std::conditional_t<32 % kBits == 0, ByWords<kBits, Block>, ByRows<kBits>> Chosen;
   return matrix_vector<T>(command, {Chosen::room, Chosen::arrange, Chosen::dots});
 }

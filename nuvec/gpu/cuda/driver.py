@@ -16,6 +16,7 @@ from nuvec.gpu.driver import Driver
 from nuvec.gpu.planner import GpuPlanner
 from nuvec.gpu.shader import Shader
 from nuvec.gpu.user_source import Source
+from nuvec.runtime.bounds import STATUS_BYTES
 from nuvec.runtime.communication import Channel
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.planner import Planner
@@ -93,9 +94,9 @@ class CudaDriver(Driver):
             side = api.make("cuStreamCreate", _STREAM_NON_BLOCKING).value
             arrival = api.make("cuEventCreate", _EVENT_DISABLE_TIMING).value
             status = api.make(
-                "cuMemHostAlloc", ctypes.c_size_t(64), _HOST_PORTABLE_AND_MAPPED
+                "cuMemHostAlloc", ctypes.c_size_t(STATUS_BYTES), _HOST_PORTABLE_AND_MAPPED
             ).value
-        ctypes.memset(status, 0, 64)
+        ctypes.memset(status, 0, STATUS_BYTES)
         self.status, self.shared_stream = (status, status), stream
         self._stream = Stream(
             [api.address(f) for f in FUNCTIONS], self._context.value, stream, events
@@ -137,7 +138,7 @@ class CudaDriver(Driver):
             return None
         owner = ctypes.c_void_p(graph)
         weakref.finalize(owner, self._destroy, graph, os.getpid()).atexit = False
-        return self._kernel("replay", "nuvec_replay", graph, owner=owner)
+        return self._kernel("replay", "nuvec_replay", graph, self.status[0], owner=owner)
 
     def _destroy(self, graph: int, process: int) -> None:
         if process == os.getpid():
@@ -170,7 +171,13 @@ class CudaDriver(Driver):
             function = self._api.make("cuModuleGetFunction", module, name.encode())
             if shared_bytes:
                 self._api("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, shared_bytes)
-        return self._kernel("launch", name, function.value, shared_bytes, arguments, early)
+        owner = self.owner(functools.partial(self._unload, module))
+        words = function.value, shared_bytes, arguments, early
+        return self._kernel("launch", name, *words, owner=owner)
+
+    def _unload(self, module: ctypes.c_void_p) -> None:
+        with self._current():
+            self._api("cuModuleUnload", module)
 
     def build_user_kernel(self, source: Source) -> Kernel:
         kernel = source.call.kernel

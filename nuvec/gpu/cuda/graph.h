@@ -93,19 +93,24 @@ inline void* capture(Stream* s, const Spares* spares, const Command* first) {
 
 struct Replay {
   Stream* stream;
-  void* runnable;
+  void *runnable, *status;
+};
+struct ReplayParams {
+  int64_t read;  // the leading buffers. The others are written, and all of them fail together.
+  int64_t cell;  // of its first index check, or 0
 };
 
-// The parameter counts the leading buffers, which are read. The others are written, and all of them
-// fail together.
 inline const char* run_replay(const Command* c) {
   const Replay& replay = *static_cast<const Replay*>(c->kernel);
   Stream& s = *replay.stream;
-  const int64_t read = c->as<int64_t>();
+  const int64_t read = c->as<ReplayParams>().read, cell = c->as<ReplayParams>().cell;
   const char* poison = nullptr;
   for (int i = 0; i < read && !poison; i++) poison = c->bindings[i].block->poison;
   if (!poison) {
-    poison = s.failure(s.within([&] { return s.api.replay(replay.runnable, s.in_turn()); }));
+    poison = s.failure(s.within([&] {
+      const int status = cell ? s.api.write_word(s.in_turn(), replay.status, cell, 0) : 0;
+      return status ? status : s.api.replay(replay.runnable, s.in_turn());
+    }));
     if (poison) poison = strdup(poison);
   }
   for (int i = read; i < c->count; i++) c->bindings[i].block->poison = poison;

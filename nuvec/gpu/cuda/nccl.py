@@ -39,6 +39,7 @@ def load(cuda: int) -> libraries.Api:
 
 
 class NcclChannel(Channel):
+    label, send_waits = "NCCL", True
     widened: ClassVar = {
         **dict.fromkeys((dtypes.bool_, dtypes.int16), dtypes.int32),
         dtypes.uint16: dtypes.uint32,

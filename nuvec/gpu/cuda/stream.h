@@ -32,6 +32,7 @@ struct Api {
   int (*instantiate)(void** runnable, void* graph, unsigned long long flags);
   int (*destroy_graph)(void* graph);
   int (*replay)(void* runnable, void* stream);
+  int (*write_word)(void* stream, void* address, unsigned value, unsigned flags);
 };
 
 struct Lane {

@@ -41,7 +41,8 @@ EVENTS, SPARE_STREAMS, SPARE_EVENTS = kEvents, kLanes, kMostBranching
 FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuMemcpyHtoDAsync_v2",
              "cuMemcpyDtoH_v2", "cuEventRecord", "cuEventQuery", "cuStreamWaitEvent",
              "cuGetErrorString", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
-             "cuGraphInstantiateWithFlags", "cuGraphDestroy", "cuGraphLaunch")
+             "cuGraphInstantiateWithFlags", "cuGraphDestroy", "cuGraphLaunch",
+             "cuStreamWriteValue32_v2")
 RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
            "fence": <size_t>run_fence, "multiply": <size_t>run_multiply,
            "transform": <size_t>run_transform, "stamp": <size_t>run_stamp,

@@ -16,6 +16,7 @@ from nuvec.gpu.metal.objects import Gpu, Object
 from nuvec.gpu.metal.stream import RUNNERS, Stream
 from nuvec.gpu.shader import SIMD, Shader, by_family
 from nuvec.gpu.user_source import Source
+from nuvec.runtime.bounds import STATUS_BYTES
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
 from nuvec.runtime.task import Operand, divide_up
@@ -76,10 +77,10 @@ class MetalDriver(Driver):
         self._libraries: dict[str, Object | str] = {}
         self._stream = Stream(gpu)
         self.memory = Memory(gpu, self._stream)
-        status = self.memory.allocate(64)
+        status = self.memory.allocate(STATUS_BYTES)
         if not status:
             raise RuntimeError("Metal cannot allocate a buffer.")
-        ctypes.memset(status, 0, 64)
+        ctypes.memset(status, 0, STATUS_BYTES)
         self.status = (status, status)
         self.upload = Kernel.over("nuvec_upload", RUNNERS["upload"], [])
         self.fence = Kernel.over("nuvec_fence", RUNNERS["fence"], [self._stream.address])
@@ -149,9 +150,8 @@ class MetalDriver(Driver):
                 f"[eval] {name} needs {needed} threads in SIMD groups of {SIMD}; Metal offers "
                 f"{threads} in groups of {width}."
             )
-        return Kernel.over(
-            name, RUNNERS["launch"], [self._stream.address, pipeline.address], pipeline
-        )
+        words = [self._stream.address, pipeline.address]
+        return Kernel.over(name, RUNNERS["launch"], words, self.owner([pipeline].clear))
 
     def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
         if not (padded := next((w for w in attention.WIDTHS if w >= width), 0)):
