@@ -69,8 +69,14 @@ inline void scatter(device const T* updates, device const long* indices, device 
   }
   device T* target = table + I(row) * width;
   V sums[kScatterColumns];
+  // A column beyond the row repeats the first, so that all loads are issued without a branch.
+  I columns[kScatterColumns], offsets[kScatterColumns];
+  NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++) {
+    columns[c] = column + c * across < width ? column + c * across : column;
+    offsets[c] = locate(p.columns, columns[c]);
+  }
   NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++)
-    sums[c] = !bits && column + c * across < width ? get(target + column + c * across) : V();
+    sums[c] = bits ? V() : get(target + columns[c]);
   NUVEC_ROLLED for (I i = first, step = 1; i < end; i += step) {
     const uint update = params.sorted ? order[i] : uint(i);
     step = 1;
@@ -87,13 +93,17 @@ inline void scatter(device const T* updates, device const long* indices, device 
       block = below + (i >> shift);
       below += count >> shift;
     }
-    device const T* from = updates + locate(p.rows, I(update));
-    NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++) {
-      const I j = column + c * across;
-      if (j >= width) continue;
-      const V term = step > 1 ? read(totals + block * width + j) : get(from + locate(p.columns, j));
-      sums[c] = bits && i == first ? term : Op::apply(sums[c], term);
+    V terms[kScatterColumns];
+    if (step > 1) {
+      NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++)
+        terms[c] = read(totals + block * width + columns[c]);
+    } else {
+      device const T* from = updates + locate(p.rows, I(update));
+      NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++)
+        terms[c] = get(from + offsets[c]);
     }
+    NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++)
+      sums[c] = bits && i == first ? terms[c] : Op::apply(sums[c], terms[c]);
   }
   I place = task;
   for (int shift = kLevelBits; shift < bits; shift += kLevelBits) place += count >> shift;

@@ -26,6 +26,11 @@ def _quantized(a: mx.array, rows: int) -> mx.array:
     return mx.quantized_matmul(mx.tile(a[:rows], 16) / 64, words, scales, biases)
 
 
+def _dequantized(a: mx.array) -> mx.array:
+    words, scales, biases = mx.quantize(a)
+    return mx.dequantize(words, scales, biases)
+
+
 # Together these run every kernel template that the GPUs share. Each takes a float32 matrix.
 CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "element-wise": lambda a: mx.where(a > 0, mx.erf(a), mx.exp(a) * mx.sin(a)).T + a[:, 0],
@@ -45,7 +50,7 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "Fourier transform": lambda a: mx.fft.fft2(a, (17, 12), norm="ortho").real,
     "quantized GEMV": lambda a: _quantized(a, 1),
     "quantized GEMM": lambda a: _quantized(a, 20),
-    "dequantization": lambda a: mx.dequantize(*mx.quantize(mx.tile(a, 16))),
+    "dequantization": lambda a: _dequantized(mx.tile(a, 16)),
     "long softmax": lambda a: 500 * mx.softmax(a.flatten()),
     "atomic additions": lambda a: mx.zeros(4, mx.int32).at[_ROWS].add(1),
     "GEMM": lambda a: a @ a.T,

@@ -43,7 +43,7 @@ def _users_kernel(a: mx.array) -> mx.array:
         const complex64_t z(x[i], 1.0f);
         out[i] = (z * z).imag + float(fmin(abs(bfloat16_t(-2.0f)), Limits<bfloat16_t>::max));
     """
-    sizes = {"grid": (a.size, 1, 1), "threadgroup": (64, 1, 1)}
+    sizes: dict[str, Any] = {"grid": (a.size, 1, 1), "threadgroup": (64, 1, 1)}
     kernel = mx.fast.metal_kernel("doctor", ["x"], ["out"], source)
     return kernel(inputs=[a], output_shapes=[a.shape], output_dtypes=[a.dtype], **sizes)[0]
 

@@ -99,8 +99,8 @@ cdef void drop_unused(object capsule) noexcept:
         end_versioned(<Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned"))
 
 
-cdef int kind_of(Device gpu) except -1:
-    return METAL if (<Backend>backend_of(gpu)).shares_memory else CUDA
+cdef int kind_of(Device device) except -1:
+    return METAL if (<Backend>backend_of(device)).shares_memory else CUDA
 
 
 cpdef tuple device_of(Node node):

@@ -22,7 +22,8 @@ class KernelCache:
 
     def kept(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
         """A kernel that is evicted stays loaded until no plan has it any more."""
-        kernel = self.loaded[key] = self.loaded.pop(key, None) or build()
+        known = self.loaded.pop(key, None)
+        kernel = self.loaded[key] = known or build()
         if len(self.loaded) > MAX_KERNELS:
             del self.loaded[next(iter(self.loaded))]
         return kernel

@@ -8,6 +8,7 @@ import mmap as mapping
 import os
 import resource
 import stat
+import sys
 import time
 import weakref
 import zlib
@@ -24,7 +25,8 @@ from nuvec.frontend.array import array
 
 File = str | os.PathLike[str] | IO[bytes]
 MAX_HEADER = 100_000_000  # bytes; the largest vocabularies take a tenth of that
-_TICK = 20_000_000  # nanoseconds; twice the longest that Linux has
+_COARSE_CLOCK = 5  # Linux's CLOCK_REALTIME_COARSE, by which it stamps files
+_TICK = 20_000_000  # nanoseconds; twice the longest that it has
 
 
 class Damaged(Exception):
@@ -62,8 +64,10 @@ class _Descriptor:
         self.status, self.path = os.fstat(self._number), os.fsencode(os.path.realpath(file.name))
         self.all.add(self)
         # A change within the same tick of the file system's clock would not show.
-        if 0 < (rest := self.status.st_ctime_ns + _TICK - time.time_ns()) <= _TICK:
-            time.sleep(rest / 1e9)
+        while sys.platform == "linux" and (
+            0 <= self.status.st_ctime_ns - time.clock_gettime_ns(_COARSE_CLOCK) < _TICK
+        ):
+            time.sleep(0.0005)
 
     @classmethod
     def are_scarce(cls) -> bool:

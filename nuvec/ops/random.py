@@ -27,10 +27,12 @@ from nuvec.ops.linalg import svd
 from nuvec.ops.random_state import key as key
 from nuvec.ops.random_state import seed as seed
 from nuvec.ops.random_state import state as state
+from nuvec.ops.reduce import widened
 
 _BITS = Primitive("RandomBits", Kind.KERNEL)
 # A float32 number tells up to this many integers apart about evenly.
 _FEW_INTEGERS = 1 << 20
+_TAIL = 3.0  # standard deviations
 
 
 def _next_key() -> array:
@@ -89,13 +91,16 @@ def uniform(
     """Numbers spread evenly from `low` up to but without `high`."""
     dtype = _float_dtype(dtype, "uniform")
     with on(stream):
-        exact = type(low) in (int, float) and type(high) in (int, float) and (low, high) == (0, 1)
+        exact, limits = False, m.finfo(dtype)
+        if isinstance(low, (int, float)) and isinstance(high, (int, float)):
+            if limits.max < abs(high - low) < math.inf:
+                return 2 * uniform(low / 2, high / 2, shape, dtype, key)
+            exact = (low, high) == (0, 1)
         low, high = array(low, dtype), array(high, dtype)
         drawn = low + (high - low) * _unit(_fitting(shape, "uniform", low, high), dtype, key)
         if exact:
             return drawn
         # Rounding can reach the bound. This is the number before it.
-        limits = m.finfo(dtype)
         before = drawn - m.maximum(m.abs(drawn) * (0.75 * limits.eps), limits.smallest_normal)
         return m.where((drawn == high) & (before >= low), before, drawn)
 
@@ -135,12 +140,37 @@ def truncated_normal(
     """Standard normal numbers, restricted to lie between `lower` and `upper`."""
     dtype = _float_dtype(dtype, "truncated_normal")
     with on(stream):
+        numbers = [x for x in (lower, upper) if isinstance(x, (int, float))]
+        central = len(numbers) == 2 and max(numbers[0], -numbers[1]) < _TAIL
         lower, upper = array(lower, dtype), array(upper, dtype)
         if shape is None:
             shape = joint_shape([lower.shape, upper.shape], "truncated_normal")
-        root = math.sqrt(2)
-        shares = uniform(m.erf(lower / root), m.erf(upper / root), shape, dtype, key)
-        return m.clip(root * m.erfinv(shares), lower, upper)
+        a, b, root = widened(lower), widened(upper), math.sqrt(2)
+        unit = _unit(_fitting(shape, "truncated_normal", a, b), a.dtype, key)
+        first, last = m.erf(a / root), m.erf(b / root)
+        drawn = root * m.erfinv(first + (last - first) * unit)
+        if central:
+            return m.clip(drawn, a, b).astype(dtype)
+        # Far from 0, erf tells too few numbers apart.
+        near = m.maximum(a, -b)
+        tail = _in_tail(m.maximum(near, _TAIL), m.maximum(m.maximum(b, -a), _TAIL), unit)
+        return m.clip(m.where(near < _TAIL, drawn, m.sign(b) * tail), a, b).astype(dtype)
+
+
+def _in_tail(near: array, far: array, unit: array) -> array:
+    """The quantile `unit` between two large bounds, by Newton's method."""
+
+    def hazard(x: array) -> array:
+        return x + 1 / (x + 2 / (x + 3 / (x + 4 / x)))  # Laplace's continued fraction
+
+    def log_share_beyond(x: array) -> array:
+        return (near - x) * (near + x) / 2 + m.log(hazard(near) / hazard(x))
+
+    wanted = m.log1p(unit * m.expm1(log_share_beyond(m.minimum(far, near + 20))))
+    x = m.sqrt(near * near - 2 * wanted)
+    for _ in range(2):
+        x = x + (log_share_beyond(x) - wanted) / hazard(x)
+    return x
 
 
 def randint(

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from nuvec.core.dtype import bool_, int32, int64, uint32
+from nuvec.core.dtype import Dtype, bool_, float32, int32, int64, uint32
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops import math as m
 from nuvec.ops import reduce
 from nuvec.ops.common import ArrayLike, Place, as_array, on
 from nuvec.ops.creation import arange, full, zeros
+from nuvec.ops.dtypes import finfo
 from nuvec.ops.indexing import COMBINE, Selection, fitted, gather, scatter
+from nuvec.ops.reduce import widened
 from nuvec.ops.scan import cumsum
 from nuvec.ops.shape import flatten, stack
 
@@ -165,7 +167,17 @@ class ArrayAt:
     def _update(self, value: ArrayLike, mode: str) -> array:
         if self._items is None:
             raise ValueError("[at] Give an index first, as in a.at[0].add(1).")
-        return setitem(self._array, self._items, array(value, self._array.dtype), mode)
+        a, dtype = self._array, self._dtype(value)
+        return setitem(a.astype(dtype), self._items, array(value, dtype), mode).astype(a.dtype)
+
+    def _dtype(self, value: ArrayLike) -> Dtype:
+        """That of the array, unless it has 16 bits and a Python number is beyond their range."""
+        dtype = self._array.dtype
+        if dtype.kind == "f" and dtype.size == 2 and isinstance(value, (int, float)):
+            limits = finfo(dtype)
+            if 0 < abs(value) < limits.smallest_normal or limits.max < abs(value) < math.inf:
+                return float32
+        return dtype
 
     def set(self, value: ArrayLike) -> array:
         """The array with those places set to `value`."""
@@ -177,6 +189,8 @@ class ArrayAt:
 
     def subtract(self, value: ArrayLike) -> array:
         """The array with `value` subtracted at those places."""
+        if isinstance(value, (int, float)) and self._array.dtype.kind == "f":
+            return self._update(-value, "add")
         return self._update(0 - array(value, self._array.dtype), "add")
 
     def multiply(self, value: ArrayLike) -> array:
@@ -187,7 +201,10 @@ class ArrayAt:
         """The array with those places multiplied by the reciprocal of `value`."""
         if self._array.dtype.kind not in "fc":
             raise ValueError(f"[at] Cannot divide places of a {self._array.dtype.name} array.")
-        return self._update(1 / array(value, self._array.dtype), "multiply")
+        # In 16 bits the reciprocal would be rounded, or overflow.
+        dtype, wide = self._array.dtype, widened(self._array)
+        divisor = array(value, self._dtype(value)).astype(wide.dtype)
+        return ArrayAt(wide, self._items).multiply(1 / divisor).astype(dtype)
 
     def maximum(self, value: ArrayLike) -> array:
         """The array with those places raised to at least `value`."""

@@ -25,11 +25,13 @@ def async_eval(*args: Any) -> None:
 
 
 def synchronize(stream: Place = None) -> None:
-    """Wait for all work that has been started on the stream's device.
+    """Wait for all work on the stream's device. By default, for the default device and the CPU.
 
     If some of it has failed, and no wait has raised since, this does.
     """
     device.backend(stream).synchronize()
+    if stream is None:
+        device.backend(device.cpu).synchronize()  # where a GPU's decompositions run
 
 
 def device_info(d: device.Device | device.DeviceType | None = None) -> dict[str, str | int]:

@@ -66,7 +66,8 @@ class Arguments:
         def alike(value: Any) -> Any:
             if not isinstance(value, (dict, list)):
                 return value
-            copy = type(value).__new__(type(value))
+            kind: Any = type(value)
+            copy = kind.__new__(kind)
             if isinstance(value, list):
                 copy.extend(map(alike, value))
             else:

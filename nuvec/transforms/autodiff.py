@@ -102,9 +102,9 @@ def value_and_grad(
         with Trace() as trace:
             arguments, given = Arguments(trace), dict[Any, Any](enumerate(args)) | kwargs
             tree: tuple[dict[Any, Any], ...] = {}, {}
-            for shapes, keys in zip(tree, (numbers, names), strict=True):
-                for key in keys:
-                    given[key], shapes[key] = arguments.enter(key, given[key])
+            keys: list[int | str] = [*numbers, *names]
+            for key in keys:
+                given[key], tree[isinstance(key, str)][key] = arguments.enter(key, given[key])
             result = fun(*[given[i] for i in range(len(args))], **{k: given[k] for k in kwargs})
             arguments.leave()
             loss = result[0] if isinstance(result, (tuple, list)) and result else result

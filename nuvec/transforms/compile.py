@@ -22,6 +22,7 @@ from nuvec.transforms import shapeless
 from nuvec.transforms.objects import Contents
 
 MAX_TRACES = 128
+_NO_MODES: frozenset[Any] = frozenset()
 _enabled = True
 
 
@@ -37,16 +38,16 @@ class _Modes:
     """Those that a function's traces have depended on, such as whether a module trains."""
 
     def __init__(self) -> None:
-        self._watched: dict[int, weakref.ref[tracing.Switchable]] = {}
-        self._known: tuple[int, frozenset[Any]] = -1, frozenset()
+        self.watched: dict[int, weakref.ref[tracing.Switchable]] = {}
+        self._known: tuple[int, frozenset[Any]] = -1, _NO_MODES
 
     def watch(self, thing: tracing.Switchable) -> None:
-        self._watched[id(thing)], self._known = weakref.ref(thing), (-1, frozenset())
+        self.watched[id(thing)], self._known = weakref.ref(thing), (-1, _NO_MODES)
 
     def key(self) -> frozenset[Any]:
         if self._known[0] != tracing.switches or tracing.current.get():
-            alive = {n: t for n, ref in list(self._watched.items()) if (t := ref()) is not None}
-            self._watched = {n: self._watched[n] for n in alive}
+            alive = {n: t for n, ref in list(self.watched.items()) if (t := ref()) is not None}
+            self.watched = {n: self.watched[n] for n in alive}
             self._known = tracing.switches, frozenset((n, t._mode()) for n, t in alive.items())
             # A function that calls this one depends on them too.
             for thing in alive.values():
@@ -92,46 +93,60 @@ class Compiled:
             return self._fun(*args, **kwargs)
         arrays: list[array] = []
         objects: list[Any] = []
-        device = default_device()
-        words: list[Any] = [self._modes.key(), device.type is gpu, device.index]
-        describe((args, kwargs), arrays, words, objects)
+        device, modes = default_device(), self._modes
+        words: list[Any] = [
+            modes.key() if modes.watched else _NO_MODES,
+            device.type is gpu,
+            device.index,
+        ]
+        describe(args, arrays, words, objects)
+        if kwargs:
+            describe(kwargs, arrays, words, objects)
+        if self._inputs is None:
+            key, traced = self._find(arrays, words, objects)
+            if traced:
+                return self._replay(traced, arrays)
         # No other thread may draw between reading the random state and writing it.
         with random_state.lock:
-            describe(self._inputs, arrays, words)
-            if objects:
-                held = Contents(objects)
-                arrays += held.arrays
-                words += held.words
-            key = (*words, shapes_of(arrays))
-            try:
-                traced = self._traces.pop(key, None)
-            except TypeError as error:
-                raise ValueError(
-                    f"[compile] Arguments must be trees of arrays and constants: {error}."
-                ) from None
-            if traced:
-                return self._replay(key, traced, arrays)
+            if self._inputs is not None:
+                describe(self._inputs, arrays, words)
+                key, traced = self._find(arrays, words, objects)
+                if traced:
+                    return self._replay(traced, arrays)
             random_key = random_state.state[0]
         if traced is None:
             traced = self._trace(key, args, kwargs, arrays, objects)
-            key = (self._modes.key(), *key[1:])
+            # A captured tracer belongs to one run of an enclosing transform.
+            if not (traced and traced.recording.captures_tracer):
+                self._traces[modes.key(), *key[1:]] = traced
+                if len(self._traces) > MAX_TRACES:
+                    self._traces.popitem(last=False)
         if not traced:
-            self._keep(key, traced)
             return self._fun(*args, **kwargs)
         with random_state.lock:
             listed = {id(random_key)} - set(map(id, arrays_in((args, kwargs))))
             arrays = [random_state.state[0] if id(a) in listed else a for a in arrays]
-            return self._replay(key, traced, arrays)
+            return self._replay(traced, arrays)
 
-    def _keep(self, key: tuple[Any, ...], traced: _Traced | Literal[False]) -> None:
-        self._traces[key] = traced
-        if len(self._traces) > MAX_TRACES:
-            self._traces.popitem(last=False)
+    def _find(
+        self, arrays: list[array], words: list[Any], objects: list[Any]
+    ) -> tuple[tuple[Any, ...], _Traced | Literal[False] | None]:
+        if objects:
+            held = Contents(objects)
+            arrays += held.arrays
+            words += held.words
+        key = (*words, shapes_of(arrays))
+        try:
+            traced = self._traces.pop(key, None)
+        except TypeError as error:
+            raise ValueError(
+                f"[compile] Arguments must be trees of arrays and constants: {error}."
+            ) from None
+        if traced is not None:
+            self._traces[key] = traced
+        return key, traced
 
-    def _replay(self, key: tuple[Any, ...], traced: _Traced, arrays: list[array]) -> Any:
-        # A captured tracer belongs to one run of an enclosing transform.
-        if not traced.recording.captures_tracer:
-            self._keep(key, traced)
+    def _replay(self, traced: _Traced, arrays: list[array]) -> Any:
         if traced.sources:
             arrays += map(tracing.at_each_call, traced.sources)
         values = iter(calls.replay(traced.recording, arrays))

@@ -17,7 +17,7 @@ from nuvec.ops.common import on
 from nuvec.rules.layout import Slice, from_slices
 from nuvec.transforms import tape
 from nuvec.transforms.call import Call, Flat, projections
-from nuvec.transforms.cotangents import Total, through_elementwise
+from nuvec.transforms.cotangents import accumulated, settled, through_elementwise
 from nuvec.transforms.recompute import Recomputed
 
 
@@ -106,17 +106,13 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
             if node.primitive.kind == Kind.PROJECTION:
                 place = totals.setdefault(node.operands[0], {}), node.primitive.params[0]
             found, key = place
-            if key in found:
-                found[key].add(g)
-            else:
-                found[key] = Total(g)
+            found[key] = accumulated(found[key], g) if key in found else g
 
     def take(node: Node) -> Any:
         total = totals.pop(node, None)
-        with on(node.stream):
-            if isinstance(total, dict):
-                return {position: part.value() for position, part in total.items()}
-            return total and total.value()
+        if isinstance(total, dict):
+            return {position: settled(part) for position, part in total.items()}
+        return settled(total)
 
     # The cotangents of a node's slices wait for each other, since they may join into its own.
     slices: dict[Node, list[Slice]] = {}

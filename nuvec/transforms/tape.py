@@ -62,5 +62,5 @@ def between(
             active.add(node)
             tape[node] = inputs
             # Its rule reads shapes, which a shapeless `compile` around this transform must know.
-            node.trace.shape_reads += 1
+            (node.trace or trace).shape_reads += 1
     return tape

@@ -39,7 +39,10 @@ def test_64_bit_indices_agree_with_the_cpu(gpu, monkeypatch):
     for got, exact in zip(every_family(41), expected, strict=True):
         assert_close(got, exact, 160)
     assert (
-        sum(shader.name.endswith("_i64") for shader in registry.backend(gpu).driver.kernels.loaded)
+        sum(
+            kernel.name.endswith("_i64")
+            for kernel in registry.backend(gpu).driver.kernels.loaded.values()
+        )
         >= 15
     )
 

@@ -82,6 +82,10 @@ def test_a_python_number_beyond_the_range_is_not_rounded_first():
     assert (x / 2**17).tolist() == [2.0**-6, 0, math.inf]
     assert (x * 2.0**-30).tolist() == [2.0**-19, 0, math.inf]
     assert (2.0**16 - x).dtype is mx.float16 and (2.0**16 - x)[0].item() == 63488
+    for first in (0, mx.array([0])):
+        assert x.at[first].divide(2**17)[0].item() == 2.0**-6
+        assert x.at[first].multiply(2.0**-26)[0].item() == 2.0**-15
+        assert x.at[first].subtract(2**16)[0].item() == -63488
     assert (x > 1e5).tolist() == [False, False, True]
     assert slope(lambda x: x * 2.0**-26 * 2.0**15, x).tolist() == [2.0**-11] * 3
 

@@ -77,3 +77,16 @@ def test_a_wide_range_of_integers_is_even_in_its_high_and_low_digits(high):
 def test_uniform_numbers_stay_below_the_upper_bound(low, high, dtype):
     drawn = mx.random.uniform(low, high, (3000,), dtype, mx.random.key(0))
     assert drawn.min().item() == low and drawn.max().item() < high
+
+
+@pytest.mark.parametrize("lower, upper", [(3, 3.5), (6, np.inf), (-9, -8)])
+def test_truncated_normal_numbers_far_from_zero(lower, upper):
+    drawn = mx.random.truncated_normal(lower, upper, (2000,), key=mx.random.key(0))
+    assert (
+        scipy.stats.kstest(np.array(drawn), scipy.stats.truncnorm(lower, upper).cdf).pvalue > 0.01
+    )
+
+
+def test_a_range_that_is_wider_than_the_largest_number():
+    drawn = mx.random.uniform(-6e4, 6e4, (500,), mx.float16, mx.random.key(0))
+    assert -6e4 <= drawn.min().item() < -5e4 and 5e4 < drawn.max().item() < 6e4

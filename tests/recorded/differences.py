@@ -49,8 +49,9 @@ gives("int32", "mx.einsum('ij,ij->i', n, n)")
 gives(["uint32", "float64", "float64"], "mx.quantize(w[0].astype(mx.float64))", "recorded('mx.quantize(w[0].astype(mx.float32))')")
 
 # The quotient goes with the remainder.
-gives("float32", "mx.floor_divide(odd[:, None], odd)", "np.where(np.isinf(q := odd[:, None] / odd), q, odd[:, None] // odd)")
-gives(["float32"] * 2, "mx.divmod(odd[:, None], odd)", "[np.where(np.isinf(q := odd[:, None] / odd), q, odd[:, None] // odd), odd[:, None] % odd]")
+QUOTIENT = "np.where(np.isinf(odd[:, None] / odd), odd[:, None] / odd, odd[:, None] // odd)"
+gives("float32", "mx.floor_divide(odd[:, None], odd)", QUOTIENT)
+gives(["float32"] * 2, "mx.divmod(odd[:, None], odd)", f"[{QUOTIENT}, odd[:, None] % odd]")
 
 # More operands, indices and arguments.
 for case in ("mx.isclose(n, 3)", "mx.isclose(2, n + 9)", "mx.isclose(1.5, 2)", "mx.array_equal(odd, odd, True)"):
@@ -141,4 +142,5 @@ def expected(case, recorded):
         return a
 
     names |= {"updated": updated, "recorded": recorded.__getitem__}
-    return _as_recorded(eval(expression, names), dtype)
+    with np.errstate(all="ignore"):
+        return _as_recorded(eval(expression, names), dtype)

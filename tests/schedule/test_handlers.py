@@ -81,7 +81,8 @@ def test_a_finalizer_computes_while_the_interpreter_exits():
         report = Report()
         report.show()
     """
-    assert run_script(script, timeout=60).stdout == "360000 1.0\n" * 2
+    done = run_script(script, timeout=60)
+    assert done.stdout == "360000 1.0\n" * 2, done.stderr
 
 
 def test_an_evaluation_stays_near_slow_decompositions(handle, monkeypatch):
