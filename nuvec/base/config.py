@@ -60,12 +60,16 @@ def physical_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def data_folder(installed: str, in_checkout: str) -> Path:
+# A finalizer may need a new kernel while Python exits, when `pathlib` can fail to import a module.
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+def data_folder(installed: str, in_checkout: str) -> str:
     """A folder that the build copies into the package, or else its source in the checkout."""
-    package = Path(__file__).parents[1]
-    return package / installed if (package / installed).is_dir() else package.parent / in_checkout
+    inside = os.path.join(_PACKAGE, installed)
+    return inside if os.path.isdir(inside) else os.path.join(os.path.dirname(_PACKAGE), in_checkout)
 
 
-def cache_directory() -> Path:
-    """Where compiled GPU kernels are kept between runs."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nuvec"
+def cache_directory() -> str:
+    """Where compiled GPU kernels are kept between runs. Without a home it starts with "~"."""
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nuvec")

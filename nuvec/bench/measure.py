@@ -13,6 +13,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ def process(**variables: str) -> ProcessPoolExecutor:
 def contender_of(library: str, device: str) -> Any:
     if library == "nuvec":
         return Contender(nuvec, device)
-    peers = config.data_folder("bench/peers", "bench/peers")
+    peers = Path(config.data_folder("bench/peers", "bench/peers"))
     return runpy.run_path(str(peers / f"with_{library}.py"))["contender"](device)
 
 

@@ -12,12 +12,12 @@ from nuvec.runtime.plan import Kernel
 
 # The queue copies a failure's text before another command of the CPU runs.
 cdef bytes failure
-cdef long running_on = 0
+cdef unsigned long running_on = 0
 
 
 def is_inside():
     """Whether this thread is running such a command, and so cannot wait for another."""
-    return running_on == PyThread_get_thread_ident()
+    return running_on == <unsigned long>PyThread_get_thread_ident()
 
 
 cdef const char* run(const Command* command) noexcept with gil:

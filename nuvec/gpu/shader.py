@@ -47,7 +47,8 @@ def by_family(shaders: Iterable[Shader]) -> dict[str, list[Shader]]:
 def read(name: str) -> str:
     """A file of `shaders/`, which is inside the package once that is installed."""
     folder = config.data_folder("gpu/shaders", "shaders")
-    return f'#line 1 "{name}"\n' + (folder / name).read_text(encoding="utf-8")
+    with open(f"{folder}/{name}", "rb") as file:
+        return f'#line 1 "{name}"\n{file.read().decode()}'
 
 
 def in_namespace(files: Iterable[str], definitions: str) -> str:

@@ -10,6 +10,8 @@ from nuvec.base.trees import has_attributes
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 
+_OPAQUE = object()  # for what may change unseen
+
 
 def _slots(value: Any) -> dict[str, Any]:
     members = inspect.getmembers(type(value), inspect.ismemberdescriptor)
@@ -21,7 +23,7 @@ def _word(value: Any) -> Any:
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, (float, complex)):
         return repr(value)
-    return value if isinstance(value, Hashable) else id(value)
+    return value if isinstance(value, Hashable) else _OPAQUE
 
 
 class Contents:
@@ -64,14 +66,19 @@ class Contents:
             self.words.append(len(value) if isinstance(value, list) else frozenset(value))
             parts += value if isinstance(value, list) else ()
         elif type(value).__eq__ is object.__eq__:
-            self.words.append(id(value))
+            self.words.append(_word(value))
         if hasattr(value, "__slots__"):
             self._slots.append((value, slots := _slots(value)))
             parts += slots.items()
         return [*parts, vars(value)] if hasattr(value, "__dict__") else parts
 
     def equals(self, other: "Contents") -> bool:
-        return self.words == other.words and self._nodes == other._nodes
+        """Whether nothing can have changed."""
+        return (
+            self.words == other.words
+            and self._nodes == other._nodes
+            and not any(word is _OPAQUE for word in self.words)
+        )
 
     def restore(self) -> None:
         """Make the objects again what they were."""

@@ -120,8 +120,10 @@ def test_the_cache_is_private_and_another_users_is_ignored(tmp_path, monkeypatch
 
 def test_processes_that_fill_and_damage_one_cache_all_get_whole_entries(tmp_path):
     script = """
+        from pathlib import Path
         from nuvec.base import config
         from nuvec.gpu.cuda import compiler
+        cache = Path(config.cache_directory())
 
         class Repeating:
             version = "1"
@@ -132,7 +134,7 @@ def test_processes_that_fill_and_damage_one_cache_all_get_whole_entries(tmp_path
         for turn in range(300):
             text = str(turn % 3)
             assert compiler.cached_binary(Repeating(), text, "sm_80") == text.encode() * 50_000
-            for entry in config.cache_directory().glob("cuda/" + "?" * 64) if turn % 7 == 0 else ():
+            for entry in cache.glob("cuda/" + "?" * 64) if turn % 7 == 0 else ():
                 entry.write_bytes(entry.read_bytes()[:999])
     """
     with ThreadPoolExecutor(3) as pool:

@@ -1,6 +1,7 @@
 """What a transform must notice besides its arrays, and what it must leave alone."""
 
 import dataclasses
+import functools
 import gc
 import sys
 import threading
@@ -41,6 +42,19 @@ def test_compile_follows_an_objects_attributes(kind):
     assert (f(mx.array(1.0), settings).item(), len(traces)) == (12, 1)
     settings.factor = 3
     assert (f(mx.array(1.0), settings).item(), len(traces)) == (13, 2)
+
+
+def test_compile_is_not_misled_by_state_that_it_cannot_see():
+    apply = mx.compile(lambda f, x: f(x))
+    assert [apply(functools.partial(mx.add, n), mx.array(0)).item() for n in range(4)] == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    f, settings = mx.compile(lambda x, s: x * s.factor[0]), Plain(bytearray(1), None)
+    for settings.factor[0] in (1, 2):
+        assert f(mx.array(1), settings).item() == settings.factor[0]
 
 
 def test_modules_that_are_alike_share_the_trace_of_a_method():

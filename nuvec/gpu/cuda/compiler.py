@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import hashlib
 import os
-from pathlib import Path
 
 from nuvec.base import config
 from nuvec.gpu.cuda import libraries
@@ -95,17 +94,19 @@ def target(compiler: Nvrtc, capability: int) -> tuple[str, int]:
     return f"{'sm' if known == capability else 'compute'}_{known}", known
 
 
-def _cache_folder() -> Path | None:
+def _cache_folder() -> str | None:
     """The cache holds code that will run, so it must be this user's own and closed to others."""
+    folder = f"{config.cache_directory()}/cuda"
+    if folder.startswith("~"):
+        return None
     try:
-        folder = config.cache_directory() / "cuda"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        status = folder.stat()
+        os.makedirs(folder, 0o700, exist_ok=True)
+        status = os.stat(folder)
         if status.st_uid != os.geteuid():
             return None
         if status.st_mode & 0o077:
-            folder.chmod(0o700)
-    except (OSError, RuntimeError):  # the latter where there is no home folder
+            os.chmod(folder, 0o700)
+    except OSError:
         return None
     return folder
 
@@ -118,16 +119,17 @@ def cached_binary(compiler: Nvrtc, text: str, architecture: str) -> bytes:
     if (folder := _cache_folder()) is None:
         return compiler.compile(text, architecture)
     key = hashlib.sha256(repr((compiler.version, OPTIONS, architecture, text)).encode()).hexdigest()
-    with contextlib.suppress(OSError), open(folder / key, "rb") as file:
+    with contextlib.suppress(OSError), open(f"{folder}/{key}", "rb") as file:
         kept, own = file.read(), os.fstat(file.fileno()).st_uid == os.geteuid()
         if own and hashlib.sha256(kept[32:]).digest() == kept[:32]:
             return kept[32:]
     binary = compiler.compile(text, architecture)
-    temporary = folder / f"{key}.{os.urandom(8).hex()}"
+    temporary = f"{folder}/{key}.{os.urandom(8).hex()}"
     try:
-        temporary.write_bytes(hashlib.sha256(binary).digest() + binary)
-        os.replace(temporary, folder / key)
+        with open(temporary, "wb") as entry:
+            entry.write(hashlib.sha256(binary).digest() + binary)
+        os.replace(temporary, f"{folder}/{key}")
     except OSError:
         with contextlib.suppress(OSError):
-            temporary.unlink()
+            os.unlink(temporary)
     return binary
