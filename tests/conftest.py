@@ -46,6 +46,8 @@ def pytest_collection_modifyitems(config, items):
             cases[item.path.name + item.originalname][name].append(item)
     dropped = set()
     for test, by_device in cases.items() if not devices.EVERY_CASE else ():
+        every = [item for listed in by_device.values() for item in listed]
+        dropped |= {item for item in every if item.get_closest_marker("many_kernels")}
         for turn, listed in enumerate(by_device.values(), zlib.crc32(test.encode())):
             turns = 3 if len(listed) > 5 else len(by_device)
             dropped |= set(listed) - set(listed[turn % turns :: turns])

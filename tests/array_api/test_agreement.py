@@ -301,6 +301,7 @@ def assert_signed_alike(got, expected):
 
 
 @pytest.mark.parametrize("dtype", FLOAT)
+@pytest.mark.many_kernels
 def test_the_special_cases_of_real_numbers(dtype, device):
     need(getattr(mx, dtype))
     if is_software() and dtype == "float64":

@@ -69,6 +69,7 @@ def compare(reference, folder, prompt, count=32):
     np.testing.assert_allclose(np.array(logits), expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.many_kernels
 def test_a_sharded_model_agrees_with_transformers(reference, tiny, device):
     assert len(list(tiny.glob("*.safetensors"))) > 1
     compare(reference, tiny, list(range(3, 15)), 8)

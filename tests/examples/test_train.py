@@ -16,6 +16,7 @@ TEXT = ROOT / "LICENSE"
 @pytest.mark.parametrize(
     "dtype, accumulate, tolerance", [(mx.float32, 2, 1e-3), (mx.bfloat16, 1, 5e-2)]
 )
+@pytest.mark.many_kernels
 def test_the_first_steps_agree_with_pytorch(reference, device, dtype, accumulate, tolerance):
     if devices.is_software() and dtype is mx.bfloat16:
         pytest.skip("A software GPU takes a sample.")

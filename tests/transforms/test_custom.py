@@ -111,6 +111,7 @@ def test_checkpoint_keeps_random_numbers_and_captured_gradients():
 
 
 @pytest.mark.parametrize("outer", [lambda f: f, mx.compile], ids=["plain", "compiled"])
+@pytest.mark.many_kernels
 def test_checkpoint_halves_the_peak_memory_of_a_deep_network(outer):
     w, x = sample((8, 8), low=-0.5, high=0.5), sample((64, 8))
 
