@@ -31,21 +31,38 @@ inline void scatter_keys(device const long* indices, device K* keys, constant In
 
 struct ScatterParams {
   IndexParams index;
-  long across;  // the threads that share out a row's columns
-  long sorted;
-  long levels;    // how many levels of `totals` are there to be read
-  long prepares;  // whether this launch writes the next level, and not the table
+  long across;            // the threads that share out a row's columns
+  long sorted, has_keys;  // whether there is an `order`, and with it the sorted `keys`
+  long levels;            // how many levels of `totals` are there to be read
+  long prepares;          // whether this launch writes the next level, and not the table
 };
 
 enum { kLevelBits = 5, kScatterColumns = 4 };
 
+// The updates in the order in which they are applied.
+template <typename K>
+struct Updates {
+  device const long* indices;
+  device const uint* order;
+  device const K* keys;
+
+  template <typename I>
+  I number(I i, constant ScatterParams& p) const {
+    return p.sorted ? I(order[i]) : i;
+  }
+  template <typename I>
+  K key(I i, constant ScatterParams& p) const {
+    return p.has_keys ? keys[i] : K(key_of(indices[number(i, p)], p.index));
+  }
+};
+
 // `order` sorts the updates by their row; a few are searched instead. The threads at a row's first
 // update combine all of them, so there are no atomics and runs repeat exactly. A row with many goes
 // in long steps: level n of `totals` has each aligned block of 32^n updates that is of one row.
-template <typename Op, typename T, typename I>
+template <typename Op, typename T, typename K, typename I>
 inline void scatter(device const T* updates, device const long* indices, device const uint* order,
-                    device typename Value<T>::type* totals, device T* table, device int* status,
-                    constant ScatterParams& params, Position at) {
+                    device const K* keys, device typename Value<T>::type* totals, device T* table,
+                    device int* status, constant ScatterParams& params, Position at) {
   typedef typename Value<T>::type V;
   constant IndexParams& p = params.index;
   const I across = I(params.across), count = I(p.count), width = I(p.width);
@@ -53,18 +70,19 @@ inline void scatter(device const T* updates, device const long* indices, device 
   const int levels = int(params.levels), bits = params.prepares ? kLevelBits * (levels + 1) : 0;
   if (task >= count >> bits) return;
   const I first = task << bits, end = bits ? first + (I(1) << bits) : count;
-  const long row = key_of(indices[params.sorted ? I(order[first]) : first], p);
-  if (row == p.limit) {
+  const Updates<K> all = {indices, order, keys};
+  const K row = all.key(first, params);
+  if (row == K(p.limit)) {
     if (!bits) report(status, p);
     return;
   }
   if (bits) {
-    if (key_of(indices[order[end - 1]], p) != row) return;
+    if (all.key(end - 1, params) != row) return;
   } else if (params.sorted) {
-    if (first && key_of(indices[order[first - 1]], p) == row) return;
+    if (first && all.key(first - 1, params) == row) return;
   } else {
     NUVEC_ROLLED for (I i = 0; i < first; i++) {
-      if (key_of(indices[i], p) == row) return;
+      if (all.key(i, params) == row) return;
     }
   }
   device T* target = table + I(row) * width;
@@ -78,9 +96,9 @@ inline void scatter(device const T* updates, device const long* indices, device 
   NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++)
     sums[c] = bits ? V() : get(target + columns[c]);
   NUVEC_ROLLED for (I i = first, step = 1; i < end; i += step) {
-    const uint update = params.sorted ? order[i] : uint(i);
+    const I update = all.number(i, params);
     step = 1;
-    if (i > first && key_of(indices[update], p) != row) {
+    if (all.key(i, params) != row) {
       if (params.sorted) break;
       continue;
     }
@@ -88,7 +106,7 @@ inline void scatter(device const T* updates, device const long* indices, device 
     NUVEC_ROLLED for (I level = 0, below = 0; level < I(levels); level++) {
       const int shift = kLevelBits * int(level + 1);
       const I span = I(1) << shift;
-      if (i & (span - 1) || end - i < span || key_of(indices[order[i + span - 1]], p) != row) break;
+      if (i & (span - 1) || end - i < span || all.key(i + span - 1, params) != row) break;
       step = span;
       block = below + (i >> shift);
       below += count >> shift;
@@ -98,7 +116,7 @@ inline void scatter(device const T* updates, device const long* indices, device 
       NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++)
         terms[c] = read(totals + block * width + columns[c]);
     } else {
-      device const T* from = updates + locate(p.rows, I(update));
+      device const T* from = updates + locate(p.rows, update);
       NUVEC_UNROLL for (int c = 0; c < kScatterColumns; c++)
         terms[c] = get(from + offsets[c]);
     }

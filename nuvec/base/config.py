@@ -60,7 +60,8 @@ def physical_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-# A finalizer may need a new kernel while Python exits, when `pathlib` can fail to import a module.
+# A finalizer may need a new kernel while Python exits. By then `pathlib` can fail to import a
+# module, and only `io` still has `open`.
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 

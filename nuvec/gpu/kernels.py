@@ -108,9 +108,18 @@ def gather(item_size: int, index_dtype: str, index: str) -> Shader:
 
 def scatter(mode: str, dtype: str, index: str) -> Shader:
     t, name = STORED_TYPES[dtype], label("scatter", mode, dtype, index=index)
-    buffers = (f"const {t}", "const long", "const uint", VALUE_TYPES[dtype], t, "int")
+    key = "uint" if index == "int" else "ulong"
+    buffers = (
+        f"const {t}",
+        "const long",
+        "const uint",
+        f"const {key}",
+        VALUE_TYPES[dtype],
+        t,
+        "int",
+    )
     return _shader(
-        name, "indexing", "scatter", (OPERATORS[mode], t, index), buffers, "ScatterParams"
+        name, "indexing", "scatter", (OPERATORS[mode], t, key, index), buffers, "ScatterParams"
     )
 
 

@@ -55,19 +55,34 @@ def argsort(planner: GpuPlanner, inputs: list[Operand], out: Operand, bits: int)
             divide_up(rows * padded, SORT_TILE),
         )
         return planner.launch(kernels.sort("short", name), params, [keys, carried, out], groups)
+    _radix_sort(planner, keys, carried if carries else None, out, bits, False)
+
+
+def _radix_sort(
+    planner: GpuPlanner,
+    keys: Operand,
+    carried: Operand | None,
+    out: Operand,
+    bits: int,
+    keeps: bool,
+) -> Operand:
+    """Returns the keys, which are sorted if it `keeps` them."""
+    length, name, carries = out.shape[-1], keys.dtype.name, carried is not None
+    rows, carried = out.size // length, carried or keys
     tiles, passes = divide_up(length, SORT_TILE), divide_up(bits, 8)
     counts, ends = (planner.scratch(uint32, (rows, DIGITS * tiles)) for _ in range(2))
-    rooms = [planner.scratch(keys.dtype, out.shape if passes > i else (1,)) for i in (1, 2)]
+    rooms = [planner.scratch(keys.dtype, out.shape if passes + keeps > i else (1,)) for i in (1, 2)]
     # The last pass must leave its positions in `out`.
     positions = [out, planner.scratch(uint32, out.shape if passes > 1 else (1,))]
     for i in range(passes):
-        params, left = pack(rows, length, bits, carries, 8 * i, tiles), passes - i
+        params, left = pack(rows, length, bits + 8 * keeps, carries, 8 * i, tiles), passes - i
         planner.launch(kernels.sort("count", name), params, [keys, counts], rows * tiles)
         scan(planner, [counts], ends, "sum", 1)
         given = [keys, positions[left % 2] if i else carried, ends]
         keys = rooms[i % 2]
         moved = [keys, positions[(left - 1) % 2]]
         planner.launch(kernels.sort("move", name), params, given + moved, rows * tiles)
+    return keys
 
 
 def scatter(
@@ -90,12 +105,17 @@ def scatter(
     indices, updates, params = shapes.indexing(
         planner, out, planner.contiguous(inputs[0], int64), inputs[1], folded
     )
-    order = indices
+    order = keys = indices
+    index = index_type(updates, out)
     if count > FEW_UPDATES:
-        keys = planner.scratch(uint32 if limit < 2**32 else uint64, (count,))
+        keys = planner.scratch(uint32 if index == "int" else uint64, (count,))
         shader, order = kernels.scatter_keys(keys.dtype.name), planner.scratch(uint32, (count,))
         planner.launch(shader, params, [indices, keys], divide_up(count, THREADS))
-        argsort(planner, [keys], order, 8 * divide_up(limit.bit_length(), 8))
+        bits = 8 * divide_up(limit.bit_length(), 8)
+        if count > SORT_TILE:
+            keys = _radix_sort(planner, keys, None, order, bits, True)
+        else:
+            argsort(planner, [keys], order, bits)
     across = min(
         width, SIMD * divide_up(width, SIMD * (SCATTER_COLUMNS if count > FEW_UPDATES else 1))
     )
@@ -103,17 +123,17 @@ def scatter(
     shifts = range(0, 32, LEVEL_BITS)
     blocks = [count >> shift + LEVEL_BITS for shift in shifts if count >> shift > SHORT_SCATTER]
     totals = planner.scratch(accumulator(out.dtype), (sum(blocks), width)) if blocks else indices
-    shader = kernels.scatter(mode, name, index_type(updates, out))
+    shader = kernels.scatter(mode, name, index)
     for level, tasks in enumerate([*blocks, count]):
         last = level == len(blocks)
-        read = [x.bind("r") for x in (updates, indices, order)]
+        read = [x.bind("r") for x in (updates, indices, order, keys)]
         written = [
             totals.bind("r" if last else "rw" if level else "w"),
             shapes.touched(out, count * last).bind("rw" if last else ""),
         ]
         planner.add(
             shader,
-            params + pack(across, count > FEW_UPDATES, level, not last),
+            params + pack(across, count > FEW_UPDATES, count > SORT_TILE, level, not last),
             # Only the last launch reports, so the others have any buffer in the place of the cells.
             read + written + [indices.bind("")] * (not last),
             divide_up(tasks * across, THREADS),

@@ -1,6 +1,7 @@
 """The description of one GPU kernel, from which a driver writes the entry point for its target."""
 
 import functools
+import io
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ def by_family(shaders: Iterable[Shader]) -> dict[str, list[Shader]]:
 def read(name: str) -> str:
     """A file of `shaders/`, which is inside the package once that is installed."""
     folder = config.data_folder("gpu/shaders", "shaders")
-    with open(f"{folder}/{name}", "rb") as file:
+    with io.open(f"{folder}/{name}", "rb") as file:
         return f'#line 1 "{name}"\n{file.read().decode()}'
 
 

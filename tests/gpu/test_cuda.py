@@ -174,3 +174,18 @@ def test_a_gpu_in_use_raises_after_a_fork(gpu):
     """
     assert "forked" in (text := run_script(script).stdout) and text.endswith("1.0\n")
     assert mx.ones(1).item() == 1
+
+
+def test_a_finalizer_compiles_a_kernel_while_the_interpreter_exits(tmp_path):
+    script = """
+        from nuvec.gpu import kernels
+        from nuvec.gpu.cuda import compiler
+
+        class Late:
+            def __del__(self, nvrtc=compiler.Nvrtc(), shader=kernels.patches(4, "int"), c=compiler):
+                print(len(c.cached_binary(nvrtc, c.source(shader), "sm_80")) > 0, flush=True)
+
+        late = Late()
+    """
+    done = run_script(script, XDG_CACHE_HOME=str(tmp_path))
+    assert done.stdout == "True\n", done.stderr

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import hashlib
+import io
 import os
 
 from nuvec.base import config
@@ -119,14 +120,14 @@ def cached_binary(compiler: Nvrtc, text: str, architecture: str) -> bytes:
     if (folder := _cache_folder()) is None:
         return compiler.compile(text, architecture)
     key = hashlib.sha256(repr((compiler.version, OPTIONS, architecture, text)).encode()).hexdigest()
-    with contextlib.suppress(OSError), open(f"{folder}/{key}", "rb") as file:
+    with contextlib.suppress(OSError), io.open(f"{folder}/{key}", "rb") as file:
         kept, own = file.read(), os.fstat(file.fileno()).st_uid == os.geteuid()
         if own and hashlib.sha256(kept[32:]).digest() == kept[:32]:
             return kept[32:]
     binary = compiler.compile(text, architecture)
     temporary = f"{folder}/{key}.{os.urandom(8).hex()}"
     try:
-        with open(temporary, "wb") as entry:
+        with io.open(temporary, "wb") as entry:
             entry.write(hashlib.sha256(binary).digest() + binary)
         os.replace(temporary, f"{folder}/{key}")
     except OSError:
