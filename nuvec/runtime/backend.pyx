@@ -304,10 +304,10 @@ cdef class Backend(Allocator):
             kept = [plan]
         if replays is not None and self.capture is not None and observer is None:
             replay = replays.find(nodes, buffers, self.status.block, self.capture, kept)
-        stamps = None if observer is None else iter(observer(self, plan.steps))
         while plan.checks and (blocker := self.checks.blocker(plan.checks)):
             self.wait(blocker)
             self.checks.close(blocker)
+        stamps = None if observer is None else iter(observer(self, plan.steps))
         if kept is not None:
             last = self.queue.submitted + (len(plan.steps) if replay is None else 1)
             self.held.append((last + (0 if stamps is None else 2 * len(plan.steps)), kept))

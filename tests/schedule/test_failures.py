@@ -1,6 +1,7 @@
 """A failure reaches the results that depend on it, every time, and no others."""
 
 import io
+import os
 import sys
 
 import numpy as np
@@ -12,7 +13,6 @@ from nuvec.core import device as registry
 from nuvec.gpu import cache
 from tests.helpers import assert_close, on_every_device, run_script, sample, wide
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It needs RLIMIT_AS and /proc.")
 BAD_INDICES = {
     "read": lambda a, i: a[i],
     "two axes": lambda a, i: a[i * 0, i],
@@ -115,7 +115,10 @@ def test_a_fused_kernel_gives_the_outputs_that_a_failed_input_does_not_reach():
         assert (a.tolist(), total.item()) == ([[2, 4], [6, 8]], 24)
 
 
-@on_linux
+@pytest.mark.skipif(
+    sys.platform != "linux" or "san.so" in os.environ.get("LD_PRELOAD", ""),
+    reason="It needs RLIMIT_AS and /proc, and a sanitizer dies without address space.",
+)
 def test_an_evaluation_that_runs_out_of_memory_can_be_done_again():
     script = """
         import resource, nuvec as mx

@@ -109,13 +109,12 @@ def test_a_call_that_recurs_is_one_plan():
     mx.eval(compiled(x, w))
     # A graph is one command. Each GPU adds a fence.
     assert backend.submitted - before <= (2 if backend.capture else 17)
-    runtime.observe(
-        lambda _, steps: (plans.append(len(steps)), [backend.stamps() for _ in steps])[1]
-    )
+    # The stamps must live until they have run.
+    runtime.observe(lambda _, steps: plans.append([backend.stamps() for _ in steps]) or plans[-1])
     try:
         got = compiled(x, w)
         mx.eval(got)
     finally:
         runtime.observe(None)
-    assert plans == [16]
+    assert list(map(len, plans)) == [16]
     assert_close(got, layers(np, wide(x), wide(w)), 4000)
