@@ -352,12 +352,13 @@ cdef class Backend(Allocator):
         """Let the worker start, where enough has gathered to be worth waking it.
 
         What is queued cannot be called back. So a `paced` evaluation stays at most two strides
-        ahead of the device, and never queues anything behind a long kernel.
+        ahead of the device, and never queues anything behind a long kernel, or behind a library
+        whose time it can only guess.
         """
         cdef uint64_t ticket
         if self.stride_cost >= self.stride:
             ticket = self.stride_start
-            if self.stride_cost > 8 * self.stride:
+            if self.stride_cost > 8 * self.stride or self.calls_python:
                 ticket = self.queue.submitted
             self.stride_cost, self.stride_start = 0, self.queue.submitted
             if paced:

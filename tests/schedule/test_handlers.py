@@ -102,7 +102,7 @@ def test_an_evaluation_stays_near_slow_decompositions(handle, monkeypatch):
         with pytest.raises(SystemExit):
             mx.eval([mx.linalg.eigvals(x + i) for i in range(60)])
         mx.synchronize()
-    assert len(calls) < 8
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize("seeding, distinct", [("", 3), ("mx.random.seed(1)", 1)])
