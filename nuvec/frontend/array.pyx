@@ -120,6 +120,13 @@ cdef object product(object x, object y):
     return wrap(build.matmul(to_node(x, None), to_node(y, None), current_stream()))
 
 
+cdef inline int check_self(object given) except -1:
+    """Cython does not, in a call such as `array.item(3)`."""
+    if not isinstance(given, array):
+        raise TypeError(f"[array] This method needs an array, not {type(given).__name__}.")
+    return 0
+
+
 cdef object single(array handle, str operation):
     if handle.node.size != 1:
         raise ValueError(f"[{operation}] Needs one element, but the shape is {handle.node.dims}.")
@@ -190,25 +197,30 @@ cdef class array:
 
     def astype(self, Dtype dtype not None, stream=None):
         """The values converted to `dtype`."""
+        check_self(self)
         return wrap(build.cast(self.node, dtype, to_stream(stream)))
 
     def reshape(self, *shape, stream=None):
         """The same elements in another shape, given as integers or as one sequence."""
+        check_self(self)
         self.node.shape_was_read()
         return wrap(build.reshape(self.node, shape[0] if len(shape) == 1 else shape,
                                   to_stream(stream)))
 
     def transpose(self, *axes, stream=None):
         """The axes in the order given, or reversed if none is."""
+        check_self(self)
         return wrap(build.transpose(self.node, axes[0] if len(axes) == 1 else axes or None,
                                     to_stream(stream)))
 
     def item(self):
         """The only element, as a Python number."""
+        check_self(self)
         return single(self, "item")
 
     def tolist(self):
         """The values as nested lists, or as a number for a 0-d array."""
+        check_self(self)
         return exchange.to_python(self.node, True)
 
     def __bool__(self):
@@ -221,6 +233,7 @@ cdef class array:
         return float(single(self, "float"))
 
     def __complex__(self):
+        check_self(self)
         return complex(single(self, "complex"))
 
     def __index__(self):
@@ -248,21 +261,27 @@ cdef class array:
         return printing.text(np.asarray(shown), self.node.dtype.name)
 
     def __format__(self, spec):
+        check_self(self)
         return format(single(self, "format"), spec) if spec or not self.node.ndim else repr(self)
 
     def __copy__(self):
+        check_self(self)
         return wrap(self.node)
 
     def __deepcopy__(self, memo):
+        check_self(self)
         return wrap(self.node)
 
     def __bytes__(self):
+        check_self(self)
         return hooks["bytes"](self)
 
     def __reduce__(self):
+        check_self(self)
         return array, (0,), (self.node.dtype.name, self.node.dims, bytes(self))
 
     def __setstate__(self, state):
+        check_self(self)
         update(self, hooks["restore"](state))
 
     def __array_namespace__(self, api_version=None):
@@ -272,9 +291,11 @@ cdef class array:
         return sys.modules["nuvec"]
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        check_self(self)
         return dlpack.lend(self.node, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self):
+        check_self(self)
         return dlpack.device_of(self.node)
 
     def __getbuffer__(self, Py_buffer* view, int flags):

@@ -104,3 +104,9 @@ def test_the_state_that_mlx_pickles(number, stored, dtype):
     a = mx.array(0)
     a.__setstate__((np.array(mx.array([[1, 2]], dtype).view(mx.uint8)).view(stored), number))
     assert (a.dtype, a.tolist()) == (dtype, [[1, 2]])
+
+
+@pytest.mark.parametrize("name", ["item", "tolist", "reshape", "__complex__", "__dlpack_device__"])
+def test_a_method_that_is_called_on_something_else_raises(name):
+    with pytest.raises(TypeError, match="needs an array, not list"):
+        getattr(mx.array, name)([1])
