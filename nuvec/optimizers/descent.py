@@ -61,6 +61,10 @@ class Adam(Optimizer):
         self.betas, self.eps, self.bias_correction = list(betas), eps, bias_correction
         self._corrected: tuple[Any, ...] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        # After a compiled step they are placeholders, which have no value to save.
+        return vars(self) | {"_corrected": None}
+
     def init_single(self, parameter: array, state: State) -> None:
         state["m"], state["v"] = m.zeros_like(parameter), zero_squares(parameter)
 

@@ -202,3 +202,10 @@ def test_an_optimizer_is_pickled_with_its_schedule():
     ]
     optimizer = pickle.loads(pickle.dumps(optimizers.SGD(optimizers.join_schedules(parts, [2, 4]))))
     assert_close(steps(optimizer, mx.zeros(()), [mx.ones(())] * 7), -(0.5 + 1 + 0.5 + 1 + 1 + 0.5))
+
+
+def test_adam_is_pickled_after_a_compiled_step():
+    adam = optimizers.Adam(0.5, bias_correction=True)
+    step = mx.compile(lambda w: steps(adam, w, [mx.ones(1)]), adam.state, adam.state)
+    w = step(mx.zeros(1))
+    assert_close(steps(pickle.loads(pickle.dumps(adam)), w, [mx.ones(1)]), [-1], 400)
