@@ -297,8 +297,9 @@ class Module(Entries):
 
     def save_weights(self, file: str | os.PathLike[str]) -> None:
         """Save the parameters to a .safetensors or .npz file."""
-        name, weights = os.fspath(file).lower(), tree_flatten(self.parameters(), destination={})
-        if len(weights) != len(tree_flatten(self.parameters())):
+        name, named = os.fspath(file).lower(), tree_flatten(self.parameters())
+        weights = dict(named)
+        if len(weights) != len(named):
             raise ValueError("[save_weights] Dots in names give two parameters one path.")
         if name.endswith(".safetensors"):
             save_safetensors(file, weights)

@@ -18,7 +18,7 @@ from nuvec.ops.common import ArrayLike, Place, as_array, on
 from nuvec.ops.creation import arange, full, zeros
 from nuvec.ops.dtypes import finfo
 from nuvec.ops.indexing import COMBINE, Selection, fitted, gather, scatter
-from nuvec.ops.reduce import widened
+from nuvec.ops.reduce import is_16_bit_float, widened
 from nuvec.ops.scan import cumsum
 from nuvec.ops.shape import flatten, stack
 
@@ -173,7 +173,7 @@ class ArrayAt:
     def _dtype(self, value: ArrayLike) -> Dtype:
         """That of the array, unless it has 16 bits and a Python number is beyond their range."""
         dtype = self._array.dtype
-        if dtype.kind == "f" and dtype.size == 2 and isinstance(value, (int, float)):
+        if is_16_bit_float(self._array) and isinstance(value, (int, float)):
             limits = finfo(dtype)
             if 0 < abs(value) < limits.smallest_normal or limits.max < abs(value) < math.inf:
                 return float32

@@ -7,18 +7,21 @@ from nuvec.frontend.array import array
 from nuvec.nn.clipping import squared_size
 from nuvec.ops.reduce import widened
 from nuvec.optimizers.descent import Adam
-from nuvec.optimizers.optimizer import Optimizer, Schedule, State, rounded, squares_of, zero_squares
+from nuvec.optimizers.optimizer import (
+    Optimizer,
+    Schedule,
+    State,
+    averaged_square,
+    rounded,
+    squares_of,
+    zero_squares,
+)
 
 
 def _averaged(state: State, name: str, decay: float | array, value: array) -> array:
     """Move a running mean towards `value`. It is computed in float32, and kept in its own dtype."""
     mean = decay * widened(state[name]) + (1 - decay) * value
     state[name] = mean.astype(state[name].dtype)
-    return mean
-
-
-def _averaged_square(state: State, name: str, decay: float | array, square: array) -> array:
-    mean = state[name] = decay * squares_of(state, name) + (1 - decay) * square
     return mean
 
 
@@ -56,7 +59,7 @@ class RMSprop(_Scaled):
         self.alpha, self.eps = alpha, eps
 
     def _direction(self, gradient: array, parameter: array, state: State) -> array:
-        square = _averaged_square(state, "v", self.alpha, squared_size(gradient))
+        square = averaged_square(state, "v", self.alpha, squared_size(gradient))
         return gradient / (m.sqrt(square) + self.eps)
 
 
@@ -84,9 +87,9 @@ class AdaDelta(_Scaled):
         self.rho, self.eps = rho, eps
 
     def _direction(self, gradient: array, parameter: array, state: State) -> array:
-        square = _averaged_square(state, "v", self.rho, squared_size(gradient))
+        square = averaged_square(state, "v", self.rho, squared_size(gradient))
         step = m.sqrt((squares_of(state, "u") + self.eps) / (square + self.eps)) * gradient
-        _averaged_square(state, "u", self.rho, squared_size(step))
+        averaged_square(state, "u", self.rho, squared_size(step))
         return step
 
 
@@ -204,12 +207,12 @@ class Adafactor(Optimizer):
         wide, count = widened(gradient), self.step * 1.0
         decay, square = 1 - count**self.decay_rate, squared_size(wide) + self.eps[0]
         if wide.ndim >= 2:
-            rows = _averaged_square(state, "exp_avg_sq_row", decay, m.mean(square, -1))
-            columns = _averaged_square(state, "exp_avg_sq_col", decay, m.mean(square, -2))
+            rows = averaged_square(state, "exp_avg_sq_row", decay, m.mean(square, -1))
+            columns = averaged_square(state, "exp_avg_sq_col", decay, m.mean(square, -2))
             shares = rows / m.mean(rows, -1, True)
             step = wide * m.rsqrt(shares)[..., None] * m.rsqrt(columns)[..., None, :]
         else:
-            step = wide * m.rsqrt(_averaged_square(state, "exp_avg_sq", decay, square))
+            step = wide * m.rsqrt(averaged_square(state, "exp_avg_sq", decay, square))
         if self.relative_step:
             rate = m.minimum(1e-6 * count if self.warmup_init else 1e-2, m.rsqrt(count))
         else:

@@ -4,11 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.core.dtype import Dtype, float32, promote, real_dtype
+from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
 from nuvec.nn.clipping import squared_size
 from nuvec.ops.reduce import widened
-from nuvec.optimizers.optimizer import Optimizer, Schedule, State, rounded, squares_of, zero_squares
+from nuvec.optimizers.optimizer import (
+    Optimizer,
+    Schedule,
+    State,
+    averaged_square,
+    rounded,
+    squares_dtype,
+    zero_squares,
+)
 
 
 class SGD(Optimizer):
@@ -80,10 +88,10 @@ class Adam(Optimizer):
         (first, second), wide = self.betas, widened(gradient)
         mean = first * widened(state["m"]) + (1 - first) * wide
         state["m"] = mean.astype(state["m"].dtype)
-        state["v"] = second * squares_of(state, "v") + (1 - second) * squared_size(wide)
-        rate, root = self._rate(wide.dtype), m.sqrt(state["v"])
+        square = averaged_square(state, "v", second, squared_size(wide))
+        rate, root = self._rate(wide.dtype), m.sqrt(square)
         if self.bias_correction:
-            rate, factor = self._corrections(real_dtype(promote(wide.dtype, float32)))
+            rate, factor = self._corrections(squares_dtype(wide))
             root = root * factor
         return rate * mean / (root + self.eps)
 

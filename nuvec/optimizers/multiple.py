@@ -43,7 +43,8 @@ class MultiOptimizer(Optimizer):
         for path, leaf in tree_flatten(tree):
             chosen = (i for i, accepts in enumerate(self.filters) if accepts(path, leaf))
             shares[next(chosen, -1)][path] = leaf
-        trees = [tree_map_with_path(share.pop, tree_map(lambda _: None, tree)) for share in shares]
+        blank = tree_map(lambda _: None, tree)
+        trees = [tree_map_with_path(share.pop, blank) for share in shares]
         return [(o, _pruned(part) or {}) for o, part in zip(self.optimizers, trees, strict=True)]
 
     def init(self, parameters: Any) -> None:

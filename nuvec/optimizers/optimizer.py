@@ -14,16 +14,24 @@ Schedule = Callable[[array], array]
 State = dict[str, Any]
 
 
+def squares_dtype(a: array) -> Dtype:
+    """Real and of at least 32 bits: 16 would round a running square to zero, or never decay it."""
+    return real_dtype(promote(a.dtype, float32))
+
+
 def zero_squares(parameter: array, shape: tuple[int, ...] | None = None) -> array:
-    """For a running square, which 16 bits would round to zero, or never let decay."""
-    dtype = real_dtype(promote(parameter.dtype, float32))
-    return m.zeros(parameter.shape if shape is None else shape, dtype)
+    return m.zeros(parameter.shape if shape is None else shape, squares_dtype(parameter))
 
 
 def squares_of(state: State, name: str) -> array:
     """State that was saved may have them in the parameter's dtype."""
     saved: array = state[name]
-    return saved.astype(real_dtype(promote(saved.dtype, float32)))
+    return saved.astype(squares_dtype(saved))
+
+
+def averaged_square(state: State, name: str, decay: float | array, square: array) -> array:
+    mean = state[name] = decay * squares_of(state, name) + (1 - decay) * square
+    return mean
 
 
 def rounded(value: array, gradient: array, parameter: array) -> array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nuvec import ops as m
-from nuvec.core.dtype import float32, int64, promote
+from nuvec.core.dtype import float32, int64
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims
 from nuvec.ops.indexing import inverse, scatter
@@ -43,9 +43,7 @@ def from_slices(whole: array, slices: list[Slice]) -> array:
     if len(slices) == 1:
         return _slice(slices[0].g, whole, [whole], *slices[0][1:])[0]
     # Each is added in place. Three or more 16-bit terms would round on the way.
-    dtype = (
-        promote(whole.dtype, float32) if len(slices) > 2 and is_16_bit_float(whole) else whole.dtype
-    )
+    dtype = float32 if len(slices) > 2 and is_16_bit_float(whole) else whole.dtype
     total = m.zeros(whole.shape, dtype)
     for g, starts, steps in slices:
         total = total.at[window(g.shape, starts, steps)].add(g)

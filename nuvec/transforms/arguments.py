@@ -14,7 +14,7 @@ from nuvec.frontend.array import array
 
 
 def _is_module(value: Any) -> bool:
-    return isinstance(value, dict) and has_attributes(value) and hasattr(value, "parameters")
+    return isinstance(value, dict) and hasattr(value, "parameters") and has_attributes(value)
 
 
 def _items(container: dict[Any, Any] | list[Any]) -> dict[Any, Any]:
@@ -49,7 +49,7 @@ class Arguments:
         if not isinstance(tree, (dict, list, tuple)):
             return leaf(tree), None
         copy: Any
-        if type(tree) is not dict and _is_module(tree):
+        if _is_module(tree):
             return self._module(tree, leaf)
         if isinstance(tree, dict):
             pairs = {key: self._copied(child, leaf) for key, child in tree.items()}

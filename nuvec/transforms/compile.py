@@ -124,8 +124,9 @@ class Compiled:
         if not traced:
             return self._fun(*args, **kwargs)
         with random_state.lock:
-            listed = {id(random_key)} - set(map(id, arrays_in((args, kwargs))))
-            arrays = [random_state.state[0] if id(a) in listed else a for a in arrays]
+            # Another thread may have drawn during the trace. A key that is passed stays as it is.
+            if not any(a is random_key for a in arrays_in((args, kwargs))):
+                arrays = [random_state.state[0] if a is random_key else a for a in arrays]
             return self._replay(traced, arrays)
 
     def _find(
