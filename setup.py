@@ -20,7 +20,7 @@ from setuptools.command.build_py import build_py
 
 GENERATED = Path("build/generated")
 MACOS = sys.platform == "darwin"
-INCLUDES = ["nuvec/core", "nuvec/runtime", "objc", "shaders", str(GENERATED)]
+INCLUDES = ["nuvec/core", "nuvec/runtime", "objc", "shaders/shared", str(GENERATED)]
 JOBS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 # Fusion keeps every bit only while the compiler contracts nothing and reorders nothing.
@@ -112,7 +112,7 @@ def frameworks(*names: str) -> list[str]:
 def metal_shim() -> list[Extension]:
     """A plain shared library. Without CoreGraphics, a process with no window may find no GPU."""
     shim = Extension(
-        "nuvec.gpu.metal._shim",
+        "nuvec.backends.metal._shim",
         ["objc/shim.m"],
         depends=["objc/shim.h"],
         extra_compile_args=[
@@ -126,29 +126,20 @@ def metal_shim() -> list[Extension]:
 
 
 def kernel_libraries() -> list[Extension]:
-    """Plain shared libraries, which `nuvec/cpu/library.py` opens."""
+    """Plain shared libraries, which `nuvec/backends/cpu/library.py` opens."""
     generate("loops.inc", loop_table())
-    shared = [
-        f"shaders/{name}"
-        for name in (
-            "prelude_cpp.h",
-            "scalar.metal",
-            "special.metal",
-            "complex.metal",
-            "params.metal",
-        )
-    ]
-    headers = files("nuvec/cpu/kernels/*.h", "nuvec/core/*.h", "nuvec/runtime/*.h")
-    sources = files("nuvec/cpu/kernels/*.cpp")
+    shared = files("shaders/shared/*")
+    headers = files("nuvec/backends/cpu/kernels/*.h", "nuvec/core/*.h", "nuvec/runtime/*.h")
+    sources = files("nuvec/backends/cpu/kernels/*.cpp")
     libraries = []
     for level, flags in {**LEVELS.get(platform.machine(), {}), "baseline": []}.items():
         # Each level compiles through a file of its own, so that the objects do not collide.
         generate(f"{level}.cpp", "".join(f'#include "{Path(name).name}"\n' for name in sources))
         libraries.append(
             Extension(
-                f"nuvec.cpu._kernels_{level}",
+                f"nuvec.backends.cpu._kernels_{level}",
                 [str(GENERATED / f"{level}.cpp")],
-                include_dirs=["nuvec/cpu/kernels", *INCLUDES],
+                include_dirs=["nuvec/backends/cpu/kernels", *INCLUDES],
                 depends=[*sources, *headers, *shared, "nuvec/base/elementwise.py"],
                 extra_compile_args=FLAGS + KERNEL_FLAGS + flags,
                 extra_link_args=["-pthread", *frameworks("Accelerate")],
@@ -186,7 +177,7 @@ def precompile_shaders(folder: Path) -> None:
     # An empty package stands in for nuvec, whose own __init__ needs what is being built.
     package = sys.modules.setdefault("nuvec", types.ModuleType("nuvec"))
     package.__path__ = [os.path.abspath("nuvec")]
-    source = importlib.import_module("nuvec.gpu.metal.source")
+    source = importlib.import_module("nuvec.backends.metal.source")
     if not source.has_compiler():
         print(
             "Apple's shader compiler was not found, so shaders will compile at run time. To get "
@@ -210,7 +201,7 @@ class BuildInParallel(build_ext):
     def run(self) -> None:
         super().run()
         if MACOS:
-            precompile_shaders(Path(self.get_ext_fullpath("nuvec.gpu.metal._shim")).parent)
+            precompile_shaders(Path(self.get_ext_fullpath("nuvec.backends.metal._shim")).parent)
 
 
 class BuildShaders(Command):
@@ -220,7 +211,7 @@ class BuildShaders(Command):
     ]
 
     def initialize_options(self) -> None:
-        self.output = "nuvec/gpu/metal"
+        self.output = "nuvec/backends/metal"
 
     def finalize_options(self) -> None:
         pass
@@ -235,7 +226,7 @@ class BuildWithData(build_py):
     def run(self) -> None:
         super().run()
         if not self.editable_mode:
-            for source, target in (("shaders", "gpu/shaders"), ("bench/peers", "bench/peers")):
+            for source, target in (("shaders", "shaders"), ("bench/peers", "bench/peers")):
                 shutil.copytree(source, Path(self.build_lib, "nuvec", target), dirs_exist_ok=True)
 
 

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 COPIED = "nuvec objc shaders tests examples bench docs .ci .github build/cython"
 THREADS = ["tests/schedule/test_threads.py", "tests/schedule/test_evaluate.py"]
 # The first tests break rules on purpose, and the others need every vector level.
-WHOLE = ["--ignore=tests/metal/test_rules.py", "-k", "not at_each_other_level"]
+WHOLE = ["--ignore=tests/backends/metal/test_rules.py", "-k", "not at_each_other_level"]
 SHORT = [
     "--devices=cpu",
     *(
@@ -70,7 +70,7 @@ def library(name: str) -> str:
 
 
 def is_clean(name: str, short: bool) -> bool:
-    from nuvec.cpu.library import LEVEL
+    from nuvec.backends.cpu.library import LEVEL
 
     sanitizer, tree = SANITIZERS[name], ROOT / "build" / f"sanitize-{name}"
     # The thread tests pass time with large products, which AVX2 leaves to the uninstrumented BLAS.

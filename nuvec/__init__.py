@@ -1,14 +1,7 @@
 """Lazy arrays with automatic differentiation and MLX's API: `import nuvec as mx`."""
 
-# ruff: noqa: E402
 import importlib as _importlib
 import typing as _typing
-
-# The first import of a subpackage binds its name here. It must come before the names of the
-# devices.
-_importlib.import_module("nuvec.cpu.library")
-_importlib.import_module("nuvec.gpu")
-
 from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis

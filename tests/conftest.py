@@ -21,7 +21,7 @@ import nuvec as mx  # noqa: E402
 from tests import devices  # noqa: E402
 from tests.software import metal, metal_compiler  # noqa: E402
 
-ON_BOTH = ("gpu", "schedule")  # the folders whose tests are about the drivers too
+ON_BOTH = ("gpu", "cuda", "schedule")  # the folders whose tests are about the drivers too
 
 
 def pytest_addoption(parser):

@@ -8,10 +8,10 @@ import sys
 import pytest
 
 import nuvec as mx
+from nuvec.backends.gpu.backend import GpuBackend
+from nuvec.backends.gpu.cache import KernelCache
 from nuvec.base import config
 from nuvec.core import device as registry
-from nuvec.gpu.backend import GpuBackend
-from nuvec.gpu.cache import KernelCache
 from tests.software import cuda, metal
 
 SOFTWARE = {"software-cuda": (100, cuda.driver), "software-metal": (101, metal.driver)}
@@ -20,7 +20,7 @@ EVERY_CASE = False  # pytest's option of that name
 
 # Metal's shader validation doubles threadgroup memory, so these kernels cannot run under it.
 ABOVE_16_KIB = re.compile(
-    r"nuvec_(attention_(tiled|narrow)|convolve|gemm_\w+_complex64|sort_(move|short_uint64)"
+    r"nuvec_(attention_(tiled|16bit)|convolve|gemm_\w+_complex64|sort_(move|short_uint64)"
     r"|\w+64_g\d_tiled)"
 )
 

@@ -75,7 +75,7 @@ def test_mypy_resolves_the_stubs(python, folder):
 def test_the_wheel_is_whole_and_passes_auditwheel(python, folder):
     (wheel,) = folder.glob("*.whl")
     names = set(zipfile.ZipFile(wheel).namelist())
-    shaders = {f"nuvec/gpu/shaders/{path.name}" for path in (ROOT / "shaders").iterdir()}
+    shaders = {f"nuvec/{path.relative_to(ROOT)}" for path in ROOT.glob("shaders/*/*")}
     stubs = {str(path.relative_to(ROOT)) for path in (ROOT / "nuvec").rglob("*.pyi")}
     assert shaders | stubs | {"nuvec/py.typed"} <= names
     python("-m", "pip", "install", "-q", "auditwheel", "patchelf")

@@ -13,7 +13,8 @@ LAYERS = [
     "base",
     "core",
     "runtime",
-    "cpu gpu",
+    "lowering",
+    "backends",
     "schedule",
     "frontend",
     "ops",
@@ -73,7 +74,7 @@ def test_each_public_function_has_a_docstring():
 def test_importing_starts_no_gpu_and_loads_no_scipy():
     script = (
         "import sys, nuvec; print([name for name in sys.modules if name.startswith(('scipy', "
-        "'nuvec.gpu.'))])"
+        "'nuvec.backends.gpu', 'nuvec.backends.cuda', 'nuvec.backends.metal'))])"
     )
     assert run_script(script).stdout == "[]\n"
 

@@ -10,7 +10,7 @@ from nuvec.core.device import Stream
 from nuvec.distributed import mpi
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.runtime.communication import Channel
+from nuvec.lowering.communication import Channel
 
 _BACKENDS = ("any", "mpi", "nccl", "jaccl", "ring")
 _groups: dict[str, "Group"] = {}

@@ -16,8 +16,8 @@ from nuvec.core import device
 from nuvec.core import dtype as dtypes
 from nuvec.distributed.agreement import Agreement
 from nuvec.distributed.waiting import Process
-from nuvec.runtime.communication import COMBINING, Channel
-from nuvec.runtime.task import Operand
+from nuvec.lowering.communication import COMBINING, Channel
+from nuvec.lowering.operands import Operand
 
 PIECE = 1 << 27  # elements to a call, since MPI counts in 32 bits
 UNSENT_BYTES = 1 << 28  # beyond these a send waits a second, to let the receivers catch up

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import nuvec as mx
+from nuvec.backends.gpu.shader import by_family
 from nuvec.core import device
 from nuvec.doctor.cases import CASES, sample
-from nuvec.gpu.shader import by_family
 
 Case = Callable[[Any], Any]
 

@@ -13,14 +13,14 @@ from nuvec.core.dtype import Dtype, float32, uint32
 from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES, Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.convolution import Geometry
+from nuvec.lowering.quantized import Format
 from nuvec.ops import fast, fft, indexing, linalg, quantized, quantized_products, reduce, strategies
 from nuvec.ops.common import Dims
 from nuvec.ops.convolution import convolution
 from nuvec.rules.attention import joint_gradient
 from nuvec.rules.layout import window
 from nuvec.rules.norms import input_gradient
-from nuvec.runtime.convolution import Geometry
-from nuvec.runtime.quantized import Format
 
 
 class Step(NamedTuple):

@@ -11,6 +11,7 @@ from nuvec.core.dtype import Dtype, int64
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.operands import row_major
 from nuvec.ops import reduce
 from nuvec.ops.common import (
     ArrayLike,
@@ -28,7 +29,6 @@ from nuvec.ops.creation import arange, full, zeros
 from nuvec.ops.indexing import positions_of, take
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import along, broadcast_arrays, concatenate, contiguous, flatten, swapaxes
-from nuvec.runtime.task import row_major
 
 _slice = builtins.slice
 

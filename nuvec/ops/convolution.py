@@ -10,11 +10,11 @@ from nuvec.core.dtype import promote
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.convolution import Geometry
 from nuvec.ops.arrange import flip as reversed_along
 from nuvec.ops.common import Dims, Place, Shape, as_array, integers, on
 from nuvec.ops.creation import zeros
 from nuvec.ops.polymorphic import polymorphic
-from nuvec.runtime.convolution import Geometry
 
 
 def convolution(name: str, x: array, other: array, shape: Dims, geometry: Geometry) -> array:

@@ -10,6 +10,7 @@ from nuvec.core.dtype import Dtype, bfloat16, float32, float64, int32, promote, 
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.quantized import Format
 from nuvec.ops import math as m
 from nuvec.ops import reduce
 from nuvec.ops.common import Place, as_array, on
@@ -17,7 +18,6 @@ from nuvec.ops.creation import arange, ones_like, zeros_like
 from nuvec.ops.fp8 import from_fp8, to_fp8
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import flatten, stop_gradient, view
-from nuvec.runtime.quantized import Format
 
 # By mode: the bits and the group sizes that it takes, with the default first.
 _MODES = {

@@ -11,12 +11,12 @@ from nuvec.core.dtype import float64, promote, uint32
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.quantized import Format
 from nuvec.ops import quantized as q
 from nuvec.ops.common import Place, as_array, joint_shape, on
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.products import choices, chosen_product, gather_mm, stacked
 from nuvec.ops.shape import flatten, stop_gradient
-from nuvec.runtime.quantized import Format
 
 
 def _composed(inputs: Sequence[array], transposed: bool, chooses: bool, *format: Any) -> array:

@@ -24,12 +24,12 @@ from nuvec.core.dtype import (
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.operands import Strategy
 from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Axes, Dims, Place, as_array, on, one_axis, some_axes
 from nuvec.ops.creation import full
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import flatten, stop_gradient, swapaxes
-from nuvec.runtime.task import Strategy
 
 P = ParamSpec("P")
 _16_BIT_FLOATS = (float16, bfloat16)

@@ -11,6 +11,7 @@ from nuvec.core.dtype import Dtype, at_least_float, bool_, int32
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.shapes import SCANS
 from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Place, as_array, on, one_axis
 from nuvec.ops.creation import full_like
@@ -18,7 +19,6 @@ from nuvec.ops.dtypes import iinfo
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.reduce import widened
 from nuvec.ops.shape import along, concatenate, flatten, stack
-from nuvec.runtime.shapes import SCANS
 
 _COMBINE = {"prod": "multiply", "max": "maximum", "min": "minimum", "logsum": "logaddexp"}
 

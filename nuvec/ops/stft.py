@@ -9,9 +9,9 @@ import math
 
 from nuvec import ops as m
 from nuvec.frontend.array import array
+from nuvec.lowering.operands import row_major
 from nuvec.ops import fft
 from nuvec.ops.common import Place, as_array, on
-from nuvec.runtime.task import row_major
 
 
 def _framing(

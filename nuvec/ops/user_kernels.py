@@ -10,10 +10,10 @@ from nuvec.core.dtype import Dtype, complex128, uint8
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.operands import divide_up
+from nuvec.lowering.user_kernel import ALIGNMENT, UserCall, UserKernel
 from nuvec.ops.arrange import parts
 from nuvec.ops.common import ArrayLike, Dims, Place, Shape, as_array, as_dtype, integers, on
-from nuvec.runtime.task import divide_up
-from nuvec.runtime.user_kernel import ALIGNMENT, UserCall, UserKernel
 
 _MAX_BUFFERS, _MAX_THREADS = 29, 1024
 

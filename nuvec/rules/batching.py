@@ -10,10 +10,10 @@ from nuvec.core.dtype import Dtype, int64
 from nuvec.core.primitive import Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.shapes import SCANS
 from nuvec.ops.common import Dims
 from nuvec.ops.indexing import fold, gather, scatter
 from nuvec.rules import communication, decompositions
-from nuvec.runtime.shapes import SCANS
 
 
 def spread(a: array, batched: bool, size: int) -> array:

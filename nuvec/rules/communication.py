@@ -12,9 +12,9 @@ from nuvec.core.dtype import Dtype, int64
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.communication import Channel
 from nuvec.ops.common import Dims
 from nuvec.ops.tracing import at_each_call
-from nuvec.runtime.communication import Channel
 
 
 def exchanged(channel: Channel, op: str, x: array) -> array:

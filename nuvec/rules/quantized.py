@@ -6,10 +6,10 @@ from typing import Any
 from nuvec import ops as m
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.quantized import Format
 from nuvec.ops import quantized as q
 from nuvec.ops.quantized_products import packed_product
 from nuvec.rules import numeric
-from nuvec.runtime.quantized import Format
 
 
 def _dequantize(g: array, out: array, inputs: Sequence[array], *params: Any) -> list[array | None]:

@@ -5,10 +5,10 @@ from typing import Any
 
 from nuvec import ops as m
 from nuvec.frontend.array import array
+from nuvec.lowering.convolution import Geometry
 from nuvec.ops import fft
 from nuvec.ops.common import Dims
 from nuvec.ops.convolution import convolution
-from nuvec.runtime.convolution import Geometry
 
 
 def _to_input(g: array, w: array, shape: Dims, geometry: Geometry) -> array:

@@ -1,8 +1,8 @@
 from collections.abc import Callable
 
+from nuvec.lowering.planner import Planner
 from nuvec.runtime.allocator import Allocator
 from nuvec.runtime.plan import Kernel
-from nuvec.runtime.planner import Planner
 
 def observe(function: object) -> None: ...
 

@@ -15,12 +15,11 @@ from nuvec.schedule.order cimport lay_out, next_walk, order
 from nuvec.schedule.script cimport run_script, script_backend
 
 import atexit
-import importlib
 import os
 import threading
 
+from nuvec.backends.cpu.callback import is_inside
 from nuvec.core import device
-from nuvec.cpu.callback import is_inside
 
 cdef extern from "Python.h":
     bint PyGC_Disable()
@@ -31,9 +30,6 @@ cdef object scheduling = threading.RLock()
 cdef uint64_t first_walk = 0  # of the evaluation that is being scheduled, if there is one
 cdef bint paced = False  # whether the caller will wait, and so may as well stay near the device
 cdef uint64_t evaluations = 0
-
-device.openers[device.cpu] = lambda index: importlib.import_module("nuvec.cpu.backend").open(index)
-device.openers[device.gpu] = lambda index: importlib.import_module("nuvec.gpu.backend").open(index)
 
 
 cdef uint64_t evaluation_count() noexcept:

@@ -9,7 +9,7 @@ from nuvec.core.layout cimport to_tuple
 from nuvec.core.node cimport origin
 from nuvec.core.signature cimport Signature
 
-from nuvec.runtime.task import Instruction, Operand, Program
+from nuvec.lowering.operands import Instruction, Operand, Program
 
 cdef Signature probe = Signature()
 

@@ -34,7 +34,7 @@ def test_a_model_runs_its_own_metal_kernel(name, mlx_lm, recorded):
     script = f"""
         import nuvec as mx, nuvec.as_mlx
         from nuvec.core import device
-        from nuvec.gpu.backend import GpuBackend
+        from nuvec.backends.gpu.backend import GpuBackend
         from tests.software import metal
         device.openers[mx.gpu] = lambda index: GpuBackend(index, metal.driver())
         nuvec.as_mlx.install()

@@ -39,7 +39,7 @@ def test_a_ranks_default_gpu_is_that_of_its_local_rank():
     script = """
         import nuvec as mx
         from nuvec.core import device
-        from nuvec.gpu.backend import GpuBackend
+        from nuvec.backends.gpu.backend import GpuBackend
         from tests.software import cuda
 
         def one_of_three(index):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec.cpu.planner import CpuPlanner
-from nuvec.gpu.planner import GpuPlanner
+from nuvec.backends.cpu.planner import CpuPlanner
+from nuvec.backends.gpu.planner import GpuPlanner
 from tests import devices
 from tests.helpers import assert_close, laid_out, on_every_device, sample, wide
 
@@ -116,4 +116,4 @@ def test_the_last_rows_take_the_kernel_of_the_others(rows, groups, monkeypatch):
     monkeypatch.setattr(CpuPlanner, "band_pieces", 1)
     x, w = sample((1, rows + 2, 6)), sample((4, 3, 6 // groups), seed=1)
     assert_close(mx.conv1d(x, w, groups=groups), reference(wide(x), wide(w), groups=groups), 64)
-    assert families == {"patches", "gemm"}
+    assert families == {"im2col", "gemm"}

@@ -15,9 +15,9 @@ os.environ["NUVEC_NUM_THREADS"] = "2"
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 
 import nuvec as mx  # noqa: E402
+from nuvec.backends.cpu import library  # noqa: E402
+from nuvec.backends.gpu.cache import KernelCache  # noqa: E402
 from nuvec.core import device as registry  # noqa: E402
-from nuvec.cpu import library  # noqa: E402
-from nuvec.gpu.cache import KernelCache  # noqa: E402
 from nuvec.runtime.plan import Kernel  # noqa: E402
 from tests import devices  # noqa: E402
 from tests.helpers import extra_peak  # noqa: E402

@@ -9,8 +9,8 @@ import pytest
 
 import nuvec as mx
 from nuvec import nn
+from nuvec.backends.gpu import cache
 from nuvec.core import device as registry
-from nuvec.gpu import cache
 from tests.helpers import assert_close, on_every_device, run_script, sample, wide
 
 BAD_INDICES = {

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from nuvec.gpu.cuda.driver import CudaDriver, open_api
+from nuvec.backends.cuda.driver import CudaDriver, open_api
 from tests.software import toolchain
 from tests.software.toolchain import BUILTINS
 

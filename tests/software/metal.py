@@ -7,8 +7,8 @@ import os
 import subprocess
 from unittest import mock
 
-from nuvec.gpu.metal import source
-from nuvec.gpu.metal.driver import MetalDriver, open_shim
+from nuvec.backends.metal import source
+from nuvec.backends.metal.driver import MetalDriver, open_shim
 from tests.software import metal_compiler, toolchain
 from tests.software.metal_language import APPLE, CLANG
 

@@ -56,9 +56,7 @@ def _for_running(kernel):
 def _build_users(source):
     """A user's kernel may call more than the stand-in declares, so CUDA's version of it serves."""
     names = ("prelude_cuda.h", "ptx.h", "metal_on_cuda.h")
-    library = toolchain.without_ptx(
-        "".join((toolchain.ROOT / "shaders" / n).read_text() for n in names)
-    )
+    library = toolchain.without_ptx("".join(toolchain.shader_text(n) for n in names))
     # The pattern ends a kernel at a brace in the first column.
     before, head, body = re.split(r"(kernel void .*\n)", source)
     text = _KERNEL.sub(_for_running, head + body.rstrip()[:-1].replace("\n}", "\n }") + "\n}")

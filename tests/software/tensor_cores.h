@@ -1,4 +1,4 @@
-// Takes the place of `shaders/tensor_cores.h`, with the layouts that NVIDIA's PTX manual gives.
+// Takes the place of CUDA's `tensor_cores.h`, with the layouts that NVIDIA's PTX manual gives.
 
 inline void copy_later(void* target, const void* source, bool valid) {
   write(static_cast<Bits128*>(target),
@@ -32,7 +32,7 @@ inline void load_matrices(uint (&words)[4], const void* row) {
 }
 
 template <typename T>
-inline void add_product(T, float (&sums)[4], const uint (&a)[4], uint b0, uint b1) {
+inline void mma(T, float (&sums)[4], const uint (&a)[4], uint b0, uint b1) {
   Bits128 left[32], right[32];
   from_lanes(left, Bits128{{a[0], a[1], a[2], a[3]}});
   from_lanes(right, Bits128{{b0, b1}});

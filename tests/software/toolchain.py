@@ -84,17 +84,21 @@ def _instrumentation():
     ]
 
 
+def shader_text(name):
+    """Without importing nuvec, which the stand-in for `xcrun` cannot."""
+    (path,) = ROOT.glob(f"shaders/*/{name}")
+    return path.read_text()
+
+
 def without_ptx(text):
     """Puts C++ in the place of the CUDA prelude's single instructions."""
-    folder = ROOT / "shaders"
-    portable = (folder / "prelude_cpp.h").read_text().partition("// The conversions have no ")[2]
-    for name in ("tensor_cores.h", "tensor_groups.h"):
-        text = text.replace(*((place / name).read_text() for place in (folder, HERE)))
-    idle = "".join(
-        f"inline void {name}(...) {{}}\n" for name in ("take_turn", "end_turn", "prefetch")
-    )
+    portable = shader_text("prelude_cpp.h").partition("// The conversions have no ")[2]
+    for name in ("tensor_cores.h", "wgmma.h"):
+        text = text.replace(shader_text(name), (HERE / name).read_text())
+    names = ("await_predecessor", "end_after_predecessor", "prefetch")
+    idle = "".join(f"inline void {name}(...) {{}}\n" for name in names)
     plain = "namespace nuvec {\n" + idle + "//" + portable
-    return text.replace((folder / "ptx.h").read_text(), plain)
+    return text.replace(shader_text("ptx.h"), plain)
 
 
 def with_shared_memory(text, keyword):

@@ -5,8 +5,8 @@ import pytest
 
 import nuvec as mx
 from nuvec import rules
+from nuvec.backends.cpu import lowerings
 from nuvec.base.elementwise import OPS
-from nuvec.cpu import lowerings
 from nuvec.frontend import calls
 from tests import devices
 from tests.helpers import ROOT, assert_close, sample, values, wide

@@ -1,0 +1,85 @@
+// Runs a fused group over tiles that stay in the first-level cache; each instruction is a loop.
+// `nuvec/backends/cpu/assembler.py` writes the code.
+#pragma once
+#include "common.h"
+
+namespace nuvec {
+
+typedef void (*Loop)(void* out, const void* a, const void* b, const void* c, int n);
+
+constexpr int kTile = 512;  // elements
+constexpr int kMaxRegisters = 512;
+
+// Code is this header, then the literals, the accesses (loads first), the instructions and the
+// axes.
+struct CodeHeader {
+  long size, registers, literals, loads, stores;
+  long instructions, prologue;  // the first `prologue` instructions read only literals
+};
+struct Literal {
+  ulong value;
+  int target, item;
+};
+struct Access {
+  int binding, target, item, rank;
+  long first_axis;
+};
+struct Instruction {
+  Loop loop;
+  short out, a, b, c;
+};
+struct Axis {
+  long length, stride;
+};  // stride in bytes
+
+// One thread's registers. A register is a tile of its own, or points straight into an array.
+class Interpreter {
+ public:
+  // No call of `run` may exceed `longest` elements. `extra` bytes are set aside for the caller.
+  // One that says `may_stream` starts its runs at whole tiles, and ends with a fence.
+  Interpreter(const Command* command, const char* code, long longest, long extra = 0,
+              bool may_stream = false);
+
+  // Computes the `n` elements from row-major position `start`, and stores the outputs.
+  void run(long start, int n, long upcoming);
+
+  // The same for `rows` rows of `n` elements, `columns` apart. Each load that runs down those rows
+  // is first transposed into a panel in `extra`.
+  void run_block(long start, long columns, int rows, int n);
+
+  // Whether `run` does nothing but point a register at one array, so that it takes any length.
+  bool only_points() const {
+    return flat_count_ == 1 && header_->registers == 1 && header_->loads == 1 && !header_->stores;
+  }
+
+  const void* value(long target) const { return at_[target]; }
+  void* extra() const { return extra_; }
+
+ private:
+  struct Flat {
+    char* base;
+    int target, item;
+    bool streams, asks;  // whether it is stored past the caches, and whether it is prefetched
+  };
+
+  void find_flat(bool may_stream);
+  char* home(int target) const;
+  char* direct(const Access& access, long start, int n) const;
+  template <bool kStore>
+  void move(const Access& access, long start, int n) const;
+
+  const Command* command_;
+  const CodeHeader* header_;
+  const Access* accesses_;
+  const Instruction* instructions_;
+  const Axis* axes_;
+  char* memory_;
+  void* extra_;
+  Flat flat_[kMaxBindings];
+  int others_[kMaxBindings];  // the other accesses that move
+  int flat_count_ = 0, other_count_ = 0;
+  char* at_[kMaxRegisters];
+  char* transposed_[kMaxBindings] = {};  // by load: its next row in a panel
+};
+
+}  // namespace nuvec

@@ -1,0 +1,71 @@
+"""The compiled kernels of the vector level in use, and BLAS."""
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import sys
+
+from nuvec.backends.cpu import system
+from nuvec.base import config
+from nuvec.runtime.plan import Kernel
+
+
+def _choose_level() -> str:
+    usable = system.levels()
+    asked = config.choice("NUVEC_CPU_LEVEL", ("baseline", "avx2", "avx512", "neon"))
+    if asked is not None and asked not in usable:
+        raise ValueError(
+            f"[nuvec] NUVEC_CPU_LEVEL={asked}, but this processor runs only: {', '.join(usable)}."
+        )
+    return asked or usable[-1]
+
+
+LEVEL = _choose_level()
+THREADS = config.thread_count()
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    spec = importlib.util.find_spec(f"nuvec.backends.cpu._kernels_{LEVEL}")
+    if spec is None:
+        raise ImportError(f"[nuvec] The {LEVEL} kernels were not built. Install nuvec again.")
+    library = ctypes.CDLL(spec.origin)
+    library.nuvec_lookup.restype = ctypes.c_void_p
+    library.nuvec_set_threads(THREADS)
+    return library
+
+
+@functools.cache
+def address(name: str) -> int:
+    """The address of the loop or kernel called `name`."""
+    found: int | None = _library().nuvec_lookup(name.encode())
+    if found is None:
+        raise RuntimeError(f"[eval] The CPU has no kernel {name}.")
+    return found
+
+
+def kernel(name: str, owner: object = None, label: str = "") -> Kernel:
+    return Kernel(
+        "nuvec_" + (label or name).replace(".", "_"), address("run"), address(name), owner
+    )
+
+
+def _symbol(library: ctypes.CDLL, *names: str) -> int:
+    found = next((getattr(library, name) for name in names if hasattr(library, name)), None)
+    return 0 if found is None else ctypes.cast(found, ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def blas(routine: str) -> tuple[int, int, int]:
+    """The addresses of a BLAS routine and of the functions that get and set its threads, or 0."""
+    if sys.platform == "darwin":
+        accelerate = ctypes.CDLL("/System/Library/Frameworks/Accelerate.framework/Accelerate")
+        return _symbol(accelerate, routine + "_"), 0, 0
+    module = importlib.import_module("scipy.linalg.cython_blas")
+    linked = ctypes.CDLL(module.__file__)  # a search through it reaches the BLAS that it links
+    get, set_ = (
+        _symbol(linked, f"scipy_openblas_{verb}_num_threads", f"openblas_{verb}_num_threads")
+        for verb in ("get", "set")
+    )
+    return system.capsule_address(module.__pyx_capi__[routine]), get, set_ if get else 0

@@ -1,0 +1,194 @@
+"""Matrix products through cuBLASLt, which is column-major and so is asked for the transpose."""
+
+import ctypes
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nuvec.backends.cuda import libraries
+from nuvec.base import config
+from nuvec.lowering.operands import Dims, Operand, collapse, divide_up
+from nuvec.lowering.planner import Planner, accumulator
+from nuvec.lowering.shapes import Product, product
+from nuvec.runtime.plan import Kernel, Step
+
+WORKSPACE = 32 << 20
+_CHUNK = 8  # 16-bit elements
+
+# From cublas_api.h and cublasLt.h.
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
+_TRANSPOSE_A, _TRANSPOSE_B = 3, 4
+_BATCH_COUNT, _BATCH_STRIDE = 5, 6
+_MAX_WORKSPACE, _REDUCTION_SCHEMES, _ALIGNMENT_A, _ALIGNMENT_B = 1, 3, 5, 6
+_ALIGNMENT_C, _ALIGNMENT_D = 7, 8
+_REDUCE_IN_COMPUTE_TYPE = 2
+
+
+class _Heuristic(ctypes.Structure):
+    _fields_ = [
+        ("algorithm", ctypes.c_uint64 * 8),
+        ("workspace", ctypes.c_size_t),
+        ("rest", ctypes.c_int * 6),
+    ]
+
+
+class _Object:
+    """One of the library's descriptors, with its attributes set."""
+
+    def __init__(
+        self, api: libraries.Api, kind: str, arguments: tuple[Any, ...], attributes: dict[int, Any]
+    ) -> None:
+        self._destroy, self.pointer = (
+            getattr(api.library, f"cublasLt{kind}Destroy"),
+            ctypes.c_void_p(),
+        )
+        api(f"cublasLt{kind}Create", ctypes.byref(self.pointer), *arguments)
+        for number, value in attributes.items():
+            size = ctypes.c_size_t(ctypes.sizeof(value))
+            api(f"cublasLt{kind}SetAttribute", self.pointer, number, ctypes.byref(value), size)
+
+    def __del__(self) -> None:
+        if self.pointer:
+            self._destroy(self.pointer)
+
+
+def _batch_stride(p: Product, x: Operand) -> int | None:
+    shape, (strides,) = collapse(p.batch, x.strides[:-2])
+    return None if len(shape) > 1 or strides[0] < 0 else strides[0] * (shape[0] > 1)
+
+
+def _gains_from_padding(p: Product, out: Operand) -> bool:
+    """Whether a large product has rows off the 16-byte boundaries that the fast kernels need."""
+    lengths = (p.m if p.a_transposed else p.k, p.k if p.b_transposed else p.n, p.n)
+    fits = (
+        p.a.aligned and p.b.aligned and not any(n % _CHUNK for n in (*lengths, p.a_step, p.b_step))
+    )
+    whole = out.is_row_major and out.aligned
+    return (
+        not (fits or p.batch) and whole and min(p.m, p.n, p.k) >= 128 and p.m * p.n * p.k >= 2**28
+    )
+
+
+def _padded(planner: Planner, x: Operand, shape: Dims, transposed: bool, step: int) -> Operand:
+    """The matrix `x`, or a copy with zeros up to `shape`, with every row on a boundary."""
+    if transposed:
+        return _padded(planner, x.permuted((1, 0)), shape[::-1], False, step).permuted((1, 0))
+    if x.shape == shape and x.aligned and step % _CHUNK == 0:
+        return x
+    room, (rows, columns) = planner.scratch(x.dtype, shape), x.shape
+
+    def window(a: Operand, top: int, bottom: int, left: int, right: int) -> Operand:
+        first = top * a.strides[0] + left * a.strides[1]
+        return a.part((bottom - top, right - left), first, a.strides)
+
+    # Whole chunks are stored at once, so the ragged edge is a copy of its own.
+    edge = columns // _CHUNK * _CHUNK
+    for limits in ((0, rows, 0, edge), (0, rows, edge, columns)):
+        if window(x, *limits).size:
+            planner.copy(window(x, *limits), window(room, *limits))
+    for limits in ((0, rows, columns, shape[1]), (rows, shape[0], 0, shape[1])):
+        if window(room, *limits).size:
+            planner.clear(window(room, *limits))
+    return room
+
+
+class Blas:
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._api = libraries.Api(library, libraries.explaining(library.cublasLtGetStatusString))
+        self._handle = self._api.make("cublasLtCreate")
+        self._tf32 = config.flag("NUVEC_TF32")
+
+    def _layout(
+        self, x: Operand, rows: int, columns: int, transposed: bool, step: int, p: Product
+    ) -> _Object:
+        sides = map(ctypes.c_uint64, (rows, columns) if transposed else (columns, rows))
+        batch = {
+            _BATCH_COUNT: ctypes.c_int32(math.prod(p.batch)),
+            _BATCH_STRIDE: ctypes.c_int64(_batch_stride(p, x) or 0),
+        }
+        return _Object(
+            self._api,
+            "MatrixLayout",
+            (libraries.DATA_TYPES[x.dtype.name], *sides, ctypes.c_int64(step)),
+            batch,
+        )
+
+    def _plan_padded(
+        self, planner: Planner, p: Product, out: Operand, kernel: Callable[..., Kernel]
+    ) -> bool:
+        m, n, k = (divide_up(length, _CHUNK) * _CHUNK for length in (p.m, p.n, p.k))
+        m = m if p.a_transposed else p.m
+        a = _padded(planner, p.a, (m, k), p.a_transposed, p.a_step)
+        b = _padded(planner, p.b, (k, n), p.b_transposed, p.b_step)
+        result = out.part((m, n)) if (m, n) == (p.m, p.n) else planner.scratch(out.dtype, (m, n))
+        if not self.plan(planner, product(planner, a, b, result), result, kernel):
+            return False
+        if result.slot != out.slot:
+            planner.copy(result._replace(shape=(p.m, p.n)), out.part((p.m, p.n)))
+        return True
+
+    def plan(
+        self, planner: Planner, p: Product, out: Operand, kernel: Callable[..., Kernel]
+    ) -> bool:
+        """Add the step for a product, unless the library has no algorithm for it."""
+        if max(p.m, p.n, p.k, p.a_step, p.b_step, math.prod(p.batch)) >= 2**31:
+            return False
+        if None in (_batch_stride(p, p.a), _batch_stride(p, p.b)):
+            a, b = (planner.contiguous(x) if _batch_stride(p, x) is None else x for x in (p.a, p.b))
+            p = product(planner, a, b, out._replace(shape=(*p.batch, p.m, p.n)))
+        if out.dtype.size == 2 and _gains_from_padding(p, out):
+            return self._plan_padded(planner, p, out, kernel)
+        name, scale = out.dtype.name, accumulator(out.dtype).name
+        compute = (
+            _COMPUTE_64F
+            if name in ("float64", "complex128")
+            else _COMPUTE_TF32
+            if name == "float32" and self._tf32
+            else _COMPUTE_32F
+        )
+        flags = {
+            _TRANSPOSE_A: ctypes.c_int32(p.b_transposed),
+            _TRANSPOSE_B: ctypes.c_int32(p.a_transposed),
+        }
+        operation = _Object(self._api, "MatmulDesc", (compute, libraries.DATA_TYPES[scale]), flags)
+        b_layout = self._layout(p.b, p.k, p.n, p.b_transposed, p.b_step, p)
+        a_layout = self._layout(p.a, p.m, p.k, p.a_transposed, p.a_step, p)
+        strides = out.strides[: len(p.batch)]
+        out_layout = self._layout(out._replace(strides=(*strides, p.n, 1)), p.m, p.n, False, p.n, p)
+        limits = {
+            _MAX_WORKSPACE: ctypes.c_uint64(WORKSPACE),
+            _REDUCTION_SCHEMES: ctypes.c_uint32(_REDUCE_IN_COMPUTE_TYPE),
+            _ALIGNMENT_A: ctypes.c_uint32(16 if p.b.aligned else out.dtype.size),
+            _ALIGNMENT_B: ctypes.c_uint32(16 if p.a.aligned else out.dtype.size),
+            _ALIGNMENT_C: ctypes.c_uint32(16 if out.aligned else out.dtype.size),
+            _ALIGNMENT_D: ctypes.c_uint32(16 if out.aligned else out.dtype.size),
+        }
+        preference = _Object(self._api, "MatmulPreference", (), limits)
+        objects = (operation, b_layout, a_layout, out_layout)
+        best, found = _Heuristic(), ctypes.c_int()
+        status = self._api.library.cublasLtMatmulAlgoGetHeuristic(
+            self._handle,
+            *(o.pointer for o in (*objects, out_layout, preference)),
+            1,
+            ctypes.byref(best),
+            ctypes.byref(found),
+        )
+        if status or not found.value:
+            return False
+        one = int.from_bytes(np.ones((), scale).tobytes()[:8], "little")
+        words = (
+            self._api.address("cublasLtMatmul"),
+            self._handle.value,
+            *(o.pointer.value for o in objects),
+            one,
+            best.workspace,
+            *best.algorithm,
+        )
+        workspace = [planner.workspace(best.workspace).bind("w")] if best.workspace else []
+        step = kernel(f"nuvec_cublas_{p.variant}_{name}", *words, owner=objects)
+        planner.steps.append(
+            Step(step, b"", [p.b.bind("r"), p.a.bind("r"), out.bind("w"), *workspace])
+        )
+        return True

@@ -1,0 +1,286 @@
+// The part of the CUDA driver that runs per command, without the GIL.
+#pragma once
+#include <string.h>
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "command.h"
+#include "overlap.h"
+#include "spin.h"
+
+namespace nuvec {
+namespace cuda {
+
+// In the order of FUNCTIONS in stream.pyx.
+struct Api {
+  int (*push)(void* context);
+  int (*pop)(void** context);
+  int (*launch)(void* function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                unsigned shared, void* stream, void** arguments, void** extra);
+  int (*to_device)(void* target, const void* source, size_t bytes, void* stream);
+  int (*to_host)(void* target, const void* source, size_t bytes);
+  int (*record)(void* event, void* stream);
+  int (*query)(void* event);
+  int (*follow)(void* stream, void* event, unsigned flags);
+  int (*explain)(int status, const char** text);
+  int (*begin_capture)(void* stream, int mode);
+  int (*end_capture)(void* stream, void** graph);
+  int (*instantiate)(void** runnable, void* graph, unsigned long long flags);
+  int (*destroy_graph)(void* graph);
+  int (*replay)(void* runnable, void* stream);
+  int (*write_word)(void* stream, void* address, unsigned value, unsigned flags);
+};
+
+struct Lane {
+  void* handle;
+  Window window;
+};
+// While this thread captures a graph, where its launches go.
+inline thread_local Lane* capturing = nullptr;
+
+constexpr int kEvents = 64, kNotReady = 600;
+
+class Stream {
+ public:
+  Api api;
+  Lane own;
+  void *context, *events[kEvents];
+
+  Lane& lane() { return capturing ? *capturing : own; }
+
+  // The CUDA stream, for work that waits for all before it.
+  void* in_order() {
+    lane().window.close();
+    return lane().handle;
+  }
+
+  // Runs `call` in this GPU's context, and leaves the thread's own context as it was.
+  template <typename Call>
+  int within(Call call) const {
+    int status = api.push(context);
+    if (status) return status;
+    status = call();
+    void* ours;
+    api.pop(&ours);
+    return status;
+  }
+
+  // Null for success, and otherwise a text that is valid until this thread's next failure.
+  const char* failure(int status) const {
+    if (!status) return nullptr;
+    static thread_local std::string message;
+    const char* text = nullptr;
+    api.explain(status, &text);
+    message = std::string("[eval] CUDA reports: ") + (text ? text : "an unknown error") + ".";
+    return message.c_str();
+  }
+
+  // An event that is recorded again before it was seen to pass only makes a wait longer.
+  void fence(uint64_t ticket) {
+    std::lock_guard<std::mutex> guard(mutex_);
+    if (int status = within([&] { return api.record(events[recorded_ % kEvents], in_order()); }))
+      broken_ = status;
+    tickets_[recorded_++ % kEvents] = ticket;
+    if (recorded_ - passed_ > kEvents) passed_++;
+  }
+
+  uint64_t finished() {
+    std::lock_guard<std::mutex> guard(mutex_);
+    while (passed_ < recorded_ && !broken_) {
+      int status = within([&] { return api.query(events[passed_ % kEvents]); });
+      if (status == kNotReady) break;
+      if (status) broken_ = status;
+      if (!status) finished_ = tickets_[passed_++ % kEvents];
+    }
+    return finished_;
+  }
+
+  // A fault on the GPU ends its context for good, so the failure stays.
+  const char* broken() {
+    std::lock_guard<std::mutex> guard(mutex_);
+    return failure(broken_);
+  }
+
+  // Polls, since CUDA's own waits cannot be interrupted: busily at first, as most waits are short.
+  bool wait(uint64_t ticket, int milliseconds) {
+    auto done = [&] { return finished() >= ticket || broken(); };
+    if (ticket != long_wait_ && spin_until(done, 25000)) return true;
+    long_wait_ = ticket;
+    auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
+    while (!done()) {
+      if (std::chrono::steady_clock::now() > deadline) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    return true;
+  }
+
+  // On the default stream, which does not wait for ours.
+  const char* download(void* target, const void* source, size_t bytes) const {
+    return failure(within([&] { return bytes ? api.to_host(target, source, bytes) : 0; }));
+  }
+
+ private:
+  std::mutex mutex_;
+  uint64_t tickets_[kEvents] = {}, recorded_ = 0, passed_ = 0, finished_ = 0;
+  std::atomic<uint64_t> long_wait_{0};
+  int broken_ = 0;
+};
+
+// From cuda.h, with the attribute that lets a launch overlap the kernel before it.
+struct LaunchAttribute {
+  int id = 6;
+  alignas(8) int value[16] = {1};
+};
+struct LaunchConfig {
+  unsigned groups[3], threads[3], shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned count;
+};
+
+// What a command's `kernel` points to.
+struct Launch {
+  Stream* stream;
+  void* function;
+  // Dynamic shared memory, and how many arguments follow the buffers. They lie 8 bytes apart.
+  uint64_t shared_bytes, arguments;
+  // For a kernel that waits for its predecessor by itself, and so may start early; otherwise null.
+  int (*launch_early)(const LaunchConfig*, void* function, void** arguments, void** extra);
+};
+struct Stamp {
+  Stream* stream;
+  void* event;
+};
+struct EarlyUpload {
+  Stream* stream;
+  void *side, *arrival;  // a stream and an event of its own
+};
+struct Multiply {
+  Stream* stream;
+  int (*call)(void* handle, void* operation, const void* alpha, const void* a, void* a_layout,
+              const void* b, void* b_layout, const void* beta, const void* c, void* c_layout,
+              void* d, void* d_layout, const void* algorithm, void* workspace, size_t bytes,
+              void* stream);
+  void *handle, *operation, *a_layout, *b_layout, *out_layout;
+  uint64_t one, workspace_bytes, algorithm[8];
+};
+struct Transform {
+  Stream* stream;
+  int (*set_work_area)(int plan, void* area);
+  int (*call)(int plan, void* input, void* output, int direction);
+  int64_t plan, inverse;
+};
+
+struct Exchange {
+  Stream* stream;
+  void *call, *comm;
+  int64_t form, count, type, detail;  // detail: the reduction, or the peer
+};
+
+inline const char* run_launch(const Command* c) {
+  const Launch& kernel = *static_cast<const Launch*>(c->kernel);
+  Stream& s = *kernel.stream;
+  void *buffers[kMaxBindings], *arguments[kMaxBindings + 65];
+  for (int i = 0; i < c->count; i++) {
+    buffers[i] = c->buffer(i);
+    arguments[i] = buffers + i;
+  }
+  for (uint64_t i = 0; i < kernel.arguments; i++) arguments[c->count + i] = c->params + 8 * i;
+  // Our own kernels have one more argument.
+  unsigned beside = kernel.launch_early && s.lane().window.admit(c);
+  arguments[c->count + kernel.arguments] = &beside;
+  return s.failure(s.within([&] {
+    if (kernel.launch_early) {
+      const LaunchAttribute early;
+      const LaunchConfig config = {{c->groups[0], c->groups[1], c->groups[2]},
+                                   {c->threads[0], c->threads[1], c->threads[2]},
+                                   unsigned(kernel.shared_bytes),
+                                   s.lane().handle,
+                                   &early,
+                                   1};
+      return kernel.launch_early(&config, kernel.function, arguments, nullptr);
+    }
+    return s.api.launch(kernel.function, c->groups[0], c->groups[1], c->groups[2], c->threads[0],
+                        c->threads[1], c->threads[2], kernel.shared_bytes, s.in_order(), arguments,
+                        nullptr);
+  }));
+}
+
+// The source is pageable, so CUDA has read it by the time the call returns.
+inline const char* run_upload(const Command* c) {
+  Stream& s = **static_cast<Stream**>(c->kernel);
+  return s.failure(s.within(
+      [&] { return s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), s.in_order()); }));
+}
+
+inline const char* run_early_upload(const Command* c) {
+  const EarlyUpload& u = *static_cast<const EarlyUpload*>(c->kernel);
+  Stream& s = *u.stream;
+  return s.failure(s.within([&] {
+    int status = s.api.to_device(c->buffer(1), c->buffer(0), c->as<int64_t>(), u.side);
+    if (!status) status = s.api.record(u.arrival, u.side);
+    return status ? status : s.api.follow(s.in_order(), u.arrival, 0);
+  }));
+}
+
+inline const char* run_stamp(const Command* c) {
+  const Stamp& stamp = *static_cast<const Stamp*>(c->kernel);
+  Stream& s = *stamp.stream;
+  return s.failure(s.within([&] { return s.api.record(stamp.event, s.in_order()); }));
+}
+
+inline const char* run_fence(const Command* c) {
+  (*static_cast<Stream**>(c->kernel))->fence(c->ticket);
+  return nullptr;
+}
+
+inline const char* library_failure(const char* opening, int status) {
+  static thread_local std::string message;
+  if (status) message = opening + (" failed with status " + std::to_string(status)) + ".";
+  return status ? message.c_str() : nullptr;
+}
+
+// Buffers: a, b, the output, and the workspace if the algorithm has one.
+inline const char* run_multiply(const Command* c) {
+  const Multiply& m = *static_cast<const Multiply*>(c->kernel);
+  // Wide enough for complex128.
+  alignas(16) const uint64_t one[2] = {m.one, 0}, zero[2] = {};
+  int status = m.stream->within([&] {
+    return m.call(m.handle, m.operation, one, c->buffer(0), m.a_layout, c->buffer(1), m.b_layout,
+                  zero, c->buffer(2), m.out_layout, c->buffer(2), m.out_layout, m.algorithm,
+                  c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->in_order());
+  });
+  return library_failure("[matmul] cuBLASLt", status);
+}
+
+// Buffers: the input, the output and the workspace.
+inline const char* run_transform(const Command* c) {
+  const Transform& t = *static_cast<const Transform*>(c->kernel);
+  return library_failure("[fft] cuFFT", t.stream->within([&] {
+    t.stream->in_order();
+    const int status = t.set_work_area(t.plan, c->buffer(2));
+    return status ? status : t.call(t.plan, c->buffer(0), c->buffer(1), t.inverse ? 1 : -1);
+  }));
+}
+
+// Buffers: what is sent, unless this only receives, and the result.
+inline const char* run_exchange(const Command* c) {
+  const Exchange& e = *static_cast<const Exchange*>(c->kernel);
+  auto call = [&](auto... given) {
+    typedef int Function(decltype(given)..., void* comm, void* stream);
+    return reinterpret_cast<Function*>(e.call)(given..., e.comm, e.stream->in_order());
+  };
+  const size_t count = e.count;
+  return library_failure("[distributed] NCCL", e.stream->within([&] {
+    if (e.form == 0) return call(c->buffer(0), c->buffer(1), count, int(e.type), int(e.detail));
+    if (e.form == 1) return call(c->buffer(0), c->buffer(1), count, int(e.type));
+    return call(c->buffer(0), count, int(e.type), int(e.detail));
+  }));
+}
+
+}  // namespace cuda
+}  // namespace nuvec

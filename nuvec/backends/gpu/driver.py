@@ -1,0 +1,166 @@
+"""The interface between the GPU back end and one vendor's API."""
+
+import abc
+import ctypes
+import math
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from nuvec.backends.gpu.cache import KernelCache
+from nuvec.backends.gpu.shader import Shader
+from nuvec.backends.gpu.user_source import Source
+from nuvec.lowering.communication import Channel
+from nuvec.lowering.operands import Operand
+from nuvec.lowering.planner import Planner
+from nuvec.lowering.quantized import Format
+from nuvec.lowering.shapes import Product
+from nuvec.runtime.plan import Kernel
+from nuvec.runtime.profiler import Stamps
+
+if TYPE_CHECKING:
+    from nuvec.backends.gpu.planner import GpuPlanner
+
+
+class Driver(abc.ABC):
+    """One GPU, which runs the commands that it is given in their order.
+
+    A constructor raises RuntimeError, with the reason, where that GPU cannot be used.
+    """
+
+    info: dict[str, str | int]  # with "device_name", "architecture" and "total_memory" at least
+    status: tuple[int, int]  # the address of STATUS_BYTES zeros, on the GPU and on the host
+    upload: Kernel  # copies a host buffer to a GPU buffer; its parameter is the number of bytes
+    fence: Kernel  # makes `finished` reach its ticket once all earlier commands have run
+    languages: tuple[str, ...]  # in which users can write kernels for it
+
+    shares_memory = False  # whether the CPU can use its memory, at the same addresses
+    # Like `upload`, but it may run beside earlier commands. Later ones wait for it.
+    early_upload: Kernel | None = None
+    # From the address of a list of commands to one kernel that does them all, or None.
+    capture: Callable[[int], Kernel | None] | None = None
+    has_float64 = True
+    # From this many key heads in a batch on, `attention` is the fastest even for single queries.
+    heads_for_tiles = math.inf
+    # The handle by which other libraries know its stream, if they can share its memory.
+    shared_stream: int | None = None
+    # Told the first ticket of work that the GPU has given up on, and why. The back end sets it.
+    on_failure: Callable[[int, str], None]
+
+    def __init__(self) -> None:
+        self.kernels = KernelCache(self.build)
+        # What unloads each kernel that has died. The back end calls it once the GPU is done.
+        self.unloads: list[Callable[[], object]] = []
+
+    def owner(self, unload: Callable[[], object]) -> object:
+        """An owner for a `Kernel`, at whose death `unload` joins `unloads`."""
+        token = ctypes.c_bool()
+        weakref.finalize(token, self.unloads.append, unload).atexit = False
+        return token
+
+    def user_kernel(self, source: Source) -> Kernel:
+        """A user's kernel, compiled once per template and types of its arrays."""
+        call, given = source.call, [(x.dtype, len(x.shape)) for x in source.inputs]
+        key = (call.kernel, call.template, call.dtypes, call.threadgroup, len(call.scalars), *given)
+        return self.kernels.kept(key, lambda: self.build_user_kernel(source))
+
+    @abc.abstractmethod
+    def build_user_kernel(self, source: Source) -> Kernel:
+        """Compile and load it."""
+
+    @abc.abstractmethod
+    def stamps(self) -> Stamps:
+        """Commands that time what is queued between them."""
+
+    @abc.abstractmethod
+    def build(self, shader: Shader) -> Kernel:
+        """Compile and load a kernel. Any thread may call this."""
+
+    @abc.abstractmethod
+    def catalogue(self) -> Iterable[Shader]:
+        """The hand-written kernels that this GPU can run."""
+
+    @abc.abstractmethod
+    def compile_together(self, shaders: list[Shader]) -> None:
+        """Give them to the system's compiler, whatever is precompiled. Raises with its message."""
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int) -> int:
+        """The address of new memory, or 0 if there is none."""
+
+    @abc.abstractmethod
+    def free(self, address: int, nbytes: int) -> None:
+        """Give back memory that no command uses any more."""
+
+    def download(self, target: int, source: int, nbytes: int) -> None:
+        """Copy finished memory that is not shared to the host, without waiting for later work."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def finished(self) -> int:
+        """The ticket of the latest fence that the GPU has passed."""
+
+    @abc.abstractmethod
+    def wait(self, ticket: int, milliseconds: int) -> bool:
+        """Whether `finished` reached `ticket` in that time. Raises if the GPU is lost for good."""
+
+    def share(self, address: int, nbytes: int, owner: object) -> object:
+        """An object that, while it lives, lets the GPU read `owner`'s memory in place; or None."""
+        return None
+
+    def set_wired_limit(self, limit: int) -> int:
+        """Keep that many bytes from being paged out, if they can be. Returns the old limit."""
+        return 0
+
+    def libraries(self) -> dict[str, str]:
+        """The optional parts, each with whether it is in use."""
+        return {}
+
+    def precede(self, stream: int | None) -> None:
+        """Make another library's stream, as DLPack names it, wait for what has been launched."""
+        raise NotImplementedError
+
+    def wait_for_others(self) -> None:
+        """Wait for all that any library has launched on this GPU, if the vendor's API can."""
+        return None
+
+    def free_memory(self) -> int | None:
+        """The bytes that the GPU has left, if it tells."""
+        return None
+
+    @abc.abstractmethod
+    def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
+        """The kernel for many queries in 16-bit floats and its threadgroups, if heads fit one."""
+
+    def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
+        """Whether `attention_gradient` serves heads of that width and up to that length."""
+        return False
+
+    def attention_gradient(self, q: Operand, k: Operand) -> Iterable[tuple[Shader, int]]:
+        """A vendor's own kernels for it, each with its threadgroups."""
+        raise NotImplementedError
+
+    def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
+        """A vendor's own kernel for rows times transposed packed matrices, and its threadgroups."""
+        return None
+
+    def has_library_product(self) -> bool:
+        return False
+
+    def channel_identity(self) -> str:
+        """What tells this GPU from all others. Raises RuntimeError if it can have no `channel`."""
+        raise RuntimeError("NCCL needs an NVIDIA GPU.")
+
+    def channel(self, rank: int, size: int, gather: Callable[[Any], list[Any]]) -> Channel:
+        """A direct link to the other ranks' GPUs. `gather` gives every rank's argument."""
+        raise NotImplementedError
+
+    def library_fourier(
+        self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool
+    ) -> bool:
+        """Add a vendor library's steps for a transform over the last axes, or return False."""
+        return False
+
+    def vendor_product(self, planner: "GpuPlanner", product: Product, out: Operand) -> bool:
+        """Add the steps of a vendor's own kernel or library for the product, or return False."""
+        return False

@@ -1,0 +1,95 @@
+"""How a GPU shares an element-wise program out: in chunks, or in tiles for a transposed input."""
+
+import math
+from typing import NamedTuple
+
+from nuvec.backends.gpu import codegen
+from nuvec.backends.gpu.kernels import label
+from nuvec.backends.gpu.shader import THREADS, Shader
+from nuvec.base.elementwise import STORED_TYPES
+from nuvec.lowering.operands import Program, collapse, divide_up
+from nuvec.lowering.shapes import pack
+
+# From this length of both axes on, a transposed input is read in tiles.
+TILED = 64
+TILE_ROWS, TILE_CHUNKS = 32, 8
+LONG_ROW = 256
+
+
+class Launch(NamedTuple):
+    program: Program
+    shader: Shader
+    code: codegen.Generated
+    head: bytes  # the kernel's own parameters
+    groups: int
+
+
+def _for_tiles(program: Program) -> tuple[Program, int | None]:
+    """If an input runs along another axis than the last, the program with that axis before it.
+
+    Also that input's number among those that are loaded.
+    """
+    shape = program.shape
+    if len(shape) > 1 and shape[-1] >= TILED:
+        for number, x in enumerate(x for x in program.inputs if not x.literal):
+            axis = next((i for i, s in enumerate(x.strides) if s == 1 and shape[i] >= TILED), None)
+            if axis is not None and abs(x.strides[-1]) > 1:
+                return program.permuted(
+                    [*(i for i in range(len(shape) - 1) if i != axis), axis, -1]
+                ), number
+    return program, None
+
+
+def _map_shader(
+    program: Program, code: codegen.Generated, index: str, function: str, more: str = ""
+) -> Shader:
+    name = label(program.describe(), code.layout, "tiled" * (function != "map"), index=index)
+    call = f"{function}({code.construction}, p.head, {more}at);"
+    return Shader(name, ("map.metal",), code.types, "Params", call, definitions=code.definitions)
+
+
+def _transposing_shader(
+    program: Program, code: codegen.Generated, index: str, n: int
+) -> tuple[int, Shader]:
+    """The columns of a tile, and the kernel that transposes load `n` in threadgroup memory."""
+    dtype = [x.dtype for x in program.inputs if not x.literal][n]
+    t, width = STORED_TYPES[dtype.name], 64 if dtype.size <= 8 else 32
+    function = f"map_transposed<{width}, {code.rank}>"
+    more = f"b{n}, p.shape, p.strides[{n}], scratch, "
+    member = f"inline thread {t}& transposed(thread Program::Inputs& x) "
+    member += f"{{ return x.x{n}.at[0]; }}\n"
+    return width, _map_shader(program, code, index, function, more)._replace(
+        definitions=code.definitions + member, scratch=(t, str(TILE_ROWS * (width + 1)))
+    )
+
+
+def _in_tiles(program: Program, transposed: int, chunk: int, index: str, access: str) -> Launch:
+    *batch, rows, columns = program.shape
+    chunk = chunk if columns % chunk == 0 else 1
+    code = codegen.generate(program, "TiledParams", index, chunk, columns, access)
+    if chunk > 1:
+        width, shader = TILE_CHUNKS * chunk, _map_shader(program, code, index, "map_tiled")
+    else:
+        width, shader = _transposing_shader(program, code, index, transposed)
+    groups = math.prod(batch) * divide_up(rows, TILE_ROWS) * divide_up(columns, width)
+    return Launch(program, shader, code, pack(rows, columns), groups)
+
+
+def launch(program: Program, index: str, access: str) -> Launch:
+    program, transposed = _for_tiles(program)
+    arrays, size = [x for x in program.operands if not x.literal], math.prod(program.shape)
+    shape, layouts = collapse(program.shape, *(x.strides for x in arrays))
+    # What is broadcast stays in the cache, however it is read.
+    widest = max(x.dtype.size for x in arrays if x.extent >= size - 1 or x is arrays[-1])
+    chunk = min(16 // widest, 8)
+    # Chunks may cross the ends of long rows, if the output has no gaps.
+    ragged = len(shape) > 1 and shape[-1] % chunk
+    crosses = ragged and shape[-1] >= LONG_ROW and arrays[-1].is_row_major
+    if layouts[-1][-1] != 1 or not arrays[-1].aligned or (ragged and not crosses):
+        chunk = 1
+    if transposed is not None:
+        return _in_tiles(program, transposed, chunk, index, access)
+    period = size if crosses else shape[-1]
+    code = codegen.generate(program, "MapParams", index, chunk, period, access)
+    shader = _map_shader(program, code, index, "map")
+    return Launch(program, shader, code, pack(size), divide_up(size, chunk * THREADS))

@@ -1,0 +1,227 @@
+"""A GPU's plans for element-wise programs and reductions."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nuvec.backends.gpu import codegen, mapping
+from nuvec.backends.gpu.driver import Driver
+from nuvec.backends.gpu.kernels import (
+    BLOCK,
+    convolve,
+    dequantize,
+    patches,
+    quantized_gemm,
+    quantized_gemv,
+)
+from nuvec.backends.gpu.reduction import Pass, SharedPass
+from nuvec.backends.gpu.shader import THREADS, Shader
+from nuvec.core.dtype import Dtype, float32, uint8
+from nuvec.lowering.convolution import Patches
+from nuvec.lowering.operands import Binding, Instruction, Operand, Program, Reduction, divide_up
+from nuvec.lowering.planner import Planner, accumulator, memory_order
+from nuvec.lowering.quantized import Packed
+from nuvec.lowering.shapes import pack
+from nuvec.runtime.plan import Step
+
+# Offsets below this are computed in 32 bits. The rest of that range is room for ragged edges.
+INDEX_LIMIT = 2**31 - 2**22
+# A group of fewer elements runs unfused while its kernel compiles.
+SMALL = 1 << 20
+# Up to the first number of rows, each reads a packed matrix by itself. Beyond the second, a
+# vendor's product repays unpacking it.
+FEW_PACKED_ROWS, MANY_PACKED_ROWS = 8, 64
+PACKED_BAND = 16  # the outputs of one threadgroup of `quantized_gemv`
+MAX_PARAMS = 4096
+MAX_GROUPS = 2**31 - 1
+
+
+def index_type(*operands: Operand) -> str:
+    return "int" if all(max(x.size, x.extent) < INDEX_LIMIT for x in operands) else "long"
+
+
+def _chunk(dtype: Dtype) -> int:
+    return 8 if dtype.size <= 2 else 4
+
+
+class GpuPlanner(Planner):
+    piece_bytes = 1 << 27
+    enough_results = 1 << 21
+    operations_per_byte = {2: 128, 4: 16}
+
+    def __init__(self, slots: int, driver: Driver) -> None:
+        super().__init__(slots)
+        self.driver = driver
+
+    def add(
+        self,
+        shader: Shader,
+        params: bytes,
+        buffers: list[Binding],
+        groups: int,
+        literals: Any = (),
+        bad_index: str | None = None,
+    ) -> None:
+        if groups > MAX_GROUPS:
+            raise ValueError(
+                f"[eval] {shader.name} would need {groups:,} threadgroups, more than a GPU can "
+                "launch."
+            )
+        kernel = self.driver.kernels.get(shader)
+        self.steps.append(
+            Step(
+                kernel, params, buffers, literals, (groups, 1, 1), (shader.threads, 1, 1), bad_index
+            )
+        )
+
+    def launch(
+        self,
+        shader: Shader,
+        params: bytes,
+        operands: Sequence[Operand],
+        groups: int,
+        access: str = "w",
+        *,
+        bad_index: str | None = None,
+        literals: Any = (),
+    ) -> None:
+        """Add a step whose operands are read or written as the shader's buffer types say."""
+        buffers = [
+            x.bind("r" if t.startswith("const") else access)
+            for x, t in zip(operands, shader.buffers, strict=False)
+        ]
+        self.add(shader, params, buffers, groups, literals, bad_index)
+
+    def _generated(
+        self,
+        program: Program,
+        shader: Shader,
+        code: codegen.Generated,
+        head: bytes,
+        groups: int,
+        *more: Operand,
+    ) -> list[Operand] | None:
+        """Add a generated kernel, or else a step per instruction and return where each value is."""
+        fuses, ready = len(program.instructions) + len(more) > 1, self.driver.kernels.prepare
+        if fuses and len(head + code.params) > MAX_PARAMS:
+            return self._unfused(program, lambda: False)
+        if fuses and math.prod(program.shape) < SMALL and not ready(shader):
+            # The single steps may need compiling too, and meanwhile the fused kernel gets done.
+            values = self._unfused(program, lambda: ready(shader))
+            if values is not None:
+                self.provisional = True
+                return values
+        literals = [(slot, len(head) + position) for slot, position in code.literals]
+        self.add(
+            shader, head + code.params, code.buffers + [x.bind("w") for x in more], groups, literals
+        )
+        return None
+
+    def _unfused(self, program: Program, give_up: Callable[[], bool]) -> list[Operand] | None:
+        values, stored = list(program.inputs), dict(program.outputs)
+        steps, scratch = len(self.steps), len(self._scratch)
+        for op, dtype, args in program.instructions:
+            out = stored.get(len(values)) or self.scratch(dtype, program.shape)
+            single = Instruction(op, dtype, tuple(range(len(args))))
+            self.map(
+                Program(
+                    program.shape, tuple(values[a] for a in args), (single,), ((len(args), out),)
+                )
+            )
+            values.append(out)
+            if give_up():
+                del self.steps[steps:], self._scratch[scratch:]
+                return None
+        return values
+
+    def map(self, program: Program, access: str = "w") -> None:
+        index = index_type(*(x for x in program.operands if not x.literal))
+        self._generated(*mapping.launch(program, index, access))
+
+    def patches(self, x: Operand, out: Operand, band: Patches) -> None:
+        unit = math.gcd(16 if x.aligned else x.dtype.size, band.group_width * x.dtype.size)
+        shader, threads = (
+            patches(unit, index_type(x, out)),
+            band.rows * band.channels * x.dtype.size // unit,
+        )
+        self.launch(shader, band.params(unit, x.dtype.size), [x, out], divide_up(threads, THREADS))
+
+    def convolve_directly(self, x: Operand, w: Operand, out: Operand, patches: Patches) -> bool:
+        outputs = out.shape[-1]
+        fits = patches.channels % 8 == outputs % 4 == 0 and outputs <= 128
+        if not (fits and out.dtype is float32 and out.aligned):
+            return False
+        inputs = [
+            a if a.aligned else self.copy(a, self.scratch(float32, a.shape))
+            for a in (self.contiguous(x), w)
+        ]
+        self.count(2 * out.size * w.size // outputs, float32)
+        params, groups = patches.params(4, 4) + pack(outputs), divide_up(patches.rows, THREADS)
+        shader = convolve(index_type(*inputs, out))
+        self.launch(shader, params, [*inputs, out], groups * divide_up(outputs, 64))
+        return True
+
+    def unpack(self, w: Packed, out: Operand) -> None:
+        groups = divide_up(out.size // 8, THREADS)
+        self.launch(dequantize(out.dtype.name), w.params(), [*w.buffers, out], groups)
+
+    def multiply_packed(
+        self, x: Operand, w: Packed, chosen: Operand | None, transposed: bool, out: Operand
+    ) -> None:
+        rows, columns, name = x.shape[-2], out.shape[-1], out.dtype.name
+        special = self.driver.packed_product(rows, w.format, out) if transposed else None
+        if special:
+            shader, groups = special
+        elif transposed and rows <= FEW_PACKED_ROWS:
+            shader = quantized_gemv(name, (w.format.code, w.format.bits))
+            groups = out.size // columns * divide_up(columns, PACKED_BAND)
+        else:
+            shader, batch = quantized_gemm(name, transposed), out.size // (rows * columns)
+            groups = batch * divide_up(rows, BLOCK) * divide_up(columns, BLOCK)
+        params = w.params(x, chosen is not None, transposed)
+        self.launch(shader, params, [x, *w.buffers, chosen or w.words, out], groups)
+
+    def gains_from_unpacking(self, rows: int) -> bool:
+        return rows > MANY_PACKED_ROWS and self.driver.has_library_product()
+
+    def add_up(self, x: Operand, total: Operand, groups: int | None) -> None:
+        """Add the step in which each threadgroup adds its part of `x` to `total`."""
+        x = x.permuted(memory_order(x.strides))
+        step, index = SharedPass(x.size, groups, _chunk(x.dtype)), index_type(x)
+        code = codegen.generate(
+            Program(x.shape, (x,)), "ReduceParams", index, step.chunk, x.size, result=0
+        )
+        literals = [(slot, len(step.params()) + position) for slot, position in code.literals]
+        shader = step.of_program(code, f"{x.dtype.name}_{code.layout}", index)
+        self.add(
+            shader,
+            step.params() + code.params,
+            [*code.buffers, total.bind("rw")],
+            step.split.groups,
+            literals,
+        )
+
+    def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
+        given = program.dtypes[reduction.value]
+        step = Pass(reduction, accumulator(given), out.dtype, _chunk(given))
+        index = index_type(*program.operands)
+        period = reduction.length if reduction.inner == 1 else reduction.inner
+        code = codegen.generate(
+            program, "ReduceParams", index, step.chunk, period, result=reduction.value
+        )
+        variant = f"{given.name}_{'fused' if program.instructions else code.layout}"
+        shader, target = step.of_program(code, variant, index), self._target(step, out)
+        if values := self._generated(
+            program, shader, code, step.params(), step.split.groups, target
+        ):
+            value = values[reduction.value]
+            return self.reduce(Program(value.shape, (value,)), reduction._replace(value=0), out)
+        while step.split.pieces > 1:
+            step, source = step.following(), target
+            shader, target = step.of_partials(index_type(source)), self._target(step, out)
+            self.launch(shader, step.params(), [source, target], step.split.groups)
+
+    def _target(self, step: Pass, out: Operand) -> Operand:
+        """`out`, or room for the states of the pieces."""
+        pieces = step.split.pieces
+        return out if pieces == 1 else self.scratch(uint8, (out.size * pieces * step.state_size,))

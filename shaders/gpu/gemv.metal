@@ -1,0 +1,99 @@
+// GEMV: matmuls with few rows of `a`, whose time is that of reading `b` once. A threadgroup takes
+// up to kRows rows and a band of the output's columns. `a` is not transposed.
+
+template <int kRows, typename T>
+struct Band {
+  device const T* a;
+  device const T* b;
+  device T* out;
+  long column;
+  int rows;
+
+  Band(device const T* left, device const T* right, device const uint* chosen, device T* product,
+       constant GemmParams& p, uint width, Position at) {
+    // Blocks of rows are neighbours in the grid, so that they find `b` in the cache.
+    const uint blocks = uint(divide_up(p.m, long(kRows))),
+               bands = uint(divide_up(p.n, long(width)));
+    const long row = at.group % blocks * kRows, batch = at.group / blocks / bands;
+    a = left + locate(p.a_batch, batch) + row * p.a_step;
+    b = right + locate(p.b_batch, p.chooses ? long(chosen[batch]) : batch);
+    out = product + (batch * p.m + row) * p.n;
+    column = long(at.group / blocks % bands) * width;
+    rows = int(lesser(long(kRows), p.m - row));
+  }
+};
+
+// `b` is transposed: a SIMD group reads one of its rows.
+template <typename T, int kRows, bool kAligned, typename I>
+inline void gemv_dots(device const T* a, device const T* b, device const uint* chosen,
+                      device T* out, constant GemmParams& p, threadgroup float* scratch,
+                      Position at) {
+  enum { kChunk = 16 / sizeof(T), kAhead = 4, kStep = kSimd * kChunk };
+  if (p.chooses) await_predecessor(at.beside);
+  const Band<kRows, T> band(a, b, chosen, out, p, kThreads / kSimd, at);
+  const long column = band.column + at.member / kSimd;
+  if (column >= p.n) return;
+  const I depth = I(p.k);
+  prefetch_start(band.b + column * p.b_step, p.k, at);
+  if (!p.chooses) await_predecessor(at.beside);
+  float sums[kRows] = {};
+  for (I k = I(at.member % kSimd) * kChunk; k < depth; k += kAhead * kStep) {
+    // Several loads are in flight before the first is used.
+    Chunk<T, kChunk> weights[kAhead];
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+      const I place = k + u * kStep;
+      if (place < depth)
+        weights[u] =
+            load<kChunk, kAligned>(band.b + column * p.b_step + place, 1,
+                                   kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
+    }
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+      const I place = k + u * kStep;
+      NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
+        if (place >= depth || i >= band.rows) continue;
+        Chunk<T, kChunk> x =
+            load<kChunk, kAligned>(band.a + i * p.a_step + place, 1,
+                                   kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
+        NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
+          sums[i] = multiply_add(widen(x.at[j]), widen(weights[u].at[j]), sums[i]);
+      }
+    }
+  }
+  NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
+    const float sum = across_team<Sum, kSimd>(sums[i], scratch, at);
+    if (at.member % kSimd == 0 && i < band.rows) put(band.out + i * p.n + column, sum);
+  }
+}
+
+enum { kGemvBand = 32 };
+
+// `b` is not transposed: 8 threads read a band of one row, and 32 such teams share out the rows.
+template <typename T, int kRows, bool kAligned, typename I>
+inline void gemv_sums(device const T* a, device const T* b, device const uint* chosen,
+                      device T* out, constant GemmParams& p, threadgroup float* scratch,
+                      Position at) {
+  enum { kChunk = 4, kAcross = kGemvBand / kChunk, kDown = kThreads / kAcross };
+  const Band<kRows, T> band(a, b, chosen, out, p, kGemvBand, at);
+  const long column = band.column + at.member % kAcross * kChunk;
+  const int valid = int(lesser(long(kChunk), p.n - column));
+  float sums[kRows][kChunk] = {};
+  for (I k = I(at.member / kAcross); k < I(p.k); k += kDown) {
+    Chunk<T, kChunk> weights = load<kChunk, kAligned>(band.b + k * p.b_step + column, 1, valid);
+    NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
+      const float x = i < band.rows ? get(band.a + i * p.a_step + k) : 0.0f;
+      NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
+        sums[i][j] = multiply_add(x, widen(weights.at[j]), sums[i][j]);
+    }
+  }
+  NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
+    barrier();
+    NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
+      scratch[at.member * kChunk + j] = sums[i][j];
+    barrier();
+    if (at.member < kGemvBand && i < band.rows && band.column + at.member < p.n) {
+      float sum = 0.0f;
+      for (int level = 0; level < kDown; level++) sum += scratch[level * kGemvBand + at.member];
+      put(band.out + i * p.n + band.column + at.member, sum);
+    }
+  }
+}

@@ -1,0 +1,119 @@
+// Runs a generated program (see `nuvec/backends/gpu/codegen.py`), one chunk per thread.
+
+#ifdef NUVEC_HAS_HALF_ARITHMETIC
+inline Float16 narrow_add(Float16 a, Float16 b) { return {half_fma(a.bits, 0x3c00, b.bits)}; }
+inline Float16 narrow_subtract(Float16 a, Float16 b) { return {half_fma(b.bits, 0xbc00, a.bits)}; }
+inline Float16 narrow_multiply(Float16 a, Float16 b) { return {half_fma(a.bits, b.bits, 0x8000)}; }
+inline BFloat16 narrow_add(BFloat16 a, BFloat16 b) { return {bfloat_fma(a.bits, 0x3f80, b.bits)}; }
+inline BFloat16 narrow_subtract(BFloat16 a, BFloat16 b) {
+  return {bfloat_fma(b.bits, 0xbf80, a.bits)};
+}
+inline BFloat16 narrow_multiply(BFloat16 a, BFloat16 b) {
+  return {bfloat_fma(a.bits, b.bits, 0x8000)};
+}
+#else
+#define NUVEC_NARROW(name, sign)              \
+  template <typename S>                       \
+  inline S narrow_##name(S a, S b) {          \
+    return narrow<S>(widen(a) sign widen(b)); \
+  }
+NUVEC_NARROW(add, +)
+NUVEC_NARROW(subtract, -)
+NUVEC_NARROW(multiply, *)
+#endif
+
+// The index along each axis of a row-major position.
+template <typename I, int kRank>
+struct Place {
+  I at[kRank];
+};
+
+template <int kRank, typename I>
+inline Place<I, kRank> place_of(constant long* shape, I position) {
+  typedef typename Wrapping<I>::type U;
+  Place<I, kRank> place;
+  U rest = U(position);
+  NUVEC_UNROLL for (int axis = kRank - 1; axis > 0; axis--) {
+    place.at[axis] = I(rest % U(shape[axis]));
+    rest /= U(shape[axis]);
+  }
+  place.at[0] = I(rest);
+  return place;
+}
+
+template <typename I, int kRank>
+inline I offset_of(Place<I, kRank> place, constant long* strides) {
+  I offset = 0;
+  NUVEC_UNROLL for (int axis = 0; axis < kRank; axis++)
+    offset += place.at[axis] * I(strides[axis]);
+  return offset;
+}
+
+struct MapParams {
+  long size;
+};
+
+template <typename Program>
+inline void map(Program program, constant MapParams& p, Position at) {
+  typedef typename Program::Index I;
+  I first = thread_number<I>(at) * Program::kChunk;
+  if (first >= I(p.size)) return;
+  const int valid = int(lesser(I(Program::kChunk), I(p.size) - first));
+  program.run(program.fetch(first, valid), first, valid);
+}
+
+struct TiledParams {
+  long rows, columns;  // the last two axes
+};
+
+// Where a threadgroup's tile starts, and the rows and columns from there on.
+template <typename I>
+struct Corner {
+  I start, step, rows, columns;
+
+  Corner(constant TiledParams& p, I height, I width, Position at) : step(I(p.columns)) {
+    const uint across = uint(divide_up(step, width)), down = uint(divide_up(I(p.rows), height));
+    const I row = I(at.group / across % down) * height, column = I(at.group % across) * width;
+    start = (I(at.group / across / down) * I(p.rows) + row) * step + column;
+    rows = I(p.rows) - row, columns = step - column;
+  }
+  I position(I row, I column) const { return start + row * step + column; }
+};
+
+enum { kTileChunks = 8, kTileRows = kThreads / kTileChunks };
+
+// For an input that runs along the rows, where the output runs along the columns. A threadgroup
+// takes a tile, so that it reads both in whole cache lines. Larger tiles measured slower.
+template <typename Program>
+inline void map_tiled(Program program, constant TiledParams& p, Position at) {
+  typedef typename Program::Index I;
+  const Corner<I> tile(p, kTileRows, kTileChunks * Program::kChunk, at);
+  const I row = I(at.member / kTileChunks), column = I(at.member % kTileChunks) * Program::kChunk;
+  if (row >= tile.rows || column >= tile.columns) return;
+  const I position = tile.position(row, column);
+  program.run(program.fetch(position, Program::kChunk), position, Program::kChunk);
+}
+
+// The same where rows are ragged, so that a chunk is one element. The input `x`, which `transposed`
+// finds among a program's, is read along its own rows and passes through `scratch`.
+template <int kWide, int kRank, typename Program, typename T>
+inline void map_transposed(Program program, constant TiledParams& p, device const T* x,
+                           constant long* shape, constant long* strides, threadgroup T* scratch,
+                           Position at) {
+  typedef typename Program::Index I;
+  const Corner<I> tile(p, kTileRows, kWide, at);
+  const I down = I(at.member % kTileRows), along = I(at.member % kWide);
+  x += offset_of(place_of<kRank>(shape, tile.start), strides) + lesser(down, tile.rows - 1);
+  NUVEC_UNROLL for (int turn = 0; turn < kWide; turn += kThreads / kTileRows) {
+    const I column = I(at.member / kTileRows) + turn;
+    write(scratch + down * (kWide + 1) + column,
+          read(x + lesser(column, tile.columns - 1) * I(strides[kRank - 1])));
+  }
+  barrier();
+  const I rows = along < tile.columns ? lesser(I(kTileRows), tile.rows) : 0;
+  NUVEC_BY_FOURS for (I row = I(at.member / kWide); row < rows; row += kThreads / kWide) {
+    typename Program::Inputs given = program.fetch(tile.position(row, along), 1);
+    transposed(given) = read(scratch + row * (kWide + 1) + along);
+    program.run(given, tile.position(row, along), 1);
+  }
+}

@@ -1,0 +1,223 @@
+// Kernels that work a row at a time: softmax, the norms and rotary embeddings.
+// A row's result depends on its width alone, not on the other rows or on its alignment.
+
+enum { kRowChunk = 4 };
+
+// The chunks of one row that fall to one member of a team.
+template <typename T, int kTeam, bool kAligned, typename I>
+struct RowWalk {
+  enum { kStep = kTeam * kRowChunk };
+  long row;
+  I first, width;
+
+  RowWalk(constant NormParams& p, Position at)
+      : row(long(at.group) * (kThreads / kTeam) + at.member / kTeam),
+        first(I(at.member % kTeam) * kRowChunk),
+        width(row < p.rows ? I(p.width) : I(0)) {}
+
+  int valid(I i) const {
+    return kAligned && i < width ? int(kRowChunk) : int(lesser(I(kRowChunk), width - i));
+  }
+  Chunk<T, kRowChunk> from(device const T* x, I i) const {
+    return load<kRowChunk, kAligned>(x + i, 1, valid(i));
+  }
+  void to(device T* out, I i, Chunk<T, kRowChunk> values) const {
+    store<kAligned>(out + i, 1, valid(i), values);
+  }
+};
+
+template <typename T, int kTeam, bool kAligned, typename I>
+inline void softmax(device const T* x, device T* out, constant NormParams& p,
+                    threadgroup float* scratch, Position at) {
+  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  x += walk.row * p.step;
+  // The maximum starts finite, so that a leading -inf weighs 0 and not NaN.
+  float most = -3.402823466e38f, total = 0.0f;
+  for (I i = walk.first; i < walk.width; i += walk.kStep) {
+    Chunk<T, kRowChunk> values = walk.from(x, i);
+    float before = most, sum = 0.0f;
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+      if (j < walk.valid(i)) most = larger(most, widen(values.at[j]));
+    }
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+      if (j < walk.valid(i)) sum += precise::exp(widen(values.at[j]) - most);
+    }
+    total = multiply_add(total, precise::exp(before - most), sum);
+  }
+  const float largest = across_team<Largest, kTeam>(most, scratch, at);
+  const float scale =
+      1.0f / across_team<Sum, kTeam>(total * precise::exp(most - largest), scratch, at);
+  for (I i = walk.first; i < walk.width; i += walk.kStep) {
+    Chunk<T, kRowChunk> values = walk.from(x, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      values.at[j] = narrow<T>(precise::exp(widen(values.at[j]) - largest) * scale);
+    walk.to(out + walk.row * p.width, i, values);
+  }
+}
+
+// A threadgroup holds its row in registers, kChunks chunks per thread, and so reads it once.
+template <typename T, int kChunks, bool kAligned>
+inline void held_softmax(device const T* x, device T* out, constant NormParams& p,
+                         threadgroup float* scratch, Position at) {
+  const RowWalk<T, kThreads, kAligned, int> walk(p, at);
+  float held[kChunks][kRowChunk], most = -3.402823466e38f, total = 0.0f;
+  NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
+    const int i = walk.first + u * walk.kStep;
+    // Without a branch, all of a thread's loads are in flight at once.
+    const Chunk<T, kRowChunk> values =
+        kAligned ? load<kRowChunk, true>(x + walk.row * p.step + lesser(i, walk.width - kRowChunk),
+                                         1, kRowChunk)
+                 : walk.from(x + walk.row * p.step, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      held[u][j] = (kAligned ? 0 : j) < walk.valid(i) ? widen(values.at[j]) : -infinity();
+  }
+  // A NaN reaches the total without being the maximum.
+  NUVEC_UNROLL for (int i = 0; i < kChunks * kRowChunk; i++)
+    most = held[i / kRowChunk][i % kRowChunk] > most ? held[i / kRowChunk][i % kRowChunk] : most;
+  most = across_team<Largest, kThreads>(most, scratch, at);
+  NUVEC_UNROLL for (int i = 0; i < kChunks * kRowChunk; i++)
+    total += held[i / kRowChunk][i % kRowChunk] =
+        precise::exp(held[i / kRowChunk][i % kRowChunk] - most);
+  const float scale = 1.0f / across_team<Sum, kThreads>(total, scratch, at);
+  NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
+    Chunk<T, kRowChunk> values;
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      values.at[j] = narrow<T>(held[u][j] * scale);
+    walk.to(out + walk.row * p.width, walk.first + u * walk.kStep, values);
+  }
+}
+
+// A thread's first chunks of a row, which it loads all at once and only once.
+template <typename T>
+struct Held {
+  enum { kChunks = 16 / sizeof(T) };
+  device const T* row;
+  Chunk<T, kRowChunk> at[kChunks];
+
+  template <typename Walk>
+  Held(Walk walk, device const T* first, bool wanted) : row(first) {
+    NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
+      if (wanted && walk.first + u * walk.kStep < walk.width)
+        at[u] = walk.from(row, walk.first + u * walk.kStep);
+    }
+  }
+  template <typename Walk, typename I>
+  Chunk<T, kRowChunk> chunk(Walk walk, int u, I i) const {
+    return u < kChunks ? at[u] : walk.from(row, i);
+  }
+};
+
+// Runs the statements for each chunk of `walk`, with its position `i` and its `u` for `Held`.
+#define NUVEC_EACH_CHUNK(...)                                                               \
+  NUVEC_UNROLL for (int u = 0; u < Held<T>::kChunks; u++) {                                 \
+    const I i = walk.first + u * walk.kStep;                                                \
+    if (i < walk.width) {                                                                   \
+      __VA_ARGS__                                                                           \
+    }                                                                                       \
+  }                                                                                         \
+  for (I i = walk.first + Held<T>::kChunks * walk.kStep; i < walk.width; i += walk.kStep) { \
+    const int u = Held<T>::kChunks;                                                         \
+    __VA_ARGS__                                                                             \
+  }
+
+// The mean of a row's deviations from `centre`, or of their squares.
+template <bool kSquared, typename T, int kTeam, bool kAligned, typename I>
+inline float moment(RowWalk<T, kTeam, kAligned, I> walk, thread const Held<T>& x, float centre,
+                    threadgroup float* scratch, Position at) {
+  float total = 0.0f;
+  NUVEC_EACH_CHUNK({
+    const Chunk<T, kRowChunk> values = x.chunk(walk, u, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+      const float deviation = widen(values.at[j]) - centre;
+      if (j < walk.valid(i)) total = multiply_add(deviation, kSquared ? deviation : 1.0f, total);
+    }
+  })
+  return across_team<Sum, kTeam>(total, scratch, at) / float(walk.width);
+}
+
+// An RMS norm is a layer norm that does not centre.
+template <bool kCentre, typename T, int kTeam, bool kAligned, typename I>
+inline void normalize(device const T* rows, device const T* weights, device const T* bias,
+                      device T* out, constant NormParams& p, threadgroup float* scratch,
+                      Position at) {
+  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  const long line = at.member * long(128 / sizeof(T));
+  if (p.has_weight && at.group == 0 && line < p.width) prefetch(weights + line);
+  await_predecessor(at.beside);
+  const Held<T> x(walk, rows + walk.row * p.step, true), weight(walk, weights, p.has_weight);
+  const float mean = kCentre ? moment<false>(walk, x, 0.0f, scratch, at) : 0.0f;
+  const float scale =
+      1.0f / precise::sqrt(moment<true>(walk, x, mean, scratch, at) + p.epsilon.value);
+  NUVEC_EACH_CHUNK({
+    Chunk<T, kRowChunk> values = x.chunk(walk, u, i), factors = values, biases = values;
+    if (p.has_weight) factors = weight.chunk(walk, u, i);
+    if (p.has_bias) biases = walk.from(bias, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+      float y = (widen(values.at[j]) - mean) * scale;
+      if (p.has_weight) y *= widen(factors.at[j]);
+      values.at[j] = narrow<T>(p.has_bias ? y + widen(biases.at[j]) : y);
+    }
+    walk.to(out + walk.row * p.width, i, values);
+  })
+}
+
+// The gradient of a norm's input. The cotangents are row-major.
+template <bool kCentre, typename T, int kTeam, bool kAligned, typename I>
+inline void norm_gradient(device const T* rows, device const T* weight, device const T* cotangents,
+                          device T* out, constant NormParams& p, threadgroup float* scratch,
+                          Position at) {
+  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  const Held<T> x(walk, rows + walk.row * p.step, true),
+      g(walk, cotangents + walk.row * p.width, true);
+  const float mean = kCentre ? moment<false>(walk, x, 0.0f, scratch, at) : 0.0f;
+  float squares = 0.0f, along = 0.0f, level = 0.0f, scale = 0.0f;
+  // The first pass sums, and the second stores.
+  NUVEC_UNROLL for (int pass = 0; pass < 2; pass++) {
+    NUVEC_EACH_CHUNK({
+      Chunk<T, kRowChunk> values = x.chunk(walk, u, i), slopes = g.chunk(walk, u, i),
+                          factors = slopes;
+      if (p.has_weight) factors = walk.from(weight, i);
+      NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
+        const float deviation = j < walk.valid(i) ? widen(values.at[j]) - mean : 0.0f;
+        const float slope = widen(slopes.at[j]) * (p.has_weight ? widen(factors.at[j]) : 1.0f);
+        if (pass) {
+          values.at[j] = narrow<T>((slope - deviation * along - level) * scale);
+        } else {
+          squares = multiply_add(deviation, deviation, squares);
+          along = multiply_add(slope, deviation, along);
+          if (kCentre) level += slope;
+        }
+      }
+      if (pass) walk.to(out + walk.row * p.width, i, values);
+    })
+    if (pass) return;
+    const float count = float(walk.width);
+    squares = across_team<Sum, kTeam>(squares, scratch, at);
+    scale = 1.0f / precise::sqrt(squares / count + p.epsilon.value);
+    along = across_team<Sum, kTeam>(along, scratch, at) / count * scale * scale;
+    if (kCentre) level = across_team<Sum, kTeam>(level, scratch, at) / count;
+  }
+}
+
+// A thread rotates one pair, or copies one feature beyond `dims`.
+template <typename T, typename I>
+inline void rope(device const T* x, device const int* offsets, device const float* frequencies,
+                 device T* out, constant RopeParams& p, Position at) {
+  const I pairs = I(p.dims / 2), per_row = I(p.width) - pairs;
+  const I row = thread_number<I>(at) / per_row, i = thread_number<I>(at) % per_row;
+  if (row >= I(p.rows)) return;
+  x += locate(p.walk, row);
+  out += row * I(p.width);
+  if (i >= pairs) return write(out + pairs + i, read(x + pairs + i));
+  const long offset =
+      p.offset_step < 0 ? p.offset : offsets[row / I(p.rows_per_sequence) * I(p.offset_step)];
+  const float rate = p.has_frequencies
+                         ? 1.0f / frequencies[i]
+                         : precise::exp2(-float(i) / float(pairs) * p.log2_base.value);
+  const float angle = rate * (p.scale.value * float(long(row % I(p.length)) + offset));
+  const float cosine = precise::cos(angle), sine = precise::sin(angle);
+  const I first = p.traditional ? 2 * i : i, second = p.traditional ? first + 1 : first + pairs;
+  const float a = get(x + first), b = get(x + second);
+  put(out + first, a * cosine - b * sine);
+  put(out + second, a * sine + b * cosine);
+}
