@@ -47,6 +47,7 @@ from nuvec.core.dtype import (
 )
 from nuvec.frontend.array import ArrayIterator, array
 from nuvec.frontend.printing import PrintOptions, get_printoptions, printoptions, set_printoptions
+from nuvec.io import moved as _moved
 from nuvec.io.dot import export_to_dot
 from nuvec.io.export import FunctionExporter, export_function, exporter, import_function
 from nuvec.io.files import load, save, save_gguf, save_safetensors, savez, savez_compressed
@@ -59,6 +60,8 @@ from nuvec.transforms.custom import checkpoint, custom_function
 from nuvec.transforms.vmap import vmap
 
 __version__ = "0.1.0"
+
+_moved.install()
 
 complexfloating = ops.DtypeCategory.complexfloating
 floating = ops.DtypeCategory.floating

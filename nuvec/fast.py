@@ -2,9 +2,11 @@
 
 # fmt: off
 # isort: off
-from nuvec.ops.fast import (
-    cross_entropy, gated_delta_update, layer_norm, rms_norm, rope, scaled_dot_product_attention,
-)
+from nuvec.ops.attention import scaled_dot_product_attention
+from nuvec.ops.entropy import cross_entropy
+from nuvec.ops.gated_delta import gated_delta_update
+from nuvec.ops.norms import layer_norm, rms_norm
+from nuvec.ops.rotary import rope
 from nuvec.ops.strategies import ReduceStrategy, reduce, shared_sum
 from nuvec.ops.user_kernels import cuda_kernel, metal_kernel, precompiled_cuda_kernel
 

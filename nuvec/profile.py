@@ -24,15 +24,16 @@ _recorders: list[None] = []
 
 
 class Report(list[Row]):
-    """Rows with `kernel`, `device`, `calls`, `seconds` and `bytes`. It prints as a table."""
+    """The rows of `report`. It prints as a table."""
 
     def __str__(self) -> str:
         lines = [f"{'ms':>10} {'calls':>8} {'µs/call':>9} {'GB/s':>8}  device  kernel"]
         for row in self:
             rate = row.bytes / row.seconds / 1e9 if row.seconds else 0
+            chosen = f"  ({'; '.join(sorted(row.candidates))})" if row.candidates else ""
             lines.append(
                 f"{1e3 * row.seconds:10.3f} {row.calls:8} {1e6 * row.seconds / row.calls:9.1f} "
-                f"{rate:8.1f}  {row.device:6}  {row.kernel}"
+                f"{rate:8.1f}  {row.device:6}  {row.kernel}{chosen}"
             )
         return "\n".join(lines)
 
@@ -67,8 +68,9 @@ def reset() -> None:
 def report() -> Report:
     """One row per kernel and kind of device, the most time first. It waits for running work.
 
-    A row has `kernel`, `device` ("cpu" or "gpu"), `calls`, `seconds` and `bytes`. Printing the list
-    gives a table, with the bandwidth that each kernel reached.
+    A row has `kernel`, `device` ("cpu" or "gpu"), `calls`, `seconds`, `bytes` and `candidates`:
+    the implementations that were chosen, such as "Matmul: GEMV". Printing the list gives a table,
+    with the bandwidth that each kernel reached.
     """
     _profiler.settle()
     return Report(

@@ -21,7 +21,12 @@ import nuvec as mx  # noqa: E402
 from tests import devices  # noqa: E402
 from tests.software import metal, metal_compiler  # noqa: E402
 
-ON_BOTH = ("gpu", "cuda", "schedule")  # the folders whose tests are about the drivers too
+ON_BOTH = (
+    "backends",
+    "gpu",
+    "cuda",
+    "schedule",
+)  # the folders whose tests are about the drivers too
 
 
 def pytest_addoption(parser):
@@ -93,3 +98,9 @@ def device(request):
 def gpu(request):
     """Runs a test on each GPU, real or software, as the default device."""
     yield from _as_default(request.param)
+
+
+@pytest.fixture
+def on_the_cpu():
+    with mx.stream(mx.cpu):
+        yield

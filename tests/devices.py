@@ -8,13 +8,12 @@ import sys
 import pytest
 
 import nuvec as mx
-from nuvec.backends.gpu.backend import GpuBackend
 from nuvec.backends.gpu.cache import KernelCache
 from nuvec.base import config
 from nuvec.core import device as registry
 from tests.software import cuda, metal
 
-SOFTWARE = {"software-cuda": (100, cuda.driver), "software-metal": (101, metal.driver)}
+SOFTWARE = {"software-cuda": (100, cuda), "software-metal": (101, metal)}
 NAMES = ["cpu", "gpu", *SOFTWARE]
 EVERY_CASE = False  # pytest's option of that name
 
@@ -28,12 +27,12 @@ _open_real = registry.openers[mx.gpu]
 
 
 def _open(index):
-    for number, make in SOFTWARE.values():
+    for number, software in SOFTWARE.values():
         if number == index:
-            driver = make()
+            driver = software.driver()
             # Every kernel that a test asks for is the one that runs.
             driver.kernels.always_wait = True
-            return GpuBackend(index, driver)
+            return software.backend(index, driver)
     backend = _open_real(index)
     if os.environ.get("MTL_SHADER_VALIDATION") == "1":
         backend.driver.kernels = KernelCache(_skipping_large_kernels(backend.driver.build))

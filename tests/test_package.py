@@ -18,7 +18,6 @@ LAYERS = [
     "schedule",
     "frontend",
     "ops",
-    "rules",
     "transforms",
     "io distributed",
     "nn",

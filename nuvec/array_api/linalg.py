@@ -11,8 +11,10 @@ from nuvec.array_api._dtypes import promoted
 from nuvec.array_api._statistics import totalled
 from nuvec.core.dtype import Dtype, int64
 from nuvec.frontend.array import array
+from nuvec.ops import decompositions as d
 from nuvec.ops import linalg as core
 from nuvec.ops.common import Axes, some_axes
+from nuvec.ops.primitive import apply
 from nuvec.ops.products import any_matmul
 
 __all__ = [
@@ -151,11 +153,13 @@ def qr(x: array, /, *, mode: str = "reduced") -> QR:
     """Q with orthonormal columns and an upper R. In "complete" mode Q is square."""
     if mode not in ("reduced", "complete"):
         raise ValueError(f'[qr] The mode is "reduced" or "complete", not {mode!r}.')
-    return QR(*core.factors("QR", core.matrices(x, "qr", False), mode == "complete"))
+    return QR(*apply(d.QR, [core.matrices(x, "qr", False)], d.Full(mode == "complete")))
 
 
 def _svd(x: array, full: bool) -> SVD:
-    left, values, right = core.factors("SVD", core.matrices(x, "svd", False), True, full)
+    left, values, right = apply(
+        d.SVD, [core.matrices(x, "svd", False)], d.Singular(True, bool(full))
+    )
     return SVD(left, ops.real(values), right)
 
 
@@ -189,7 +193,7 @@ def pinv(x: array, /, *, rtol: float | array | None = None) -> array:
         return core.pinv(x)
     left, values, right = _svd(x, False)
     inverted = 1 / ops.where(_significant(values, x, rtol), values, math.inf)
-    return core.adjoint((left * inverted[..., None, :]) @ right)
+    return d.adjoint((left * inverted[..., None, :]) @ right)
 
 
 @lifted

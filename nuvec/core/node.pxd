@@ -11,10 +11,12 @@ cdef class Trace:
     cdef readonly bint alive
     cdef public int64_t shape_reads  # how often a result could have come to depend on a shape
     cdef uint64_t serial
+    cdef PyObject* retained  # the first of the evaluated nodes that keep their inputs for it
 
 
 cdef class Node:
     cdef readonly Primitive primitive  # None once the node has let go of its inputs
+    cdef readonly object params
     cdef readonly Dtype dtype
     cdef readonly Stream stream
     cdef readonly Trace trace  # the outermost transform that it depends on
@@ -31,6 +33,14 @@ cdef class Node:
     cdef PyObject** inputs
     cdef PyObject* few_inputs[3]
     cdef PyObject* next_dying
+    cdef PyObject* next_retained
+    cdef PyObject** retained_by  # what points here in its trace's list, or NULL
+
+    # An operation with several outputs has no value itself. Each output is a node with it as the
+    # only input, and it does not keep them alive.
+    cdef readonly list likes  # per output a node with its dtype, shape and stream; or None
+    cdef PyObject** outputs  # NULL for one that has died, or has let go of this node
+    cdef readonly int position  # of an output
 
     cdef int64_t handles  # arrays that point here
     cdef int64_t consumers  # edges from other nodes
@@ -46,7 +56,8 @@ cdef class Node:
     # The scheduler's notes, valid during one evaluation.
     cdef uint64_t visited
     cdef uint64_t numbered
-    cdef int number
+    cdef int number  # among the values of the group that is being emitted
+    cdef int reads, last_read  # by that group: how often, and the number of the last reader
     cdef int group
     cdef int waiting  # edges from nodes of this evaluation
     cdef int fused_uses  # edges from its own group
@@ -64,11 +75,20 @@ cdef class Node:
     cdef int connect(self, PyObject** inputs, int arity) except -1
     cdef void detach(self) noexcept
     cdef void show(self, Storage storage, int64_t offset) noexcept
+    cdef void let_go(self) noexcept
+    cdef int expect(self, list likes) except -1
+    cdef Node output(self, int position)
+    cdef Node awaited(self, int position)
+    cdef int imitate(self, Node other, PyObject** inputs, int arity) except -1
 
 
 cdef str origin(object site)
 cdef Node new_leaf(Dtype dtype, const int64_t* shape, int ndim)
-cdef Node new_node(Primitive primitive, Dtype dtype, const int64_t* shape, int ndim,
+cdef Node leaf_like(Node other)
+cdef Node new_node(Primitive primitive, object params, Dtype dtype, const int64_t* shape, int ndim,
                    PyObject** inputs, int arity, Stream stream)
+cdef Node new_operation(Primitive primitive, object params, list likes, PyObject** inputs,
+                        int arity, Stream stream)
 cdef uint64_t reserve_serials(uint64_t count) noexcept
 cdef object user_site()
+cdef object named(object kind, tuple values)

@@ -1,3 +1,5 @@
+from typing import Any
+
 from nuvec.core.device import Stream
 from nuvec.core.dtype import Dtype
 from nuvec.core.primitive import Primitive
@@ -12,6 +14,9 @@ def is_tracing() -> bool: ...
 
 class Node:
     primitive: Primitive  # None once an evaluated node has let go of its inputs
+    params: Any
+    likes: list[Node] | None
+    position: int
     dtype: Dtype
     stream: Stream
     trace: Trace | None

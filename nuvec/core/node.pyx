@@ -5,15 +5,17 @@ garbage collector.
 """
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.string cimport memcpy
 
-from nuvec.core.dtype cimport COMPLEX128, FLOAT64
+from nuvec.core.dtype cimport BOOL, COMPLEX128, FLOAT64, dtype_of
 from nuvec.core.layout cimport checked_size, to_tuple
 from nuvec.core.primitive cimport Kind
 
 import os
+
+from nuvec.core import builtin
 
 cdef extern from "Python.h":
     ctypedef struct PyFrameObject
@@ -26,6 +28,7 @@ cdef extern from "Python.h":
 # From this many elements on, a node remembers where it was built, in case memory runs out.
 cdef int64_t LARGE = 1 << 22
 cdef str PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+cdef Primitive OUTPUT = builtin.OUTPUT
 
 cdef uint64_t next_serial = 1
 cdef int live_traces = 0
@@ -48,6 +51,9 @@ cdef class Trace:
         global live_traces
         self.alive = False
         live_traces -= 1
+        while self.retained != NULL:
+            node = <Node>self.retained
+            node.detach()
 
 
 def is_tracing():
@@ -67,6 +73,7 @@ cdef class Node:
             self.storage.nodes -= 1
         if self.shape != self.few_dims:
             PyMem_Free(self.shape)
+        PyMem_Free(self.outputs)
 
     @property
     def dims(self):
@@ -80,14 +87,14 @@ cdef class Node:
         """Give the node these inputs, in place of any others."""
         cdef Node source
         cdef int i
-        cdef PyObject** room = self.few_inputs
+        cdef PyObject** slots = self.few_inputs
         if arity > 3:
-            room = <PyObject**>PyMem_Malloc(arity * sizeof(PyObject*))
-            if room == NULL:
+            slots = <PyObject**>PyMem_Malloc(arity * sizeof(PyObject*))
+            if slots == NULL:
                 raise MemoryError()
         if self.arity:
             self.detach()
-        self.inputs = room
+        self.inputs = slots
         for i in range(arity):
             source = <Node>inputs[i]
             Py_XINCREF(inputs[i])
@@ -103,6 +110,13 @@ cdef class Node:
         global draining, dying
         cdef PyObject* last
         cdef int i
+        if self.retained_by != NULL:
+            self.retained_by[0] = self.next_retained
+            if self.next_retained != NULL:
+                (<Node>self.next_retained).retained_by = self.retained_by
+            self.retained_by = NULL
+        if self.primitive is OUTPUT and self.arity:
+            self.input(0).outputs[self.position] = NULL
         for i in range(self.arity):
             (<Node>self.inputs[i]).consumers -= 1
             if references(self.inputs[i]) > 1:
@@ -112,7 +126,7 @@ cdef class Node:
         if self.arity > 3:
             PyMem_Free(self.inputs)
         self.arity = 0
-        self.primitive = None
+        self.primitive = self.params = None
         if not draining:
             draining = True
             while dying != NULL:
@@ -124,6 +138,50 @@ cdef class Node:
     cdef void show(self, Storage storage, int64_t offset) noexcept:
         storage.nodes += 1
         self.storage, self.offset, self.evaluated = storage, offset, True
+
+    cdef void let_go(self) noexcept:
+        """Drop an evaluated node's inputs: now, or when the transform that needs them has ended."""
+        if not self.traced():
+            self.detach()
+        elif self.retained_by == NULL:
+            self.next_retained, self.retained_by = self.trace.retained, &self.trace.retained
+            if self.next_retained != NULL:
+                (<Node>self.next_retained).retained_by = &self.next_retained
+            self.trace.retained = <PyObject*>self
+
+    cdef int expect(self, list likes) except -1:
+        self.outputs = <PyObject**>PyMem_Calloc(len(likes) + 1, sizeof(PyObject*))
+        if self.outputs == NULL:
+            raise MemoryError()
+        self.likes = likes
+        return 0
+
+    cdef Node output(self, int position):
+        """One that has died is made again. If this node has run without it, it will run again."""
+        if self.outputs[position] != NULL:
+            return <Node>self.outputs[position]
+        cdef Node like = self.likes[position], node = leaf_like(like)
+        cdef PyObject* only = <PyObject*>self
+        node.connect(&only, 1)
+        node.primitive, node.params, node.stream = OUTPUT, (), like.stream
+        node.position, self.outputs[position] = position, <PyObject*>node
+        return node
+
+    cdef Node awaited(self, int position):
+        """That output, if it is alive and has no value yet."""
+        cdef PyObject* found = self.outputs[position]
+        return None if found == NULL or (<Node>found).evaluated else <Node>found
+
+    cdef int imitate(self, Node other, PyObject** inputs, int arity) except -1:
+        """Become the operation that `other` is, on these inputs."""
+        if other.likes is not None:
+            self.expect(other.likes)
+        self.connect(inputs, arity)
+        self.primitive, self.params, self.position = other.primitive, other.params, other.position
+        self.stream, self.site = other.stream, other.site
+        if self.primitive is OUTPUT and arity:
+            self.input(0).outputs[self.position] = <PyObject*>self
+        return 0
 
 
 cdef str origin(object site):
@@ -165,26 +223,58 @@ cdef Node new_leaf(Dtype dtype, const int64_t* shape, int ndim):
     return node
 
 
+cdef Node leaf_like(Node other):
+    return new_leaf(other.dtype, other.shape, other.ndim)
+
+
 cdef int refuse_float64(Node node) except -1:
+    cdef Node other
+    for other in [node, *node.operands, *(node.likes or ())]:
+        if other.dtype.code in (FLOAT64, COMPLEX128):
+            raise ValueError(
+                f"[{node.primitive.name}] Metal has no float64 or complex128. Pass stream=mx.cpu, "
+                "or compute inside `with mx.stream(mx.cpu):`.")
+    return 0
+
+
+cdef inline bint has_float64(Node node) noexcept:
     cdef bint found = node.dtype.code in (FLOAT64, COMPLEX128)
     cdef int i
     for i in range(node.arity):
         found |= node.input(i).dtype.code in (FLOAT64, COMPLEX128)
-    if found:
-        raise ValueError(
-            f"[{node.primitive.name}] Metal has no float64 or complex128. Pass stream=mx.cpu, or "
-            "compute inside `with mx.stream(mx.cpu):`.")
-    return 0
+    return found
 
 
-cdef Node new_node(Primitive primitive, Dtype dtype, const int64_t* shape, int ndim,
+cdef Node new_node(Primitive primitive, object params, Dtype dtype, const int64_t* shape, int ndim,
                    PyObject** inputs, int arity, Stream stream):
     cdef Node node = new_leaf(dtype, shape, ndim)
-    node.primitive, node.stream = primitive, stream
     node.connect(inputs, arity)
-    if stream.lacks_float64:
-        refuse_float64(node)
-    cdef bint always_a_view = Kind.TRANSPOSE <= primitive.kind <= Kind.STRIDED
+    node.primitive, node.params, node.stream = primitive, params, stream
+    if stream.lacks_float64 and primitive.kind not in (Kind.CALL, Kind.COMPILED):
+        if has_float64(node):
+            refuse_float64(node)
+    cdef bint always_a_view = Kind.TRANSPOSE <= primitive.kind <= Kind.SLICE
     if (node.size >= LARGE and not always_a_view) or arity == 0 or primitive.fallible:
         node.site = user_site()
     return node
+
+
+cdef Node new_operation(Primitive primitive, object params, list likes, PyObject** inputs,
+                        int arity, Stream stream):
+    """One with several outputs, which `output` gives."""
+    cdef Node node = new_node(primitive, params, dtype_of(BOOL), NULL, 0, inputs, arity, stream)
+    node.expect(likes)
+    if primitive.kind not in (Kind.CALL, Kind.COMPILED):
+        if stream.lacks_float64:
+            refuse_float64(node)
+        if any([(<Node>like).size >= LARGE for like in likes]):
+            node.site = user_site()
+    return node
+
+
+cdef object new_tuple = tuple.__new__
+
+
+cdef object named(object kind, tuple values):
+    """The named tuple of that kind, made without running Python."""
+    return new_tuple(kind, values)

@@ -1,5 +1,8 @@
 import enum
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypedDict, Unpack
+
+from nuvec.base.elementwise import Op
 
 class Kind(enum.IntEnum):
     ELEMENTWISE = ...
@@ -18,15 +21,47 @@ class Kind(enum.IntEnum):
     SLICE = ...
     STRIDED = ...
     REINTERPRET = ...
+    CALL = ...
     COMPILED = ...
-    BUNDLE = ...
-    PROJECTION = ...
+    OUTPUT = ...
     PLACEHOLDER = ...
+
+_Rule = Callable[..., Any]
+
+class _Rules(TypedDict, total=False):
+    outputs: _Rule
+    vjp: _Rule | None
+    jvp: _Rule | None
+    batch: _Rule
+    composed: _Rule | None
+    differentiable: _Rule | None
+    rebuild: _Rule
+    unexportable: str
 
 class Primitive:
     name: str
     kind: Kind
-    params: tuple[Any, ...]
-    def __init__(self, name: str, kind: Kind, params: tuple[Any, ...] = ()) -> None: ...
+    params: Any
+    table_row: Op
+    outputs: Any
+    vjp: Any
+    jvp: Any
+    batch: Any
+    composed: Any
+    differentiable: Any
+    rebuild: Any
+    unexportable: str | None
+    def __init__(
+        self,
+        name: str,
+        kind: Kind = ...,
+        params: type | None = None,
+        *,
+        fallible: bool = False,
+        unique: bool = False,
+        table_row: Op | None = None,
+        **rules: Unpack[_Rules],
+    ) -> None: ...
+    def define(self, **rules: Unpack[_Rules]) -> Primitive: ...
 
-ELEMENTWISE_PRIMITIVES: dict[str, Primitive]
+PRIMITIVES: dict[str, Primitive]

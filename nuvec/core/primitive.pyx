@@ -1,36 +1,46 @@
-"""Primitives: the operations that nodes record."""
+"""Primitives, the operations that nodes record, and the registry of them."""
 
 cimport cython
 
 from nuvec.core.dtype cimport Dtype
 
-from nuvec.base.elementwise import OPS
 from nuvec.core.dtype import BY_NAME
+
+PRIMITIVES = {}
 
 
 @cython.final
 @cython.no_gc
-@cython.freelist(32)
 cdef class Primitive:
-    """An operation, apart from its inputs. `params` is hashable and decides the result."""
+    """One kind of operation. `params` is the named tuple that, with the inputs, decides its result.
 
-    def __cinit__(self, str name not None, Kind kind, tuple params not None=()):
+    A `fallible` one can fail for its inputs' values. Two uses of a `unique` one are never merged.
+    `ops/primitive.py` describes the rules.
+    """
+
+    def __init__(self, str name not None, Kind kind=KERNEL, params=None, *, bint fallible=False,
+                 bint unique=False, table_row=None, **rules):
+        cdef Dtype dtype
+        if name in PRIMITIVES:
+            raise ValueError(f"[Primitive] There is a {name} already.")
         self.name, self.kind, self.params = name, kind, params
-        self.fallible = kind == HOSTED or name in ("Gather", "Scatter")
+        self.fallible, self.unique = fallible or kind == HOSTED, unique
+        if table_row is not None:
+            self.table_row, self.code = table_row, len(PRIMITIVES)
+            promotions = "same", "float", "test", "logical", "given"
+            self.promotion = promotions.index(table_row.promotion)
+            for dtype in BY_NAME.values():
+                self.accepts |= (table_row.expression(dtype.kind) is not None) << dtype.code
+        self.define(**rules)
+        PRIMITIVES[name] = self
+
+    def define(self, *, outputs=None, vjp=None, jvp=None, batch=None, composed=None,
+               differentiable=None, rebuild=None, str unexportable=None):
+        """Give it its rules, if it was declared below the operations that they are written with."""
+        self.outputs, self.vjp, self.jvp, self.batch = outputs, vjp, jvp, batch
+        self.composed, self.differentiable = composed, differentiable
+        self.rebuild, self.unexportable = rebuild, unexportable
+        return self
 
     def __repr__(self):
-        return f"{self.name}{self.params or ''}"
-
-
-cdef Primitive from_row(int code, object row):
-    cdef Primitive primitive = Primitive(row.name, ELEMENTWISE)
-    cdef Dtype dtype
-    primitive.code, primitive.table_row = code, row
-    primitive.promotion = ("same", "float", "test", "logical", "given").index(row.promotion)
-    for dtype in BY_NAME.values():
-        if row.expression(dtype.kind) is not None:
-            primitive.accepts |= 1 << dtype.code
-    return primitive
-
-
-ELEMENTWISE_PRIMITIVES = {row.name: from_row(code, row) for code, row in enumerate(OPS.values())}
+        return self.name

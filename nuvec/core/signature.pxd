@@ -6,11 +6,12 @@ from nuvec.core.primitive cimport Primitive
 
 cdef class Signature:
     cdef vector[int64_t] words
-    cdef Primitive primitive  # or None; its name and params count
+    cdef Primitive primitive  # or None
+    cdef object params
 
-    cdef inline void start(self, Primitive primitive) noexcept:
+    cdef inline void start(self, Primitive primitive, object params) noexcept:
         self.words.clear()
-        self.primitive = primitive
+        self.primitive, self.params = primitive, params
 
     cdef inline int add(self, int64_t word) except -1:
         self.words.push_back(word)

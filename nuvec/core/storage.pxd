@@ -1,14 +1,19 @@
 from libc.stdint cimport int64_t, uint64_t
 
-cdef extern from "block.h" namespace "nuvec":
+cdef extern from "block.h" namespace "nuvec" nogil:
     cdef struct Block:
         char* address
-        int64_t size
+        int64_t start, size
         int64_t counted
         uint64_t written
         uint64_t used
         uint64_t idle_since
         const char* poison
+
+    cdef cppclass Span:
+        bint overlaps(Span other)
+
+    Span span_of(const Block* block)
 
 
 cdef class Memory:

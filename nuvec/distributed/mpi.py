@@ -132,7 +132,7 @@ class MpiChannel(Channel):
             x, out = (
                 a._replace(dtype=dtypes.uint8).part((a.size * a.dtype.size,)) for a in (x, out)
             )
-        planner.host(f"mpi_{op}", run, [x] * (op != "recv"), out)
+        planner.host(f"mpi_{op}", run, [x] * (op != "recv"), [out])
 
     def _combine(self, op: Any, out: np.ndarray, x: np.ndarray) -> None:
         if len(x) == len(out):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from nuvec import ops as m
 from nuvec.core.device import to_stream
 from nuvec.core.dtype import Dtype, uint8
+from nuvec.distributed.exchange import exchange, exchanged
 from nuvec.distributed.group import Group, init
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Dims, Place, as_array, as_dtype, integers, on
-from nuvec.rules.communication import exchange, exchanged
 
 
 def _group(group: Group | None, name: str) -> Group:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 import nuvec as mx
+from nuvec import nn
 
 _ROWS = np.array([3, 1, 3])
 
@@ -29,6 +30,10 @@ def _quantized(a: mx.array, rows: int) -> mx.array:
 def _dequantized(a: mx.array) -> mx.array:
     words, scales, biases = mx.quantize(a)
     return mx.dequantize(words, scales, biases)
+
+
+def _pooled(a: mx.array) -> mx.array:
+    return nn.MaxPool1d(3, 2)(a[None]) + nn.AvgPool1d(3, 2)(a[None])
 
 
 # Together these run every kernel template that the GPUs share. Each takes a float32 matrix.
@@ -64,6 +69,9 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "softmax": lambda a: mx.softmax(a, -1),
     "norms": lambda a: mx.fast.layer_norm(a, a[0], a[1], 1e-5) + mx.fast.rms_norm(a, None, 1e-5),
     "gradient of a norm": mx.grad(lambda a: (mx.fast.rms_norm(a, None, 1e-5) * a[0]).sum()),
+    "cross entropy": lambda a: mx.fast.cross_entropy(a, mx.arange(len(a)) % 12),
+    "pooling": _pooled,
+    "gradient of pooling": mx.grad(lambda a: _pooled(a).square().sum()),
     "rotary embedding": lambda a: mx.fast.rope(
         a[None], 8, traditional=False, base=9.0, scale=1.0, offset=1
     ),

@@ -16,14 +16,14 @@ import sys
 
 import numpy as np
 
-from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
+from nuvec.core.builtin import ELEMENTWISE
 from nuvec.frontend import dlpack, printing
 
 # What the array needs from the layers above, which fill this in: "stack", "getitem", "setitem",
 # "foreign", "bytes" and "restore".
 hooks = {}
 
-cdef dict P = ELEMENTWISE_PRIMITIVES
+cdef dict P = ELEMENTWISE
 cdef Primitive ADD = P["Add"], SUBTRACT = P["Subtract"], MULTIPLY = P["Multiply"]
 cdef Primitive DIVIDE = P["Divide"]
 

@@ -7,8 +7,8 @@ from nuvec.core.primitive cimport Primitive
 
 cdef Dtype scalar_dtype(object value, Dtype beside)
 cdef Node literal(object value, Dtype dtype)
-cdef Node derive(Primitive primitive, Node source, Dtype dtype, const int64_t* shape, int ndim,
-                 Stream stream)
+cdef Node derive(Primitive primitive, object params, Node source, Dtype dtype,
+                 const int64_t* shape, int ndim, Stream stream)
 cdef Node cast(Node node, Dtype dtype, Stream stream)
 cdef Node unary(Primitive primitive, Node node, Stream stream)
 cdef Node binary(Primitive primitive, object x, object y, Stream stream)

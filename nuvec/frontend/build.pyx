@@ -12,20 +12,20 @@ from libc.string cimport memcpy
 from nuvec.core cimport layout
 from nuvec.core.dtype cimport Code, at_least_float, dtype_of, encode, promote
 from nuvec.core.layout cimport MAX_DIMS, to_tuple
-from nuvec.core.node cimport new_leaf, new_node
-from nuvec.core.primitive cimport Kind, Promotion
+from nuvec.core.node cimport named, new_leaf, new_node
+from nuvec.core.primitive cimport Promotion
 from nuvec.core.storage cimport Storage
 from nuvec.runtime.backend cimport host_backend
 
-from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
+from nuvec.core import builtin
+from nuvec.core.dtype import BY_NAME
 
-cdef Primitive AS_TYPE = ELEMENTWISE_PRIMITIVES["AsType"]
-cdef Primitive SELECT = ELEMENTWISE_PRIMITIVES["Select"]
-cdef Primitive MATMUL = Primitive("Matmul", Kind.KERNEL)
-cdef Primitive RESHAPE = Primitive("Reshape", Kind.RESHAPE)
-cdef Primitive BROADCAST = Primitive("Broadcast", Kind.BROADCAST)
-cdef Primitive SWAP = Primitive("Transpose", Kind.TRANSPOSE, (1, 0))
-cdef Primitive FULL = ELEMENTWISE_PRIMITIVES["Full"]
+cdef Primitive AS_TYPE = builtin.ELEMENTWISE["AsType"], SELECT = builtin.ELEMENTWISE["Select"]
+cdef Primitive FULL = builtin.ELEMENTWISE["Full"], MATMUL = builtin.MATMUL
+cdef Primitive RESHAPE = builtin.RESHAPE, BROADCAST = builtin.BROADCAST
+cdef Primitive TRANSPOSE = builtin.TRANSPOSE
+cdef object ToShape = builtin.ToShape, Permutation = builtin.Permutation, SWAP = Permutation((1, 0))
+cdef list CASTS = [builtin.ToDtype(dtype_of(<Code>code)) for code in range(len(BY_NAME))]
 
 
 class NotDefined(ValueError, RuntimeError):
@@ -63,16 +63,21 @@ cdef Node literal(object value, Dtype dtype):
     return node
 
 
-cdef Node derive(Primitive primitive, Node source, Dtype dtype, const int64_t* shape, int ndim,
-                 Stream stream):
+cdef Node derive(Primitive primitive, object params, Node source, Dtype dtype,
+                 const int64_t* shape, int ndim, Stream stream):
     cdef PyObject* only = <PyObject*>source
-    return new_node(primitive, dtype, shape, ndim, &only, 1, stream)
+    return new_node(primitive, params, dtype, shape, ndim, &only, 1, stream)
+
+
+cdef Node shaped(Primitive primitive, Node source, const int64_t* shape, int ndim, Stream stream):
+    params = named(ToShape, (to_tuple(shape, ndim),))
+    return derive(primitive, params, source, source.dtype, shape, ndim, stream)
 
 
 cdef Node cast(Node node, Dtype dtype, Stream stream):
     if node.dtype is dtype:
         return node
-    return derive(AS_TYPE, node, dtype, node.shape, node.ndim, stream)
+    return derive(AS_TYPE, CASTS[<int>dtype.code], node, dtype, node.shape, node.ndim, stream)
 
 
 cdef inline Node operand(object value, Dtype dtype, Stream stream):
@@ -110,12 +115,12 @@ cdef Node elementwise(Primitive primitive, Dtype dtype, PyObject** inputs, int a
                 f"[{primitive.table_row.function}] Shapes {shapes} cannot be broadcast together.")
     if primitive.promotion == Promotion.TEST:
         dtype = dtype_of(Code.BOOL)
-    return new_node(primitive, dtype, shape, ndim, inputs, arity, stream)
+    return new_node(primitive, (), dtype, shape, ndim, inputs, arity, stream)
 
 
 cdef Node unary(Primitive primitive, Node node, Stream stream):
     node = cast(node, working_dtype(primitive, node.dtype), stream)
-    return derive(primitive, node, node.dtype, node.shape, node.ndim, stream)
+    return derive(primitive, (), node, node.dtype, node.shape, node.ndim, stream)
 
 
 cdef inline bint is_lost(object value, Node rounded) except -1:
@@ -179,11 +184,11 @@ cdef Node matmul(Node a, Node b, Stream stream):
         a.shape_was_read()
         b.shape_was_read()
     if inner == 0:
-        result = derive(FULL, literal(0, dtype), dtype, shape, ndim + 2, stream)
+        result = shaped(FULL, literal(0, dtype), shape, ndim + 2, stream)
     else:
         left, right = cast(left, dtype, stream), cast(right, dtype, stream)
         inputs[0], inputs[1] = <PyObject*>left, <PyObject*>right
-        result = new_node(MATMUL, dtype, shape, ndim + 2, inputs, 2, stream)
+        result = new_node(MATMUL, (), dtype, shape, ndim + 2, inputs, 2, stream)
     if a.ndim == 1:
         shape[ndim] = shape[ndim + 1]
     return with_shape(result, shape, ndim + (a.ndim > 1) + (b.ndim > 1), stream)
@@ -193,7 +198,7 @@ cdef Node with_shape(Node node, const int64_t* shape, int ndim, Stream stream):
     """A reshape to a shape that is known to have the same size."""
     if layout.equal_dims(node.shape, node.ndim, shape, ndim):
         return node
-    return derive(RESHAPE, node, node.dtype, shape, ndim, stream)
+    return shaped(RESHAPE, node, shape, ndim, stream)
 
 
 cdef Node reshape(Node node, object wanted, Stream stream):
@@ -225,7 +230,7 @@ cdef Node transpose(Node node, object wanted, Stream stream):
     cdef bint moved = False
     if wanted is None and ndim == 2:
         shape[0], shape[1] = node.shape[1], node.shape[0]
-        return derive(SWAP, node, node.dtype, shape, 2, stream)
+        return derive(TRANSPOSE, SWAP, node, node.dtype, shape, 2, stream)
     if wanted is None:
         for axis in range(ndim):
             axes[axis] = ndim - 1 - axis
@@ -243,8 +248,8 @@ cdef Node transpose(Node node, object wanted, Stream stream):
         moved |= axes[axis] != axis
     if not moved:
         return node
-    return derive(Primitive("Transpose", Kind.TRANSPOSE, to_tuple(axes, ndim)), node, node.dtype,
-                  shape, ndim, stream)
+    return derive(TRANSPOSE, named(Permutation, (to_tuple(axes, ndim),)), node, node.dtype, shape,
+                  ndim, stream)
 
 
 cdef Node broadcast(Node node, const int64_t* shape, int ndim, str operation, Stream stream):
@@ -257,4 +262,4 @@ cdef Node broadcast(Node node, const int64_t* shape, int ndim, str operation, St
             and layout.equal_dims(joint, joint_ndim, shape, ndim)):
         raise ValueError(
             f"[{operation}] Shape {node.dims} cannot be broadcast to {to_tuple(shape, ndim)}.")
-    return derive(BROADCAST, node, node.dtype, shape, ndim, stream)
+    return shaped(BROADCAST, node, shape, ndim, stream)

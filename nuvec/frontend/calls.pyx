@@ -4,23 +4,25 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from nuvec.core cimport layout
-from nuvec.core.device cimport current_stream, to_stream
+from nuvec.core cimport compiled, layout
+from nuvec.core.device cimport Stream, current_stream, to_stream
 from nuvec.core.dtype cimport Dtype
+from nuvec.core.graph cimport Graph, since
 from nuvec.core.layout cimport MAX_DIMS
-from nuvec.core.node cimport Node, Trace, new_node
-from nuvec.core.primitive cimport Kind, Primitive
-from nuvec.core.recording cimport Recording, since
+from nuvec.core.node cimport Node, Trace, new_leaf, new_node, new_operation
+from nuvec.core.primitive cimport Primitive
 from nuvec.core.storage cimport Buffer
 from nuvec.frontend cimport build, exchange
 from nuvec.frontend.array cimport array, operand, to_node, wrap
 from nuvec.frontend.trees cimport collect
 from nuvec.schedule.evaluate cimport evaluate as evaluate_nodes
 
-cdef Primitive ARGUMENT = Primitive("Argument", Kind.IDENTITY)
+from nuvec.core import builtin, graph
+
+cdef Primitive ARGUMENT = builtin.ARGUMENT
 
 
-cdef list nodes_of(object arrays):
+cpdef list nodes_of(object arrays):
     return [(<array?>item).node for item in arrays]
 
 
@@ -35,16 +37,45 @@ def as_array(value, str operation):
     return wrap(to_node(value, None))
 
 
-def apply(Primitive primitive not None, inputs, dims, Dtype dtype not None, stream=None):
-    """The array that `primitive` makes of `inputs`, which the caller has checked."""
+cdef Node typed_leaf(tuple given, str name, Stream stream):
     cdef int64_t shape[MAX_DIMS]
-    cdef int ndim = layout.from_sequence(dims, shape, primitive.name.lower())
+    cdef int ndim = layout.from_sequence(given[0], shape, name)
+    cdef Node node = new_leaf(<Dtype?>given[1], shape, ndim)
+    node.stream = stream
+    layout.row_major(shape, ndim, node.strides)
+    if len(given) > 2:
+        layout.from_sequence(given[2], node.strides, name)
+    return node
+
+
+def make(Primitive primitive not None, inputs, params, types, stream=None):
+    """The array of the type (shape, dtype), or for a list of types the arrays. Nothing is checked.
+
+    In a list a type may have a third entry, the strides of a dense layout, or be a node to imitate.
+    """
     cdef list nodes = nodes_of(inputs)
+    cdef Stream place = to_stream(stream)
     cdef vector[PyObject*] pointers
+    cdef int64_t shape[MAX_DIMS]
+    cdef int ndim
     for node in nodes:
         pointers.push_back(<PyObject*>node)
-    return wrap(new_node(primitive, dtype, shape, ndim, pointers.data(), pointers.size(),
-                         to_stream(stream)))
+    if type(types) is list:
+        likes = [
+            typed_leaf((t.dims, t.dtype), primitive.name, t.stream) if type(t) is Node
+            else typed_leaf(t, primitive.name, place) for t in types]
+        return outputs_of(
+            new_operation(primitive, params, likes, pointers.data(), pointers.size(), place))
+    ndim = layout.from_sequence(types[0], shape, primitive.name)
+    return wrap(new_node(primitive, params, <Dtype?>types[1], shape, ndim, pointers.data(),
+                         pointers.size(), place))
+
+
+cpdef outputs_of(Node node):
+    """The array of a node, or the list of all the outputs of one that has several."""
+    if node.likes is None:
+        return wrap(node)
+    return [wrap(node.output(i)) for i in range(len(node.likes))]
 
 
 def literal(value, Dtype dtype not None):
@@ -123,7 +154,7 @@ def is_traced(array a not None):
 
 def tracer(Trace trace not None, array a not None):
     """`a` under a new node, by which the transform that owns `trace` knows its argument."""
-    cdef Node node = build.derive(ARGUMENT, a.node, a.node.dtype, a.node.shape, a.node.ndim,
+    cdef Node node = build.derive(ARGUMENT, (), a.node, a.node.dtype, a.node.shape, a.node.ndim,
                                   current_stream())
     node.shape_was_read()
     if node.trace is None:
@@ -133,24 +164,25 @@ def tracer(Trace trace not None, array a not None):
 
 def placeholder(Trace trace not None, dims, Dtype dtype not None, str label not None):
     """An array without a value. `label` says what it stands for, if someone evaluates it."""
-    cdef array made = apply(Primitive("Placeholder", Kind.PLACEHOLDER, (label,)), (), dims, dtype)
+    cdef array made = make(builtin.PLACEHOLDER, (), builtin.Label(label), (dims, dtype))
     made.node.trace = trace
     return made
 
 
 def traced_nodes(Trace trace not None, outputs):
     """The nodes under `outputs` that may depend on the arguments of `trace`, oldest first."""
-    return since(nodes_of(outputs), trace.serial)
+    return since(nodes_of(outputs), trace.serial, True)
 
 
-def record(Trace trace not None, placeholders, outputs):
-    return Recording(trace, nodes_of(placeholders), nodes_of(outputs))
+def record(Trace trace not None, arguments, outputs):
+    return graph.traced(trace, nodes_of(arguments), nodes_of(outputs))
 
 
-def inline(Recording recording not None, arguments):
-    """The outputs of a recording, with its operations in the graph as they were recorded."""
-    return [wrap(node) for node in recording.inlined(nodes_of(arguments))]
+def inline(Graph body not None, arguments):
+    """The results of a graph, built with its operations as they were recorded."""
+    return [wrap(node) for node in body.inlined(nodes_of(arguments))]
 
 
-def replay(Recording recording not None, arguments):
-    return [wrap(node) for node in recording.call(nodes_of(arguments))]
+def call(Graph body not None, arguments):
+    """The results of a graph, as those of one compiled operation."""
+    return [wrap(node) for node in compiled.call(body, nodes_of(arguments))]

@@ -18,7 +18,7 @@ from nuvec.schedule.evaluate cimport evaluated
 
 from nuvec.core.device import cpu, gpu
 from nuvec.core.dtype import BY_NAME
-from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
+from nuvec.core.builtin import ELEMENTWISE
 
 # The structs and numbers of dlpack.h, version 1.
 cdef struct Tensor:
@@ -120,7 +120,7 @@ cdef Device to_device(object place):
 
 
 cdef Node copy_on(Device device, Node node):
-    node = derive(ELEMENTWISE_PRIMITIVES["Copy"], node, node.dtype, node.shape, node.ndim,
+    node = derive(ELEMENTWISE["Copy"], (), node, node.dtype, node.shape, node.ndim,
                   to_stream(device))
     return evaluated(node, False)
 

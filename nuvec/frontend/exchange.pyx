@@ -24,9 +24,9 @@ import numpy as np
 
 from nuvec.core.device import cpu
 from nuvec.core.dtype import BY_NAME
-from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
+from nuvec.core.builtin import ELEMENTWISE
 
-cdef Primitive COPY = ELEMENTWISE_PRIMITIVES["Copy"]
+cdef Primitive COPY = ELEMENTWISE["Copy"]
 # By dtype code. The buffer protocol has no format for bfloat16.
 cdef list FORMATS = [b"?", b"B", b"H", b"I", b"Q", b"b", b"h", b"i", b"q", b"e", None, b"f", b"d",
                      b"Zf", b"Zd"]
@@ -156,7 +156,7 @@ cdef Node worth_reading(Node node):
     if (storage is not None and storage.host is None
             and not (<Backend>storage.remote.memory).shares_memory
             and storage.nbytes > 2 * node.size * node.dtype.size + 65536):
-        node = derive(COPY, node, node.dtype, node.shape, node.ndim,
+        node = derive(COPY, (), node, node.dtype, node.shape, node.ndim,
                       to_stream(storage.remote.memory.device))
         node = evaluated(node, True)
     return node

@@ -9,16 +9,17 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
-from libcpp.vector cimport vector
 
 from nuvec.core.device cimport Stream, current_stream
 from nuvec.core.dtype cimport Dtype
-from nuvec.core.node cimport Node, new_leaf, new_node, reserve_serials
+from nuvec.core.graph cimport Graph, since
+from nuvec.core.node cimport Node, reserve_serials, user_site
+from nuvec.core.primitive cimport Kind
 from nuvec.core.signature cimport Signature
 from nuvec.frontend.array cimport array, wrap
 from nuvec.schedule.evaluate cimport evaluation_count
 
-cdef int MAX_ROUTES = 64, MAX_NODES = 48, MAX_ITEMS = 16
+cdef int MAX_GRAPHS = 64, MAX_NODES = 48, MAX_ITEMS = 16
 
 cdef enum Tag:
     ARRAY, INTEGER, REAL, OBJECT, TUPLE, LIST
@@ -69,99 +70,61 @@ cdef object without_arrays(object value):
     return None if type(value) is array else value
 
 
-@cython.final
-cdef class Route:
-    """Nodes to build. Positions number the arguments, then the literals, then the steps."""
-
-    cdef list literals, steps
-    cdef vector[int] edges
-    cdef int result
-    cdef object named  # what the key names by its address
-
-    cdef Node follow(self, list values):
-        cdef PyObject* inputs[16]
-        cdef Node step
-        cdef size_t at = 0
-        cdef int i
-        values += self.literals
-        for step in self.steps:
-            for i in range(self.edges[at]):
-                inputs[i] = <PyObject*>values[self.edges[at + 1 + i]]
-            values.append(new_node(step.primitive, step.dtype, step.shape, step.ndim, inputs,
-                                   self.edges[at], step.stream))
-            at += 1 + self.edges[at]
-        return values[self.result]
-
-
-cdef Route route_to(Node result, list arguments, uint64_t first_serial):
-    """How `result` was built, or None if it needs more than the arguments and literals."""
-    cdef dict position = {node: i for i, node in enumerate(arguments)}, built = {}
-    cdef list pending = [result]
-    cdef Route route = Route.__new__(Route)
-    cdef Node node, step
-    if len(position) < len(arguments):
+cdef Graph graph_of(Node result, list arguments, uint64_t first_serial):
+    """How `result` was built, or None if it needs more than the arguments and new literals."""
+    cdef list body = since([result], first_serial, False)
+    cdef Node node
+    if len(set(arguments)) < len(arguments) or len(body) > MAX_NODES:
         return None
-    route.literals, route.steps = [], []
-    while pending:
-        node = pending.pop()
-        if node in position or node.serial in built:
-            continue
-        if node.serial < first_serial or len(built) == MAX_NODES or node.arity > 16:
+    cdef Graph graph = Graph(arguments, body, [result])
+    for node in graph.constants:
+        if not node.literal or node.serial < first_serial:
             return None
-        if node.arity:
-            built[node.serial] = node
-            pending += node.operands
-        elif node.literal:
-            position[node] = len(position)
-            route.literals.append(node)
-        else:
-            return None
-    for serial in sorted(built):
-        node = built[serial]
-        position[node] = len(position)
-        step = new_leaf(node.dtype, node.shape, node.ndim)
-        step.primitive, step.stream = node.primitive, node.stream
-        route.steps.append(step)
-        route.edges.push_back(node.arity)
-        for source in node.operands:
-            route.edges.push_back(position[source])
-    route.result = position[result]
-    return route
+    return None if Kind.COMPILED in [node.primitive.kind for node in body] else graph
+
+
+cdef Node rebuilt(Graph graph, list arguments):
+    cdef list given = arguments + graph.constants
+    cdef list values = graph.replay(given, reserve_serials(len(graph.steps)), False)
+    cdef Py_ssize_t i
+    for i in range(len(given), len(values)):
+        if (<Node>values[i]).site is not None:
+            (<Node>values[i]).site = user_site()
+    return values[graph.results[0]]
 
 
 @cython.final
 cdef class Shortcuts:
-    """The routes of one function from arrays and constants to an array."""
+    """The graphs of one function from arrays and constants to an array."""
 
     cdef object function
-    cdef dict routes
+    cdef dict graphs  # each with what its key names by address
 
     def __cinit__(self, function):
-        self.function, self.routes = function, {}
+        self.function, self.graphs = function, {}
 
     def call(self, tuple args not None, dict kwargs not None):
         cdef list nodes = []
         cdef Stream stream = current_stream()
-        cdef Route route
-        probe.start(None)
+        cdef Graph graph = None
+        probe.start(None, None)
         probe.add(<size_t><PyObject*>stream)
         cdef bint known = describe(args, nodes, 0)
         for name, value in kwargs.items():
             known = known and describe(name, nodes, 0) and describe(value, nodes, 1)
         if not known:
             return self.function(*args, **kwargs)
-        route = self.routes.get(probe)
-        if route is not None:
-            return wrap(route.follow(nodes))
+        cdef tuple found = self.graphs.get(probe)
+        if found is not None:
+            return wrap(rebuilt(<Graph>found[0], nodes))
 
         key = probe.kept()
         cdef uint64_t first_serial = reserve_serials(0), evaluations = evaluation_count()
         result = self.function(*args, **kwargs)
         if type(result) is array and evaluation_count() == evaluations:
-            route = route_to((<array>result).node, nodes, first_serial)
-        if route is not None:
-            route.named = (stream, without_arrays([args, *kwargs.items()]))
-            if len(self.routes) >= MAX_ROUTES:
-                self.routes.clear()
-            self.routes[key] = route
+            graph = graph_of((<array>result).node, nodes, first_serial)
+        if graph is not None:
+            if len(self.graphs) >= MAX_GRAPHS:
+                self.graphs.clear()
+            self.graphs[key] = graph, stream, without_arrays([args, *kwargs.items()])
         return wrap((<array>result).node) if type(result) is array else result

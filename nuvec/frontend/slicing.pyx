@@ -5,9 +5,14 @@ from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport int64_t
 
 from nuvec.core.layout cimport MAX_DIMS, to_tuple
-from nuvec.core.node cimport new_node
-from nuvec.core.primitive cimport Kind, Primitive
+from nuvec.core.node cimport named, new_node
+from nuvec.core.primitive cimport Primitive
 from nuvec.frontend.build cimport broadcast, cast, derive, with_shape
+
+from nuvec.core import builtin
+
+cdef Primitive SLICE = builtin.SLICE, SLICE_UPDATE = builtin.SLICE_UPDATE
+cdef object Window = builtin.Window
 
 cdef struct Selection:
     # Per axis of the array:
@@ -29,15 +34,15 @@ cdef bint is_basic(tuple index) noexcept:
 
 cdef int parse(Node node, tuple index, Selection* s) except -1:
     cdef Py_ssize_t start, stop, step, length
-    cdef int axis, named = 0, added = 0, ellipses = 0
+    cdef int axis, indexed = 0, added = 0, ellipses = 0
     for item in index:
         ellipses += item is Ellipsis
         added += item is None
-        named += item is not None and item is not Ellipsis
+        indexed += item is not None and item is not Ellipsis
     if ellipses > 1:
         raise ValueError("[index] An index can hold only one ellipsis.")
-    if named > node.ndim:
-        raise ValueError(f"[index] {named} indices are too many for shape {node.dims}.")
+    if indexed > node.ndim:
+        raise ValueError(f"[index] {indexed} indices are too many for shape {node.dims}.")
     if node.ndim + added > MAX_DIMS:
         raise ValueError(f"[index] An array has at most {<int>MAX_DIMS} dimensions.")
     for axis in range(node.ndim):
@@ -49,7 +54,7 @@ cdef int parse(Node node, tuple index, Selection* s) except -1:
             s.ndim += 1
             continue
         if item is Ellipsis:
-            for _ in range(node.ndim - named):
+            for _ in range(node.ndim - indexed):
                 s.shape[s.ndim] = node.shape[axis]
                 s.ndim += 1
                 axis += 1
@@ -71,16 +76,16 @@ cdef int parse(Node node, tuple index, Selection* s) except -1:
     return 0
 
 
-cdef inline tuple window(Selection* s, int ndim):
-    return to_tuple(s.starts, ndim), to_tuple(s.steps, ndim)
+cdef inline object window(Selection* s, int ndim):
+    return named(
+        Window, (to_tuple(s.starts, ndim), to_tuple(s.steps, ndim), to_tuple(s.lengths, ndim)))
 
 
 cdef Node get_slice(Node node, tuple index, Stream stream):
     cdef Selection s
     parse(node, index, &s)
     if not s.whole:
-        node = derive(Primitive("Slice", Kind.SLICE, window(&s, node.ndim)), node, node.dtype,
-                      s.lengths, node.ndim, stream)
+        node = derive(SLICE, window(&s, node.ndim), node, node.dtype, s.lengths, node.ndim, stream)
     return with_shape(node, s.shape, s.ndim, stream)
 
 
@@ -98,5 +103,5 @@ cdef Node set_slice(Node node, tuple index, Node value, Stream stream):
     if s.whole:
         return value
     inputs[0], inputs[1] = <PyObject*>node, <PyObject*>value
-    return new_node(Primitive("SliceUpdate", Kind.ASSIGN, window(&s, node.ndim)), node.dtype,
-                    node.shape, node.ndim, inputs, 2, stream)
+    return new_node(SLICE_UPDATE, window(&s, node.ndim), node.dtype, node.shape, node.ndim, inputs,
+                    2, stream)

@@ -19,9 +19,10 @@ import numpy as np
 
 from nuvec.core.device import cpu
 from nuvec.core.dtype import Dtype, bool_, uint8
-from nuvec.core.primitive import Kind, Primitive
+from nuvec.core.primitive import Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.ops.primitive import apply, zero_derivative
 
 File = str | os.PathLike[str] | IO[bytes]
 MAX_HEADER = 100_000_000  # bytes; the largest vocabularies take a tenth of that
@@ -94,13 +95,38 @@ class Checksum(NamedTuple):
             raise RuntimeError(f"{opening}it is damaged: its CRC-32 is wrong.")
 
 
+class _Read(NamedTuple):
+    file: _Descriptor
+    position: int
+    opening: str  # of an error's message
+    verify: Callable[[np.ndarray], None] | None
+    type: tuple[tuple[int, ...], Dtype]
+
+
+class _Decoding(NamedTuple):
+    name: str
+    function: Callable[..., None]
+    type: tuple[tuple[int, ...], Dtype]
+
+
+_LOAD, _DECODE = (
+    Primitive(
+        name,
+        params=params,
+        unique=True,
+        outputs=lambda p, *data: p.type,
+        differentiable=zero_derivative,
+        unexportable="it reads another file",
+    )
+    for name, params in (("Load", _Read), ("Decode", _Decoding))
+)
+
+
 def decoded(
     name: str, function: Callable[..., None], data: array, shape: Any, dtype: Dtype
 ) -> array:
     """The array that `function(out, data)` fills, with both in NumPy, when it is first needed."""
-    return calls.apply(
-        Primitive("Decode", Kind.KERNEL, (name, function)), [data], shape, dtype, cpu
-    )
+    return apply(_DECODE, [data], _Decoding(name, function, (tuple(shape), dtype)), cpu)
 
 
 class Source:
@@ -134,9 +160,9 @@ class Source:
         opening = f"[load] Cannot read {name!r} from {self.label}: "
         if isinstance(self._backing, _Descriptor):
             verify = checksum and functools.partial(checksum.verify, opening)
-            params = self._backing, entry.position, opening, verify
-            return calls.apply(
-                Primitive("Load", Kind.KERNEL, params), [], entry.shape, entry.dtype, cpu
+            kind = tuple(entry.shape), entry.dtype
+            return apply(
+                _LOAD, [], _Read(self._backing, entry.position, opening, verify, kind), cpu
             )
         part = np.frombuffer(self._backing, np.uint8, entry.nbytes, entry.position)
         if checksum:

@@ -22,9 +22,8 @@ def _lines(outputs: list[Node], names: dict[Node, str]) -> Iterator[str]:
     yield "digraph {"
     for node, number in numbers.items():
         operation = None if node.evaluated else node.primitive.name
-        label = "\n".join(
-            filter(None, [names.get(node), operation, f"{node.dtype.name} {node.dims}"])
-        )
+        kind = None if node.likes else f"{node.dtype.name} {node.dims}"
+        label = "\n".join(filter(None, [names.get(node), operation, kind]))
         shape = "rectangle" if operation else "ellipse"
         yield f"  n{number} [label={json.dumps(label, ensure_ascii=False)}, shape={shape}];"
         yield from (

@@ -2,42 +2,52 @@
 
 A file is in the safetensors format. Its tensors are the bytes of the constants. Its metadata holds
 the format's version under "nuvec.function", the user's text under "metadata", and under "graph"
-this JSON:
+this JSON, with types and graphs as in `graph_format.py`:
 
-    {"constants": [[dtype, shape], ...],
-     "traces": [{"inputs": [[dtype, shape], ...], "keywords": [name, ...], "shapeless": bool,
-                 "steps": [[name, values, params, dtype, shape], ...], "outputs": values}, ...]}
+    {"constants": [type, ...],
+     "traces": [{"graph": graph, "keywords": [name, ...], "shapeless": bool}, ...]}
 
-The last inputs are those of the keywords. A value from 0 on counts a trace's inputs and then its
-steps, and -1, -2, ... are the constants. A step's name is a key of `steps.BUILDERS` or, in a
-shapeless trace, an operation's public name; `params` is then its [args, kwargs].
+A graph's last inputs are those of the keywords.
 """
 
+import contextlib
 import functools
 import json
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from nuvec import ops as m
-from nuvec.core.device import Device, DeviceType, Stream, ThreadLocalStream, cpu
-from nuvec.core.dtype import BY_NAME, Dtype
+from nuvec.core.builtin import ARGUMENT, OUTPUT
+from nuvec.core.device import cpu
+from nuvec.core.dtype import bool_
+from nuvec.core.graph import rewritten
 from nuvec.core.node import Node, Trace
-from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.frontend.trees import filled
 from nuvec.io import safetensors
-from nuvec.io.access import Damaged, File, checked_shape, reading, writing
-from nuvec.io.steps import BUILDERS, Step
+from nuvec.io.access import Damaged, File, reading, writing
+from nuvec.io.graph_format import Json, Reader, Writer, placeholders, types_of, with_checkpoints
+from nuvec.io.graph_format_1 import migrated
 from nuvec.ops import polymorphic
 from nuvec.ops.common import on
 from nuvec.ops.exchange import raw
-from nuvec.transforms import shapeless as templates
+from nuvec.ops.primitive import Type, apply
+from nuvec.transforms.call import CALL
 from nuvec.transforms.compile import compile
+from nuvec.transforms.shapeless import for_any_shape
 
-VERSION = 1
+VERSION = 2
 _KEY = "nuvec.function"
-Json = Any
+# What a step raises for inputs or parameters that do not fit.
+_MISFITS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    RuntimeError,
+    StopIteration,
+)
 
 
 def _arguments(
@@ -59,161 +69,74 @@ def _arguments(
     return arrays, sorted(kwargs)
 
 
-def _encoded(value: Any) -> Json:
-    """An argument of an operation. A stream is dropped, since the file may run on any device."""
-    if isinstance(value, (list, tuple, range)):
-        return [_encoded(item) for item in value]
-    if isinstance(value, dict):
-        return {"dict": {key: _encoded(item) for key, item in value.items()}}
-    if isinstance(value, (array, Dtype, complex)):
-        if isinstance(value, complex):
-            return {"complex": [value.real, value.imag]}
-        return {"dtype": value.name} if isinstance(value, Dtype) else {"array": None}
-    if isinstance(value, (Device, DeviceType, Stream, ThreadLocalStream)):
-        return None
-    return _encoded(value.tolist()) if hasattr(value, "tolist") else value
-
-
-def _decoded(value: Json, arrays: Iterator[array]) -> Any:
-    if not isinstance(value, dict):
-        return tuple(_decoded(item, arrays) for item in value) if isinstance(value, list) else value
-    ((kind, content),) = value.items()
-    if kind == "dict":
-        return {key: _decoded(item, arrays) for key, item in content.items()}
-    return (
-        next(arrays)
-        if kind == "array"
-        else BY_NAME[content]
-        if kind == "dtype"
-        else complex(*content)
+def _without_calls(node: Node) -> Node:
+    """An output of a call stands for the result that it shows."""
+    if node.primitive is not OUTPUT or node.operands[0].primitive is not CALL:
+        return node
+    return calls.node_of(
+        apply(ARGUMENT, [calls.array_of(node.operands[0].operands[node.position])])
     )
 
 
-class _Graph:
-    """Traces, and the constants that they share."""
-
-    def __init__(self) -> None:
-        self.traces: list[Json] = []
-        self.constants: dict[Node, array] = {}
-        self._numbers: dict[Node, int] = {}
-
-    def add(
-        self, fun: Callable[..., Any], arrays: list[array], keywords: list[str], any_shape: bool
-    ) -> None:
-        with Trace() as trace, polymorphic.logging(trace) as log:
-            given = [
-                calls.placeholder(trace, a.shape, a.dtype, "an argument of an exported function")
-                for a in arrays
-            ]
-            inputs, count = [calls.node_of(a) for a in given], len(arrays) - len(keywords)
-            result = fun(
-                *map(array, given[:count]),
-                **dict(zip(keywords, map(array, given[count:]), strict=True)),
+def _traced(
+    writer: Writer,
+    fun: Callable[..., Any],
+    arguments: tuple[list[array], list[str]],
+    shapeless: bool,
+    stand_in: Callable[[Node], Node] = with_checkpoints,
+) -> Json:
+    arrays, keywords = arguments
+    count = len(arrays) - len(keywords)
+    with (
+        Trace() as trace,
+        polymorphic.logging(trace) if shapeless else contextlib.nullcontext() as log,
+    ):
+        given = placeholders(trace, [(a.shape, a.dtype) for a in arrays])
+        handles = [array(a) for a in given]
+        result = fun(*handles[:count], **dict(zip(keywords, handles[count:], strict=True)))
+        outputs = list(result) if isinstance(result, (list, tuple)) else [result]
+        if not all(isinstance(a, array) for a in outputs):
+            raise ValueError(
+                "[export_function] The function must return an array, or a list of them."
             )
-            outputs = list(result) if isinstance(result, (list, tuple)) else [result]
-            if not all(isinstance(a, array) for a in outputs):
-                raise ValueError(
-                    "[export_function] The function must return an array, or a list of them."
-                )
-            any_shape = any_shape and templates.template(trace, log, given, outputs) is not None
-            steps, values = self._steps(inputs, outputs, log if any_shape else {})
-        types = [[a.dtype.name, a.shape] for a in arrays]
-        self.traces.append(
-            {
-                "inputs": types,
-                "keywords": keywords,
-                "shapeless": any_shape,
-                "steps": steps,
-                "outputs": values,
-            }
-        )
+        any_shape = None if log is None else for_any_shape(trace, log, given, outputs)
+        graph = any_shape or rewritten(calls.nodes_of(given), calls.nodes_of(outputs), stand_in)
+        return {"graph": writer.graph(graph), "keywords": keywords, "shapeless": bool(any_shape)}
 
-    def _steps(
-        self, inputs: list[Node], outputs: list[array], log: dict[Node, polymorphic.Logged]
-    ) -> tuple[list[Json], list[int]]:
-        def sources(node: Node) -> list[Node]:
-            if node.primitive.kind == Kind.PROJECTION:
-                return [node.operands[0].operands[node.primitive.params[0]]]
-            return log[node].inputs if node in log else node.operands
 
-        numbers = {node: i for i, node in enumerate(inputs)}
-        needed, stack = set(), [calls.node_of(a) for a in outputs]
-        while stack:
-            node = stack.pop()
-            if node not in needed and node not in numbers and calls.is_traced(calls.array_of(node)):
-                needed.add(node)
-                stack += sources(node)
+def _write(file: File, constants: list[array], traces: list[Json], metadata: str | None) -> None:
+    m.eval(constants)
+    content = {"constants": [[a.dtype.name, a.shape] for a in constants], "traces": traces}
+    fields = {_KEY: str(VERSION), "metadata": metadata or "", "graph": json.dumps(content)}
+    tensors = {str(i): raw(a) for i, a in enumerate(constants)}
+    safetensors.check(tensors, fields)
+    with writing(file, "", "export_function") as opened:
+        safetensors.write(opened, tensors, fields)
 
-        def number(node: Node) -> int:
-            if node not in numbers and node not in self._numbers:
-                self.constants[node], self._numbers[node] = (
-                    calls.array_of(node),
-                    ~len(self._numbers),
-                )
-            return numbers[node] if node in numbers else self._numbers[node]
 
-        steps = []
-        for node in sorted(needed, key=lambda node: node.serial):
-            name, params = node.primitive.name, node.primitive.params
-            if node in log:
-                given = filled(log[node].arguments, map(calls.array_of, sources(node)))
-                name, params = log[node].function.__name__, given
-            elif node.primitive.kind == Kind.PROJECTION:
-                name, params = "Argument", ()
-            elif name not in BUILDERS:
-                raise ValueError(
-                    f"[export_function] A function with a {name} operation cannot be exported."
-                )
-            steps.append(
-                [
-                    name,
-                    list(map(number, sources(node))),
-                    _encoded(params),
-                    node.dtype.name,
-                    node.dims,
-                ]
-            )
-            numbers[node] = len(numbers)
-        return steps, [number(calls.node_of(a)) for a in outputs]
-
-    def write(self, file: File, metadata: str | None) -> None:
-        constants = list(self.constants.values())
-        m.eval(constants)
-        graph = {"constants": [[a.dtype.name, a.shape] for a in constants], "traces": self.traces}
-        fields = {_KEY: str(VERSION), "metadata": metadata or "", "graph": json.dumps(graph)}
-        tensors = {str(i): raw(a) for i, a in enumerate(constants)}
-        safetensors.check(tensors, fields)
-        with writing(file, "", "export_function") as opened:
-            safetensors.write(opened, tensors, fields)
-
-    def report(self, callback: Callable[[dict[str, Any]], Any]) -> None:
-        (trace,), constants = self.traces, list(self.constants.values())
-        types = [
-            (tuple(shape), BY_NAME[dtype]) for *_, dtype, shape in trace["inputs"] + trace["steps"]
-        ]
-
-        def described(values: Any) -> list[tuple[Any, ...]]:
-            return [
-                (f"v{i}", *types[i])
-                if i >= 0
-                else (f"c{~i}", constants[~i].shape, constants[~i].dtype)
-                for i in values
-            ]
-
-        count = len(trace["inputs"])
-        named = [
-            (key, f"v{i}")
-            for i, key in enumerate(trace["keywords"], count - len(trace["keywords"]))
-        ]
-        callback({"type": "inputs", "inputs": described(range(count))})
-        callback({"type": "keyword_inputs", "keywords": named})
-        callback({"type": "outputs", "outputs": described(trace["outputs"])})
-        callback(
-            {"type": "constants", "constants": [(f"c{i}", a) for i, a in enumerate(constants)]}
-        )
-        for i, (name, values, params, _, _) in enumerate(trace["steps"], count):
-            sides = {"inputs": described(values), "outputs": described([i])}
-            callback({"type": "primitive", "name": name, "arguments": params, **sides})
+def _parts(trace: Json, constants: list[array]) -> Iterator[dict[str, Any]]:
+    """What a callback is given."""
+    graph, keywords = trace["graph"], trace["keywords"]
+    types = types_of(
+        graph["inputs"] + [kind for step in graph["steps"] for kind in step["outputs"]]
+    )
+    named = {i: (f"v{i}", *kind) for i, kind in enumerate(types)}
+    named |= {~i: (f"c{i}", a.shape, a.dtype) for i, a in enumerate(constants)}
+    count = len(graph["inputs"])
+    yield {"type": "inputs", "inputs": [named[i] for i in range(count)]}
+    pairs = [(key, f"v{i}") for i, key in enumerate(keywords, count - len(keywords))]
+    yield {"type": "keyword_inputs", "keywords": pairs}
+    yield {"type": "outputs", "outputs": [named[i] for i in graph["outputs"]]}
+    yield {"type": "constants", "constants": [(f"c{i}", a) for i, a in enumerate(constants)]}
+    for step in graph["steps"]:
+        first, count = count, count + len(step["outputs"])
+        yield {
+            "type": "primitive",
+            "name": step["primitive"],
+            "arguments": list(step["params"].values()),
+            "inputs": [named[i] for i in step["inputs"]],
+            "outputs": [named[i] for i in range(first, count)],
+        }
 
 
 class FunctionExporter:
@@ -223,28 +146,30 @@ class FunctionExporter:
         self, file: File, fun: Callable[..., Any], shapeless: bool, metadata: str | None
     ) -> None:
         self._file, self._fun, self._shapeless, self._metadata = file, fun, shapeless, metadata
-        self._graph: _Graph | None = _Graph()
+        self._writer: Writer | None = Writer()
+        self._traces: list[Json] = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        if self._graph is None:
+        if self._writer is None:
             raise RuntimeError("[exporter] It has been closed.")
-        self._graph.add(self._fun, *_arguments(args, kwargs, "exporter"), self._shapeless)
+        arguments = _arguments(args, kwargs, "exporter")
+        self._traces.append(_traced(self._writer, self._fun, arguments, self._shapeless))
 
     def close(self) -> None:
         """Write the file."""
-        graph, self._graph = self._graph, None
-        if graph is not None:
-            graph.write(self._file, self._metadata)
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            _write(self._file, writer.constants, self._traces, self._metadata)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        self._graph = None if kind else self._graph
+        self._writer = None if kind else self._writer
         self.close()
 
     def __del__(self) -> None:
-        if self._graph is not None and self._graph.traces:
+        if self._traces:
             self.close()
 
 
@@ -269,103 +194,79 @@ def export_function(
     callback in place of the file gets a dict for the inputs, keywords, outputs, constants and each
     primitive.
     """
-    graph = _Graph()
-    if callable(file_or_callback) and metadata is not None:
+    writer, arguments = Writer(), _arguments(args, kwargs, "export_function")
+    if not callable(file_or_callback):
+        trace = _traced(writer, fun, arguments, shapeless)
+        return _write(file_or_callback, writer.constants, [trace], metadata)
+    if metadata is not None:
         raise ValueError("[export_function] Metadata needs a file, not a callback.")
-    any_shape = shapeless and not callable(file_or_callback)
-    graph.add(fun, *_arguments(args, kwargs, "export_function"), any_shape)
-    if callable(file_or_callback):
-        graph.report(file_or_callback)
-    else:
-        graph.write(file_or_callback, metadata)
+    for part in _parts(_traced(writer, fun, arguments, False, _without_calls), writer.constants):
+        file_or_callback(part)
 
 
-def _run(trace: Json, constants: list[array], *inputs: array) -> tuple[array, ...]:
-    values = list(inputs)
-
-    def value(number: int) -> array:
-        return values[number] if number >= 0 else constants[~number]
-
-    for name, numbers, params, dtype, shape in trace["steps"]:
-        step = Step(name, list(map(value, numbers)), checked_shape(name, shape), BY_NAME[dtype])
-        params = _decoded(params, iter(step.inputs))
-        if name in BUILDERS:
-            result = BUILDERS[name](step, *params)
-        else:
-            result = polymorphic.BY_NAME[name](*params[0], **params[1])
-        if result.dtype is not step.dtype or not (trace["shapeless"] or result.shape == step.shape):
-            raise ValueError(
-                f"{name} gives {result.dtype.name} {result.shape}, not {dtype} {shape}"
-            )
-        values.append(result)
-    return tuple(map(value, trace["outputs"]))
+def _constant(data: array, kind: Type) -> array:
+    shape, dtype = kind
+    with on(cpu):
+        data = (data != 0 if dtype is bool_ else m.view(data, dtype)).reshape(shape)
+    # A number reaches kernels as a parameter.
+    return data if shape else calls.literal(data.item(), dtype)
 
 
-def _signature(types: Json, keywords: Json, any_shape: bool) -> Json:
-    return [[dtype, len(shape) if any_shape else list(shape)] for dtype, shape in types], keywords
+class _Imported:
+    """One trace of a file."""
 
-
-def _opened(tensors: dict[str, array], text: str) -> list[tuple[Json, Callable[..., Any]]]:
-    graph, constants, found = json.loads(text), [], []
-    for i, (dtype, shape) in enumerate(graph["constants"]):
-        with on(cpu):
-            data = (
-                tensors[str(i)] != 0 if dtype == "bool" else m.view(tensors[str(i)], BY_NAME[dtype])
-            )
-            data = data.reshape(checked_shape("a constant", shape))
-        # A number reaches kernels as a parameter.
-        constants.append(data if shape else calls.literal(data.item(), data.dtype))
-    for trace in graph["traces"]:
-        run = functools.partial(_run, trace, constants)
+    def __init__(self, reader: Reader, trace: Json) -> None:
+        self.types, self.keywords = types_of(trace["graph"]["inputs"]), trace["keywords"]
+        self._shapeless = trace["shapeless"]
+        run = functools.partial(reader.run, trace["graph"], self._shapeless)
         # Building the graph once, without computing it, checks every step.
         with on(cpu):
-            run(
-                *(
-                    m.zeros(checked_shape("an input", shape), BY_NAME[dtype])
-                    for dtype, shape in trace["inputs"]
-                )
-            )
-        found.append(
-            ({key: trace[key] for key in ("inputs", "keywords", "shapeless")}, compile(run))
-        )
-    return found
+            run(*(m.zeros(*kind) for kind in self.types))
+        self.run = compile(run)
+
+    def takes(self, types: list[Type], keywords: list[str]) -> bool:
+        def key(listed: list[Type]) -> list[Any]:
+            return [(len(shape) if self._shapeless else shape, dtype) for shape, dtype in listed]
+
+        return keywords == self.keywords and key(types) == key(self.types)
+
+
+def _opened(tensors: dict[str, array], fields: dict[str, str]) -> list[_Imported]:
+    content = json.loads(fields["graph"])
+    kinds, traces = types_of(content["constants"]), content["traces"]
+    if fields[_KEY] == "1":
+        traces = [migrated(trace, content["constants"]) for trace in traces]
+    reader = Reader([_constant(tensors[str(i)], kind) for i, kind in enumerate(kinds)])
+    return [_Imported(reader, trace) for trace in traces]
+
+
+def _described(types: list[Type], keywords: list[str]) -> str:
+    return f"{[[dtype.name, shape] for shape, dtype in types]} with keywords {keywords}"
 
 
 def import_function(file: File, return_metadata: bool = False) -> Any:
     """The function in a file, which returns a tuple of arrays; or that and the metadata."""
     with reading(file, "import_function") as source:
         tensors, fields = safetensors.read(source)
-        if fields.get(_KEY) != str(VERSION):
+        if fields.get(_KEY) not in ("1", "2"):
             found = f"version {fields[_KEY]}" if _KEY in fields else "no function"
-            raise Damaged(f"it holds {found}, and this nuvec reads functions of version {VERSION}")
+            raise Damaged(
+                f"it holds {found}, and this nuvec reads functions up to version {VERSION}"
+            )
         try:
-            traces = _opened(tensors, fields["graph"])
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            ArithmeticError,
-            RuntimeError,
-            StopIteration,
-        ) as error:
+            traces = _opened(tensors, fields)
+        except _MISFITS as error:
             raise Damaged(f"its graph is not valid ({type(error).__name__}: {error})") from None
 
     def imported(*args: Any, **kwargs: Any) -> tuple[array, ...]:
         arrays, keywords = _arguments(args, kwargs, "import_function")
-        types = [[a.dtype.name, a.shape] for a in arrays]
-        for trace, run in traces:
-            any_shape = trace["shapeless"]
-            if _signature(types, keywords, any_shape) == _signature(
-                trace["inputs"], trace["keywords"], any_shape
-            ):
-                return tuple(run(*arrays))
-        known = "; ".join(
-            f"{trace['inputs']} with keywords {trace['keywords']}" for trace, _ in traces
-        )
+        types = [(a.shape, a.dtype) for a in arrays]
+        for trace in traces:
+            if trace.takes(types, keywords):
+                return tuple(trace.run(*arrays))
+        known = "; ".join(_described(trace.types, trace.keywords) for trace in traces)
         raise ValueError(
-            f"[import_function] No trace takes {types} with keywords {keywords}. There are: "
-            f"{known}."
+            f"[import_function] No trace takes {_described(types, keywords)}. There are: {known}."
         )
 
     return (imported, fields.get("metadata", "")) if return_metadata else imported

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from nuvec.core.dtype import Dtype
+from nuvec.lowering.candidates import Candidate, Task
 from nuvec.lowering.operands import Dims, Operand, Program, Reduction
 from nuvec.lowering.planner import Planner
 
@@ -40,10 +41,10 @@ class Channel(abc.ABC):
         """Add the step for row-major arrays. A send's `out` and a receive's `x` are not used."""
 
 
-def _communicate(
-    planner: Planner, inputs: list[Operand], out: Operand, channel: Channel, op: str, peer: int
-) -> None:
-    x = inputs[0]
+def _communicate(planner: Planner, task: Task) -> None:
+    x, out, p = task.inputs[0], task.out, task.params
+    channel: Channel = p.channel
+    op, peer = p.op, p.peer
     if op not in COMBINING:
         return channel.add_step(
             planner, op, peer, x if op == "recv" else planner.contiguous(x), out
@@ -61,4 +62,4 @@ def _communicate(
         planner.copy(result, out)
 
 
-LOWERINGS = {"Communication": _communicate}
+CANDIDATES = {"Communication": [Candidate("library", _communicate)]}

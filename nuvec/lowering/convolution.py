@@ -1,157 +1,243 @@
-"""Convolutions on any device: gather a band of patches into a matrix, and multiply.
+"""Convolutions on any device, by im2col: gather the patches of some outputs, and multiply.
 
-A band is small enough to stay in the cache, so the whole matrix of patches never exists. Depthwise
-convolutions, whose matrices would have one column, are fused products and sums instead.
+The matrix of patches has a row for each output pixel. It is made a chunk of rows at a time, so it
+never exists as a whole. A depthwise convolution's matrices would have one column, so it multiplies
+and sums in a fused reduction instead.
 """
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.candidates import Candidate, Task
 from nuvec.lowering.operands import Dims, Instruction, Operand, Program, Reduction, divide_up
-from nuvec.lowering.planner import Planner, accumulator
-from nuvec.lowering.shapes import pack
+from nuvec.lowering.planner import accumulator
 
 MAX_PIECES = 512
+ROW_UNIT = 128
 
 
-class Geometry(NamedTuple):
-    """A convolution's parameters. All but `groups` have one entry per spatial axis."""
+class Chunking(NamedTuple):
+    """A planner's `chunking`. Sums are taken over pieces, whatever the size of a chunk."""
 
-    stride: Dims
-    padding: Dims  # before the first pixel; what follows the last results from the output's shape
-    dilation: Dims  # between the taps
-    spacing: Dims  # between the input's pixels
-    groups: int
+    piece_bytes: int
+    pieces_per_chunk: int = 1
+    # A last chunk of fewer rows would take another kernel, whose bits differ.
+    shortest_chunk: int = 1
+    # How many elements of its result a GEMM needs to keep the device busy.
+    enough_results: int = 0
+
+
+class Convolution(NamedTuple):
+    """The form of Convolution and of ConvolutionWeights. All operands are row-major."""
+
+    x: Operand
+    other: Operand  # the weights or, for their gradient, the cotangent
+    out: Operand
+    weights: Dims  # the shapes of the forward convolution
+    result: Dims
+    geometry: Any
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.result[:-1])
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.weights[1:-1])
+
+    @property
+    def depth(self) -> int:
+        """The length of one group's patch."""
+        return math.prod(self.weights[1:])
+
+    @property
+    def groups(self) -> int:
+        return int(self.geometry.groups)
+
+    @property
+    def outputs(self) -> int:
+        return self.weights[0]
+
+    @property
+    def per_group(self) -> int:
+        return self.outputs // self.groups
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether the input is its own matrix of patches."""
+        g, same_size = self.geometry, self.x.shape[:-1] == self.result[:-1]
+        return same_size and {self.taps, *g.stride, *g.spacing} == {1} and not any(g.padding)
+
+    def is_depthwise(self) -> bool:
+        return self.weights[-1] == 1 and self.groups > 1
+
+    @property
+    def group_width(self) -> int:
+        """The channels that lie together in a patch. Depthwise, its order is (tap, channel)."""
+        return self.x.shape[-1] if self.is_depthwise() else self.weights[-1]
 
 
 class Patches(NamedTuple):
-    """Some rows of the matrix of patches. Each axis has three entries."""
+    """The parameters of "Im2col", which a back end supplies: some rows of a convolution's."""
 
+    of: Convolution
     first: int
     rows: int
-    channels: int
-    group_width: int
-    axes: Dims
 
-    def params(self, unit: int, item_size: int) -> bytes:
-        """A `Im2colParams` whose channels count units of that many bytes."""
-        widths = (n * item_size // unit for n in (self.channels, self.group_width))
-        return pack(self.first, self.rows, *widths, *self.axes)
+    def block(self, unit: int) -> bytes:
+        """Channels count units of that many bytes."""
+        c, g, size = self.of, self.of.geometry, self.of.x.dtype.size
 
+        def three(values: Dims, fill: int = 1) -> Dims:
+            return (fill, fill, *values)[-3:]
 
-class _Sizes:
-    def __init__(self, x: Operand, weights: Dims, result: Dims, geometry: Geometry) -> None:
-        self.x, self.groups = x, geometry.groups
-        self.rows, self.outputs = math.prod(result[:-1]), result[-1]
-        self.taps, self.depth = math.prod(weights[1:-1]), math.prod(weights[1:])
-        self.per_group = self.outputs // self.groups
-        self.depthwise = weights[-1] == 1 and self.groups > 1
-        size, out, taps = x.shape[1:-1], result[1:-1], weights[1:-1]
-        stride, padding, dilation, spacing, groups = geometry
-        self.pointwise = size == out and {*taps, *stride, *spacing} == {1} and not any(padding)
-        fills = zip((size, out, taps, stride, padding, dilation, spacing), "1111011", strict=True)
-        axes = tuple(n for values, fill in fills for n in ((int(fill),) * 3 + values)[-3:])
-        group_width = x.shape[-1] if self.depthwise else x.shape[-1] // groups
-        self.whole = Patches(0, self.rows, x.shape[-1], group_width, axes)
-
-    def cut(self, planner: Planner, least: int) -> tuple[int, int]:
-        """The rows of a piece and of a band. Only the latter depend on the number of threads."""
-        if self.pointwise:
-            return self.rows, self.rows
-        row_bytes = self.depth * self.groups * self.x.dtype.size
-        wanted = max(planner.piece_bytes // row_bytes, least, self.rows // MAX_PIECES)
-        piece = 128 * divide_up(self.rows, 128 * divide_up(self.rows, wanted))
-        pieces = max(1, planner.band_pieces * planner.piece_bytes // (wanted * row_bytes))
-        return piece, min(piece * pieces, self.rows)
-
-    def bands(self, planner: Planner, band: int) -> Iterator[tuple[int, int, Operand]]:
-        """The first row of each band, its length, and its patches."""
-        x = planner.contiguous(self.x)
-        if self.pointwise:
-            yield 0, self.rows, x
-            return
-        room = planner.scratch(x.dtype, (band, self.depth * self.groups))
-        for first in range(0, self.rows, band):
-            rows = min(band, self.rows - first)
-            planner.patches(x, room, self.whole._replace(first=first, rows=rows))
-            yield first, rows, room
-
-    def matrices(self, patches: Operand, rows: int) -> Operand:
-        """The patches as [groups, rows, depth]."""
-        return patches.part((rows, self.groups, self.depth)).permuted((1, 0, 2))
-
-    def products(self, rows: int, patches: Operand, other: Operand) -> tuple[Program, int]:
-        """For a depthwise convolution: the terms, over [rows, taps, groups, outputs per group]."""
-        shape = (rows, self.taps, self.groups, self.per_group)
-        inputs = (patches.part((*shape[:3], 1)).broadcast(shape), other.broadcast(shape))
-        wide = accumulator(other.dtype)
-        steps = [Instruction("AsType", wide, (i,)) for i in (0, 1) if wide is not other.dtype]
-        steps.append(Instruction("Multiply", wide, (len(steps), len(steps) + 1)))
-        return Program(shape, inputs, tuple(steps)), len(steps) + 1
-
-    def sum_pieces(self, planner: Planner, slopes: Operand, taken: Operand, sums: Operand) -> None:
-        """Each piece's part of the weights' gradient. Inputs are [pieces, rows, groups, ...]."""
-        n, length = slopes.shape[:2]
-        if self.depthwise:
-            other = slopes.part((n * length, 1, self.groups, self.per_group))
-            program, value = self.products(n * length, taken, other)
-            planner.reduce(program, Reduction("sum", value, n, length, sums.size // n), sums)
-        else:
-            factors = [slopes.permuted((0, 2, 3, 1)), taken.permuted((0, 2, 1, 3))]
-            planner.run("Matmul", factors, sums)
+        return pack(
+            "Im2colParams",
+            first=self.first, rows=self.rows,
+            channels=c.x.shape[-1] * size // unit, group_width=c.group_width * size // unit,
+            size=three(c.x.shape[1:-1]), out=three(c.result[1:-1]), taps=three(c.weights[1:-1]),
+            stride=three(g.stride), padding=three(g.padding, 0), dilation=three(g.dilation),
+            spacing=three(g.spacing),
+        )  # fmt: skip
 
 
-def convolve(planner: Planner, inputs: list[Operand], out: Operand, *geometry: Dims | int) -> None:
-    x, w = inputs[0], planner.contiguous(inputs[1])
-    s = _Sizes(x, w.shape, out.shape, Geometry._make(geometry))
-    if s.groups == 1 and not s.pointwise and planner.convolve_directly(x, w, out, s.whole):
+def forward(planner: Any, task: Task) -> Convolution:
+    x, w = map(planner.contiguous, task.inputs)
+    return Convolution(x, w, task.out, w.shape, task.out.shape, task.params)
+
+
+def _backward(planner: Any, task: Task) -> Convolution:
+    x, g = map(planner.contiguous, task.inputs)
+    return Convolution(x, g, task.out, task.out.shape, g.shape, task.params)
+
+
+def _cut(c: Convolution, chunking: Chunking, least: int) -> tuple[int, int]:
+    """The rows of a piece and of a chunk. Only the latter depend on the number of threads."""
+    if c.is_pointwise:
+        return c.rows, c.rows
+    row_bytes = c.depth * c.groups * c.x.dtype.size
+    wanted = max(chunking.piece_bytes // row_bytes, least, c.rows // MAX_PIECES)
+    piece = ROW_UNIT * divide_up(c.rows, ROW_UNIT * divide_up(c.rows, wanted))
+    pieces = max(1, chunking.pieces_per_chunk * chunking.piece_bytes // (wanted * row_bytes))
+    return piece, min(piece * pieces, c.rows)
+
+
+def _chunks(planner: Any, c: Convolution, chunk: int) -> Iterator[tuple[int, Operand]]:
+    """The first row of each chunk, and its patches as [rows, groups, depth]."""
+    if c.is_pointwise:
+        yield 0, c.x.part((c.rows, c.groups, c.depth))
         return
-    if s.depthwise:
-        w = planner.contiguous(w.part((s.groups, s.per_group, s.taps)).permuted((2, 0, 1)))
-    else:
-        w = w.part((s.groups, s.per_group, s.depth)).permuted((0, 2, 1))
-    room, band = None, s.cut(planner, 256)[1]
-    while 0 < s.rows % band < planner.shortest_band:
-        band = min(band + 128, s.rows)
-    for first, rows, patches in s.bands(planner, band):
-        target = out.part((rows, s.groups, s.per_group), first * s.outputs)
-        if s.depthwise:
-            program, value = s.products(rows, patches, w)
-            planner.reduce(program, Reduction("sum", value, rows, s.taps, s.outputs), target)
-        elif s.groups == 1:
-            planner.run("Matmul", [s.matrices(patches, rows), w], target.permuted((1, 0, 2)))
-        else:
-            room = room or planner.scratch(out.dtype, target.shape)
-            grouped = room.part((s.groups, rows, s.per_group))
-            planner.run("Matmul", [s.matrices(patches, rows), w], grouped)
-            planner.copy(grouped.permuted((1, 0, 2)), target)
+    patches = planner.scratch(c.x.dtype, (chunk, c.groups, c.depth))
+    for first in range(0, c.rows, chunk):
+        rows = min(chunk, c.rows - first)
+        planner.run("Im2col", [c.x], [patches], Patches(c, first, rows))
+        yield first, patches.part((rows, c.groups, c.depth))
 
 
-def correlate(planner: Planner, inputs: list[Operand], out: Operand, *geometry: Dims | int) -> None:
-    """The gradient of the weights, from the input and the output's cotangent: a sum over pieces."""
-    x, g = inputs[0], planner.contiguous(inputs[1])
-    s = _Sizes(x, out.shape, g.shape, Geometry._make(geometry))
-    piece, band = s.cut(planner, max(256, 4 * s.per_group))
-    # A long sum into a small result is too little parallel work for one product.
-    if s.groups == 1 and out.size < planner.enough_results:
-        piece = 128 * divide_up(band, 128 * (planner.enough_results // out.size))
-    count = sum(divide_up(min(band, s.rows - first), piece) for first in range(0, s.rows, band))
-    dtype = accumulator(out.dtype) if s.depthwise else out.dtype
-    parts = out if count == 1 and not s.depthwise else planner.scratch(dtype, (count, out.size))
-    for first, rows, patches in s.bands(planner, band):
-        whole, rest = divmod(rows, piece)
-        for start, n, length in ((0, whole, piece), (whole, 1, rest)):
-            if n and length:
-                skipped, done = start * piece, first // band * divide_up(band, piece) + start
-                slopes = g.part((n, length, s.groups, s.per_group), (first + skipped) * s.outputs)
-                taken = patches.part((n, length, s.groups, s.depth), skipped * s.groups * s.depth)
-                sums = parts.part((n, s.groups, s.per_group, s.depth), done * out.size)
-                s.sum_pieces(planner, slopes, taken, sums)
-    if parts is not out:
-        if s.depthwise:
-            parts = parts.part((count, s.taps, s.outputs)).permuted((0, 2, 1))
-        planner.reduce(Program(parts.shape, (parts,)), Reduction("sum", 0, 1, count, out.size), out)
+def _output_chunks(planner: Any, c: Convolution) -> Iterator[tuple[Operand, Operand]]:
+    """Each chunk's patches, and its part of the output as [rows, groups, outputs per group]."""
+    _, chunk = _cut(c, planner.chunking, 256)
+    while 0 < c.rows % chunk < planner.chunking.shortest_chunk:
+        chunk = min(chunk + ROW_UNIT, c.rows)
+    for first, patches in _chunks(planner, c, chunk):
+        yield patches, c.out.part((*patches.shape[:2], c.per_group), first * c.outputs)
 
 
-LOWERINGS = {"Convolution": convolve, "ConvolutionWeights": correlate}
+def _sum_of_products(
+    planner: Any, c: Convolution, patches: Operand, other: Operand, sizes: Dims, out: Operand
+) -> None:
+    """Reduce patches * other, of shape [rows, taps, groups, outputs per group], seen as `sizes`."""
+    shape = (patches.size // (c.taps * c.groups), c.taps, c.groups, c.per_group)
+    inputs = (patches.part((*shape[:3], 1)).broadcast(shape), other.broadcast(shape))
+    wide = accumulator(other.dtype)
+    steps = [Instruction("AsType", wide, (i,)) for i in (0, 1) if wide is not other.dtype]
+    steps.append(Instruction("Multiply", wide, (len(steps), len(steps) + 1)))
+    outer, length, inner = sizes
+    total = Reduction("sum", len(steps) + 1, outer, length, inner)
+    planner.reduce(Program(shape, inputs, tuple(steps)), total, out)
+
+
+def _depthwise(planner: Any, c: Convolution) -> None:
+    w = planner.contiguous(c.other.part((c.groups, c.per_group, c.taps)).permuted((2, 0, 1)))
+    for patches, target in _output_chunks(planner, c):
+        _sum_of_products(planner, c, patches, w, (target.shape[0], c.taps, c.outputs), target)
+
+
+def _by_gemm(planner: Any, c: Convolution) -> None:
+    w, by_group = c.other.part((c.groups, c.per_group, c.depth)).mT, None
+    for patches, target in _output_chunks(planner, c):
+        result = target.permuted((1, 0, 2))
+        if c.groups > 1:
+            by_group = by_group or planner.scratch(target.dtype, result.shape)
+            result = by_group.part(result.shape)
+        planner.run("Matmul", [patches.permuted((1, 0, 2)), w], [result])
+        if c.groups > 1:
+            planner.copy(result.permuted((1, 0, 2)), target)
+
+
+class _Pieces:
+    """The weights' gradient is a sum over all rows, which is taken for each piece first."""
+
+    def __init__(self, planner: Any, c: Convolution) -> None:
+        self._planner, self._c, enough = planner, c, planner.chunking.enough_results
+        self._piece, self._chunk = _cut(c, planner.chunking, max(256, 4 * c.per_group))
+        # A long sum into a small result is too little parallel work for one GEMM.
+        if c.groups == 1 and c.out.size < enough:
+            self._piece = ROW_UNIT * divide_up(self._chunk, ROW_UNIT * (enough // c.out.size))
+        whole, rest = divmod(c.rows, self._chunk)
+        self.count = whole * divide_up(self._chunk, self._piece) + divide_up(rest, self._piece)
+
+    def batches(self, sums: Operand) -> Iterator[tuple[Operand, Operand, Operand]]:
+        """For runs of equal pieces: cotangents and patches as [pieces, rows, groups, ...], and
+        their part of `sums`."""
+        c, done = self._c, 0
+        for first, patches in _chunks(self._planner, c, self._chunk):
+            whole, rest = divmod(patches.shape[0], self._piece)
+            for start, count, rows in ((0, whole, self._piece), (whole * self._piece, 1, rest)):
+                if count and rows:
+                    shape = (count, rows, c.groups)
+                    yield (
+                        c.other.part((*shape, c.per_group), (first + start) * c.outputs),
+                        patches.part((*shape, c.depth), start * c.groups * c.depth),
+                        sums.part((count, c.groups, c.per_group, c.depth), done * c.out.size),
+                    )
+                    done += count
+
+
+def _add_up(planner: Any, sums: Operand, out: Operand) -> None:
+    planner.reduce(
+        Program(sums.shape, (sums,)), Reduction("sum", 0, 1, sums.shape[0], out.size), out
+    )
+
+
+def _depthwise_gradient(planner: Any, c: Convolution) -> None:
+    pieces = _Pieces(planner, c)
+    sums = planner.scratch(accumulator(c.out.dtype), (pieces.count, c.taps, c.outputs))
+    for g, patches, target in pieces.batches(sums):
+        count, rows = g.shape[:2]
+        g = g.part((count * rows, 1, c.groups, c.per_group))
+        _sum_of_products(planner, c, patches, g, (count, rows, c.out.size), target)
+    _add_up(planner, sums.mT, c.out)
+
+
+def _gradient_by_gemm(planner: Any, c: Convolution) -> None:
+    pieces = _Pieces(planner, c)
+    sums = c.out if pieces.count == 1 else planner.scratch(c.out.dtype, (pieces.count, c.out.size))
+    for g, patches, target in pieces.batches(sums):
+        planner.run("Matmul", [g.permuted((0, 2, 3, 1)), patches.permuted((0, 2, 1, 3))], [target])
+    if pieces.count > 1:
+        _add_up(planner, sums, c.out)
+
+
+CANDIDATES = {
+    "Convolution": [
+        Candidate("depthwise", _depthwise, Convolution.is_depthwise, forward),
+        Candidate("im2col", _by_gemm, lambda c: not c.is_depthwise(), forward),
+    ],
+    "ConvolutionWeights": [
+        Candidate("depthwise", _depthwise_gradient, Convolution.is_depthwise, _backward),
+        Candidate("im2col", _gradient_by_gemm, lambda c: not c.is_depthwise(), _backward),
+    ],
+}

@@ -18,6 +18,16 @@ def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def power_of_two(n: int) -> int:
+    """The least power of two that is at least `n`."""
+    return 1 << (max(n, 1) - 1).bit_length()
+
+
+def around(shape: Dims, axis: int) -> tuple[int, int, int]:
+    """`shape` as [outer, length, inner]."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
 def row_major(shape: Sequence[int]) -> Dims:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -49,6 +59,7 @@ class Operand(NamedTuple):
     aligned: bool = True  # whether the first element is at a multiple of 16 bytes
     literal: bool = False  # whether it is one value, which a step may take as a parameter
     offset: int = 0  # bytes from the first element of the slot's own array
+    unread: bool = False  # whether it is an output that nobody reads
 
     @property
     def size(self) -> int:
@@ -62,6 +73,15 @@ class Operand(NamedTuple):
     def extent(self) -> int:
         """The largest distance in elements between two of its positions."""
         return sum(abs(s) * (n - 1) for n, s in zip(self.shape, self.strides, strict=True))
+
+    def in_chunks(self, chunk: int) -> bool:
+        """Whether each row starts at a multiple of that many elements."""
+        outer = zip(self.shape[:-1], self.strides, strict=False)
+        return self.aligned and all(stride % chunk == 0 or n == 1 for n, stride in outer)
+
+    @property
+    def mT(self) -> "Operand":
+        return self.permuted([*range(len(self.shape) - 2), -1, -2])
 
     def permuted(self, axes: Iterable[int]) -> "Operand":
         order = list(axes)

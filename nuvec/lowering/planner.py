@@ -1,10 +1,11 @@
 """The part of planning that does not depend on the device."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from nuvec.core.dtype import Dtype, float32, uint8, uint16
+from nuvec.lowering.candidates import Candidate, Candidates, Declined, Task
 from nuvec.lowering.dependence import separated
 from nuvec.lowering.operands import (
     Dims,
@@ -30,57 +31,65 @@ def accumulator(dtype: Dtype) -> Dtype:
 
 
 class Planner:
-    """Collects the steps of one plan. A back end supplies what is left open here."""
+    """Collects the steps of one plan. A back end's supplies `map` and `reduce`."""
 
-    # By primitive: a function of the planner, the inputs, the output and the primitive's params.
-    lowerings: ClassVar[Mapping[str, Callable[..., None]]]
-    # A convolution gathers its patches in pieces of this size, and this many at a time.
-    piece_bytes: ClassVar[int]
-    band_pieces: ClassVar[int] = 1
-    # A last band of fewer rows would take another kernel, and its bits depend on `band_pieces`.
-    shortest_band: ClassVar[int] = 1
-    # How many elements a product needs to keep the device busy.
-    enough_results: ClassVar[int] = 0
     # By the size of an element: about how many operations take as long as moving a byte.
     operations_per_byte: ClassVar[Mapping[int, int]] = {}
 
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, candidates: Candidates) -> None:
         self.steps: list[Step] = []
         self.provisional = False
         self.origin = ""  # a sentence that says where the user built the node, if that is known
-        self._slots, self._extra_cost = slots, 0
-        self._workspace: Operand | None = None
+        self._slots, self._candidates, self._extra_cost = slots, candidates, 0
+        self._workspace: int | None = None  # its position among the scratch buffers
         self._scratch: list[int] = []
 
     def map(self, program: Program, access: str = "w") -> None:
         """Add the steps that run `program`, walking its axes in the order given."""
-        raise NotImplementedError
 
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
         """Add the steps that run `program` and reduce it into the row-major `out`."""
-        raise NotImplementedError
 
-    def patches(self, x: Operand, out: Operand, band: Any) -> None:
-        """Add the step that gathers a convolution's `Patches` from the row-major `x`."""
-        raise NotImplementedError
+    def mark(self) -> tuple[int, int, int]:
+        return len(self.steps), len(self._scratch), self._extra_cost
 
-    def unpack(self, w: Any, out: Operand) -> None:
-        """Add the step that writes the values of `Packed` matrices."""
-        raise NotImplementedError
+    def undo(self, mark: tuple[int, int, int]) -> None:
+        """Drop what has been added since `mark`."""
+        del self.steps[mark[0] :], self._scratch[mark[1] :]
+        self._extra_cost = mark[2]
+        if self._workspace is not None and self._workspace >= mark[1]:
+            self._workspace = None
 
-    def multiply_packed(
-        self, x: Operand, w: Any, chosen: Operand | None, transposed: bool, out: Operand
+    def applicable(self, name: str, task: Task) -> Iterator[tuple[Candidate, Any]]:
+        """The candidates that apply, each with the task in its form, whose steps are added."""
+        start, form, problem = self.mark(), None, task
+        for candidate in self._candidates.get(name, ()):
+            if candidate.dtypes is not None and task.inputs[0].dtype not in candidate.dtypes:
+                continue
+            if candidate.form is not form:
+                self.undo(start)
+                form = candidate.form
+                problem = task if form is None else form(self, task)
+            if candidate.applies is None or candidate.applies(problem):
+                yield candidate, problem
+
+    def run(
+        self, name: str, inputs: Sequence[Operand], outputs: Sequence[Operand], params: Any = ()
     ) -> None:
-        """Add the step for a product with `Packed` matrices, or with those `chosen` of them."""
-        raise NotImplementedError
-
-    def gains_from_unpacking(self, rows: int) -> bool:
-        """Whether a product with that many rows is faster if it first unpacks its matrix."""
-        return False
-
-    def run(self, name: str, inputs: list[Operand], out: Operand, *params: Any) -> None:
-        """Add the steps of a primitive."""
-        self.lowerings[name](self, inputs, out, *params)
+        """Add the steps of a primitive, by the first candidate that applies."""
+        first = len(self.steps)
+        for candidate, problem in self.applicable(name, Task(inputs, outputs, params)):
+            formed = self.mark()
+            try:
+                candidate.lower(self, problem)
+            except Declined:
+                self.undo(formed)
+                continue
+            for step in self.steps[first:]:
+                step.candidates += (f"{name}: {candidate.name}",)
+            return
+        types = ", ".join(f"{x.dtype.name} {x.shape}" for x in inputs)
+        raise RuntimeError(f"[eval] This device has no kernel for {name} of {types}.{self.origin}")
 
     def plan_program(self, program: Program, window: bool) -> Plan:
         """`window` says that the output is part of a buffer whose other contents stay."""
@@ -132,13 +141,15 @@ class Planner:
         return separated(self._plan(), program, (value, out))
 
     def plan_primitive(
-        self, name: str, params: tuple[Any, ...], inputs: list[Operand], out: Operand
+        self, name: str, inputs: list[Operand], outputs: list[Operand], params: Any
     ) -> Plan:
-        self.run(name, inputs, out, *params)
+        self.run(name, inputs, outputs, params)
         return self._plan()
 
     def _plan(self) -> Plan:
-        return Plan(self.steps, self._scratch, self.provisional, self._extra_cost)
+        bound = {slot for step in self.steps for slot, *_ in step.listed}
+        sizes = [n if slot in bound else -1 for slot, n in enumerate(self._scratch, self._slots)]
+        return Plan(self.steps, sizes, self.provisional, self._extra_cost)
 
     def count(self, operations: int, dtype: Dtype) -> None:
         """Note arithmetic that takes longer than moving its operands, so that waits stay short."""
@@ -149,16 +160,16 @@ class Planner:
         self._scratch.append(math.prod(shape) * dtype.size)
         return Operand(self._slots + len(self._scratch) - 1, dtype, shape, row_major(shape))
 
-    def convolve_directly(self, x: Operand, w: Operand, out: Operand, patches: Any) -> bool:
-        """Add the steps of a convolution that writes no patches, or return False."""
-        return False
+    def unread(self, like: Operand) -> Operand:
+        return self.scratch(like.dtype, like.shape)._replace(strides=like.strides, unread=True)
 
     def workspace(self, nbytes: int) -> Operand:
-        """Room that a step needs only while it runs, and so shares with the others."""
-        self._workspace = self._workspace or self.scratch(uint8, (0,))
-        position = self._workspace.slot - self._slots
-        self._scratch[position] = max(self._scratch[position], nbytes)
-        return self._workspace
+        """Memory that a step needs only while it runs, and so shares with the others."""
+        if self._workspace is None:
+            # Any less would not be aligned as libraries need it.
+            self._workspace = self.scratch(uint8, (512,)).slot - self._slots
+        self._scratch[self._workspace] = max(self._scratch[self._workspace], nbytes)
+        return Operand(self._slots + self._workspace, uint8, (0,), (1,))
 
     def copy(self, source: Operand, target: Operand) -> Operand:
         op = "Copy" if source.dtype is target.dtype else "AsType"
@@ -176,6 +187,10 @@ class Planner:
         """`x`, or a copy of it, in row-major order and in `dtype`."""
         if x.is_row_major and dtype in (None, x.dtype):
             return x._replace(strides=row_major(x.shape))
+        return self.copied(x, dtype)
+
+    def copied(self, x: Operand, dtype: Dtype | None = None) -> Operand:
+        """A row-major copy, which is aligned."""
         return self.copy(x, self.scratch(dtype or x.dtype, x.shape))
 
     def with_contiguous_rows(self, x: Operand) -> Operand:
@@ -189,3 +204,16 @@ class Planner:
             return self.as_rows(self.contiguous(x))
         step = strides[0] if shape[0] > 1 else x.shape[-1]
         return x._replace(shape=(shape[0], x.shape[-1]), strides=(step, 1))
+
+
+def has_kernel(
+    candidates: Candidates, name: str, inputs: Sequence[Any], types: Any, params: Any
+) -> bool:
+    """Whether a candidate applies to these arrays, and to outputs of that type or list of types."""
+    for candidate in candidates.get(name, ()):
+        if not candidate.applies and inputs[0].dtype in (candidate.dtypes or [inputs[0].dtype]):
+            return True
+    given = [(x.shape, x.dtype) for x in inputs] + (types if isinstance(types, list) else [types])
+    operands = [Operand(i, t[1], t[0], row_major(t[0])) for i, t in enumerate(given)]
+    task = Task(operands[: len(inputs)], operands[len(inputs) :], params)
+    return any(Planner(len(operands), candidates).applicable(name, task))

@@ -5,26 +5,14 @@ A row's values are a stream of `bits` each, from the lowest bit of its first 32-
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.candidates import Task
 from nuvec.lowering.operands import Dims, Operand
 from nuvec.lowering.planner import Planner
-from nuvec.lowering.shapes import pack, walk, walkable
-
-
-class Format(NamedTuple):
-    mode: str  # affine, mxfp4, mxfp8 or nvfp4
-    bits: int
-    group: int
-
-    @property
-    def code(self) -> int:
-        """As `params.metal` numbers it."""
-        return {"affine": 0, "nvfp4": 2}.get(self.mode, 1)
-
-    @property
-    def elements(self) -> str:
-        return f"{'int' if self.mode == 'affine' else 'fp'}{self.bits}"
+from nuvec.lowering.walk import BATCH, walk, walkable
 
 
 class Packed(NamedTuple):
@@ -33,27 +21,54 @@ class Packed(NamedTuple):
     words: Operand
     scales: Operand
     biases: Operand
-    format: Format
+    format: Any  # with a mode, bits and a group
 
     @property
-    def buffers(self) -> list[Operand]:
+    def inputs(self) -> list[Operand]:
         return [self.words, self.scales, self.biases]
 
     @property
     def shape(self) -> Dims:
         return (*self.words.shape[:-1], self.words.shape[-1] * 32 // self.format.bits)
 
-    def params(
+    @property
+    def packing(self) -> tuple[int, int]:
+        """The format as `params.metal` numbers it, and the bits."""
+        return {"affine": 0, "nvfp4": 2}.get(self.format.mode, 1), self.format.bits
+
+    def block(
         self, x: Operand | None = None, chooses: bool = False, transposed: bool = True
     ) -> bytes:
-        """A `QuantizedParams`, for a product with `x` or else for unpacking."""
-        x, (_, bits, group) = x or self.words, self.format
-        sizes = (math.prod(x.shape[:-2]), x.shape[-2], *self.shape[-2:])
-        step = x.strides[-2] if x.shape[-2] > 1 else x.shape[-1]
-        walks = (
-            n for a in (x, self.words, self.scales) for n in walk(a.shape[:-2], a.strides[:-2])
-        )
-        return pack(*sizes, self.format.code, bits, group, chooses, transposed, step, *walks)
+        """For a matmul with `x`, or else for unpacking."""
+        x = x or self.words
+        return pack(
+            "QuantizedParams",
+            batch=math.prod(x.shape[:-2]), m=x.shape[-2], n=self.shape[-2], k=self.shape[-1],
+            format=self.packing[0], bits=self.format.bits, group=self.format.group,
+            chooses=chooses, transposed=transposed,
+            x_step=x.strides[-2] if x.shape[-2] > 1 else x.shape[-1], x_batch=walk(x, BATCH),
+            w_batch=walk(self.words, BATCH), scale_batch=walk(self.scales, BATCH),
+        )  # fmt: skip
+
+
+class QuantizedGemm(NamedTuple):
+    x: Operand
+    w: Packed
+    chosen: Operand | None  # for each of the batch, which matrix of `w` it takes
+    transposed: bool
+    out: Operand
+
+    @property
+    def rows(self) -> int:
+        """How many of `x` meet each matrix."""
+        return self.x.shape[-2]
+
+    @property
+    def inputs(self) -> list[Operand]:
+        return [self.x, *self.w.inputs, self.chosen or self.w.words]
+
+    def block(self) -> bytes:
+        return self.w.block(self.x, self.chosen is not None, self.transposed)
 
 
 def _in_chunks(planner: Planner, x: Operand, whole: int) -> Operand:
@@ -62,53 +77,48 @@ def _in_chunks(planner: Planner, x: Operand, whole: int) -> Operand:
     aligned = x.aligned and all(n == 1 or stride * x.dtype.size % 16 == 0 for n, stride in outer)
     if aligned and x.permuted(range(-whole, 0)).is_row_major:
         return x
-    return planner.copy(x, planner.scratch(x.dtype, x.shape))
+    return planner.copied(x)
 
 
-def _packed(planner: Planner, inputs: list[Operand], format: Format, batch: Dims) -> Packed:
+def _packed(planner: Planner, inputs: Sequence[Operand], format: Any, batch: Dims) -> Packed:
     words, scales, biases = inputs[0], inputs[1], inputs[1 + (format.mode == "affine")]
     if not (words.is_row_major and words.aligned):
         words = _in_chunks(planner, words, 2)
     if scales.strides != biases.strides or not scales.permuted((-2, -1)).is_row_major:
         scales, biases = planner.contiguous(scales), planner.contiguous(biases)
     parts = (
-        walkable(planner, x.broadcast(batch + x.shape[-2:]), slice(-2))
-        for x in (words, scales, biases)
+        walkable(planner, x.broadcast(batch + x.shape[-2:]), BATCH) for x in (words, scales, biases)
     )
     return Packed(next(parts), next(parts), next(parts), format)
 
 
-def dequantize(planner: Planner, inputs: list[Operand], out: Operand, *format: Any) -> None:
-    planner.unpack(_packed(planner, inputs, Format(*format), out.shape[:-2]), out)
+def unpacking(planner: Planner, task: Task) -> tuple[Packed, Operand]:
+    """The form of Dequantize."""
+    return _packed(planner, task.inputs, task.params.format, task.out.shape[:-2]), task.out
 
 
-def multiply(
-    planner: Planner,
-    inputs: list[Operand],
-    out: Operand,
-    transposed: bool,
-    chooses: bool,
-    *format: Any,
-) -> None:
-    x, given, chosen = inputs[0], inputs[1:], inputs[-1:] * chooses
-    stack, batch = given[0].shape[:-2], out.shape[:-2]
-    shared = not chooses and math.prod(stack) == 1
-    if shared and planner.gains_from_unpacking(x.size // x.shape[-1]):
-        w = _packed(planner, given, Format(*format), stack)
-        dense = planner.scratch(out.dtype, w.shape)
-        planner.unpack(w, dense)
-        dense = dense.permuted([*range(len(stack)), -1, -2]) if transposed else dense
-        return planner.run("Matmul", [x, dense], out)
-    if shared:
+def has_one_matrix(task: Task) -> bool:
+    return not task.params.chooses and math.prod(task.inputs[1].shape[:-2]) == 1
+
+
+def quantized_gemm(planner: Planner, task: Task) -> QuantizedGemm:
+    """The form of QuantizedMatmul."""
+    (x, *given), p = task.inputs, task.params
+    stack, batch = given[0].shape[:-2], task.out.shape[:-2]
+    if has_one_matrix(task):
         x, batch = planner.as_rows(x), (1,) * len(stack)
     x = _in_chunks(planner, x, 1)
     if x.shape[-2] > 1 and x.strides[-2] < x.shape[-1]:
         x = planner.contiguous(x)
-    x = walkable(planner, x.broadcast(batch + x.shape[-2:]), slice(-2))
-    w = _packed(planner, given, Format(*format), stack if chooses else batch)
-    numbers = planner.contiguous(chosen[0].broadcast(batch)) if chooses else None
-    planner.count(2 * out.size * x.shape[-1], out.dtype)
-    planner.multiply_packed(x, w, numbers, transposed, out)
+    x = walkable(planner, x.broadcast(batch + x.shape[-2:]), BATCH)
+    w = _packed(planner, given, p.format, stack if p.chooses else batch)
+    chosen = planner.contiguous(given[-1].broadcast(batch)) if p.chooses else None
+    planner.count(2 * task.out.size * x.shape[-1], task.out.dtype)
+    return QuantizedGemm(x, w, chosen, p.transposed, task.out)
 
 
-LOWERINGS = {"Dequantize": dequantize, "QuantizedMatmul": multiply}
+def unpack_and_multiply(planner: Planner, task: Task) -> None:
+    (x, words, *rest), p = task.inputs, task.params
+    dense = planner.scratch(x.dtype, (*words.shape[:-1], words.shape[-1] * 32 // p.format.bits))
+    planner.run("Dequantize", [words, *rest], [dense], p)
+    planner.run("Matmul", [x, dense.mT if p.transposed else dense], [task.out])

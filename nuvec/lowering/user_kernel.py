@@ -5,8 +5,6 @@ from typing import NamedTuple
 from nuvec.core.dtype import Dtype
 from nuvec.lowering.operands import Dims
 
-ALIGNMENT = 16  # of each output, where there are several in one buffer
-
 
 class UserKernel(NamedTuple):
     language: str  # "metal", "cuda", or "binary" for PTX or a cubin

@@ -5,9 +5,9 @@ import math
 from nuvec import ops as m
 from nuvec.core.dtype import at_least_float, promote
 from nuvec.frontend.array import array
-from nuvec.ops import fast
 from nuvec.ops.common import one_axis
 from nuvec.ops.entropy import before_widening
+from nuvec.ops.entropy import cross_entropy as of_classes
 from nuvec.ops.linalg import vector_norm
 from nuvec.ops.reduce import in_float32, root_of, widened
 
@@ -61,7 +61,7 @@ def cross_entropy(
     plain = logits.dtype.kind == "f" and targets.dtype.kind in "ui" and not label_smoothing
     dtype = at_least_float(promote(logits.dtype, targets.dtype))
     if plain and targets.shape == shape:
-        loss = fast.cross_entropy(m.moveaxis(before_widening(logits), axis, -1), targets)
+        loss = of_classes(m.moveaxis(before_widening(logits), axis, -1), targets)
     else:
         wide = widened(logits)
         loss = m.logsumexp(wide, axis) - _score(wide, targets, axis, label_smoothing)

@@ -4,8 +4,8 @@ from nuvec import ops as m
 from nuvec.core.dtype import at_least_float, promote
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
-from nuvec.ops import fast
 from nuvec.ops.common import Axes
+from nuvec.ops.norms import layer_norm, rms_norm
 from nuvec.ops.reduce import widened
 
 
@@ -47,7 +47,7 @@ class RMSNorm(_Norm):
         return f"{self.dims}, eps={self.eps}"
 
     def __call__(self, x: array) -> array:
-        return fast.rms_norm(x, self["weight"], self.eps)
+        return rms_norm(x, self["weight"], self.eps)
 
 
 class LayerNorm(_Norm):
@@ -59,7 +59,7 @@ class LayerNorm(_Norm):
         super().__init__(dims, eps, affine, affine and bias)
 
     def __call__(self, x: array) -> array:
-        return fast.layer_norm(x, self.get("weight"), self.get("bias"), self.eps)
+        return layer_norm(x, self.get("weight"), self.get("bias"), self.eps)
 
 
 class InstanceNorm(_Norm):

@@ -1,15 +1,14 @@
 """The maximum or mean of windows of channels-last arrays."""
 
-import math
-
-from nuvec import ops as m
 from nuvec.frontend.array import array
 from nuvec.nn.convolution import Sizes, per_axis
 from nuvec.nn.module import Module
+from nuvec.ops.pooling import pool
 
 
 class _Pool(Module):
     _rank: int
+    _combine: str
 
     def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
         super().__init__()
@@ -22,33 +21,17 @@ class _Pool(Module):
     def _extra_repr(self) -> str:
         return f"kernel_size={self._kernel_size}, stride={self._stride}, padding={self._padding}"
 
-    def _windows(self, x: array, filling: float) -> array:
-        """A view shaped (batch, *places, *kernel, channels)."""
-        if x.ndim == self._rank + 2 and any(self._padding):
-            x = m.pad(
-                x, [(0, 0), *((n, n) for n in self._padding), (0, 0)], constant_values=filling
-            )
-        spare = [n - k for n, k in zip(x.shape[1:-1], self._kernel_size, strict=False)]
-        if x.ndim != self._rank + 2 or min(spare) < 0:
-            raise ValueError(
-                f"[{type(self).__name__}] Windows {self._kernel_size} do not fit shape {x.shape}."
-            )
-        places = [n // step + 1 for n, step in zip(spare, self._stride, strict=True)]
-        image, *steps = (math.prod(x.shape[i + 1 :]) for i in range(x.ndim - 1))
-        jumps = [a * b for a, b in zip(steps, self._stride, strict=True)]
-        shape = (len(x), *places, *self._kernel_size, x.shape[-1])
-        return m.as_strided(x, shape, (image, *jumps, *steps, 1))
+    def __call__(self, x: array) -> array:
+        geometry = self._kernel_size, self._stride, self._padding
+        return pool(x, self._combine, *geometry, type(self).__name__)
 
 
 class _MaxPool(_Pool):
-    def __call__(self, x: array) -> array:
-        lowest = m.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf
-        return m.max(self._windows(x, lowest), range(-1 - self._rank, -1))
+    _combine = "max"
 
 
 class _AvgPool(_Pool):
-    def __call__(self, x: array) -> array:
-        return m.mean(self._windows(x, 0), range(-1 - self._rank, -1))
+    _combine = "mean"
 
 
 class MaxPool1d(_MaxPool):

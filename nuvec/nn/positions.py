@@ -6,7 +6,7 @@ from nuvec import ops as m
 from nuvec.core.dtype import Dtype, float32
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
-from nuvec.ops import fast
+from nuvec.ops.rotary import rope
 
 
 class RoPE(Module):
@@ -22,7 +22,7 @@ class RoPE(Module):
         return f"{self.dims}, traditional={self.traditional}"
 
     def __call__(self, x: array, offset: int | array = 0) -> array:
-        return fast.rope(
+        return rope(
             x,
             self.dims,
             traditional=self.traditional,

@@ -12,7 +12,7 @@ from nuvec.nn.dropout import Dropout
 from nuvec.nn.layers import Linear
 from nuvec.nn.module import Module
 from nuvec.nn.norms import LayerNorm
-from nuvec.ops import fast
+from nuvec.ops.attention import scaled_dot_product_attention
 
 Activation = Callable[[array], array]
 Mask = array | str | None
@@ -48,7 +48,7 @@ class MultiHeadAttention(Module):
             m.unflatten(x, -1, (self.num_heads, -1)).swapaxes(1, 2)
             for x in (self.query_proj(queries), self.key_proj(keys), self.value_proj(values))
         )
-        heads = fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=mask)
+        heads = scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=mask)
         return self.out_proj(m.flatten(heads.swapaxes(1, 2), -2))
 
     @staticmethod

@@ -3,6 +3,7 @@
 # fmt: off
 # isort: off
 from nuvec.ops import methods
+from nuvec.ops import elementwise, slices  # noqa: F401 (they define rules)
 from nuvec.ops.arrange import (
     as_strided, atleast_1d, atleast_2d, atleast_3d, diag, diagonal, flip, matrix_transpose,
     meshgrid, pad, roll, slice, slice_update, trace, unstack,
@@ -35,7 +36,7 @@ from nuvec.ops.products import (
     addmm, block_masked_mm, gather_mm, inner, kron, matmul, outer, segmented_mm, tensordot, vecdot,
 )
 from nuvec.ops.quantized import dequantize, quantize
-from nuvec.ops.quantized_products import gather_qmm, gather_qqmm, qqmm, quantized_matmul
+from nuvec.ops.quantized_matmuls import gather_qmm, gather_qqmm, qqmm, quantized_matmul
 from nuvec.ops.reduce import (
     all, allclose, any, argmax, argmin, array_equal, count_nonzero, logsumexp, max, mean, min,
     minmax, prod, softmax, std, sum, var,

@@ -1,15 +1,12 @@
 """Rearrangements that are built from views, slices and gathers."""
 
 import builtins
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nuvec.core.dtype import Dtype, int64
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.lowering.operands import row_major
 from nuvec.ops import reduce
@@ -28,7 +25,9 @@ from nuvec.ops.common import (
 from nuvec.ops.creation import arange, full, zeros
 from nuvec.ops.indexing import positions_of, take
 from nuvec.ops.polymorphic import polymorphic
-from nuvec.ops.shape import along, broadcast_arrays, concatenate, contiguous, flatten, swapaxes
+from nuvec.ops.primitive import apply
+from nuvec.ops.shape import along, broadcast_arrays, concatenate, flatten, swapaxes
+from nuvec.ops.views import AS_STRIDED, Strided
 
 _slice = builtins.slice
 
@@ -48,32 +47,8 @@ def as_strided(
     steps = row_major(dims) if strides is None else integers(strides, "as_strided")
     if len(steps) != len(dims):
         raise ValueError(f"[as_strided] The strides {steps} do not fit shape {dims}.")
-    spans = [step * (n - 1) for step, n in zip(steps, dims, strict=True)]
-    low, high = (offset + sum(pick(span, 0) for span in spans) for pick in (min, max))
-    if min(dims, default=1) > 0 and not 0 <= low <= high < a.size:
-        raise ValueError(
-            f"[as_strided] Shape {dims} with strides {steps} reaches elements {low} to {high}, but "
-            f"there are {a.size}."
-        )
     steps = tuple(step * (n > 1 and 0 not in dims) for step, n in zip(steps, dims, strict=True))
-    with on(stream):
-        primitive = Primitive("AsStrided", Kind.STRIDED, (steps, int(offset) * (0 not in dims)))
-        return calls.apply(primitive, [contiguous(flatten(a))], dims, a.dtype)
-
-
-def parts(
-    packed: array, shapes: Sequence[Dims], dtypes: Sequence[Dtype] | None = None, unit: int = 1
-) -> list[array]:
-    """The results that a kernel packed along its last axis, each from a multiple of `unit` on."""
-    batch, found, start = packed.shape[:-1], [], 0
-    for shape, dtype in zip(shapes, dtypes or [packed.dtype] * len(shapes), strict=True):
-        ratio = dtype.size // packed.itemsize
-        strides = (*(n // ratio for n in row_major(packed.shape)[:-1]), *row_major(shape))
-        primitive = Primitive("Part", Kind.STRIDED, (strides, start // ratio))
-        stream = calls.node_of(packed).stream
-        found.append(calls.apply(primitive, [packed], batch + shape, dtype, stream))
-        start += -(-math.prod(shape) * ratio // unit) * unit
-    return found
+    return apply(AS_STRIDED, [a], Strided(dims, steps, int(offset) * (0 not in dims)), stream)
 
 
 @polymorphic

@@ -8,7 +8,7 @@ import numpy as np
 
 from nuvec.core.device import Device, DeviceType, Stream, ThreadLocalStream
 from nuvec.core.device import stream as on
-from nuvec.core.dtype import Dtype
+from nuvec.core.dtype import Dtype, promote
 from nuvec.frontend.array import array
 from nuvec.frontend.calls import as_array
 
@@ -78,6 +78,19 @@ def joint_shape(shapes: Sequence[Sequence[int]], operation: str) -> Dims:
                 listed = " and ".join(str(tuple(s)) for s in shapes)
                 raise ValueError(f"[{operation}] Shapes {listed} cannot be broadcast together.")
     return tuple(joint)
+
+
+def inverse(permutation: Sequence[int]) -> list[int]:
+    return sorted(range(len(permutation)), key=permutation.__getitem__)
+
+
+def float_type(operation: str, *arrays: array) -> Dtype:
+    dtype = arrays[0].dtype
+    for a in arrays[1:]:
+        dtype = promote(dtype, a.dtype)
+    if dtype.kind != "f":
+        raise ValueError(f"[{operation}] Needs real floats, not {dtype.name}.")
+    return dtype
 
 
 def named(function: Any, name: str, doc: str) -> Any:

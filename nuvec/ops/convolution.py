@@ -4,24 +4,122 @@ With `groups`, a weight has only its group's share of the channels.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from nuvec import ops as m
 from nuvec.core.dtype import promote
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
+from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
-from nuvec.lowering.convolution import Geometry
 from nuvec.ops.arrange import flip as reversed_along
 from nuvec.ops.common import Dims, Place, Shape, as_array, integers, on
 from nuvec.ops.creation import zeros
 from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.primitive import Batch, Operation, Type, apply, require
 
 
-def convolution(name: str, x: array, other: array, shape: Dims, geometry: Geometry) -> array:
-    """The primitive "Convolution" of an input and weights, or "ConvolutionWeights"."""
+class Geometry(NamedTuple):
+    """All but `groups` have one entry per spatial axis."""
+
+    stride: Dims
+    padding: Dims  # before the first pixel; what follows the last results from `lengths`
+    dilation: Dims  # between the taps
+    spacing: Dims  # between the input's pixels
+    groups: int
+    lengths: Dims  # of the result
+
+
+def convolution(primitive: Primitive, x: array, other: array, geometry: Geometry) -> array:
     if not (x.size and other.size):
+        return zeros(*primitive.outputs(geometry, x, other))
+    return apply(primitive, [x, other], geometry)
+
+
+def _check(p: Geometry, x: array, other: array, weights: Dims, result: Dims) -> None:
+    require(x.dtype is other.dtype and x.dtype.kind in "fc" and 3 <= x.ndim == other.ndim <= 5)
+    require({len(part) for part in (*p[:4], p.lengths)} == {x.ndim - 2})
+    require(min(*p.stride, *p.dilation, *p.spacing) > 0 and weights[0] % p.groups == 0)
+    require(max(map(abs, (*p.stride, *p.padding, *p.dilation, *p.spacing))) < 2**30)
+    require((x.shape[-1], result[0], result[-1]) == (p.groups * weights[-1], len(x), weights[0]))
+
+
+def _convolved_type(p: Geometry, x: array, w: array) -> Type:
+    shape = (len(x), *p.lengths, len(w))
+    _check(p, x, w, w.shape, shape)
+    return shape, x.dtype
+
+
+def _weights_type(p: Geometry, x: array, g: array) -> Type:
+    shape = (g.shape[-1], *p.lengths, x.shape[-1] // p.groups)
+    _check(p, x, g, shape, g.shape)
+    return shape, x.dtype
+
+
+def _to_input(g: array, w: array, x: array, p: Geometry) -> array:
+    """The transposed convolution: stride and spacing change roles, as do outputs and channels."""
+    grouped = m.flip(w, range(1, w.ndim - 1)).reshape(p.groups, len(w) // p.groups, *w.shape[1:])
+    weights = m.flatten(m.swapaxes(grouped, 1, -1), 0, 1)
+    sides = zip(p.dilation, w.shape[1:-1], p.padding, strict=True)
+    padding = tuple(gap * (taps - 1) - before for gap, taps, before in sides)
+    back = p._replace(stride=p.spacing, spacing=p.stride, padding=padding, lengths=x.shape[1:-1])
+    return convolution(CONVOLUTION, g, weights, back)
+
+
+def _convolution_vjp(op: Operation, g: array) -> list[array]:
+    (x, w), p = op.inputs, op.params
+    return [_to_input(g, w, x, p), convolution(WEIGHTS, x, g, p._replace(lengths=w.shape[1:-1]))]
+
+
+def _weights_vjp(op: Operation, g: array) -> list[array]:
+    (x, y), p = op.inputs, op.params
+    return [
+        _to_input(y, g, x, p),
+        convolution(CONVOLUTION, x, g, p._replace(lengths=y.shape[1:-1])),
+    ]
+
+
+def _as_channels(a: array) -> array:
+    return m.flatten(m.moveaxis(a, 0, -2), -2)
+
+
+def _convolution_batch(b: Batch) -> array:
+    """The batch becomes more images or, if the weights differ, more groups."""
+    x, w = b.spread()
+    shape = (b.size, x.shape[1], *b.params.lengths, w.shape[1])
+    if not b.size:
         return zeros(shape, x.dtype)
-    return calls.apply(Primitive(name, Kind.KERNEL, tuple(geometry)), [x, other], shape, x.dtype)
+    if not b.flags[1]:
+        return b.apply([m.flatten(x, 0, 1), b.inputs[1]]).reshape(shape)
+    out = b.apply([_as_channels(x), m.flatten(w, 0, 1)], groups=b.size * b.params.groups)
+    return m.moveaxis(out.reshape(*shape[1:-1], b.size, shape[-1]), -2, 0)
+
+
+def _weights_batch(b: Batch) -> array:
+    x, g = b.spread()
+    shape = (b.size, g.shape[-1], *b.params.lengths, x.shape[-1] // b.params.groups)
+    if not b.size:
+        return zeros(shape, x.dtype)
+    inputs = [_as_channels(x), _as_channels(g)]
+    return b.apply(inputs, groups=b.size * b.params.groups).reshape(shape)
+
+
+# A file may hold empty operands, for which there is no kernel.
+CONVOLUTION = Primitive(
+    "Convolution",
+    params=Geometry,
+    outputs=_convolved_type,
+    vjp=_convolution_vjp,
+    batch=_convolution_batch,
+    rebuild=lambda p, x, w: convolution(CONVOLUTION, x, w, p),
+)
+# The gradient of the weights, from the input and the result's cotangent.
+WEIGHTS = Primitive(
+    "ConvolutionWeights",
+    params=Geometry,
+    outputs=_weights_type,
+    vjp=_weights_vjp,
+    batch=_weights_batch,
+    rebuild=lambda p, x, g: convolution(WEIGHTS, x, g, p),
+)
 
 
 def _per_axis(given: Shape, rank: int, what: str, least: int | None) -> Dims:
@@ -60,24 +158,24 @@ def _convolved(
     steps = _per_axis(stride, rank, "stride", 1)
     dilation = _per_axis(kernel_dilation, rank, "dilation", 1)
     spacing = _per_axis(input_dilation, rank, "input dilation", 1)
-    room = [
+    spare = [
         (x.shape[i + 1] - 1) * spacing[i]
         + before[i]
         + after[i]
         - (w.shape[i + 1] - 1) * dilation[i]
         for i in range(rank)
     ]
-    if min(room) < 0 or 0 in w.shape[1:-1]:
+    if min(spare) < 0 or 0 in w.shape[1:-1]:
         raise ValueError(
             f"[conv] Weights {w.shape} with dilation {dilation} do not fit in input {x.shape} with "
             f"padding {before} and {after}."
         )
     if max(map(abs, (*before, *after, *steps, *dilation, *spacing))) >= 2**20:
         raise ValueError("[conv] Strides, paddings and dilations must be below 2^20.")
-    shape = (len(x), *(n // step + 1 for n, step in zip(room, steps, strict=True)), len(w))
+    lengths = tuple(n // step + 1 for n, step in zip(spare, steps, strict=True))
     w = reversed_along(w, range(1, rank + 1)) if flip else w
-    geometry = Geometry(steps, before, dilation, spacing, int(groups))
-    return convolution("Convolution", x.astype(dtype), w.astype(dtype), shape, geometry)
+    geometry = Geometry(steps, before, dilation, spacing, int(groups), lengths)
+    return convolution(CONVOLUTION, x.astype(dtype), w.astype(dtype), geometry)
 
 
 @polymorphic

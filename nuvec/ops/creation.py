@@ -1,18 +1,33 @@
 """Arrays made from nothing, or from another's shape."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
+from nuvec.core.builtin import ELEMENTWISE, ToShape
 from nuvec.core.dtype import Dtype, bool_, float32, float64, int32, int64, real_dtype
-from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES, Kind, Primitive
+from nuvec.core.primitive import Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.ops.common import ArrayLike, Place, Shape, as_array, as_dtype, integers, joint_shape, on
+from nuvec.ops.common import ArrayLike, Place, Shape, as_array, as_dtype, integers, on
 from nuvec.ops.math import cos, where
+from nuvec.ops.primitive import apply, zero_derivative
 
-_FULL = ELEMENTWISE_PRIMITIVES["Full"]
-_COPY = ELEMENTWISE_PRIMITIVES["Copy"]
-_ARANGE = Primitive("Arange", Kind.KERNEL)
+_FULL = ELEMENTWISE["Full"]
+_COPY = ELEMENTWISE["Copy"]
+
+
+class _Range(NamedTuple):
+    length: int
+
+
+# Its inputs are two literals: the first element and the step.
+_ARANGE = Primitive(
+    "Arange",
+    params=_Range,
+    outputs=lambda p, first, step: ((p.length,), first.dtype),
+    differentiable=zero_derivative,
+    unexportable="its inputs are Python numbers",
+)
 
 
 def _precise(dtype: Dtype) -> Dtype:
@@ -30,10 +45,7 @@ def full(
     """An array of that shape, filled with `vals`, which is broadcast to it."""
     dims = integers(shape, "full")
     with on(stream):
-        value = array(vals, dtype)
-        if value.ndim and joint_shape([value.shape, dims], "full") != dims:
-            raise ValueError(f"[full] Shape {value.shape} cannot be broadcast to {dims}.")
-        return calls.apply(_FULL, [value], dims, value.dtype)
+        return apply(_FULL, [array(vals, dtype)], ToShape(dims))
 
 
 def zeros(shape: Shape, dtype: Dtype | None = float32, *, stream: Place = None) -> array:
@@ -100,7 +112,7 @@ def arange(
     else:
         working = _precise(dtype)
     inputs = [calls.literal(first, working), calls.literal(stride, working)]
-    return calls.apply(_ARANGE, inputs, (count,), working, stream).astype(dtype, stream)
+    return apply(_ARANGE, inputs, _Range(count), stream).astype(dtype, stream)
 
 
 def linspace(

@@ -1,58 +1,84 @@
-"""Cross entropy over classes, with a derivative that is one pass over the logits."""
+"""Cross entropy over classes. The loss and its derivative are one pass over the logits each."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nuvec import ops as m
+from nuvec.core.builtin import MATMUL
 from nuvec.core.device import gpu
-from nuvec.core.dtype import float32, int64, uint64
-from nuvec.core.primitive import Kind, Primitive
+from nuvec.core.dtype import float32, int64, promote
+from nuvec.core.primitive import Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.ops.common import on
+from nuvec.ops.common import Place, as_array, float_type, on
+from nuvec.ops.indexing import positions_of
+from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.primitive import Operation, Type, apply, over_leading_axes, require
 from nuvec.ops.reduce import shifted_total, widened
 
-# It shows its first input. The others are what its derivative needs.
-_CROSS_ENTROPY = Primitive("CrossEntropy", Kind.IDENTITY)
 LARGE_LOGITS, _CHUNK = 1 << 24, 8
 
 
-def _padded_product(logits: array) -> array:
-    """Logits that a transform has seen come from a large product, again with aligned rows.
+class Classes(NamedTuple):
+    classes: int  # the logits may have further columns, which are padding
 
-    A GPU's fast products need those, and would copy the logits once and their cotangent twice.
-    The padding repeats the last class, which is what a target beyond the classes reads.
+
+def _types(p: Classes, logits: array, targets: array) -> list[Type]:
+    """The loss, and the residuals: a shift, the sum of exp(logits - shift), the target's class."""
+    require(
+        logits.ndim and 0 < p.classes <= logits.shape[-1] and targets.shape == logits.shape[:-1]
+    )
+    require(logits.dtype.kind == "f" and targets.dtype.kind in "ui" and targets.itemsize >= 4)
+    return [*[(targets.shape, promote(logits.dtype, float32))] * 3, (targets.shape, int64)]
+
+
+def _composed(p: Classes, logits: array, targets: array) -> list[array]:
+    logits, labels = logits[..., : p.classes], m.arange(p.classes, dtype=int64)[targets]
+    shift, total = (a[..., 0] for a in shifted_total(logits, (logits.ndim - 1,)))
+    chosen = widened(m.take_along_axis(logits, labels[..., None], -1)[..., 0])
+    return [m.log(total) + (shift - chosen), shift, total, labels]
+
+
+def _vjp(op: Operation, cotangents: Sequence[array | None]) -> list[array | None]:
+    """The shift is a constant. The total has a cotangent only in a derivative of higher order."""
+    logits, (loss, shift, total, labels) = op.inputs[0], (a[..., None] for a in op.out)
+    g, by_total = (None if c is None else c[..., None] for c in cotangents[0:3:2])
+    g = m.zeros_like(loss) if g is None else g
+    scale, at_target = g / total, g * m.expm1(-loss)
+    if by_total is not None:
+        scale, at_target = scale + by_total, at_target + by_total * total * m.exp(-loss)
+    slopes = (m.exp(widened(logits) - shift) * scale).astype(logits.dtype)
+    slopes = m.put_along_axis(slopes, labels, at_target, -1)
+    classes = op.params.classes
+    return [slopes.at[..., classes:].set(0) if logits.shape[-1] > classes else slopes, None]
+
+
+CROSS_ENTROPY = Primitive(
+    "CrossEntropy",
+    params=Classes,
+    fallible=True,
+    outputs=_types,
+    vjp=_vjp,
+    batch=over_leading_axes,
+    composed=_composed,
+)
+
+
+def _with_aligned_rows(logits: array) -> array:
+    """Large logits that a transform has seen come from a matmul, again with padded weights.
+
+    A GPU's fast GEMMs need aligned rows, and would copy the logits once and their cotangent twice.
     """
     node, extra = calls.node_of(logits), -logits.shape[-1] % _CHUNK
     wanted = extra and logits.itemsize == 2 and logits.size >= LARGE_LOGITS
-    if not (wanted and calls.is_traced(logits) and node.primitive.name == "Matmul"):
+    if not (wanted and calls.is_traced(logits) and node.primitive is MATMUL):
         return logits
     x, weight = map(calls.array_of, node.operands)
     if node.stream.device.type != gpu or weight.ndim != 2:
         return logits
     with on(node.stream):
-        last = m.stop_gradient(m.broadcast_to(weight.T[-1], (extra, len(weight))))
-        return x @ m.concatenate([weight.T, last]).T
-
-
-def _places(targets: array, classes: int, padded: int) -> array:
-    """Indices along a padded axis that count from the end, or are out of range, as before."""
-    places = targets[..., None]
-    if padded == classes:
-        return places
-    places = (m.minimum(places, classes) if places.dtype is uint64 else places).astype(int64)
-    inside = m.where(places < 0, m.maximum(places, -padded) - (padded - classes), places)
-    return m.where(places < classes, inside, padded)
-
-
-def losses(logits: array, targets: array) -> array:
-    """In at least float32, for arguments that the caller has checked."""
-    padded, classes = _padded_product(logits), logits.shape[-1]
-    logits = padded[..., :classes]
-    shift, total = shifted_total(logits, (logits.ndim - 1,))
-    chosen = widened(m.take_along_axis(padded, _places(targets, classes, padded.shape[-1]), -1))
-    value = m.stop_gradient((m.log(total) + (shift - chosen))[..., 0])
-    inputs = [value, logits, targets, chosen, shift, total, padded]
-    return calls.apply(_CROSS_ENTROPY, inputs, value.shape, value.dtype)
+        padding = m.broadcast_to(array(0, weight.dtype), (extra, len(weight)))
+        return x @ m.concatenate([weight.T, padding]).T
 
 
 def before_widening(logits: array) -> array:
@@ -64,11 +90,18 @@ def before_widening(logits: array) -> array:
     return logits
 
 
-def derivative(g: array, out: array, inputs: Sequence[array]) -> list[array | None]:
-    _, logits, targets, chosen, shift, total, padded = inputs
-    g, classes = g[..., None], logits.shape[-1]
-    # `depends` keeps `compile` from sharing the exponentials with the loss, which would store them.
-    slopes, own = (m.exp(a - shift) * (g / total) for a in (widened(m.depends(padded, [])), chosen))
-    places = _places(targets, classes, padded.shape[-1])
-    whole = m.put_along_axis(slopes.astype(padded.dtype), places, own - g, -1)
-    return [*[None] * 6, whole.at[..., classes:].set(0) if padded.shape[-1] > classes else whole]
+@polymorphic
+def cross_entropy(logits: array, targets: array, *, stream: Place = None) -> array:
+    """-log(softmax(logits))[target] over the last axis, in at least float32."""
+    logits, targets = as_array(logits, "cross_entropy"), as_array(targets, "cross_entropy")
+    float_type("cross_entropy", logits)
+    if not logits.ndim or targets.shape != logits.shape[:-1] or targets.dtype.kind not in "ui":
+        raise ValueError(
+            f"[cross_entropy] Logits of shape {logits.shape} need an integer for each row, not "
+            f"{targets.dtype.name} {targets.shape}."
+        )
+    if not logits.shape[-1]:
+        raise ValueError(f"[cross_entropy] Logits of shape {logits.shape} have no classes.")
+    with on(stream):
+        inputs = [_with_aligned_rows(logits), positions_of(targets, "cross_entropy")]
+        return apply(CROSS_ENTROPY, inputs, Classes(logits.shape[-1]))[0]

@@ -2,37 +2,80 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nuvec.core.dtype import Dtype, complex64, complex128, float32, promote, real_dtype
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
+from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
 from nuvec.ops.arrange import pad, roll
 from nuvec.ops.common import Axes, Dims, Place, as_array, integers, named, on, one_axis
+from nuvec.ops.common import inverse as undoing
 from nuvec.ops.creation import arange
-from nuvec.ops.indexing import inverse as undoing
-from nuvec.ops.math import where
+from nuvec.ops.math import conj, where
+from nuvec.ops.math import real as real_part
 from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.primitive import Operation, Type, apply, over_leading_axes, require
 
 Sizes = Sequence[int] | None
+
+
+class Transform(NamedTuple):
+    rank: int  # how many of the last axes it is over
+    inverse: bool
+
+
+class RealTransform(NamedTuple):
+    rank: int
+    inverse: bool  # from a half spectrum, along one axis
+    length: int  # of the real array's last axis
 
 
 def unscaled(a: array, rank: int, inverse: bool) -> array:
     """The transform over the last axes: of a real array, the half that is not redundant."""
     if a.dtype.kind == "c":
-        return calls.apply(Primitive("FFT", Kind.KERNEL, (rank, inverse)), [a], a.shape, a.dtype)
-    shape, dtype = (
-        (*a.shape[:-1], a.shape[-1] // 2 + 1),
-        complex64 if a.dtype is float32 else complex128,
-    )
-    return calls.apply(Primitive("RealFFT", Kind.KERNEL, (rank, False)), [a], shape, dtype)
+        return apply(FFT, [a], Transform(rank, inverse))
+    return apply(REAL_FFT, [a], RealTransform(rank, False, a.shape[-1]))
 
 
 def to_real(half: array, length: int) -> array:
     """The unscaled inverse, along the last axis, of the half spectrum of `length` real points."""
-    primitive = Primitive("RealFFT", Kind.KERNEL, (1, True))
-    return calls.apply(primitive, [half], (*half.shape[:-1], length), real_dtype(half.dtype))
+    return apply(REAL_FFT, [half], RealTransform(1, True, length))
+
+
+def _spectrum(p: Transform, a: array) -> Type:
+    require(a.dtype.kind == "c" and 0 < p.rank <= a.ndim and 0 not in a.shape[-p.rank :])
+    return a.shape, a.dtype
+
+
+def _half_spectrum(p: RealTransform, a: array) -> Type:
+    require(0 < p.rank <= a.ndim and 0 not in a.shape[-p.rank :] and p.length > 0)
+    half = p.length // 2 + 1
+    if p.inverse:
+        require(a.dtype.kind == "c" and (p.rank, a.shape[-1]) == (1, half))
+        return (*a.shape[:-1], p.length), real_dtype(a.dtype)
+    require(a.dtype.kind == "f" and a.itemsize >= 4 and a.shape[-1] == p.length)
+    return (*a.shape[:-1], half), complex64 if a.dtype is float32 else complex128
+
+
+def _real_vjp(op: Operation, g: array) -> list[array]:
+    rank, inverse, length = op.params
+    if not inverse:
+        return [real_part(unscaled(resized(g, (length,)), rank, False))]
+    # Each bin that is not its own mirror stands for two.
+    bins = arange(length // 2 + 1)
+    return [conj(unscaled(g, 1, False)) * where(2 * bins % length == 0, 1, 2)]
+
+
+FFT = Primitive(
+    "FFT",
+    params=Transform,
+    outputs=_spectrum,
+    vjp=lambda op, g: [unscaled(g, *op.params)],
+    batch=over_leading_axes,
+)
+REAL_FFT = Primitive(
+    "RealFFT", params=RealTransform, outputs=_half_spectrum, vjp=_real_vjp, batch=over_leading_axes
+)
 
 
 def resized(a: array, sizes: Dims) -> array:

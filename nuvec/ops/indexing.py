@@ -3,34 +3,128 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from nuvec import ops
 from nuvec.core.dtype import int32, int64, uint64
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops import math as m
-from nuvec.ops.common import Place, as_array, joint_shape, on, one_axis
+from nuvec.ops.common import Place, as_array, inverse, joint_shape, on, one_axis
 from nuvec.ops.creation import arange
+from nuvec.ops.primitive import Batch, Operation, Type, apply, require
 from nuvec.ops.shape import along, broadcast_to, flatten
 
 COMBINE = {"add": m.add, "multiply": m.multiply, "maximum": m.maximum, "minimum": m.minimum}
 
 
+class Rows(NamedTuple):
+    folded: bool  # whether `fold` made their numbers
+
+
+class Update(NamedTuple):
+    mode: Literal["set", "add", "multiply", "maximum", "minimum"]
+    folded: bool
+
+
 def gather(table: array, rows: array, folded: bool = False) -> array:
-    """The rows of `table`. `folded` says that `fold` made their numbers."""
-    if rows.size and not table.shape[0]:
-        raise ValueError("[gather] Cannot take elements from an axis of length 0.")
-    primitive = Primitive("Gather", Kind.KERNEL, (folded,))
-    return calls.apply(primitive, [table, rows], rows.shape + table.shape[1:], table.dtype)
+    return apply(GATHER, [table, rows], Rows(folded))
 
 
-def scatter(table: array, rows: array, updates: array, mode: str, folded: bool = False) -> array:
+def scatter(table: array, rows: array, updates: array, mode: Any, folded: bool = False) -> array:
     """`table` with `updates` set into its rows, or combined with them as `mode` says."""
-    primitive = Primitive("Scatter", Kind.UPDATE, (mode, folded))
-    return calls.apply(primitive, [table, rows, updates], table.shape, table.dtype)
+    return apply(SCATTER, [table, rows, updates], Update(mode, folded))
+
+
+def _rows_type(table: array, rows: array) -> Type:
+    require(table.ndim and rows.dtype.kind in "ui" and rows.itemsize >= 4)
+    return rows.shape + table.shape[1:], table.dtype
+
+
+def _gathered(p: Rows, table: array, rows: array) -> Type:
+    if rows.size and table.shape[:1] == (0,):
+        raise ValueError("[gather] Cannot take elements from an axis of length 0.")
+    return _rows_type(table, rows)
+
+
+def _scattered(p: Update, table: array, rows: array, updates: array) -> Type:
+    require(_rows_type(table, rows) == (updates.shape, updates.dtype))
+    return table.shape, table.dtype
+
+
+def _gather_vjp(op: Operation, g: array) -> list[array | None]:
+    table, rows = op.inputs
+    return [scatter(ops.zeros_like(table), rows, g, "add", op.params.folded), None]
+
+
+def _scatter_vjp(op: Operation, g: array) -> list[array | None]:
+    (table, rows, updates), out, (mode, folded) = op.inputs, op.out, op.params
+
+    def read(source: array) -> array:
+        return gather(source, rows, folded)
+
+    def write(target: array, values: array, how: str) -> array:
+        return scatter(target, rows, values, how, folded)
+
+    if mode == "add":
+        return [g, None, read(g)]
+    if mode == "set":
+        # Of the updates to one row, only the last shows in the result.
+        order = ops.arange(rows.size, dtype=int64).reshape(rows.shape)
+        last = read(write(ops.zeros(len(table), int64), order, "maximum")) == order
+        last = last.reshape(rows.shape + (1,) * (table.ndim - 1))
+        return [write(g, ops.zeros_like(updates), "set"), None, m.where(last, read(g), 0)]
+    if mode == "multiply":
+        # An update's partners are the row's other factors, which a zero keeps a quotient from
+        # giving.
+        zero = updates == 0
+        factors = m.where(zero, 1, updates)
+        zeros = read(write(ops.zeros(table.shape, int64), zero.astype(int64), "add"))
+        others = m.where(zeros == zero, read(write(g * table, factors, mode)) / factors, 0)
+        return [write(g, updates, mode), None, others]
+    kept, chosen = table == out, updates == read(out)
+    share = g / write(kept.astype(g.dtype), chosen.astype(g.dtype), "add")
+    return [m.where(kept, share, 0), None, m.where(chosen, read(share), 0)]
+
+
+def _rows_of_all(rows: array, length: int, folded: bool) -> array:
+    """The rows of each example's table, as folded rows of all the tables in one."""
+    example = arange(len(rows), dtype=int64).reshape(len(rows), *[1] * (rows.ndim - 1))
+    if not folded:
+        return fold([example, rows], [len(rows), length], trusted=[0])
+    return example * length + m.where(rows < length, rows, rows + (len(rows) - 1) * length)
+
+
+def _gather_batch(b: Batch) -> array:
+    (table, rows), folded = b.inputs, b.params.folded
+    if not b.flags[0]:
+        return gather(table, rows, folded)
+    if not b.flags[1]:
+        return ops.moveaxis(gather(ops.swapaxes(table, 0, 1), rows, folded), rows.ndim, 0)
+    return gather(flatten(table, 0, 1), _rows_of_all(rows, table.shape[1], folded), True)
+
+
+def _scatter_batch(b: Batch) -> array:
+    table, rows, updates = b.spread()
+    rows = _rows_of_all(rows, table.shape[1], b.params.folded)
+    return scatter(flatten(table, 0, 1), rows, updates, b.params.mode, True).reshape(table.shape)
+
+
+GATHER = Primitive(
+    "Gather", params=Rows, fallible=True, outputs=_gathered, vjp=_gather_vjp, batch=_gather_batch
+)
+SCATTER = Primitive(
+    "Scatter",
+    Kind.UPDATE,
+    Update,
+    fallible=True,
+    outputs=_scattered,
+    vjp=_scatter_vjp,
+    batch=_scatter_batch,
+)
 
 
 def positions_of(value: Any, operation: str) -> array:
@@ -125,10 +219,6 @@ class Selection:
         updates = updates.transpose(inverse(self.placement))
         table = scatter(self.table, self.rows, updates, mode, self.folded)
         return table.reshape(self.moved.shape).transpose(inverse(self.order))
-
-
-def inverse(permutation: Sequence[int]) -> list[int]:
-    return sorted(range(len(permutation)), key=permutation.__getitem__)
 
 
 def take(

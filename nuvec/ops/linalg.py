@@ -1,26 +1,23 @@
-"""Norms, and dense decompositions as primitives that LAPACK computes on the CPU."""
+"""Norms, and dense decompositions, which LAPACK computes on the CPU."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from nuvec.core.device import cpu
-from nuvec.core.dtype import Dtype, at_least_float, complex64, promote, real_dtype, uint32
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
+from nuvec.core.dtype import at_least_float, promote, real_dtype
+from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
+from nuvec.ops import decompositions as d
 from nuvec.ops import math as m
 from nuvec.ops import reduce
-from nuvec.ops.arrange import matrix_transpose, pad, parts
-from nuvec.ops.common import Axes, Dims, Place, as_array, integers, joint_shape, on, one_axis
+from nuvec.ops.arrange import pad
+from nuvec.ops.common import Axes, Place, as_array, integers, joint_shape, on, one_axis
 from nuvec.ops.creation import eye, tril, triu
 from nuvec.ops.dtypes import finfo
+from nuvec.ops.primitive import apply
 from nuvec.ops.shape import broadcast_to, moveaxis, stack
 from nuvec.ops.sorting import argsort
-
-
-def adjoint(a: array) -> array:
-    return matrix_transpose(m.conj(a) if a.dtype.kind == "c" else a)
 
 
 def matrices(a: array, name: str, square: bool = True) -> array:
@@ -34,79 +31,45 @@ def matrices(a: array, name: str, square: bool = True) -> array:
     return a
 
 
-def hosted(
-    name: str, inputs: list[array], shape: Dims, *params: Any, dtype: Dtype | None = None
-) -> array:
-    """A primitive whose result has `shape` for each of the batch."""
-    primitive, a = Primitive(name, Kind.HOSTED, params), inputs[0]
-    return calls.apply(primitive, inputs, a.shape[:-2] + shape, dtype or a.dtype, cpu)
-
-
-def result_shapes(name: str, a: array, *params: Any) -> list[Dims]:
-    """The shapes that a primitive with several results packs for each matrix."""
-    rows, columns = a.shape[-2:]
-    k = min(rows, columns)
-    if name == "LogDeterminant":
-        return [(), ()]
-    if name == "LU":
-        return [(rows, columns), (k,), (rows,)]
-    if name == "QR":
-        return [(rows, rows), (rows, columns)] if params[0] else [(rows, k), (k, columns)]
-    if not params[0]:
-        return [(k,)]
-    if name == "SVD":
-        return (
-            [(rows, rows), (k,), (columns, columns)]
-            if params[1]
-            else [(rows, k), (k,), (k, columns)]
-        )
-    return [(k,), (k, k)]
-
-
-def factors(name: str, a: array, *params: Any, dtype: Dtype | None = None) -> list[array]:
-    """The results of such a primitive, all in one dtype."""
-    shapes = result_shapes(name, a, *params)
-    return parts(hosted(name, [a], (sum(map(math.prod, shapes)),), *params, dtype=dtype), shapes)
-
-
 def cholesky(a: array, upper: bool = False, *, stream: Place = None) -> array:
     """The lower L with L @ Lᴴ = a, or the upper U with Uᴴ @ U = a, from that triangle."""
     a = matrices(a, "cholesky")
     with on(stream):
-        return adjoint(cholesky(adjoint(a))) if upper else hosted("Cholesky", [a], a.shape[-2:])
+        return d.adjoint(cholesky(d.adjoint(a))) if upper else apply(d.CHOLESKY, [a])
 
 
-def _solved(primitive: str, a: array, b: array, name: str, option: Any) -> array:
+def _solved(primitive: Primitive, a: array, b: array, name: str, params: Any) -> array:
     a, b = as_array(a, f"linalg.{name}"), as_array(b, f"linalg.{name}")
     a = matrices(a.astype(promote(a.dtype, b.dtype)), name)
     if b.ndim == 1:
-        return _solved(primitive, a, b[:, None], name, option)[..., 0]
+        return _solved(primitive, a, b[:, None], name, params)[..., 0]
     if b.ndim == 0 or b.shape[-2] != a.shape[-1]:
         raise ValueError(
             f"[linalg.{name}] Right-hand sides {b.shape} do not fit matrices {a.shape}."
         )
     batch = joint_shape([a.shape[:-2], b.shape[:-2]], f"linalg.{name}")
     inputs = [broadcast_to(x.astype(a.dtype), batch + x.shape[-2:]) for x in (a, b)]
-    return hosted(primitive, inputs, b.shape[-2:], option)
+    return apply(primitive, inputs, params)
 
 
 def solve(a: array, b: array, *, stream: Place = None) -> array:
     """The x with a @ x = b, where `b` is one vector or else matrices."""
     with on(stream):
-        return _solved("Solve", a, b, "solve", "solve")
+        return _solved(d.SOLVE, a, b, "solve", d.Named("solve"))
 
 
 def solve_triangular(a: array, b: array, *, upper: bool = False, stream: Place = None) -> array:
     """`solve` for the lower triangle of `a`, or for the `upper` one."""
     with on(stream):
-        return _solved("SolveTriangular", a, b, "solve_triangular", bool(upper))
+        return _solved(d.SOLVE_TRIANGULAR, a, b, "solve_triangular", d.Triangle(bool(upper)))
 
 
 def inv(a: array, *, stream: Place = None) -> array:
     """The inverse."""
     a = matrices(a, "inv")
     with on(stream):
-        return _solved("Solve", a, eye(a.shape[-1], dtype=a.dtype, stream=cpu), "inv", "inv")
+        unit = eye(a.shape[-1], dtype=a.dtype, stream=cpu)
+        return _solved(d.SOLVE, a, unit, "inv", d.Named("inv"))
 
 
 def tri_inv(a: array, upper: bool = False, *, stream: Place = None) -> array:
@@ -120,14 +83,14 @@ def cholesky_inv(a: array, upper: bool = False, *, stream: Place = None) -> arra
     """The inverse of the matrix whose `cholesky` factor is `a`."""
     with on(stream):
         inverse = tri_inv(matrices(a, "cholesky_inv"), upper)
-        return inverse @ adjoint(inverse) if upper else adjoint(inverse) @ inverse
+        return inverse @ d.adjoint(inverse) if upper else d.adjoint(inverse) @ inverse
 
 
 def pinv(a: array, *, stream: Place = None) -> array:
     """The pseudo-inverse. A singular value below the others' rounding error counts as zero."""
     a = matrices(a, "pinv", False)
     cutoff = max(a.shape[-2:]) * finfo(a.dtype).eps
-    return hosted("PseudoInverse", [a], a.shape[:-3:-1], cutoff)
+    return apply(d.PSEUDO_INVERSE, [a], d.Cutoff(cutoff))
 
 
 def _widened(a: array, name: str) -> array:
@@ -137,76 +100,75 @@ def _widened(a: array, name: str) -> array:
 def det(a: array, *, stream: Place = None) -> array:
     """The determinant."""
     with on(stream):
-        return hosted("Determinant", [_widened(a, "det")], ()).astype(at_least_float(a.dtype))
+        return apply(d.DETERMINANT, [_widened(a, "det")]).astype(at_least_float(a.dtype))
 
 
 def slogdet(a: array, *, stream: Place = None) -> tuple[array, array]:
     """The determinant's sign, and the logarithm of its absolute value."""
     with on(stream):
-        sign, size = factors("LogDeterminant", _widened(a, "slogdet"))
+        sign, size = apply(d.LOG_DETERMINANT, [_widened(a, "slogdet")])
         dtype = at_least_float(a.dtype)
         return sign.astype(dtype), size.astype(real_dtype(dtype))
 
 
 def lu_factor(a: array, *, stream: Place = None) -> tuple[array, array]:
     """Both triangular factors in one matrix, and the row that each step exchanged its own with."""
-    both, pivots, _ = factors("LU", matrices(a, "lu_factor", False))
-    return both, pivots.astype(uint32, stream)
+    both, pivots, _ = apply(d.LU, [matrices(a, "lu_factor", False)])
+    return both, pivots
 
 
 def lu(a: array, *, stream: Place = None) -> tuple[array, array, array]:
     """Row numbers p, a lower L with ones on its diagonal and an upper U, with L[p] @ U = a."""
     a = matrices(a, "lu", False)
-    (both, _, order), k = factors("LU", a), min(a.shape[-2:])
+    (both, _, order), k = apply(d.LU, [a]), min(a.shape[-2:])
     with on(stream):
         lower = tril(both[..., :k], -1) + eye(a.shape[-2], k, dtype=a.dtype)
-        return argsort(order.astype(uint32)), lower, triu(both[..., :k, :])
+        return argsort(order), lower, triu(both[..., :k, :])
 
 
 def qr(a: array, *, stream: Place = None) -> tuple[array, array]:
     """Q with orthonormal columns and an upper R, with Q @ R = a, in their reduced shapes."""
-    q, r = factors("QR", matrices(a, "qr", False), False)
+    q, r = apply(d.QR, [matrices(a, "qr", False)], d.Full(False))
     return q, r
 
 
 def svd(a: array, compute_uv: bool = True, *, stream: Place = None) -> Any:
     """Square unitary U, descending S and square Vᴴ, with U @ diag(S) @ Vᴴ = a; or only S."""
-    found = factors("SVD", matrices(a, "svd", False), bool(compute_uv), True)
-    values = m.real(found[len(found) // 2], stream=stream)
-    return (found[0], values, found[2]) if compute_uv else values
+    found = apply(d.SVD, [matrices(a, "svd", False)], d.Singular(bool(compute_uv), True))
+    return tuple(found) if compute_uv else found[0]
 
 
 def _hermitian(a: array, triangle: str, vectors: bool, name: str) -> list[array]:
     if triangle not in ("L", "U"):
         raise ValueError(f'[linalg.{name}] UPLO is "L" or "U", not {triangle!r}.')
     a = matrices(a, name)
-    return factors("Eigh", a if triangle == "L" else adjoint(a), vectors)
+    return apply(d.EIGH, [a if triangle == "L" else d.adjoint(a)], d.Vectors(vectors))
 
 
 def eigh(a: array, UPLO: str = "L", *, stream: Place = None) -> tuple[array, array]:
     """The ascending eigenvalues, and eigenvectors as columns, of a Hermitian matrix."""
     with on(stream):
         values, vectors = _hermitian(a, UPLO, True, "eigh")
-        return m.real(values), vectors
+        return values, vectors
 
 
 def eigvalsh(a: array, UPLO: str = "L", *, stream: Place = None) -> array:
     """The eigenvalues that `eigh` gives."""
     with on(stream):
-        return m.real(_hermitian(a, UPLO, False, "eigvalsh")[0])
+        return _hermitian(a, UPLO, False, "eigvalsh")[0]
 
 
 def eig(a: array, *, stream: Place = None) -> tuple[array, array]:
     """The complex eigenvalues, and the right eigenvectors as columns of length 1."""
     a = matrices(a, "eig")
-    values, vectors = factors("Eig", a, True, dtype=promote(a.dtype, complex64))
+    values, vectors = apply(d.EIG, [a], d.Vectors(True))
     return values, vectors
 
 
 def eigvals(a: array, *, stream: Place = None) -> array:
     """The eigenvalues that `eig` gives."""
     a = matrices(a, "eigvals")
-    return factors("Eig", a, False, dtype=promote(a.dtype, complex64))[0]
+    return apply(d.EIG, [a], d.Vectors(False))[0]
 
 
 def vector_norm(a: array, order: float, axes: Sequence[int] | None, keepdims: bool) -> array:

@@ -4,12 +4,13 @@ import math
 from typing import Protocol
 
 from nuvec.base.elementwise import OPS
+from nuvec.core.builtin import ELEMENTWISE, ToShape
 from nuvec.core.dtype import Dtype, at_least_float, bool_, float32, promote, real_dtype, uint8
-from nuvec.core.primitive import ELEMENTWISE_PRIMITIVES
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import ArrayLike, Place, as_array, named, on
 from nuvec.ops.dtypes import finfo
+from nuvec.ops.primitive import apply
 
 
 class Unary(Protocol):
@@ -21,7 +22,7 @@ class Binary(Protocol):
 
 
 def _unary(name: str, doc: str) -> Unary:
-    primitive = ELEMENTWISE_PRIMITIVES[name]
+    primitive = ELEMENTWISE[name]
 
     def function(a: ArrayLike, /, *, stream: Place = None) -> array:
         return calls.unary(primitive, a, stream)
@@ -31,7 +32,7 @@ def _unary(name: str, doc: str) -> Unary:
 
 
 def _binary(name: str, doc: str) -> Binary:
-    primitive = ELEMENTWISE_PRIMITIVES[name]
+    primitive = ELEMENTWISE[name]
 
     def function(a: ArrayLike, b: ArrayLike, stream: Place = None) -> array:
         return calls.binary(primitive, a, b, stream)
@@ -96,7 +97,7 @@ arctanh = _unary("ArcTanh", "The inverse hyperbolic tangent.")
 
 def conjugate(a: ArrayLike, stream: Place = None) -> array:
     """a with its imaginary part negated."""
-    return calls.unary(ELEMENTWISE_PRIMITIVES["Conjugate"], a, stream)
+    return calls.unary(ELEMENTWISE["Conjugate"], a, stream)
 
 
 conj = conjugate
@@ -105,7 +106,7 @@ conj = conjugate
 def _shift(name: str, a: ArrayLike, b: ArrayLike, stream: Place) -> array:
     if isinstance(a, array) and a.dtype is bool_ and getattr(b, "dtype", None) is bool_:
         a = a.astype(uint8, stream)
-    return calls.binary(ELEMENTWISE_PRIMITIVES[name], a, b, stream)
+    return calls.binary(ELEMENTWISE[name], a, b, stream)
 
 
 def left_shift(a: ArrayLike, b: ArrayLike, stream: Place = None) -> array:
@@ -125,7 +126,7 @@ def logical_xor(a: ArrayLike, b: ArrayLike, /, *, stream: Place = None) -> array
 
 def bitwise_invert(a: ArrayLike, stream: Place = None) -> array:
     """~a."""
-    return calls.unary(ELEMENTWISE_PRIMITIVES["BitwiseInvert"], a, stream)
+    return calls.unary(ELEMENTWISE["BitwiseInvert"], a, stream)
 
 
 def astype(a: ArrayLike, dtype: Dtype, /, *, stream: Place = None) -> array:
@@ -160,10 +161,8 @@ def imag(a: ArrayLike, /, *, stream: Place = None) -> array:
     """The imaginary part, which is zero for a real array."""
     a = as_array(a, "imag")
     if a.dtype.kind == "c":
-        return real(calls.unary(ELEMENTWISE_PRIMITIVES["Imag"], a, stream), stream=stream)
-    return calls.apply(
-        ELEMENTWISE_PRIMITIVES["Full"], [array(0, a.dtype)], a.shape, a.dtype, stream
-    )
+        return real(calls.unary(ELEMENTWISE["Imag"], a, stream), stream=stream)
+    return apply(ELEMENTWISE["Full"], [array(0, a.dtype)], ToShape(a.shape), stream)
 
 
 def reciprocal(a: ArrayLike, /, *, stream: Place = None) -> array:
@@ -184,7 +183,7 @@ def radians(a: ArrayLike, /, *, stream: Place = None) -> array:
 def round(a: ArrayLike, /, decimals: int = 0, stream: Place = None) -> array:
     """a rounded to that many decimal places. A tie goes to the even neighbour."""
     a = as_array(a, "round")
-    nearest = ELEMENTWISE_PRIMITIVES["Round"]
+    nearest = ELEMENTWISE["Round"]
     with on(stream):
         if a.dtype.kind == "c":
             return round(real(a), decimals) + 1j * round(imag(a), decimals).astype(a.dtype)

@@ -5,22 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from nuvec.core.dtype import bool_, int64, promote, uint32
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops import reduce
 from nuvec.ops.common import Dims, Place, as_array, integers, joint_shape, on, one_axis
-from nuvec.ops.creation import arange, zeros
+from nuvec.ops.creation import arange
 from nuvec.ops.indexing import gather, positions_of
 from nuvec.ops.math import conj, where
+from nuvec.ops.matmuls import chosen_matmul, stacked
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import broadcast_to, flatten, moveaxis, repeat
 
-_GATHER_MM = Primitive("GatherMM", Kind.KERNEL)
-
 
 def matmul(a: array, b: array, /, *, stream: Place = None) -> array:
-    """The matrix product over the last two axes; the others broadcast.
+    """The matmul over the last two axes; the others broadcast.
 
     Sums have at least 32 bits.
     """
@@ -123,11 +120,6 @@ def _matrices(a: array, b: array, name: str) -> tuple[array, array]:
     return a.astype(dtype), b.astype(dtype)
 
 
-def stacked(a: array) -> array:
-    """The matrices of `a` along one axis."""
-    return a.reshape(math.prod(a.shape[:-2]), *a.shape[-2:])
-
-
 def choices(
     a: array, batch: Dims, lhs_indices: array | None, rhs_indices: array | None, name: str
 ) -> tuple[array, array, Dims]:
@@ -142,14 +134,6 @@ def choices(
     return a, chosen, joint_shape([a.shape[:-2], chosen.shape], name)
 
 
-def chosen_product(a: array, stack: array, chosen: array) -> array:
-    """a @ stack[chosen], without that copy."""
-    shape = (*joint_shape([a.shape[:-2], chosen.shape], "gather_mm"), a.shape[-2], stack.shape[-1])
-    if not a.shape[-1]:
-        return zeros(shape, a.dtype)
-    return calls.apply(_GATHER_MM, [a, stack, chosen], shape, a.dtype)
-
-
 def gather_mm(
     a: array,
     b: array,
@@ -160,7 +144,7 @@ def gather_mm(
     sorted_indices: bool = False,
     stream: Place = None,
 ) -> array:
-    """The products of chosen matrices, which the indices number over all batch axes.
+    """The matmuls of chosen matrices, which the indices number over all batch axes.
 
     The matrices of `b` are read in place. `sorted_indices` makes no difference.
     """
@@ -169,7 +153,7 @@ def gather_mm(
             return matmul(a, b)
         a, b = _matrices(a, b, "gather_mm")
         a, chosen, _ = choices(a, b.shape[:-2], lhs_indices, rhs_indices, "gather_mm")
-        return chosen_product(a, stacked(b), chosen)
+        return chosen_matmul(a, stacked(b), chosen)
 
 
 def segmented_mm(a: array, b: array, /, segments: array, *, stream: Place = None) -> array:

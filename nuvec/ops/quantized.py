@@ -5,18 +5,28 @@ The mode "affine" stores integers q of 1 to 8 bits for scale * q + bias. "mxfp4"
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from nuvec.core.dtype import Dtype, bfloat16, float32, float64, int32, promote, uint8, uint32
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
+from nuvec.core.dtype import (
+    Dtype,
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int32,
+    promote,
+    uint8,
+    uint32,
+)
+from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
-from nuvec.lowering.quantized import Format
 from nuvec.ops import math as m
 from nuvec.ops import reduce
-from nuvec.ops.common import Place, as_array, on
+from nuvec.ops.common import Dims, Place, as_array, on
 from nuvec.ops.creation import arange, ones_like, zeros_like
 from nuvec.ops.fp8 import from_fp8, to_fp8
 from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.primitive import Type, apply, over_leading_axes, require
 from nuvec.ops.shape import flatten, stop_gradient, view
 
 # By mode: the bits and the group sizes that it takes, with the default first.
@@ -28,6 +38,17 @@ _MODES = {
 }
 # The largest value that "nvfp4" can hold, to which a global scale is mapped.
 _NVFP4_RANGE = 448 * 6
+
+
+class Format(NamedTuple):
+    mode: str
+    bits: int
+    group: int
+
+
+class Unpack(NamedTuple):
+    format: Format
+    dtype: Dtype
 
 
 def format_of(group_size: int | None, bits: int | None, mode: str, name: str) -> Format:
@@ -172,9 +193,37 @@ def unpacked(parts: Sequence[array], format: Format, dtype: Dtype) -> array:
         scales, biases = in_dtype(parts[1:], dtype)
         return flatten(codes_of(parts, format) * scales[..., None] + biases[..., None], -2)
     kernel = float32 if dtype is float64 else dtype
-    shape = (*parts[0].shape[:-1], parts[1].shape[-1] * format.group)
-    primitive = Primitive("Dequantize", Kind.KERNEL, tuple(format))
-    return calls.apply(primitive, in_dtype(parts, kernel), shape, kernel).astype(dtype)
+    return apply(DEQUANTIZE, in_dtype(parts, kernel), Unpack(format, kernel)).astype(dtype)
+
+
+def dense_shape(parts: Sequence[array], format: Format, dtype: Dtype) -> Dims:
+    """That of the values of packed matrices, which are to be computed in `dtype`."""
+    format_of(format.group, format.bits, format.mode, "dequantize")
+    require(len(parts) <= 3 and all(x.dtype is dtype for x in parts if x.dtype.kind == "f"))
+    checked(parts[0], parts[1], parts[2] if len(parts) > 2 else None, format, "dequantize")
+    return (*parts[0].shape[:-1], parts[1].shape[-1] * format.group)
+
+
+def _unpacked_type(p: Unpack, *parts: array) -> Type:
+    require(p.dtype in (float32, float16, bfloat16))
+    return dense_shape(parts, p.format, p.dtype), p.dtype
+
+
+def parts_vjp(parts: Sequence[array], format: Format, g: array) -> list[array | None]:
+    """A derivative does not reach the packed words."""
+    if format.mode != "affine":
+        return [None, None]
+    groups = grouped(g, format.group)
+    return [None, reduce.sum(groups * codes_of(parts, format), -1), reduce.sum(groups, -1)]
+
+
+DEQUANTIZE = Primitive(
+    "Dequantize",
+    params=Unpack,
+    outputs=_unpacked_type,
+    vjp=lambda op, g: parts_vjp(op.inputs, op.params.format, g),
+    batch=over_leading_axes,
+)
 
 
 @polymorphic

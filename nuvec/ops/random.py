@@ -4,10 +4,11 @@ A function that is given no `key` takes one from the global `state` and advances
 """
 
 import math
+from typing import NamedTuple
 
 from nuvec import ops as m
 from nuvec.core.dtype import Dtype, complex64, float32, int32, int64, uint32, uint64
-from nuvec.core.primitive import Kind, Primitive
+from nuvec.core.primitive import Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops import random_state
@@ -24,15 +25,36 @@ from nuvec.ops.common import (
     one_axis,
 )
 from nuvec.ops.linalg import svd
+from nuvec.ops.primitive import Type, apply, over_leading_axes, require, zero_derivative
 from nuvec.ops.random_state import key as key
 from nuvec.ops.random_state import seed as seed
 from nuvec.ops.random_state import state as state
 from nuvec.ops.reduce import widened
 
-_BITS = Primitive("RandomBits", Kind.KERNEL)
 # A float32 number tells up to this many integers apart about evenly.
 _FEW_INTEGERS = 1 << 20
 _TAIL = 3.0  # standard deviations
+
+
+class _Draw(NamedTuple):
+    shape: Dims  # for each key
+    dtype: Dtype
+
+
+def _drawn(p: _Draw, keys: array) -> Type:
+    require(p.dtype in (uint32, float32) and keys.dtype is uint32 and keys.shape[-1:] == (2,))
+    if math.prod(p.shape) > 2**32:
+        raise ValueError(f"[random] One key gives at most 2^32 numbers; the shape is {p.shape}.")
+    return keys.shape[:-1] + p.shape, p.dtype
+
+
+_BITS = Primitive(
+    "RandomBits",
+    params=_Draw,
+    outputs=_drawn,
+    differentiable=zero_derivative,
+    batch=over_leading_axes,
+)
 
 
 def _next_key() -> array:
@@ -48,9 +70,7 @@ def _bits(shape: Dims, key: array | None, dtype: Dtype = uint32) -> array:
     if not isinstance(key, array) or key.dtype is not uint32 or key.shape != (2,):
         found = f"{key.dtype.name} {key.shape}" if isinstance(key, array) else type(key).__name__
         raise ValueError(f"[random] A key is a uint32 array of shape (2,), not {found}.")
-    if math.prod(shape) > 2**32:
-        raise ValueError(f"[random] One key gives at most 2^32 numbers; the shape is {shape}.")
-    return calls.apply(_BITS, [key], shape, dtype)
+    return apply(_BITS, [key], _Draw(tuple(shape), dtype))
 
 
 def split(key: array, num: int = 2, stream: Place = None) -> array:

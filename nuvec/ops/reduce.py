@@ -21,7 +21,7 @@ from nuvec.core.dtype import (
     real_dtype,
     uint32,
 )
-from nuvec.core.primitive import Kind, Primitive
+from nuvec.core.primitive import Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.lowering.operands import Strategy
@@ -29,19 +29,12 @@ from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Axes, Dims, Place, as_array, on, one_axis, some_axes
 from nuvec.ops.creation import full
 from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.primitive import Operation, Type, apply, over_leading_axes, require
+from nuvec.ops.reduction import REDUCTIONS, Reduce
 from nuvec.ops.shape import flatten, stop_gradient, swapaxes
 
 P = ParamSpec("P")
 _16_BIT_FLOATS = (float16, bfloat16)
-_SOFTMAX = Primitive("Softmax", Kind.KERNEL)
-_NAMES = {
-    "sum": "Sum",
-    "prod": "Prod",
-    "max": "Max",
-    "min": "Min",
-    "argmax": "ArgMax",
-    "argmin": "ArgMin",
-}
 _IDENTITIES = {"sum": 0, "prod": 1, "all": True, "any": False}
 
 
@@ -65,12 +58,9 @@ def reduced(
         if name not in _IDENTITIES:
             raise ValueError(f"[{name}] Cannot reduce an axis of length 0 in shape {a.shape}.")
         return full(shape, _IDENTITIES[name], a.dtype, stream=stream)
-    if finds and length > 2**32:
-        raise ValueError(f"[{name}] Positions in an axis of length {length} do not fit in uint32.")
     if length == 1:
         return full(shape, 0, uint32, stream=stream) if finds else a.reshape(shape, stream=stream)
-    primitive = Primitive(_NAMES[op], Kind.REDUCTION, (op, axes, strategy))
-    return calls.apply(primitive, [a], shape, uint32 if finds else a.dtype, stream)
+    return apply(REDUCTIONS[op], [a], Reduce(axes, bool(keepdims), strategy), stream)
 
 
 def summed(a: ArrayLike, name: str, stream: Place) -> array:
@@ -284,6 +274,30 @@ def logsumexp(
         return (logarithm + shift.reshape(total.shape)).astype(at_least_float(a.dtype))
 
 
+def _normalized_exp(a: array, axes: Axes) -> array:
+    weights = m.exp(widened(a) - stop_gradient(max(a, axes, True)))
+    return (weights / sum(weights, axes, True)).astype(a.dtype)
+
+
+def _softmax_type(p: Any, a: array) -> Type:
+    require(a.ndim and a.dtype.kind in "fc")
+    return a.shape, a.dtype
+
+
+def _softmax_vjp(op: Operation, g: array) -> list[array]:
+    weighted = widened(g) * op.out
+    return [weighted - op.out * sum(weighted, -1, True)]
+
+
+SOFTMAX = Primitive(
+    "Softmax",
+    outputs=_softmax_type,
+    vjp=_softmax_vjp,
+    batch=over_leading_axes,
+    composed=lambda p, a: _normalized_exp(a, -1),
+)
+
+
 @polymorphic
 def softmax(
     a: ArrayLike, /, axis: Axes = None, *, precise: bool = False, stream: Place = None
@@ -295,11 +309,9 @@ def softmax(
         a = a.astype(at_least_float(a.dtype))
         if a.size == 0:
             return array(a)
-        if len(axes) == 1 and a.itemsize <= 4:
-            rows = swapaxes(a, axes[0], -1)
-            return swapaxes(calls.apply(_SOFTMAX, [rows], rows.shape, a.dtype), axes[0], -1)
-        weights = m.exp(widened(a) - stop_gradient(max(a, axes, True)))
-        return (weights / sum(weights, axes, True)).astype(a.dtype)
+        if len(axes) != 1:
+            return _normalized_exp(a, axes)
+        return swapaxes(apply(SOFTMAX, [swapaxes(a, axes[0], -1)]), axes[0], -1)
 
 
 def minmax(

@@ -3,44 +3,64 @@
 Each starts from the end if `reverse`, and leaves out a place's own element unless `inclusive`.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from nuvec.core.dtype import Dtype, at_least_float, bool_, int32
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
+from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
-from nuvec.lowering.shapes import SCANS
 from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Place, as_array, on, one_axis
 from nuvec.ops.creation import full_like
 from nuvec.ops.dtypes import iinfo
 from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.primitive import Type, apply, require
 from nuvec.ops.reduce import widened
 from nuvec.ops.shape import along, concatenate, flatten, stack
+from nuvec.ops.views import Axis, along_next_axis
 
-_COMBINE = {"prod": "multiply", "max": "maximum", "min": "minimum", "logsum": "logaddexp"}
 
-
-def _by_pairs(inputs: Sequence[array], op: str, axis: int) -> array:
+def _by_pairs(combine: Callable[..., array], p: Axis, a: array) -> array:
     """A scan as a tree of element-wise operations, whose derivatives hold at zeros too."""
-    (a,), combine = inputs, getattr(m, _COMBINE[op])
-    length = a.shape[axis]
+    axis, length = p.axis, a.shape[p.axis]
     if length < 2:
         return a
 
     def part(x: array, *bounds: int | None) -> array:
         return x[along(axis, slice(*bounds))]
 
-    odd = _by_pairs([combine(part(a, 0, -1, 2), part(a, 1, None, 2))], op, axis)
+    odd = _by_pairs(combine, p, combine(part(a, 0, -1, 2), part(a, 1, None, 2)))
     later = combine(part(odd, (length - 1) // 2), part(a, 2, None, 2))
     even = concatenate([part(a, 1), later], axis)
     woven = flatten(stack([part(even, length // 2), odd], axis + 1), axis, axis + 1)
     return concatenate([woven, part(even, length // 2, None)], axis)
 
 
-COMPOSED: dict[str, Any] = {SCANS[op]: _by_pairs for op in _COMBINE}
+def _scanned(kinds: str, p: Axis, a: array) -> Type:
+    require(0 <= p.axis < a.ndim and a.itemsize >= 4 and a.dtype.kind in kinds)
+    return a.shape, a.dtype
+
+
+def _define(name: str, combine: Any, kinds: str = "uifc", vjp: Any = None) -> Primitive:
+    return Primitive(
+        name,
+        params=Axis,
+        outputs=functools.partial(_scanned, kinds),
+        vjp=vjp,
+        batch=along_next_axis,
+        composed=functools.partial(_by_pairs, combine),
+    )
+
+
+SCANS = {
+    "sum": _define("CumSum", m.add, vjp=lambda op, g: [cumsum(g, op.params.axis, reverse=True)]),
+    "prod": _define("CumProd", m.multiply),
+    "max": _define("CumMax", m.maximum),
+    "min": _define("CumMin", m.minimum),
+    "logsum": _define("LogCumSumExp", m.logaddexp, "fc"),
+}
 
 
 def _identity(op: str, dtype: Dtype) -> complex:
@@ -54,11 +74,11 @@ def _identity(op: str, dtype: Dtype) -> complex:
 
 def _scan(op: str, a: array, axis: int | None, reverse: bool, inclusive: bool) -> array:
     a = flatten(a) if axis is None else a
-    axis = one_axis(axis or 0, a.ndim, SCANS[op].lower())
+    axis = one_axis(axis or 0, a.ndim, SCANS[op].name.lower())
     order = along(axis, slice(None, None, -1 if reverse else 1))
     x = a[order]
     x = x if x.itemsize >= 4 else widened(x) if x.dtype.kind == "f" else x.astype(int32)
-    x = calls.apply(Primitive(SCANS[op], Kind.KERNEL, (op, axis)), [x], x.shape, x.dtype)
+    x = apply(SCANS[op], [x], Axis(axis))
     if not inclusive:
         start = full_like(x[along(axis, slice(1))], _identity(op, a.dtype))
         x = concatenate([start, x[along(axis, slice(-1))]], axis)

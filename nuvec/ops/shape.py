@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from nuvec.core.builtin import ToDtype
 from nuvec.core.dtype import Dtype, promote
-from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import (
@@ -25,11 +25,8 @@ from nuvec.ops.common import (
     some_axes,
 )
 from nuvec.ops.polymorphic import polymorphic
-
-_CONTIGUOUS = Primitive("Contiguous", Kind.CONTIGUOUS)
-_STOP_GRADIENT = Primitive("StopGradient", Kind.IDENTITY)
-_DEPENDS = Primitive("Depends", Kind.IDENTITY)
-_VIEW = Primitive("View", Kind.REINTERPRET)
+from nuvec.ops.primitive import apply
+from nuvec.ops.views import CONCATENATE, CONTIGUOUS, DEPENDS, STOP_GRADIENT, VIEW, Axis
 
 
 def along(axis: int, index: slice | int) -> tuple[slice | int, ...]:
@@ -132,14 +129,14 @@ def contiguous(a: array, /, allow_col_major: bool = False, *, stream: Place = No
     That order also serves `allow_col_major`.
     """
     a = as_array(a, "contiguous")
-    return calls.apply(_CONTIGUOUS, [a], a.shape, a.dtype, stream)
+    return apply(CONTIGUOUS, [a], stream=stream)
 
 
 @polymorphic
 def stop_gradient(a: array, /, *, stream: Place = None) -> array:
     """`a` as a constant: no derivative passes through it."""
     a = as_array(a, "stop_gradient")
-    return calls.apply(_STOP_GRADIENT, [a], a.shape, a.dtype, stream)
+    return apply(STOP_GRADIENT, [a], stream=stream)
 
 
 def depends(inputs: Any, dependencies: array | Sequence[array]) -> Any:
@@ -147,20 +144,15 @@ def depends(inputs: Any, dependencies: array | Sequence[array]) -> Any:
     if not isinstance(inputs, array):
         return [depends(a, dependencies) for a in _parts(inputs, "depends")]
     others = [dependencies] if isinstance(dependencies, array) else list(dependencies)
-    return calls.apply(_DEPENDS, [inputs, *others], inputs.shape, inputs.dtype)
+    return apply(DEPENDS, [inputs, *others])
 
 
 def view(a: ArrayLike, dtype: Dtype, stream: Place = None) -> array:
     """The bytes of `a` as another dtype. The last axis scales by the ratio of the item sizes."""
     a = as_array(a, "view")
-    shape = a.shape
-    if as_dtype(dtype, "view").size != a.itemsize:
-        if a.ndim == 0 or shape[-1] * a.itemsize % dtype.size:
-            raise ValueError(
-                f"[view] The last axis of {a.dtype.name} {shape} does not divide into {dtype.name}."
-            )
-        shape = (*shape[:-1], shape[-1] * a.itemsize // dtype.size)
-    return array(a) if dtype is a.dtype else calls.apply(_VIEW, [a], shape, dtype, stream)
+    return (
+        array(a) if as_dtype(dtype, "view") is a.dtype else apply(VIEW, [a], ToDtype(dtype), stream)
+    )
 
 
 def _parts(arrays: Sequence[array], operation: str) -> list[array]:
@@ -177,17 +169,11 @@ def concatenate(arrays: Sequence[array], axis: int | None = 0, *, stream: Place 
     parts = _parts(arrays, "concatenate")
     if axis is None:
         parts, axis = [flatten(a, stream=stream) for a in parts], 0
-    shape = list(parts[0].shape)
-    axis = one_axis(axis, len(shape), "concatenate")
-    if len({(a.ndim, a.shape[:axis], a.shape[axis + 1 :]) for a in parts}) > 1:
-        shapes = ", ".join(str(a.shape) for a in parts)
-        raise ValueError(f"[concatenate] Shapes {shapes} differ outside axis {axis}.")
+    axis = one_axis(axis, parts[0].ndim, "concatenate")
     if len(parts) == 1:
         return array(parts[0])
-    shape[axis] = sum(a.shape[axis] for a in parts)
     dtype = functools.reduce(promote, [a.dtype for a in parts])
-    primitive = Primitive("Concatenate", Kind.CONCATENATE, (axis,))
-    return calls.apply(primitive, [a.astype(dtype, stream) for a in parts], shape, dtype, stream)
+    return apply(CONCATENATE, [a.astype(dtype, stream) for a in parts], Axis(axis), stream)
 
 
 @polymorphic

@@ -4,11 +4,10 @@ The one kernel sorts unsigned keys. Derivatives go through a gather by its resul
 """
 
 import math
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from nuvec.core.dtype import BY_NAME, at_least_float, int32, int64, promote, uint32
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
+from nuvec.core.dtype import BY_NAME, at_least_float, int32, int64, promote, uint32, uint64
+from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
 from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Axes, Place, as_array, on, one_axis, some_axes
@@ -16,12 +15,43 @@ from nuvec.ops.creation import arange, full, zeros
 from nuvec.ops.dtypes import finfo
 from nuvec.ops.indexing import gather, scatter
 from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.primitive import Type, apply, over_leading_axes, require, zero_derivative
 from nuvec.ops.reduce import widened
 from nuvec.ops.scan import cumsum
 from nuvec.ops.shape import concatenate, flatten, stop_gradient, swapaxes, view
 
-_SORT = Primitive("Sort", Kind.KERNEL, (32,))
-COMPOSED: dict[str, Any] = {"Sort": lambda inputs, bits: _permuted(inputs[1], _order(inputs[0]))}
+
+class _Keys(NamedTuple):
+    bits: Literal[8, 16, 32, 64]  # only that many low ones can be set
+
+
+def _positions(p: _Keys, keys: array) -> Type:
+    require(keys.ndim and keys.dtype in (uint32, uint64) and p.bits <= 8 * keys.itemsize)
+    if keys.shape[-1] >= 2**32:
+        raise ValueError(f"[sort] Positions in an axis of length {keys.shape[-1]} exceed uint32.")
+    return keys.shape, uint32
+
+
+def _carried(p: _Keys, keys: array, values: array) -> Type:
+    require(_positions(p, keys)[0] == values.shape and values.itemsize == 4)
+    return values.shape, values.dtype
+
+
+ARG_SORT = Primitive(
+    "ArgSort",
+    params=_Keys,
+    outputs=_positions,
+    differentiable=zero_derivative,
+    batch=over_leading_axes,
+)
+# The values travel with their keys, which saves gathering them.
+SORT = Primitive(
+    "Sort",
+    params=_Keys,
+    outputs=_carried,
+    batch=over_leading_axes,
+    composed=lambda p, keys, values: _permuted(values, apply(ARG_SORT, [keys], p)),
+)
 
 
 def _keys(a: array) -> array:
@@ -38,14 +68,12 @@ def _keys(a: array) -> array:
 
 def _order(rows: array) -> array:
     """The positions that sort along the last axis."""
-    if rows.shape[-1] >= 2**32:
-        raise ValueError(f"[sort] Positions in an axis of length {rows.shape[-1]} exceed uint32.")
     if rows.dtype.kind == "c":
         minor = _order(m.imag(rows))
         return _permuted(minor, _order(m.real(_permuted(rows, minor))))
     keys = _keys(rows)
-    primitive = Primitive("ArgSort", Kind.KERNEL, (8 * keys.itemsize,))
-    return calls.apply(primitive, [keys.astype(promote(keys.dtype, uint32))], rows.shape, uint32)
+    bits: Any = 8 * keys.itemsize
+    return apply(ARG_SORT, [keys.astype(promote(keys.dtype, uint32))], _Keys(bits))
 
 
 def _permuted(rows: array, order: array) -> array:
@@ -74,10 +102,9 @@ def sort(a: array, /, axis: int | None = -1, *, stream: Place = None) -> array:
     """`a` in ascending order along an axis, or flattened."""
     with on(stream):
         rows, axis = _as_rows(a, axis, "sort")
-        if rows.itemsize != 4 or rows.shape[-1] >= 2**32:
+        if rows.itemsize != 4:
             return swapaxes(_permuted(rows, _order(rows)), axis, -1)
-        # The values travel with their keys, which saves gathering them.
-        return swapaxes(calls.apply(_SORT, [_keys(rows), rows], rows.shape, rows.dtype), axis, -1)
+        return swapaxes(apply(SORT, [_keys(rows), rows], _Keys(32)), axis, -1)
 
 
 def _length(a: array, axis: int | None, name: str) -> int:

@@ -1,20 +1,37 @@
 """Reductions whose way of sharing out the work on a GPU is the caller's choice."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from nuvec.core.device import default_device, gpu
 from nuvec.core.dtype import at_least_float, float32
 from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops import reduce as reductions
 from nuvec.ops.common import Place, as_array, on, one_axis
 from nuvec.ops.creation import zeros
+from nuvec.ops.primitive import Type, apply, by_composed_form, require
 
-COMPOSED: dict[str, Any] = {
-    "SharedSum": lambda inputs, groups: inputs[0] + inputs[1].astype(float32).sum()
-}
+
+class _Groups(NamedTuple):
+    groups: int | None
+
+
+def _total(p: _Groups, total: array, a: array) -> Type:
+    require(
+        (total.shape, total.dtype) == ((), float32) and (p.groups is None or 0 < p.groups < 2**31)
+    )
+    require(a.size and a.dtype.kind == "f" and a.itemsize <= 4)
+    return (), float32
+
+
+SHARED_SUM = Primitive(
+    "SharedSum",
+    Kind.UPDATE,
+    _Groups,
+    outputs=_total,
+    batch=by_composed_form,
+    composed=lambda p, total, a: total + a.astype(float32).sum(),
+)
 
 
 class ReduceStrategy(NamedTuple):
@@ -60,9 +77,7 @@ def shared_sum(a: array, groups: int | None = None, *, stream: Place = None) -> 
             f"[shared_sum] Needs real floats and some groups, not {a.dtype.name} and {groups}."
         )
     with on(stream):
-        if default_device().type is not gpu or not a.size:
-            return a.astype(float32).sum().astype(a.dtype)
+        if not a.size:
+            return zeros((), a.dtype)
         inputs = [zeros(()), a if a.itemsize < 4 else a.astype(float32)]
-        return calls.apply(
-            Primitive("SharedSum", Kind.UPDATE, (groups,)), inputs, (), float32
-        ).astype(a.dtype)
+        return apply(SHARED_SUM, inputs, _Groups(groups)).astype(a.dtype)

@@ -5,17 +5,41 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nuvec import ops as m
 from nuvec.core import device
-from nuvec.core.dtype import Dtype, complex128, uint8
-from nuvec.core.primitive import Kind, Primitive
-from nuvec.frontend import calls
+from nuvec.core.dtype import Dtype, complex128
+from nuvec.core.node import Node
+from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
-from nuvec.lowering.operands import divide_up
-from nuvec.lowering.user_kernel import ALIGNMENT, UserCall, UserKernel
-from nuvec.ops.arrange import parts
+from nuvec.lowering.user_kernel import UserCall, UserKernel
 from nuvec.ops.common import ArrayLike, Dims, Place, Shape, as_array, as_dtype, integers, on
+from nuvec.ops.primitive import Batch, apply
 
 _MAX_BUFFERS, _MAX_THREADS = 29, 1024
+
+
+def _refuse_derivative(node: Node) -> bool:
+    raise ValueError(
+        f"[grad] The kernel {node.params.kernel.name} has no derivative: give it one with "
+        "custom_function."
+    )
+
+
+def _one_by_one(b: Batch) -> list[array]:
+    results = [b.apply(inputs) for inputs in zip(*b.spread(), strict=True)]
+    if not results:
+        return [m.zeros((0, *s), d) for s, d in zip(b.params.shapes, b.params.dtypes, strict=True)]
+    return [m.stack(outputs) for outputs in zip(*results, strict=True)]
+
+
+USER_KERNEL = Primitive(
+    "UserKernel",
+    params=UserCall,
+    outputs=lambda p, *inputs: list(zip(p.shapes, p.dtypes, strict=True)),
+    differentiable=_refuse_derivative,
+    batch=_one_by_one,
+    unexportable="a file must not bring code to run",
+)
 
 
 def _sizes(given: Shape, least: int, name: str) -> Dims:
@@ -87,21 +111,13 @@ class Kernel:
         call = UserCall(
             kernel, shapes, dtypes, *sizes, constants, init_value is not None, _scalars, verbose
         )
-        primitive = Primitive("UserKernel", Kind.KERNEL, (call,))
         with on(stream):
             if kernel.language not in device.backend(None).languages:
                 raise RuntimeError(
                     f"[{name}] {device.backend(None)!r} cannot run {kernel.language} kernels."
                 )
             arrays += [array(init_value).astype(dtype) for dtype in dtypes if call.fills]
-            if len(shapes) == 1:
-                return [calls.apply(primitive, arrays, shapes[0], dtypes[0])]
-            units = (
-                divide_up(math.prod(s) * d.size, ALIGNMENT)
-                for s, d in zip(shapes, dtypes, strict=True)
-            )
-            packed = calls.apply(primitive, arrays, (ALIGNMENT * sum(units),), uint8)
-            return parts(packed, shapes, dtypes, ALIGNMENT)
+            return apply(USER_KERNEL, arrays, call)
 
 
 def metal_kernel(

@@ -20,11 +20,12 @@ cdef class Allocator(Memory):
     cpdef uint64_t finished(self)
     cdef Buffer allocate(self, int64_t nbytes, bint for_host)
     cdef void prefer_lowest(self, int64_t nbytes) noexcept
-    cdef void use_whole(self, Buffer buffer) noexcept
-    cdef void abandon(self) noexcept
     cdef Buffer wrap(self, size_t address, int64_t nbytes, object owner, bint counted=*)
     cdef int trim_now(self) except -1
     cdef int return_borrowed(self) except -1
     cdef int tick(self) except -1
     cdef int trim(self, int64_t limit, uint64_t idle_before) except -1
     cdef Block* obtain_block(self, int64_t size) except NULL
+
+
+cdef int64_t block_size(int64_t nbytes) noexcept

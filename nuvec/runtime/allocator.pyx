@@ -35,6 +35,13 @@ cdef inline int size_class(int64_t nbytes, int64_t* rounded) noexcept:
     return (128 + 64 * (shift - 24) if large else 8 * (shift - 6)) + (last >> shift)
 
 
+cdef int64_t block_size(int64_t nbytes) noexcept:
+    """The bytes of the block that would hold that many."""
+    cdef int64_t size
+    size_class(nbytes, &size)
+    return size
+
+
 cdef class Allocator(Memory):
     """Subclasses say where memory comes from: `obtain`, `give_back` and `wait_for_all`."""
 
@@ -103,19 +110,6 @@ cdef class Allocator(Memory):
         if best != last:
             blocks[0][best] = blocks.back()
             blocks[0][last] = lowest
-
-    cdef void use_whole(self, Buffer buffer) noexcept:
-        """Say that more of a block may be used than was asked for."""
-        if self.guards and buffer is not None:
-            guard_end(buffer.block, buffer.block.size)
-
-    cdef void abandon(self) noexcept:
-        """Free the records of an allocator whose memory was only imagined."""
-        cdef size_t i
-        for i in range(self.cache.size()):
-            for block in self.cache[i]:
-                free(block)
-        del self.queue
 
     cdef Block* obtain_block(self, int64_t size) except NULL:
         if self.cached and self.active + self.cached + size > self.memory_limit:

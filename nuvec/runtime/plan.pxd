@@ -8,6 +8,10 @@ cdef struct Use:
     int slot
     int64_t offset  # bytes into the buffer or, for a literal, into the parameters
 
+cdef struct Part:
+    int host  # a slot
+    int64_t start, size
+
 
 cdef class Kernel:
     cdef readonly str name
@@ -26,17 +30,19 @@ cdef class Step:
     cdef vector[uint64_t] sources  # as in a command, or empty
     cdef str bad_index  # the message for an index out of range, if it checks any
     cdef int64_t work  # in a script, which joins plans: its share of its own plan's cost
+    cdef public tuple candidates  # the names of those that planned it
     cdef uint32_t groups[3]
     cdef uint32_t threads[3]
 
     cdef Step with_values(self, list nodes)
-    cdef int fill(self, Command* command, list nodes, list buffers, Block* status,
+    cdef int fill(self, Command* command, list nodes, list buffers, Block* parts, Block* status,
                   int64_t check) except -1
 
 
 cdef class Plan:
     cdef readonly list steps
     cdef vector[int64_t] scratch
+    cdef vector[Part] parts
     cdef bint provisional
     cdef int64_t extra_cost
     cdef vector[int] read, written  # slots: those read before they are written, and those written
@@ -45,3 +51,5 @@ cdef class Plan:
     cdef bint calls_python
     cdef int64_t argument_bytes  # of all its commands
     cdef object replays  # `Replays` for a plan that recurs, or None
+
+    cdef bytearray blocks_of_parts(self, list buffers)

@@ -11,6 +11,7 @@ class Step:
     name: str
     traffic: int
     kernel: Kernel
+    candidates: tuple[str, ...]
     listed: Sequence[tuple[int, int, str, int]]
     def __init__(
         self,
@@ -32,5 +33,6 @@ class Plan:
         scratch: Sequence[int],
         provisional: bool = False,
         extra_cost: int = 0,
+        first_part: int = ...,
     ) -> None: ...
     def separate(self) -> None: ...

@@ -1,7 +1,8 @@
 """Plans: what a back end decides once per signature, in the form that is replayed per node.
 
-A plan names memory by slot: the task's inputs, then its outputs, then the plan's scratch buffers.
-The slot STATUS is the back end's cells for reporting indices out of range.
+A plan names memory by slot: the task's inputs, then its outputs, then the plan's scratch buffers,
+and in a script then parts of any of those. The slot STATUS is the back end's cells for reporting
+indices out of range.
 """
 
 cimport cython
@@ -56,7 +57,7 @@ cdef class Step:
             self.buffers.push_back(Use(slot, offset))
         for slot, position in literals:
             self.literals.push_back(Use(slot, position))
-        self.groups, self.threads = groups, threads
+        self.groups, self.threads, self.candidates = groups, threads, ()
 
     def depend(self, sources):
         """Give each buffer the bits of those that its contents depend on. By default it is all."""
@@ -72,11 +73,12 @@ cdef class Step:
         step.kernel, step.params, step.listed = self.kernel, bytes(params), self.listed
         step.buffers, step.reads, step.writes = self.buffers, self.reads, self.writes
         step.groups, step.threads, step.sources = self.groups, self.threads, self.sources
+        step.candidates = self.candidates
         if self.bad_index is not None:
             step.bad_index = self.bad_index + origin((<Node>nodes[-1]).site)
         return step
 
-    cdef int fill(self, Command* command, list nodes, list buffers, Block* status,
+    cdef int fill(self, Command* command, list nodes, list buffers, Block* parts, Block* status,
                   int64_t check) except -1:
         cdef Use use
         cdef Block* block
@@ -93,7 +95,10 @@ cdef class Step:
         command.reads, command.writes = self.reads, self.writes
         for i in range(self.buffers.size()):
             use = self.buffers[i]
-            block = status if use.slot < 0 else (<Buffer>buffers[use.slot]).block
+            if use.slot >= len(buffers):
+                block = parts + use.slot - len(buffers)
+            else:
+                block = status if use.slot < 0 else (<Buffer>buffers[use.slot]).block
             if 0 <= use.slot < len(nodes):
                 use.offset += (<Node>nodes[use.slot]).offset
             command.bindings[i] = Binding(block, use.offset)
@@ -111,12 +116,13 @@ cdef class Step:
 
 @cython.final
 cdef class Plan:
-    """Steps, and the bytes of each scratch buffer. A provisional plan is not remembered.
+    """Steps, and the bytes of each scratch buffer, or -1. A provisional plan is not remembered.
 
     `extra_cost` is the time of its arithmetic, as the bytes that would take as long to move.
     """
 
-    def __init__(self, list steps, scratch, bint provisional=False, extra_cost=0):
+    def __init__(self, list steps, scratch, bint provisional=False, extra_cost=0,
+                 int first_part=1 << 30):
         cdef Step step
         cdef size_t i
         self.steps, self.scratch, self.provisional = steps, scratch, provisional
@@ -130,7 +136,18 @@ cdef class Plan:
             self.checks += step.bad_index is not None
             self.calls_python |= step.kernel.calls_python
             self.argument_bytes += step.buffers.size() * sizeof(Binding) + len(step.params)
-        self.read, self.written = read, written
+        self.read = [slot for slot in read if slot < first_part]
+        self.written = [slot for slot in written if slot < first_part]
+
+    cdef bytearray blocks_of_parts(self, list buffers):
+        """Each part is a block of its own, so that it fails and waits by itself."""
+        cdef bytearray memory = bytearray(self.parts.size() * sizeof(Block))
+        cdef Block* blocks = <Block*><char*>memory
+        cdef size_t i
+        for i in range(self.parts.size()):
+            blocks[i].address = (<Buffer>buffers[self.parts[i].host]).block.address
+            blocks[i].start, blocks[i].size = self.parts[i].start, self.parts[i].size
+        return memory
 
     def separate(self):
         """Say that a result may depend on only some of the inputs."""

@@ -27,6 +27,7 @@ class Row:
     calls: int = 0
     seconds: float = 0.0
     bytes: int = 0
+    candidates: frozenset[str] = frozenset()  # the choices that led to it
 
 
 class Event(NamedTuple):
@@ -71,6 +72,7 @@ class Profiler:
                 row = self.rows.setdefault(key, Row(*key))
                 row.calls, row.seconds = row.calls + 1, row.seconds + event.seconds
                 row.bytes += event.bytes
+                row.candidates = row.candidates.union(step.candidates)
                 self.events.append(event)
 
     def settle(self) -> None:

@@ -6,13 +6,13 @@ from nuvec.runtime.plan cimport Kernel, Plan
 
 
 cdef class Replays:
-    cdef list steps
     cdef set seen  # the addresses of buffers, as they have come together
     cdef dict made  # by such addresses
     cdef int64_t credit  # for making more
 
-    cdef Kernel find(self, list nodes, list buffers, Block* status, object capture, list dropped)
-    cdef Kernel make(self, list nodes, list buffers, Block* status, object capture)
+    cdef Kernel find(self, Plan plan, list nodes, list buffers, Block* status, object capture,
+                     list dropped)
+    cdef Kernel make(self, Plan plan, list nodes, list buffers, Block* status, object capture)
 
 
 cdef void bind_replay(Command* command, Plan plan, list buffers, int64_t cell) noexcept

@@ -16,12 +16,13 @@ cdef Queue* staging = new Queue()  # for commands that are captured, not run
 
 @cython.final
 cdef class Replays:
-    """Those of one list of steps, which have no literals."""
+    """Those of one plan, whose steps have no literals."""
 
-    def __cinit__(self, list steps not None):
-        self.steps, self.seen, self.made = steps, set(), {}
+    def __cinit__(self):
+        self.seen, self.made = set(), {}
 
-    cdef Kernel find(self, list nodes, list buffers, Block* status, object capture, list dropped):
+    cdef Kernel find(self, Plan plan, list nodes, list buffers, Block* status, object capture,
+                     list dropped):
         """The replay, once the buffers have had these addresses before.
 
         What queued commands may still need, but this object has let go of, is added to `dropped`.
@@ -43,19 +44,20 @@ cdef class Replays:
                 self.seen, self.made = set(), {}
             self.seen.add(key)
         elif self.credit > -MAX_SEEN * PRICE:
-            found = self.made[key] = self.make(nodes, buffers, status, capture)
+            found = self.made[key] = self.make(plan, nodes, buffers, status, capture)
             self.credit -= PRICE if found is not None else 1 << 30
         return found
 
-    cdef Kernel make(self, list nodes, list buffers, Block* status, object capture):
+    cdef Kernel make(self, Plan plan, list nodes, list buffers, Block* status, object capture):
         cdef Step step
         cdef Command* first = NULL
         cdef Command* command
         cdef int64_t checks = 0
+        cdef bytearray parts = plan.blocks_of_parts(buffers)
         try:
-            for step in self.steps:
+            for step in plan.steps:
                 command = staging.append(step.buffers.size(), len(step.params))
-                step.fill(command, nodes, buffers, status, -checks)
+                step.fill(command, nodes, buffers, <Block*><char*>parts, status, -checks)
                 checks += step.bad_index is not None
                 first = command if first == NULL else first
             return capture(<size_t>first)

@@ -4,14 +4,13 @@ The interrupted evaluation keeps notes in its nodes, so this one works on a copy
 """
 
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-from nuvec.core.node cimport Node, new_leaf
+from nuvec.core.compiled cimport with_constants
+from nuvec.core.graph cimport Graph
+from nuvec.core.node cimport Node, leaf_like
 from nuvec.core.primitive cimport Kind
-from nuvec.core.recording cimport Recording, bundle
-from nuvec.schedule.emit cimport settle
+from nuvec.schedule.emit cimport settle, take_strides
 
 from operator import attrgetter
 
@@ -27,32 +26,36 @@ cdef list needs(Node node):
         raise RuntimeError("[eval] A signal handler or finalizer cannot communicate while its "
                            "thread is in the middle of another evaluation.")
     if node.primitive.kind == Kind.COMPILED:
-        return node.operands + (<Recording>node.primitive.params[0]).constants
+        return with_constants(node, node.operands)
     return node.operands
 
 
 cdef void take_layout(Node node, Node like) noexcept:
-    memcpy(node.strides, like.strides, node.ndim * sizeof(int64_t))
+    take_strides(node, like)
     node.offset, node.literal, node.value = like.offset, like.literal, like.value
 
 
-cdef Node copied(Node node, list inputs):
-    cdef Node copy = new_leaf(node.dtype, node.shape, node.ndim)
+cdef object copied(Node node, list inputs):
+    """For a compiled call, the list of its results."""
+    cdef Graph graph
     cdef vector[PyObject*] pointers
-    copy.serial, copy.stream, copy.site = node.serial, node.stream, node.site
+    if not has_value(node) and node.primitive.kind == Kind.COMPILED:
+        graph = node.params.graph
+        values = graph.replay(inputs, node.serial - len(graph.steps), True)
+        return [values[at] for at in graph.results]
+    if inputs and type(inputs[0]) is list:
+        return inputs[0][node.position]
+    cdef Node copy = leaf_like(node)
+    copy.serial, copy.stream = node.serial, node.stream
     if has_value(node):
         take_layout(copy, node)
         copy.evaluated = True
         if node.storage is not None:
             copy.show(node.storage, node.offset)
-    elif node.primitive.kind == Kind.COMPILED:
-        recording, first_serial = node.primitive.params
-        bundle(copy, (<Recording>recording).replay(inputs, first_serial, True))
     else:
         for source in inputs:
             pointers.push_back(<PyObject*>source)
-        copy.connect(pointers.data(), pointers.size())
-        copy.primitive = node.primitive
+        copy.imitate(node, pointers.data(), pointers.size())
     return copy
 
 

@@ -1,13 +1,23 @@
+from libc.stdint cimport int64_t
+
+from nuvec.core.device cimport backend_of
 from nuvec.core.node cimport Node
 from nuvec.core.storage cimport Storage
 from nuvec.runtime.backend cimport Backend
+from nuvec.schedule.sink cimport Sink
 
-cdef Backend backend_for(Node node)
-cdef int emit_group(list members, Node reduction) except -1
 cdef int emit_view(Node node, Node source) except -1
-cdef int emit_node(Node node) except -1
-cdef Backend redirect(Backend backend)
+cdef int emit_node(Sink sink, Node node) except -1
 cdef void settle(Node node, Storage storage) noexcept
+cdef void take_strides(Node node, Node like) noexcept
 cdef Node alias(Node like, Storage storage)
 cdef bint is_private(Backend backend, Node source, int uses) noexcept
-cdef void drop_stale_copy(Backend backend, Storage storage) noexcept
+cdef bint can_donate(Backend backend, Node source, int uses, Node target) noexcept
+
+
+cdef inline Backend backend_for(Node node):
+    return <Backend>backend_of(node.stream.device)
+
+
+cdef inline int64_t nbytes(Node node) noexcept:
+    return node.size * node.dtype.size

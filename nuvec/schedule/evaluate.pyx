@@ -3,16 +3,17 @@
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint64_t
 
+from nuvec.core.compiled cimport expand
 from nuvec.core.node cimport Node
 from nuvec.core.primitive cimport Kind
-from nuvec.core.recording cimport expand
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.backend cimport Backend
 from nuvec.schedule.copies cimport adopt, copies_of
-from nuvec.schedule.emit cimport backend_for, emit_node, emit_view, redirect
+from nuvec.schedule.emit cimport backend_for, emit_node, emit_view
 from nuvec.schedule.fuse cimport Fuser
 from nuvec.schedule.order cimport lay_out, next_walk, order
-from nuvec.schedule.script cimport run_script, script_backend
+from nuvec.schedule.script cimport run_script
+from nuvec.schedule.sink cimport Sink
 
 import atexit
 import os
@@ -28,7 +29,6 @@ cdef extern from "Python.h":
 # One thread schedules at a time. Waiting for the results happens outside this lock.
 cdef object scheduling = threading.RLock()
 cdef uint64_t first_walk = 0  # of the evaluation that is being scheduled, if there is one
-cdef bint paced = False  # whether the caller will wait, and so may as well stay near the device
 cdef uint64_t evaluations = 0
 
 
@@ -50,7 +50,9 @@ cdef int evaluate(list roots, bint synchronous) except -1:
                                    "collector runs it in the middle of a kernel.")
             with scheduling:
                 if first_walk:
-                    schedule_inside(roots, synchronous)
+                    copies = copies_of(roots)
+                    schedule(copies, synchronous)
+                    adopt(roots, copies, first_walk)
                 else:
                     schedule(roots, synchronous)
             break
@@ -69,82 +71,66 @@ cdef Node evaluated(Node node, bint synchronous):
 
 
 cdef int schedule(list roots, bint synchronous) except -1:
-    global first_walk, paced
-    cdef list backends = []
+    global first_walk
+    cdef Sink sink = Sink()
     cdef Backend backend
     cdef Node node
     cdef uint64_t outer = first_walk
-    cdef bint outer_paced = paced
-    first_walk, paced = outer or next_walk(), synchronous
+    first_walk, sink.paced = outer or next_walk(), synchronous
     # Any allocation could run a finalizer, also between overwriting an input and noting so.
     cdef bint collecting = PyGC_Disable()
     for node in roots:
         node.handles += 1
     try:
-        submit(roots, backends)
+        submit(sink, roots)
     finally:
-        first_walk, paced = outer, outer_paced
+        first_walk = outer
         if collecting:
             PyGC_Enable()
         for node in roots:
             node.handles -= 1
-        for backend in backends:
+        for backend in sink.backends:
             backend.finish(synchronous)
+            backend.host.return_borrowed()
     return 0
 
 
-cdef int schedule_inside(list roots, bint synchronous) except -1:
-    cdef list copies = copies_of(roots)
-    cdef Backend stage = redirect(None)
-    try:
-        schedule(copies, synchronous)
-    finally:
-        redirect(stage)
-    return adopt(roots, copies, first_walk)
-
-
-cdef int submit(list roots, list backends) except -1:
+cdef int submit(Sink sink, list roots) except -1:
     cdef list tape = order(roots)
-    cdef Fuser fuser = Fuser()
-    cdef Backend backend = None, wanted
+    cdef Fuser fuser = Fuser(sink)
     cdef Node node
     cdef Py_ssize_t i, count = len(tape)
     for i in range(count):
         # The tape lets go of each node, so that its memory is free as soon as it has been read.
         node, tape[i] = tape[i], None
+        if node.evaluated:
+            continue  # an output of an operation that has just run
         if node.primitive.kind == Kind.COMPILED:
-            call(fuser, node, backends)
+            call(fuser, node)
             continue
-        wanted = backend_for(node)
-        if wanted is not backend:
-            backend = wanted
-            if backend not in backends:
-                backends.append(backend)
+        sink.use(backend_for(node))
         step(fuser, node)
         if i + 1 < count:
-            backend.hand_over_if_busy(paced, i + 4 >= count)
+            sink.pause(i + 4 >= count)
         if i % 1024 == 1023:
             PyErr_CheckSignals()
     return 0
 
 
-cdef int call(Fuser fuser, Node producer, list backends) except -1:
+cdef int call(Fuser fuser, Node operation) except -1:
     """Queue a compiled call by itself: as a script if it can be."""
-    cdef Backend backend = script_backend(producer)
     cdef int i
-    for i in range(producer.arity):
-        fuser.require(producer.input(i))
-    if backend is not None and backend not in backends:
-        backends.append(backend)
-    if backend is not None and run_script(producer, submit):
-        return backend.start_call(paced)
-    expand(producer)
-    return submit([producer], backends)
+    for i in range(operation.arity):
+        fuser.require(operation.input(i))
+    if not run_script(fuser.sink, operation, submit):
+        outputs = expand(operation)
+        operation.detach()  # so that the body alone reads the inputs, and can take them over
+        submit(fuser.sink, outputs)
+    return 0
 
 
 cdef int step(Fuser fuser, Node node) except -1:
     cdef Kind kind = node.primitive.kind
-    cdef Node source
     cdef int i
     if kind == Kind.ELEMENTWISE and node.size:
         lay_out(node)
@@ -154,17 +140,10 @@ cdef int step(Fuser fuser, Node node) except -1:
         return fuser.reduce(node)
     for i in range(node.arity):
         fuser.require(node.input(i))
-    if kind == Kind.BUNDLE:
-        node.evaluated = True
-    elif kind == Kind.PROJECTION:
-        source = node.input(0).input(node.primitive.params[0])
-        for i in range(node.ndim):
-            node.strides[i] = source.strides[i]
-        emit_view(node, source)
-    elif lay_out(node):
+    if lay_out(node):
         emit_view(node, node.input(0))
-    elif node.arity or not node.waiting:
-        emit_node(node)
+    elif node.arity or node.likes is not None or not node.waiting:
+        emit_node(fuser.sink, node)
     return 0
 
 

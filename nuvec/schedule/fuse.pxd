@@ -1,7 +1,9 @@
 from nuvec.core.node cimport Node
+from nuvec.schedule.sink cimport Sink
 
 
 cdef class Fuser:
+    cdef Sink sink
     cdef list groups
 
     cdef int add(self, Node node) except -1

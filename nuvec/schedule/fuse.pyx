@@ -9,7 +9,8 @@ a value that is broadcast is stored, not recomputed.
 cimport cython
 
 from nuvec.core.layout cimport equal_dims
-from nuvec.schedule.emit cimport backend_for, emit_group, emit_node
+from nuvec.schedule.emit cimport backend_for, emit_node
+from nuvec.schedule.group cimport emit_group
 
 cdef int MAX_INSTRUCTIONS = 64
 # Buffers read and written. It leaves a reduction room within the 29 of one kernel.
@@ -27,20 +28,20 @@ cdef class Group:
 
 @cython.final
 cdef class Fuser:
-    def __cinit__(self):
-        self.groups = []
+    def __cinit__(self, Sink sink):
+        self.sink, self.groups = sink, []
 
     cdef int close(self, int index) except -1:
         cdef Group group = self.groups[index]
         self.groups[index] = None
-        return emit_group(group.members, None)
+        return emit_group(self.sink, group.members, None)
 
     cdef int require(self, Node node) except -1:
         """Make sure that a node seen earlier has its commands queued."""
         if node.evaluated:
             return 0
         # A node without inputs, such as a load from a file, waits for its first use.
-        return self.close(node.group) if node.group >= 0 else emit_node(node)
+        return self.close(node.group) if node.group >= 0 else emit_node(self.sink, node)
 
     cdef int add(self, Node node) except -1:
         cdef Node source, member
@@ -100,8 +101,8 @@ cdef class Fuser:
         cdef Group group
         if source.group < 0 or backend_for(source) is not backend_for(node):
             self.require(source)
-            return emit_group([], node)
+            return emit_group(self.sink, [], node)
         group = self.groups[source.group]
         self.groups[source.group] = None
         source.fused_uses += 1
-        return emit_group(group.members, node)
+        return emit_group(self.sink, group.members, node)

@@ -4,4 +4,4 @@ from nuvec.runtime.plan cimport Plan
 
 cdef Plan group_plan(Backend backend, list members, list inputs, list stored, Node reduction)
 cdef Plan copy_plan(Backend backend, Node source, Node target, bint window)
-cdef Plan primitive_plan(Backend backend, Node node, list inputs)
+cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets)

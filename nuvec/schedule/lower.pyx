@@ -40,7 +40,10 @@ cdef Plan group_plan(Backend backend, list members, list inputs, list stored, No
     cdef Node node
     cdef int64_t word
     cdef int i
-    probe.start(None if reduction is None else reduction.primitive)
+    if reduction is None:
+        probe.start(None, None)
+    else:
+        probe.start(reduction.primitive, reduction.params)
     probe.add(len(inputs) << 32 | len(members) << 16 | len(stored))
     for node in inputs:
         describe(node)
@@ -77,11 +80,12 @@ cdef Plan plan_group(Backend backend, list members, list inputs, list stored, No
         return backend.planner(slots).plan_program(program, False)
     return backend.planner(slots + 1).plan_reduction(
         program, source.number, to_tuple(source.strides, source.ndim),
-        *reduction.primitive.params, operand(reduction, slots))
+        reduction.primitive.name.lower(), reduction.params.axes, reduction.params.strategy,
+        operand(reduction, slots))
 
 
 cdef Plan copy_plan(Backend backend, Node source, Node target, bint window):
-    probe.start(None)
+    probe.start(None, None)
     probe.add(-1 - window)
     describe(source)
     describe(target)
@@ -94,17 +98,27 @@ cdef Plan copy_plan(Backend backend, Node source, Node target, bint window):
     return keep(backend, key, backend.planner(2).plan_program(program, window))
 
 
-cdef Plan primitive_plan(Backend backend, Node node, list inputs):
+cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets):
+    """The plan over the slots `inputs` and `targets`, of which an unread one is None."""
     cdef Node source
-    probe.start(node.primitive)
+    probe.start(node.primitive, node.params)
     for source in inputs:
         describe(source)
-    describe(node)
+    for source in targets:
+        if source is None:
+            probe.add(-1)
+        else:
+            describe(source)
     cdef Plan plan = backend.known_plan(probe)
     if plan is not None:
         return plan
-    key, planner = probe.kept(), backend.planner(len(inputs) + 1)
-    planner.origin = origin(node.site)
+    key = probe.kept()
+    cdef int slot = len(inputs)
+    planner = backend.planner(slot + len(targets) - targets.count(None))
+    planner.origin, outputs = origin(node.site), []
+    for source, like in zip(targets, node.likes or targets):
+        outputs.append(planner.unread(operand(like, 0)) if source is None else operand(source, slot))
+        slot += source is not None
     return keep(backend, key, planner.plan_primitive(
-        node.primitive.name, node.primitive.params,
-        [operand(source, i) for i, source in enumerate(inputs)], operand(node, len(inputs))))
+        node.primitive.name, [operand(source, i) for i, source in enumerate(inputs)], outputs,
+        node.params))

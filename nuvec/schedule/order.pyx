@@ -11,8 +11,8 @@ from libcpp.pair cimport pair
 from libcpp.vector cimport vector
 
 from nuvec.core cimport layout
+from nuvec.core.compiled cimport expand, wants_script
 from nuvec.core.primitive cimport Kind
-from nuvec.core.recording cimport Recording, expand
 from nuvec.core.storage cimport Buffer
 
 ctypedef PyObject* NodePointer
@@ -30,6 +30,7 @@ cdef list order(list roots):
     global walks
     cdef vector[pair[uint64_t, NodePointer]] found
     cdef Node node, source
+    cdef list expanded = []  # which keeps alive what `found` has of them
     cdef size_t done = 0
     cdef int i
     walks += 1
@@ -38,17 +39,22 @@ cdef list order(list roots):
     while done < found.size():
         node = <Node>found[done].second
         done += 1
-        if node.primitive.kind == Kind.COMPILED:
-            if not (<Recording>node.primitive.params[0]).wants_script():
-                expand(node)
+        if node.primitive.kind == Kind.OUTPUT:
+            source = node.input(0)
+            if source.primitive.kind == Kind.COMPILED and not wants_script(source):
+                expanded.append(expand(source))
+                for source in expanded[-1]:
+                    visit(source, found)
         elif node.primitive.kind == Kind.PLACEHOLDER:
             raise ValueError(
-                f"[eval] This array depends on {node.primitive.params[0]}, so it has no value. "
+                f"[eval] This array depends on {node.params.label}, so it has no value. "
                 "Return it from the function instead or, under compile, list it in `outputs`.")
         for i in range(node.arity):
             source = node.input(i)
             visit(source, found)
             source.waiting += 1
+    for done in range(found.size()):
+        found[done].first = (<Node>found[done].second).serial
     sort(found.begin(), found.end())
     return [<Node>found[done].second for done in range(found.size())]
 
@@ -57,7 +63,7 @@ cdef inline int visit(Node node, vector[pair[uint64_t, NodePointer]]& found) exc
     if node.visited != walks:
         node.visited, node.group, node.waiting, node.fused_uses = walks, -1, 0, 0
         if not node.evaluated:
-            found.push_back(pair[uint64_t, NodePointer](node.serial, <PyObject*>node))
+            found.push_back(pair[uint64_t, NodePointer](0, <PyObject*>node))
     return 0
 
 
@@ -70,6 +76,8 @@ cdef bint lay_out(Node node) except -1:
     node.offset = 0
     if kind == Kind.ELEMENTWISE and node.ndim > 1 and follow_inputs(node):
         return False
+    if kind == Kind.STRIDED and node.size:
+        return as_strided(node, node.input(0))
     if Kind.IDENTITY <= kind <= Kind.REINTERPRET and node.size and as_view(node, node.input(0)):
         return True
     layout.row_major(node.shape, node.ndim, node.strides)
@@ -97,20 +105,16 @@ cdef bint follow_inputs(Node node) noexcept:
 
 cdef bint as_view(Node node, Node source) except -1:
     cdef Kind kind = node.primitive.kind
-    cdef tuple params = node.primitive.params
     cdef int axis, lead = node.ndim - source.ndim
     if kind == Kind.RESHAPE:
         return layout.reshaped_strides(
             source.shape, source.strides, source.ndim, node.shape, node.strides, node.ndim)
     if kind == Kind.SLICE:
-        window(source, node, params[0], params[1])
-    elif kind == Kind.STRIDED:
-        for axis in range(node.ndim):
-            node.strides[axis] = params[0][axis]
-        node.offset = <int64_t>params[1] * node.dtype.size
+        window(source, node, node.params)
     elif kind == Kind.TRANSPOSE:
+        axes = node.params.axes
         for axis in range(node.ndim):
-            node.strides[axis] = source.strides[<int>params[axis]]
+            node.strides[axis] = source.strides[<int>axes[axis]]
     elif node.dtype.size != source.dtype.size:
         # Wider items must be aligned, which only an evaluated input can show. To keep the layout
         # independent of what is evaluated when, the result is row-major whether copied or not.
@@ -127,6 +131,15 @@ cdef bint as_view(Node node, Node source) except -1:
     return True
 
 
+cdef bint as_strided(Node node, Node source) except -1:
+    """The layout holds for a row-major copy of the input too."""
+    cdef int axis
+    for axis, stride in enumerate(node.params.strides):
+        node.strides[axis] = stride
+    node.offset = <int64_t>node.params.offset * node.dtype.size
+    return layout.is_row_major(source.shape, source.strides, source.ndim)
+
+
 cdef bint is_aligned(Node node, int size) noexcept:
     """Whether an evaluated node starts at a multiple of `size`, which borrowed memory may not."""
     cdef Buffer host = node.storage.host, remote = node.storage.remote
@@ -134,8 +147,9 @@ cdef bint is_aligned(Node node, int size) noexcept:
             | (0 if remote is None else <int64_t>remote.block.address)) % size == 0
 
 
-cdef int window(Node whole, Node part, tuple starts, tuple steps) except -1:
+cdef int window(Node whole, Node part, object params) except -1:
     """Lay `part` out as a slice of `whole`."""
+    cdef tuple starts = params.starts, steps = params.steps
     cdef int axis
     part.offset = 0
     for axis in range(whole.ndim):

@@ -1,7 +1,6 @@
 from nuvec.core.node cimport Node
-from nuvec.runtime.backend cimport Backend
+from nuvec.schedule.sink cimport Sink
 
-ctypedef int (*Scheduler)(list roots, list backends) except -1
+ctypedef int (*Scheduler)(Sink sink, list roots) except -1
 
-cdef Backend script_backend(Node producer)
-cdef bint run_script(Node producer, Scheduler schedule) except -1
+cdef bint run_script(Sink sink, Node operation, Scheduler schedule) except -1

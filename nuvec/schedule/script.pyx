@@ -1,272 +1,267 @@
 """A compiled call that recurs, as one plan: a script.
 
-A rehearsal schedules the call's body as usual, but over stand-ins for the arguments and imagined
-memory, and joins the plans that come of it. So a script has the same kernels, bits and donations.
+The usual scheduler lists the body's steps, so a script has the same kernels, bits and donations.
+Then each value is assigned a place: in a result's buffer before that is written, in an input's
+that nothing reads any more, or in a scratch buffer.
 """
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
+from nuvec.core.compiled cimport awaited_outputs, with_constants
 from nuvec.core.device cimport backend_of
-from nuvec.core.node cimport new_leaf, reserve_serials
-from nuvec.core.recording cimport Recording, bundle
-from nuvec.core.signature cimport Signature
-from nuvec.core.storage cimport Buffer
+from nuvec.core.graph cimport Graph
+from nuvec.core.node cimport leaf_like, reserve_serials
+from nuvec.runtime.allocator cimport block_size
+from nuvec.runtime.backend cimport Backend
 from nuvec.runtime.bounds cimport MAX_CHECKS
-from nuvec.runtime.plan cimport Plan, Step, Use
+from nuvec.runtime.plan cimport Part, Plan, Step, Use
 from nuvec.runtime.replay cimport Replays
-from nuvec.schedule.emit cimport alias, drop_stale_copy, is_private, redirect
+from nuvec.schedule.assign cimport FOREVER, UNPLACED, Value, assign, live_peak
+from nuvec.schedule.emit cimport emit_view, is_private, settle, take_strides
+from nuvec.schedule.listing cimport Listing
+
+import os
 
 # A shorter call gains more from fusing with the graph around it.
 cdef int LEAST_LAUNCHES = 8
-# A script takes all its memory at once. Beyond this much, that must be close to its usual peak.
-cdef int64_t MODEST_BYTES = 1 << 28
-# For a graph, this much is not reused, so that fewer kernels must wait for each other.
-cdef int64_t UNSHARED_BYTES = 1 << 25
 cdef int MAX_SCRIPTS = 8
-
-
-@cython.final
-cdef class Rehearsal(Backend):
-    """Takes the place of a back end. A block's address is its number, from 1 on."""
-
-    cdef Backend real
-    cdef list steps, sizes, literals, hoard
-    cdef int64_t cost, hoarded
-    cdef bint provisional
-
-    def __init__(self, Backend real):
-        super().__init__(True, 0, 0, 0, real.stride)
-        self.real, self.memory_limit, self.cache_limit = real, 1 << 62, 1 << 62
-        self.steps, self.sizes, self.literals, self.hoard = [], [], [], []
-        self.status = None  # it would keep this object alive
-
-    def __dealloc__(self):
-        self.abandon()
-
-    def planner(self, slots):
-        return self.real.planner(slots)
-
-    def obtain(self, nbytes):
-        self.sizes.append(nbytes)
-        return len(self.sizes)
-
-    cdef Plan known_plan(self, Signature signature):
-        return self.real.known_plan(signature)
-
-    cdef int remember(self, Signature signature, Plan plan) except -1:
-        return self.real.remember(signature, plan)
-
-    cdef Buffer resident(self, Node node):
-        if not node.literal:
-            return node.storage.host
-        # A kernel wants a pointer to it.
-        cdef Node kept = new_leaf(node.dtype, NULL, 0)
-        kept.literal, kept.evaluated, kept.value = True, True, node.value
-        self.literals.append(kept)
-        return self.wrap(<size_t><int64_t>(-len(self.literals)), 8, True)
-
-    cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1:
-        cdef list buffers = self.buffers_for(plan, nodes)
-        cdef Step step, bound
-        cdef Use* use
-        cdef size_t i
-        for step in plan.steps:
-            bound = step.with_values(nodes)
-            bound.work = (cost + plan.extra_cost) // len(plan.steps)
-            for i in range(bound.buffers.size()):
-                use = &bound.buffers[i]
-                if 0 <= use.slot < len(nodes):
-                    use.offset += (<Node>nodes[use.slot]).offset
-                use.slot = 0 if use.slot < 0 else number(buffers[use.slot])
-            self.steps.append(bound)
-        if self.real.capture is not None:
-            self.hoard_some(buffers)
-        self.cost += cost + plan.extra_cost
-        self.provisional |= plan.provisional
-        return 0
-
-    cdef int hoard_some(self, list buffers) except -1:
-        cdef Buffer buffer
-        for buffer in buffers:
-            if buffer is not None and buffer.owner is None and buffer.block.used == 0:
-                buffer.block.used = 1  # so that it counts once
-                if self.hoarded + buffer.block.size <= UNSHARED_BYTES:
-                    self.hoarded += buffer.block.size
-                    self.hoard.append(buffer)
-        return 0
-
-    cdef int hand_over_if_busy(self, bint paced, bint ending) except -1:
-        return 0
-
-
-cdef inline int number(Buffer buffer) noexcept:
-    return <int><int64_t>buffer.block.address
+# In a captured graph, a value up to that size stays reserved for that many more steps, so that
+# the kernels which follow its last reader need not wait for that one.
+cdef int64_t SMALL_VALUE = 1 << 20
+cdef int LINGER = int(os.environ.get("LINGER", 8))
 
 
 @cython.final
 cdef class Script:
-    """The slots of its plan are the inputs, the literals and the rooms that hold results."""
+    """The slots of its plan are the call's inputs, the literals, and new buffers for results."""
 
     cdef Plan plan
     cdef list literals
-    cdef vector[int64_t] rooms  # bytes
-    cdef vector[int] written  # the inputs that it overwrites
-    cdef list outputs  # layouts, or literals
-    cdef vector[int] homes  # per output: its slot
-    cdef vector[int64_t] nbytes  # per output: those of its storage, or -1 for one that others see
+    cdef vector[int64_t] result_bytes  # per new buffer
+    cdef vector[int] overwritten  # inputs
+    cdef list layouts  # per output, a node with its strides and offset, or a literal
+    cdef vector[int] slots  # per output
     cdef int64_t cost
 
-    cdef int run(self, Backend backend, Node producer, list inputs) except -1:
-        cdef list nodes = inputs + self.literals, results = []
-        cdef Node like, home, node
-        cdef size_t i
-        for i in range(self.rooms.size()):
-            backend.prefer_lowest(self.rooms[i])
+    cdef int run(self, Backend backend, list inputs, list outputs) except -1:
+        cdef list nodes = inputs + self.literals
+        cdef Node node, layout, holder
+        cdef int64_t nbytes
+        cdef int i
+        for nbytes in self.result_bytes:
+            backend.prefer_lowest(nbytes)
             node = Node.__new__(Node)
-            node.show(backend.new_storage(self.rooms[i]), 0)
+            node.show(backend.new_storage(block_size(nbytes)), 0)
+            node.storage.nbytes = nbytes
             nodes.append(node)
-        # Once the inputs are overwritten nothing may fail, so the results are made first.
-        for i in range(self.homes.size()):
-            node = like = self.outputs[i]
-            if not like.literal:
-                home = nodes[self.homes[i]]
-                node = alias(like, home.storage)
-                node.offset = like.offset + home.offset
-            results.append(node)
-        for i in range(self.written.size()):
-            backend.use_whole(backend.resident(<Node>inputs[self.written[i]]))
         backend.submit(self.plan, nodes, self.cost)
-        for i in range(self.written.size()):
-            drop_stale_copy(backend, (<Node>inputs[self.written[i]]).storage)
-        for i in range(self.homes.size()):
-            if self.nbytes[i] >= 0:
-                (<Node>results[i]).storage.nbytes = self.nbytes[i]
-        bundle(producer, results)
-        producer.evaluated = True
+        # The inputs are overwritten now, so nothing may fail any more.
+        for i in self.overwritten:
+            backend.drop_stale_copy((<Node>inputs[i]).storage)
+        for i in range(len(outputs)):
+            node, layout = outputs[i], self.layouts[i]
+            if node.evaluated:
+                continue  # by a signal handler
+            take_strides(node, layout)
+            if layout.literal:
+                emit_view(node, layout)
+            else:
+                holder = nodes[self.slots[i]]
+                node.offset = layout.offset + holder.offset
+                settle(node, holder.storage)
         return 0
 
 
-cdef Script rehearse(Rehearsal stage, Recording recording, list inputs, vector[bint]& private,
-                     Scheduler schedule):
-    """The script, or None if there should be none. `inputs` are the arguments, then constants."""
-    cdef list stand_ins = [], kept = [], outputs
-    cdef vector[int64_t] shifts
-    cdef Node node, stand_in
-    cdef Step step
-    cdef int i, slot
-    for i, node in enumerate(inputs):
-        stand_in = alias(node, stage.new_storage(node.storage.nbytes))
-        stand_in.offset = node.offset % 16
-        shifts.push_back(stand_in.offset)
-        if not private[i]:
-            stand_in.handles += 1
-            kept.append(stand_in)
-        stand_in.storage.host.block.used = 1
-        stand_ins.append(stand_in)
-    cdef int64_t given = stage.active
-    outputs = recording.replay(recording.with_literals(stand_ins),
-                               reserve_serials(len(recording.steps)), True)
-    stand_ins = stand_in = node = None
-    for node in outputs:
-        node.handles += 1
-    redirect(stage)
-    try:
-        schedule(outputs, [])
-    finally:
-        redirect(None)
-        stage.hoard = None
-
-    cdef Script script = Script.__new__(Script)
-    cdef int count = len(inputs)
-    cdef dict slots = {0: -1}
-    slots.update({i + 1: i for i in range(count)})
-    slots.update({-1 - i: count + i for i in range(len(stage.literals))})
-    script.literals, script.cost, script.outputs = stage.literals, stage.cost, []
-    for node in outputs:
-        script.outputs.append(node if node.literal else layout_of(node))
-        slot = 0 if node.literal else number(node.storage.host)
-        if slot not in slots:
-            slots[slot] = len(slots) - 1
-            script.rooms.push_back(node.storage.host.block.size)
-        script.homes.push_back(slots[slot])
-        own = slot > count or (slot and private[slot - 1])
-        script.nbytes.push_back(node.storage.nbytes if own else -1)
-        if 0 < slot <= count:
-            (<Node>script.outputs[-1]).offset -= shifts[slot - 1]
-    cdef list scratch = []
-    for slot, size in enumerate(stage.sizes, 1):
-        if slot not in slots:
-            slots[slot] = len(slots) - 1
-            scratch.append(size)
-    cdef set written = set()
-    for step in stage.steps:
-        for i in range(<int>step.buffers.size()):
-            slot = step.buffers[i].slot = slots[step.buffers[i].slot]
-            if 0 <= slot < count:
-                step.buffers[i].offset -= shifts[slot]
-                if step.writes >> i & 1:
-                    written.add(slot)
-    script.written = written
-    script.plan = Plan(stage.steps, scratch)
-    script.plan.replays, script.plan.mixes = Replays(stage.steps), False
-    cdef int64_t needed = sum(stage.sizes[count:])
-    cdef bint lean = needed <= 1.25 * (stage.peak - given)
-    if needed > MODEST_BYTES and not (lean and given + needed <= stage.real.memory_limit // 2):
-        return None
-    # Ctrl-C cannot end a script, so it must be short.
-    if stage.cost > 16 * stage.stride or len(stage.steps) < LEAST_LAUNCHES:
-        return None
-    return script if script.plan.checks <= MAX_CHECKS else None
-
-
-cdef Node layout_of(Node node):
-    cdef Node like = new_leaf(node.dtype, node.shape, node.ndim)
-    memcpy(like.strides, node.strides, node.ndim * sizeof(int64_t))
-    like.offset = node.offset
-    return like
-
-
-cdef Backend script_backend(Node producer):
-    """Where a call's script would run, or None."""
-    cdef Recording recording = producer.primitive.params[0]
-    return None if recording.device is None else <Backend>backend_of(recording.device)
-
-
-cdef bint run_script(Node producer, Scheduler schedule) except -1:
-    """Queue a call whose inputs are evaluated, unless it has no script."""
-    cdef Recording recording = producer.primitive.params[0]
-    cdef Backend backend = script_backend(producer)
-    cdef list inputs = producer.operands + recording.stored_constants()
-    cdef vector[int64_t] words
-    cdef vector[bint] private
+cdef list list_body(Listing listing, Node operation, list outputs, vector[bint]& private,
+                    Scheduler schedule):
+    """Schedule a call over stand-ins for its inputs, and return those for its `outputs`."""
+    cdef Graph graph = operation.params.graph
+    cdef list inputs = [listing.stand_in(node) for node in operation.operands]
     cdef Node node
-    cdef int i, axis
-    cdef bint free
+    cdef int i
     for i, node in enumerate(inputs):
+        node.handles += not private[i]
+    # An input that others can see stays alive, so that no view of it looks private.
+    cdef list _visible = [node for node in inputs if node.handles]
+    values = graph.replay(with_constants(operation, inputs), reserve_serials(len(graph.steps)), True)
+    results = [values[graph.results[(<Node>output).position]] for output in outputs]
+    inputs = values = node = None
+    for node in results:
+        node.handles += 1
+    schedule(listing, results)
+    return results
+
+
+@cython.final
+cdef class Builder:
+    """Turns a listing into a script. A value that fills a slot has that slot as its host."""
+
+    cdef Listing listing
+    cdef Script script
+    cdef vector[int64_t] capacities  # per slot: the bytes that other values may use
+    cdef int inputs
+
+    cdef int new_slot(self, int number, int64_t capacity) except -1:
+        self.listing.values[number].host = self.capacities.size()
+        self.capacities.push_back(capacity)
+        return 0
+
+    cdef int place_inputs(self, vector[bint]& private) except -1:
+        cdef Value* value
+        cdef int number
+        self.inputs = private.size()
+        for number in range(self.inputs):
+            value = &self.listing.values[number]
+            if not private[number] or value.last < 0:
+                value.last = FOREVER
+            self.new_slot(number, 0 if value.last == FOREVER else value.size)
+        for number in self.listing.literals:
+            self.new_slot(number, 0)
+        self.script.literals = list(self.listing.literals.values())
+        return 0
+
+    cdef int place_results(self, list results) except -1:
+        """A result takes over an input of its size that is dead by then, or else a new buffer."""
+        cdef vector[Value]* values = &self.listing.values
+        cdef Node node, layout
+        cdef int number
+        numbers = sorted({self.listing.number(node) for node in results if not node.literal})
+        for number in numbers:
+            values.at(number).last = FOREVER
+        dying = {}  # by size, the inputs with their last steps, the latest first
+        for last, number in sorted([(values.at(i).last, i) for i in range(self.inputs)])[::-1]:
+            dying.setdefault(values.at(number).size, []).append((last, number))
+        for number in numbers:
+            free = dying.get(values.at(number).size)
+            if number < self.inputs:
+                continue
+            if free and free[-1][0] < values.at(number).first:
+                values.at(number).host = free.pop()[1]
+            else:
+                self.new_slot(number, block_size(values.at(number).size))
+                self.script.result_bytes.push_back(values.at(number).size)
+        self.script.layouts = []
+        for node in results:
+            layout = leaf_like(node)
+            take_strides(layout, node)
+            layout.literal, layout.value = node.literal, node.value
+            layout.offset = self.listing.offset(node)
+            self.script.layouts.append(layout)
+            self.script.slots.push_back(
+                0 if node.literal else values.at(self.listing.number(node)).host)
+        return 0
+
+    cdef int place_the_rest(self, bint lingers) except -1:
+        """Make the plan, in which each other value is a part of a slot."""
+        cdef vector[Value]* values = &self.listing.values
+        cdef vector[int] slots = vector[int](values.size())
+        cdef vector[Part] parts
+        cdef Value* value
+        cdef int named = self.capacities.size(), number
+        cdef int count = values.size()
+        inner = [number for number in range(count) if values.at(number).host == UNPLACED]
+        for number in inner:
+            value = &values.at(number)
+            value.last += LINGER if lingers and value.size <= SMALL_VALUE else 0
+            value.size = max(value.size, 1)
+        assign(values[0], self.capacities)
+        for number in range(count):
+            slots[number] = values.at(number).host
+        for number in inner:
+            value, slots[number] = &values.at(number), self.capacities.size() + parts.size()
+            parts.push_back(Part(value.host, value.start, value.size))
+        self.bind(slots)
+        scratch = [self.capacities[i] for i in range(named, <int>self.capacities.size())]
+        cdef Plan plan = Plan(self.listing.steps, scratch, first_part=self.capacities.size())
+        plan.parts, plan.replays, plan.mixes = parts, Replays(), False
+        self.script.plan, self.script.cost = plan, self.listing.cost
+        return 0
+
+    cdef int bind(self, vector[int]& slots) except -1:
+        """Make the steps name slots instead of values."""
+        cdef set written = set()
+        cdef Step step
+        cdef Use* use
+        cdef size_t i
+        for step in self.listing.steps:
+            for i in range(step.buffers.size()):
+                use = &step.buffers[i]
+                if use.slot >= 0:
+                    if step.writes >> i & 1:
+                        written.add(self.listing.values[use.slot].host)
+                    use.offset += self.listing.values[use.slot].start
+                    use.slot = slots[use.slot]
+        self.script.overwritten = [slot for slot in written if slot < self.inputs]
+        return 0
+
+
+cdef Script build(Backend backend, Listing listing, list results, vector[bint]& private):
+    """The script, or None if the call is better off without one."""
+    # Ctrl-C cannot end a script, so it must be short.
+    if listing.cost > 16 * backend.check_interval or len(listing.steps) < LEAST_LAUNCHES:
+        return None
+    cdef Builder builder = Builder()
+    builder.listing, builder.script = listing, Script()
+    builder.place_inputs(private)
+    builder.place_results(results)
+    cdef int64_t usual = live_peak(listing.values, len(listing.steps)), needed = 0
+    builder.place_the_rest(backend.capture is not None)
+    cdef size_t slot
+    for slot in range(builder.inputs, builder.capacities.size()):
+        needed += builder.capacities[slot]
+    if "SCRIPT_LOG" in os.environ:
+        print("script", len(listing.steps), usual, needed, builder.script.plan.scratch.size())
+    # More memory than the call would take without it is worth no more than the launches it saves.
+    if needed > usual + 512 * backend.launch_cost or builder.script.plan.checks > MAX_CHECKS:
+        return None
+    return builder.script
+
+
+cdef bytes key_of(Backend backend, list inputs, list outputs, vector[bint]& private):
+    """All that a script depends on. Fills in which of the inputs it may overwrite."""
+    cdef vector[int64_t] words
+    cdef Node node
+    cdef bint is_free
+    cdef int axis
+    words.push_back(len(inputs))
+    for node in inputs:
         if node.storage is None:
             # As a parameter, a literal would tie the script to its value.
             backend.host.readable(node)
-        free = i < producer.arity and is_private(backend, node, 1) and node.offset == 0
-        private.push_back(free)
-        words.push_back((node.storage.nbytes + 1) * free << 4 | node.offset % 16)
+        is_free = is_private(backend, node, 1) and node.offset == 0
+        private.push_back(is_free)
+        words.push_back((node.storage.nbytes + 1) * is_free << 4 | node.offset % 16)
         for axis in range(node.ndim):
             words.push_back(node.strides[axis])
-    key = PyBytes_FromStringAndSize(<char*>words.data(), words.size() * sizeof(int64_t))
-    cdef Script script = recording.scripts.get(key)
-    cdef Rehearsal stage
+    for node in outputs:
+        words.push_back(node.position)
+    return PyBytes_FromStringAndSize(<char*>words.data(), words.size() * sizeof(int64_t))
+
+
+cdef bint run_script(Sink sink, Node operation, Scheduler schedule) except -1:
+    """Queue a call whose inputs are evaluated, unless it has no script."""
+    cdef Graph graph = operation.params.graph
+    if graph.device is None:
+        return False
+    cdef Backend backend = backend_of(graph.device)
+    cdef list inputs = operation.operands, outputs = awaited_outputs(operation)
+    cdef vector[bint] private
+    cdef Listing listing
+    sink.use(backend)
+    key = key_of(backend, inputs, outputs, private)
+    if key not in graph.scripts and len(graph.scripts) < MAX_SCRIPTS:
+        listing = Listing()
+        results = list_body(listing, operation, outputs, private, schedule)
+        if not listing.provisional:
+            graph.scripts[key] = build(backend, listing, results, private)
+    cdef Script script = graph.scripts.get(key)
     if script is None:
-        stage = Rehearsal(backend)
-        if len(recording.scripts) < MAX_SCRIPTS:
-            script = rehearse(stage, recording, inputs, private, schedule)
-        if stage.provisional:
-            return False
-        if script is None:
-            recording.device = None
-            return False
-        recording.scripts[key] = script
-    script.run(backend, producer, inputs)
+        if key in graph.scripts and not any(graph.scripts.values()):
+            graph.device = None
+        return False
+    script.run(backend, inputs, outputs)
+    backend.start_call(sink.paced)
     return True

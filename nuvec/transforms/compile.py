@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 from nuvec.base.trees import has_attributes, tree_flatten, tree_map
 from nuvec.core.device import default_device, gpu
 from nuvec.core.dtype import int64
+from nuvec.core.graph import Graph
 from nuvec.core.node import Trace
-from nuvec.core.recording import Recording
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, describe, filled, shapes_of, skeleton, write
@@ -27,10 +27,10 @@ _enabled = True
 
 
 class _Traced(NamedTuple):
-    recording: Recording
+    graph: Graph
     result: Any  # the skeletons of the function's result and of the state that it wrote
     outputs: Any
-    template: shapeless.Template | None
+    any_shape: Graph | None  # what gives the graphs for other shapes, if anything can
     sources: list[Callable[[], array]]  # of further arguments
 
 
@@ -117,7 +117,7 @@ class Compiled:
         if traced is None:
             traced = self._trace(key, args, kwargs, arrays, objects)
             # A captured tracer belongs to one run of an enclosing transform.
-            if not (traced and traced.recording.captures_tracer):
+            if not (traced and traced.graph.captures_tracer):
                 self._traces[modes.key(), *key[1:]] = traced
                 if len(self._traces) > MAX_TRACES:
                     self._traces.popitem(last=False)
@@ -150,7 +150,7 @@ class Compiled:
     def _replay(self, traced: _Traced, arrays: list[array]) -> Any:
         if traced.sources:
             arrays += map(tracing.at_each_call, traced.sources)
-        values = iter(calls.replay(traced.recording, arrays))
+        values = iter(calls.call(traced.graph, arrays))
         result = filled(traced.result, values)
         if self._outputs is not None:
             write(self._outputs, traced.outputs, values)
@@ -169,11 +169,9 @@ class Compiled:
             ):
                 tracer.placeholder(a.shape, a.dtype, label)
             for other, known in list(self._traces.items()):
-                if known and known.template and other[:-1] == key[:-1]:
-                    outputs = known.template.run(tracer.placeholders)
-                    return known._replace(
-                        recording=calls.record(trace, tracer.placeholders, outputs)
-                    )
+                if known and known.any_shape and other[:-1] == key[:-1]:
+                    outputs = shapeless.run(known.any_shape, tracer.placeholders)
+                    return known._replace(graph=calls.record(trace, tracer.placeholders, outputs))
             handles = map(array, list(tracer.placeholders))
             args, kwargs = tree_map(
                 lambda leaf: next(handles) if isinstance(leaf, array) else leaf,
@@ -200,12 +198,12 @@ class Compiled:
             if not given.equals(Contents(objects)):
                 return False
             placeholders, produced = tracer.placeholders, arrays_in((result, self._outputs))
-            template = (
-                None if log is None else shapeless.template(trace, log, placeholders, produced)
+            any_shape = (
+                None if log is None else shapeless.for_any_shape(trace, log, placeholders, produced)
             )
-            recording = calls.record(trace, placeholders, produced)
+            graph = calls.record(trace, placeholders, produced)
             return _Traced(
-                recording, skeleton(result), skeleton(self._outputs), template, tracer.sources
+                graph, skeleton(result), skeleton(self._outputs), any_shape, tracer.sources
             )
         finally:
             tracing.current.reset(entered)

@@ -8,34 +8,31 @@ from typing import Any
 
 from nuvec import ops as m
 from nuvec.base.trees import leaves, with_leaves
-from nuvec.core.node import Trace, is_tracing
-from nuvec.frontend import calls
+from nuvec.core.node import is_tracing
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, filled, skeleton
-from nuvec.rules.batching import spread
-from nuvec.transforms.call import Call, Flat
+from nuvec.ops.primitive import spread
+from nuvec.transforms.call import Rules, call
+from nuvec.transforms.tape import Flat
 from nuvec.transforms.vmap import leaf_axes
 
 
 def _as_one_operation(
-    fun: Callable[..., Any], args: Any, kwargs: Any, with_rules: Callable[[Call, Any], Call]
+    fun: Callable[..., Any], args: Any, kwargs: Any, rules_for: Callable[[Any], Rules]
 ) -> Any:
-    """Run `fun` and record it, so that running it again draws the same random numbers.
-
-    The call's inputs are the arrays among the arguments, and then those that `fun` captured.
-    """
+    """`rules_for` is given the function's result."""
     if not is_tracing():
         return fun(*args, **kwargs)
-    inputs = [array(a) for a in arrays_in((args, kwargs))]
-    with Trace() as trace:
-        tracers = [calls.tracer(trace, a) for a in inputs]
-        args, kwargs = filled(skeleton((args, kwargs)), map(array, tracers))
-        result = fun(*args, **kwargs)
-        outputs = arrays_in(result)
-        recording = calls.record(trace, tracers, outputs)
-    inputs += map(calls.array_of, recording.lift())
-    call = with_rules(Call(functools.partial(calls.inline, recording)), result)
-    return filled(skeleton(result), iter(call.results(inputs, outputs)))
+    result = None
+
+    def flat(inputs: Flat) -> Flat:
+        nonlocal result
+        given, named = filled(skeleton((args, kwargs)), iter(inputs))
+        result = fun(*given, **named)
+        return arrays_in(result)
+
+    outputs = call(flat, arrays_in((args, kwargs)), lambda: rules_for(result))
+    return filled(skeleton(result), iter(outputs))
 
 
 def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,7 +40,7 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fun, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        return _as_one_operation(fun, args, kwargs, lambda call, _: call)
+        return _as_one_operation(fun, args, kwargs, lambda result: Rules())
 
     return checkpointed
 
@@ -92,12 +89,11 @@ class _Rules:
         tree = self._run(
             "vjp", inputs, filled(self.result, iter(cotangents)), filled(self.result, iter(outputs))
         )
-        found = self._checked(
+        return self._checked(
             "vjp",
             self._matching("vjp", tree, self.arguments),
             [a.shape for a in inputs[: self.count]],
         )
-        return found + [None] * (len(inputs) - self.count)
 
     def jvp(self, inputs: Flat, tangents: Flat) -> Flat:
         if all(t is None for t in tangents[: self.count]):
@@ -172,8 +168,8 @@ class custom_function:
         return f
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        def with_rules(default: Call, result: Any) -> Call:
+        def rules_for(result: Any) -> Rules:
             rules = _Rules(self, args, kwargs, result)
-            return default._replace(**{name: getattr(rules, name) for name in self._rules})
+            return Rules(**{name: getattr(rules, name) for name in self._rules})
 
-        return _as_one_operation(self._function, args, kwargs, with_rules)
+        return _as_one_operation(self._function, args, kwargs, rules_for)

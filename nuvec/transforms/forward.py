@@ -4,22 +4,22 @@ Most primitives state only their reverse rule. That is linear in the cotangent, 
 which reverse mode finds, is the forward rule.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from nuvec import ops as m
-from nuvec import rules
+from nuvec.core.builtin import OUTPUT
 from nuvec.core.node import Node, Trace
-from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import on
+from nuvec.ops.primitive import Operation
 from nuvec.transforms import reverse, tape
-from nuvec.transforms.call import Flat
-from nuvec.transforms.cotangents import through_elementwise
+from nuvec.transforms.tape import Flat, as_list
 
 
-def _through(function: Callable[[Flat], Flat], inputs: Flat, tangents: Flat) -> Flat:
+def through(function: Callable[[Flat], Flat], inputs: Flat, tangents: Flat) -> Flat:
     with Trace() as trace:
         inputs = [
             a if t is None else calls.tracer(trace, a)
@@ -31,38 +31,32 @@ def _through(function: Callable[[Flat], Flat], inputs: Flat, tangents: Flat) -> 
         return push_forward(trace, known, function(inputs))
 
 
-def _transposed(node: Node, sources: list[Node], inputs: Flat, tangents: Flat) -> Any:
-    def linear(cotangent: Flat) -> Flat:
-        parts = rules.VJP[node.primitive.name](
-            cotangent[0], calls.array_of(node), inputs, *node.primitive.params
-        )
+def _transposed(node: Node, sources: list[Node], op: Operation, tangents: Flat) -> Flat:
+    def linear(cotangents: Flat) -> Flat:
+        parts = node.primitive.vjp(op, cotangents if node.likes else cotangents[0])
         return [
             g if g is None else reverse.fit(g, source)
             for g, source in zip(parts, sources, strict=True)
         ]
 
-    return reverse.through(linear, [m.zeros(node.dims, node.dtype)], [True], tangents)[0]
+    zeros = [m.zeros(like.dims, like.dtype) for like in node.likes or [node]]
+    return reverse.through(linear, zeros, [True] * len(zeros), tangents)
 
 
 def _step(node: Node, sources: list[Node], tangents: Flat) -> Any:
-    """The tangent of a node, or None for zero. That of a call is a list."""
-    primitive, inputs = node.primitive, [calls.array_of(source) for source in sources]
-    name, out = primitive.name, calls.array_of(node)
-    if primitive.kind == Kind.BUNDLE:
-        call = primitive.params[0]
-        return call.jvp(inputs, tangents) if call.jvp else _through(call.function, inputs, tangents)
-    if primitive.kind == Kind.PROJECTION:
-        return tangents[0][primitive.params[0]]
-    if name in rules.NOT_HOLOMORPHIC and inputs[0].dtype.kind == "c":
-        return rules.NOT_HOLOMORPHIC[name].jvp(tangents[0], out, inputs[0])
-    if primitive.kind == Kind.ELEMENTWISE:
-        terms = [t for t in through_elementwise(name, tangents, out, inputs) if t is not None]
-        return sum(terms[1:], terms[0]) if terms else None
-    if name in rules.FORWARD:
-        return rules.FORWARD[name](tangents, out, inputs, *primitive.params)
-    if name in rules.VJP:
-        return _transposed(node, sources, inputs, tangents)
-    return _through(rules.composed(primitive), inputs, tangents)[0]
+    """The tangent of a node, or None for zero. With several outputs it is a list."""
+    primitive = node.primitive
+    if primitive is OUTPUT:
+        return tangents[0][node.position]
+    inputs, active = list(map(calls.array_of, sources)), [t is not None for t in tangents]
+    op = Operation(inputs, calls.outputs_of(node), node.params, active)
+    if primitive.jvp:
+        return primitive.jvp(op, tangents)
+    if primitive.vjp:
+        found = _transposed(node, sources, op, tangents)
+    else:
+        found = through(as_list(functools.partial(primitive.composed, op.params)), inputs, tangents)
+    return found if node.likes else found[0]
 
 
 def push_forward(trace: Trace, known: dict[Node, Any], outputs: Flat) -> Flat:

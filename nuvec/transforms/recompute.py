@@ -51,7 +51,9 @@ class Recomputed:
                     self._copy(source) if source.dims == node.dims else calls.array_of(source)
                     for source in self._steps[node]
                 ]
-                made = calls.apply(node.primitive, inputs, node.dims, node.dtype, node.stream)
+                made = calls.make(
+                    node.primitive, inputs, node.params, (node.dims, node.dtype), node.stream
+                )
             else:
                 # A node of its own keeps `compile` from merging the copy with the original.
                 made = m.depends(calls.array_of(node), [])

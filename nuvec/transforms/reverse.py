@@ -4,21 +4,23 @@ Inside, a cotangent g pairs with a tangent t as Re(g t), so that the rules of ho
 need no conjugates. `pull_back` takes and gives the conjugates, which are the directions of ascent.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec import rules
+from nuvec.core.builtin import OUTPUT, SLICE, Window
 from nuvec.core.node import Node, Trace
-from nuvec.core.primitive import Kind
+from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import on
-from nuvec.rules.layout import Slice, from_slices
+from nuvec.ops.primitive import Operation
+from nuvec.ops.slices import from_slices
 from nuvec.transforms import tape
-from nuvec.transforms.call import Call, Flat, projections
-from nuvec.transforms.cotangents import accumulated, settled, through_elementwise
+from nuvec.transforms.cotangents import accumulated, settled
 from nuvec.transforms.recompute import Recomputed
+from nuvec.transforms.tape import Flat, as_list
 
 
 def conjugates(values: Sequence[Any]) -> Flat:
@@ -48,44 +50,49 @@ def through(
     return [next(found) if needed else None for needed in wanted]
 
 
-def _call(node: Node, inputs: Flat, wanted: list[bool], given: dict[int, array]) -> Flat:
-    call: Call = node.primitive.params[0]
-    cotangents = [given.get(i) for i in range(node.primitive.params[1])]
-    if call.vjp is None:
-        # Marked as later work, the second run is neither merged with the first nor done early.
-        later = [
-            m.depends(a, list(given.values())) if needed else a
-            for a, needed in zip(inputs, wanted, strict=True)
-        ]
-        return through(call.function, later, wanted, cotangents)
-    outputs = projections(node)
-    filled = [
-        m.zeros_like(out) if g is None else g for g, out in zip(cotangents, outputs, strict=True)
-    ]
-    return conjugates(call.vjp(inputs, conjugates(filled), outputs))
-
-
-def _step(
-    node: Node, out: array, inputs: Flat, wanted: list[bool], g: Any
-) -> Sequence[array | None]:
-    """The cotangents of a node's sources."""
-    primitive = node.primitive
-    name = primitive.name
-    if primitive.kind == Kind.BUNDLE:
-        return _call(node, inputs, wanted, g)
-    if name in rules.NOT_HOLOMORPHIC and inputs[0].dtype.kind == "c":
-        return [rules.NOT_HOLOMORPHIC[name].vjp(g, out, inputs[0])]
-    if primitive.kind == Kind.ELEMENTWISE:
-        return through_elementwise(name, [g if needed else None for needed in wanted], out, inputs)
-    if name in rules.VJP:
-        return rules.VJP[name](g, out, inputs, *primitive.params)
-    if name in rules.FORWARD:
-        rule = rules.FORWARD[name]
+def _step(primitive: Primitive, op: Operation, g: Any) -> Sequence[array | None]:
+    """The cotangents of an operation's sources."""
+    if primitive.vjp:
+        return primitive.vjp(op, g)
+    cotangents = g if isinstance(g, list) else [g]
+    if primitive.jvp:
         zeros = [
-            m.zeros_like(a) if needed else None for a, needed in zip(inputs, wanted, strict=True)
+            m.zeros_like(a) if flag else None for a, flag in zip(op.inputs, op.active, strict=True)
         ]
-        return through(lambda t: [rule(t, out, inputs, *primitive.params)], zeros, wanted, [g])
-    return through(rules.composed(primitive), inputs, wanted, [g])
+        return through(as_list(lambda *t: primitive.jvp(op, t)), zeros, op.active, cotangents)
+    composed = as_list(functools.partial(primitive.composed, op.params))
+    return through(composed, list(op.inputs), op.active, cotangents)
+
+
+class _Cotangents:
+    """The sums so far, of the nodes that are `active`."""
+
+    def __init__(self, active: set[Node]) -> None:
+        self.active = active
+        self._totals: dict[Node, Any] = {}  # with several outputs, a dict by their positions
+        # The cotangents of a node's slices wait for each other, since they may join into its own.
+        self._slices: dict[Node, list[tuple[Window, array]]] = {}
+
+    def add(self, node: Node, g: array | None) -> None:
+        if g is not None and node in self.active:
+            g, totals = fit(g, node), self._totals
+            totals[node] = accumulated(totals[node], g) if node in totals else g
+
+    def add_slice(self, node: Node, window: Window, g: array) -> None:
+        self._slices.setdefault(node, []).append((window, g))
+
+    def add_output(self, node: Node, position: int, g: array) -> None:
+        self._totals.setdefault(node, {})[position] = g
+
+    def take(self, node: Node) -> Any:
+        """The cotangent of a node whose consumers are done: None, an array or a list."""
+        if node in self._slices:
+            with on(node.stream):
+                self.add(node, from_slices(calls.array_of(node), self._slices.pop(node)))
+        total = self._totals.pop(node, None)
+        if isinstance(total, dict):
+            return [total.get(position) for position in range(len(node.likes or ()))]
+        return settled(total)
 
 
 def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: Flat) -> Flat:
@@ -95,49 +102,26 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
         if out is not None and g is not None
     ]
     steps = tape.between(trace, arguments, [out for out, _ in pairs], derivative=True)
-    active = {*arguments, *steps}
     value_of = Recomputed(steps, [calls.node_of(out) for out, _ in pairs])
-    totals: dict[Node, Any] = {}  # for a call: by the position of the output
-
-    def add(node: Node, g: array | None) -> None:
-        if g is not None and node in active:
-            g = fit(g, node)
-            place: Any = totals, node
-            if node.primitive.kind == Kind.PROJECTION:
-                place = totals.setdefault(node.operands[0], {}), node.primitive.params[0]
-            found, key = place
-            found[key] = accumulated(found[key], g) if key in found else g
-
-    def take(node: Node) -> Any:
-        total = totals.pop(node, None)
-        if isinstance(total, dict):
-            return {position: settled(part) for position, part in total.items()}
-        return settled(total)
-
-    # The cotangents of a node's slices wait for each other, since they may join into its own.
-    slices: dict[Node, list[Slice]] = {}
-
-    def add_slices(node: Node) -> None:
-        if node in slices:
-            with on(node.stream):
-                add(node, from_slices(calls.array_of(node), slices.pop(node)))
-
+    sums = _Cotangents({*arguments, *steps})
     for output, g in pairs:
-        add(calls.node_of(output), g)
+        sums.add(calls.node_of(output), g)
     for node, sources in reversed(steps.items()):
-        add_slices(node)
-        if node in totals and node.primitive.kind == Kind.SLICE:
-            slices.setdefault(sources[0], []).append(Slice(take(node), *node.primitive.params))
-        elif node in totals:
+        primitive, g = node.primitive, sums.take(node)
+        if g is None:
+            continue
+        if primitive is OUTPUT:
+            sums.add_output(sources[0], node.position, g)
+        elif primitive is SLICE:
+            sums.add_slice(sources[0], node.params, g)
+        else:
             with on(node.stream):
-                read = value_of if node.primitive.kind == Kind.ELEMENTWISE else calls.array_of
-                inputs, wanted = list(map(read, sources)), [source in active for source in sources]
-                parts = _step(node, read(node), inputs, wanted, take(node))
-                for source, part in zip(sources, parts, strict=True):
-                    add(source, part)
-    for node in arguments:
-        add_slices(node)
-    return [take(node) for node in arguments]
+                read: Any = value_of if primitive.kind == Kind.ELEMENTWISE else calls.outputs_of
+                active = [source in sums.active for source in sources]
+                op = Operation(list(map(read, sources)), read(node), node.params, active)
+                for source, part in zip(sources, _step(primitive, op, g), strict=True):
+                    sums.add(source, part)
+    return [sums.take(node) for node in arguments]
 
 
 def pull_back(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: Flat) -> list[array]:

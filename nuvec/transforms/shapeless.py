@@ -7,69 +7,32 @@ must be operations whose shape follows from their inputs'.
 
 from collections.abc import Sequence
 
+from nuvec.core.builtin import MATMUL, TRANSPOSE
+from nuvec.core.graph import Graph, rewritten
 from nuvec.core.node import Node, Trace
 from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.frontend.trees import filled
-from nuvec.ops.common import joint_shape, on
-from nuvec.ops.polymorphic import Logged
+from nuvec.ops.common import on
+from nuvec.ops.polymorphic import OPERATION
+from nuvec.ops.primitive import rebuilt
 
 
-class Template:
-    def __init__(
-        self, arguments: list[Node], steps: list[Node], log: dict[Node, Logged], outputs: list[Node]
-    ) -> None:
-        self._arguments, self._steps, self._log, self._outputs = arguments, steps, log, outputs
-
-    def run(self, arguments: Sequence[array]) -> list[array]:
-        values = dict(zip(self._arguments, arguments, strict=True))
-
-        def value(node: Node) -> array:
-            return values[node] if node in values else calls.array_of(node)
-
-        for node in self._steps:
-            with on(node.stream):
-                if logged := self._log.get(node):
-                    args, kwargs = filled(logged.arguments, map(value, logged.inputs))
-                    values[node] = logged.function(*args, **kwargs)
-                else:
-                    values[node] = _rebuilt(node, [value(source) for source in node.operands])
-        return [value(node) for node in self._outputs]
-
-
-def _rebuilt(node: Node, inputs: list[array]) -> array:
-    primitive = node.primitive
-    if primitive.kind == Kind.TRANSPOSE:
-        return inputs[0].transpose(primitive.params)
-    if primitive.name == "Matmul":
-        return inputs[0] @ inputs[1]
-    return calls.apply(
-        primitive,
-        inputs,
-        joint_shape([a.shape for a in inputs], primitive.name.lower()),
-        node.dtype,
-    )
-
-
-def template(
-    trace: Trace, log: dict[Node, Logged], arguments: Sequence[array], outputs: Sequence[array]
-) -> Template | None:
+def for_any_shape(
+    trace: Trace, log: dict[Node, Node], arguments: Sequence[array], outputs: Sequence[array]
+) -> Graph | None:
     """None if the trace holds only for its own shapes."""
     if trace.shape_reads:
         return None
-    given, results = [calls.node_of(a) for a in arguments], [calls.node_of(a) for a in outputs]
-    steps, stack = set(), list(results)
-    while stack:
-        node = stack.pop()
-        if node in steps or node in given or not calls.is_traced(calls.array_of(node)):
-            continue
-        if (
-            node not in log
-            and node.primitive.kind not in (Kind.ELEMENTWISE, Kind.TRANSPOSE)
-            and node.primitive.name != "Matmul"
-        ):
-            return None
-        steps.add(node)
-        stack += log[node].inputs if node in log else node.operands
-    return Template(given, sorted(steps, key=lambda node: node.serial), log, results)
+    graph = rewritten(calls.nodes_of(arguments), calls.nodes_of(outputs), lambda n: log.get(n, n))
+    others = {step.primitive for step, _ in graph.listing()} - {OPERATION, MATMUL, TRANSPOSE}
+    return graph if all(primitive.kind == Kind.ELEMENTWISE for primitive in others) else None
+
+
+def run(graph: Graph, arguments: Sequence[array]) -> list[array]:
+    """The results of such a graph, whose shapes its steps' rules find anew."""
+    values = [*arguments, *map(calls.array_of, graph.constants)]
+    for step, sources in graph.listing():
+        with on(step.stream):
+            values.append(rebuilt(step.primitive, [values[i] for i in sources], step.params))
+    return [values[i] for i in graph.results]

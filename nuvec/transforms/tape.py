@@ -1,46 +1,41 @@
 """The part of the graph that a transform has to rewrite."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from nuvec import rules
-from nuvec.base.elementwise import OPS
 from nuvec.core.node import Node, Trace
 from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.ops.views import STOP_GRADIENT, VIEW
+
+# Flat lists of arrays. A tangent or cotangent may be None for zero.
+Flat = list[Any]
 
 
 def sources(node: Node) -> list[Node]:
     """What a node is a function of. For a call that is its arguments, and not its body."""
-    if node.primitive.kind == Kind.BUNDLE:
-        return node.operands[node.primitive.params[1] :]
-    return node.operands
+    return node.operands[len(node.likes or ()) if node.primitive.kind == Kind.CALL else 0 :]
 
 
 def _is_opaque(node: Node) -> bool:
     """Whether what lies under `node` cannot matter to a derivative."""
-    name = node.primitive.name
-    return name == "StopGradient" or (node.dtype.kind == "b" and name not in ("Call", "View"))
+    is_boolean = node.dtype.kind == "b" and node.likes is None and node.primitive is not VIEW
+    return is_boolean or node.primitive is STOP_GRADIENT
 
 
 def _carries(node: Node) -> bool:
-    """Whether a derivative passes through a node that is not opaque."""
-    name = node.primitive.name
-    if name == "View":
-        raise ValueError(
-            f"[grad] Cannot differentiate through a view of {node.operands[0].dtype.name} as "
-            f"{node.dtype.name}: use stop_gradient."
-        )
-    if name == "UserKernel":
-        raise ValueError(
-            f"[grad] The kernel {node.primitive.params[0].kernel.name} has no derivative: give it "
-            "one with custom_function."
-        )
-    if name in rules.NOT_HOLOMORPHIC:
-        return True
-    if name in rules.CONSTANT or (name in OPS and not any(OPS[name].derivatives)):
-        return False
-    return node.dtype.kind in "fc" or name != "AsType" or node.operands[0].dtype.kind not in "fc"
+    return node.primitive.differentiable is None or node.primitive.differentiable(node)
+
+
+def as_list(function: Callable[..., Any]) -> Callable[[Flat], Flat]:
+    """A function of arrays that gives one or a list of them, as one from a list to a list."""
+
+    def flat(inputs: Flat) -> Flat:
+        found = function(*inputs)
+        return found if isinstance(found, list) else [found]
+
+    return flat
 
 
 def between(

@@ -5,16 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec import rules
 from nuvec.base.trees import leaves, tree_flatten, with_leaves
+from nuvec.core.builtin import OUTPUT
 from nuvec.core.node import Node, Trace
-from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import on, one_axis
-from nuvec.rules.batching import Batch, spread
+from nuvec.ops.primitive import Batch, spread
 from nuvec.transforms import tape
-from nuvec.transforms.call import Call, Flat
+from nuvec.transforms.tape import Flat, as_list
 
 
 def _batched(
@@ -49,7 +48,7 @@ def _batched(
     ]
 
 
-def _mapped(
+def over_batch(
     function: Callable[[Flat], Flat], inputs: Flat, flags: Sequence[bool], size: int
 ) -> Flat:
     return [
@@ -58,47 +57,17 @@ def _mapped(
     ]
 
 
-def _batched_call(call: Call, flags: list[bool], size: int) -> Call:
-    """The same call over a batch, with its rules for derivatives batched too."""
-    count = len(flags)
-
-    def function(inputs: Flat) -> Flat:
-        return (
-            call.vmap(inputs, flags) if call.vmap else _mapped(call.function, inputs, flags, size)
-        )
-
-    def vjp(inputs: Flat, cotangents: Flat, outputs: Flat) -> Flat:
-        def one(flat: Flat) -> Flat:
-            assert call.vjp
-            return call.vjp(flat[:count], flat[count : -len(outputs)], flat[-len(outputs) :])
-
-        parts = _mapped(one, inputs + cotangents + outputs, flags + [True] * 2 * len(outputs), size)
-        return [
-            g if g is None or flag else m.sum(g, 0) for g, flag in zip(parts, flags, strict=True)
-        ]
-
-    def jvp(inputs: Flat, tangents: Flat) -> Flat:
-        def one(flat: Flat) -> Flat:
-            assert call.jvp
-            return call.jvp(flat[:count], flat[count:])
-
-        return _mapped(one, inputs + tangents, flags * 2, size)
-
-    return Call(function, call.vjp and vjp, call.jvp and jvp)
-
-
 def _step(node: Node, inputs: Flat, flags: list[bool], size: int) -> Any:
-    """The batched value of a node. That of a call is the list of its results."""
+    """The batched value of a node. With several outputs it is a list."""
     primitive = node.primitive
-    if primitive.kind == Kind.BUNDLE:
-        call = _batched_call(primitive.params[0], flags, size)
-        return call.results(inputs, call.function(inputs))
-    if primitive.kind == Kind.PROJECTION:
-        return inputs[0][primitive.params[0]]
-    result = rules.BATCH[primitive.name](
-        Batch(primitive, inputs, flags, (size, *node.dims), node.dtype)
-    )
-    return _mapped(rules.composed(primitive), inputs, flags, size)[0] if result is None else result
+    if primitive is OUTPUT:
+        return inputs[0][node.position]
+    found = primitive.batch(Batch(primitive, inputs, node.params, flags, size, 1 + len(node.dims)))
+    if found is not None:
+        return found
+    composed = as_list(functools.partial(primitive.composed, node.params))
+    found = over_batch(composed, inputs, flags, size)
+    return found if node.likes else found[0]
 
 
 def leaf_axes(axes: Any, tree: Any, what: str, path: str = "") -> list[int | None]:

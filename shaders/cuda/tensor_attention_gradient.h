@@ -14,11 +14,12 @@ struct alignas(8) Statistics {
   float log_total, mean;
 };
 
-// `out` has the gradients of the queries, keys and values, each as [batch, length, heads, width].
+// `out` is the gradient of the queries or, kByKeys, of the keys, and `by_values` then the values'.
+// Each is laid out as [batch, length, heads, width].
 template <typename T, typename Rows, int kWalked, bool kByKeys>
 inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, const T* result,
-                               Statistics* statistics, T* out, const GradientParams& params,
-                               Bits128* scratch, Position at) {
+                               Statistics* statistics, T* out, T* by_values,
+                               const GradientParams& params, Bits128* scratch, Position at) {
   constexpr int kChunks = Rows::kChunks, kStep = Rows::kStep, kTiles = Rows::kTiles,
                 kOwn = Rows::kOwn;
   scratch = Rows::start(scratch);
@@ -146,9 +147,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     Rows::finish(sums[0], sums[kByKeys]);
   }
 
-  const long per_position = long(heads) * width, size = p.batch * length * per_position;
-  out += (kByKeys ? p.batch * queries * p.heads * width : 0) + batch * length * per_position +
-         head * width + column;
+  const long per_position = long(heads) * width;
+  const long start = batch * length * per_position + head * width + column;
   NUVEC_UNROLL for (int r = 0; r < 2 * kTiles; r++) {
     const int own = row + 8 * r;
     float all = 1.0f;
@@ -163,7 +163,7 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       const float(&part)[4] = sums[side][r / 2][d];
       const float factor = side ? 1.0f : p.scale.value / all;
       if (own < length && 8 * d < width)
-        *reinterpret_cast<uint*>(out + side * size + own * per_position + 8 * d) =
+        *reinterpret_cast<uint*>((side ? by_values : out) + start + own * per_position + 8 * d) =
             paired(T(), part[r % 2 * 2] * factor, part[r % 2 * 2 + 1] * factor);
     }
   }

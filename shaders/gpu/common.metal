@@ -23,6 +23,11 @@ inline T divide_up(T a, T b) {
   return (a + b - T(1)) / b;
 }
 
+// Says that an index is out of range. `IndexParams` describes `cell`.
+inline void report(device int* status, long cell) {
+  status[cell > 0 ? cell : status[0] - cell] = 1;
+}
+
 // One element, in the type that it is computed in.
 template <typename S>
 inline typename Value<S>::type get(device const S* p) {

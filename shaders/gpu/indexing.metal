@@ -1,9 +1,5 @@
 // Gathers, scatters, ranges and random bits. `status` receives reports of indices out of range.
 
-inline void report(device int* status, constant IndexParams& p) {
-  status[p.cell > 0 ? p.cell : status[0] - p.cell] = 1;
-}
-
 // T is any type of the elements' size.
 template <typename T, typename Index, typename I>
 inline void gather(device const T* table, device const Index* indices, device T* out,
@@ -11,7 +7,7 @@ inline void gather(device const T* table, device const Index* indices, device T*
   const I position = thread_number<I>(at), width = I(p.width);
   if (position >= I(p.count) * width) return;
   const Row row = row_of(indices[position / width], p);
-  if (!row.valid) report(status, p);
+  if (!row.valid) report(status, p.cell);
   write(out + position,
         read(table + locate(p.rows, I(row.number)) + locate(p.columns, position % width)));
 }
@@ -73,7 +69,7 @@ inline void scatter(device const T* updates, device const long* indices, device 
   const Updates<K> all = {indices, order, keys};
   const K row = all.key(first, params);
   if (row == K(p.limit)) {
-    if (!bits) report(status, p);
+    if (!bits) report(status, p.cell);
     return;
   }
   if (bits) {
@@ -139,7 +135,7 @@ inline void scatter_atomic(device const T* updates, device const Index* indices,
   const I position = thread_number<I>(at), width = I(p.width), i = position / width;
   if (i >= I(p.count)) return;
   const Row row = row_of(indices[i], p);
-  if (!row.valid) return report(status, p);
+  if (!row.valid) return report(status, p.cell);
   atomic_add(table + I(row.number) * width + position % width,
              T(updates[locate(p.rows, i) + locate(p.columns, position % width)]));
 }

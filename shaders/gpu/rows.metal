@@ -1,4 +1,4 @@
-// Kernels that work a row at a time: softmax, the norms and rotary embeddings.
+// Kernels that work a row at a time: softmax, cross entropy, the norms and rotary embeddings.
 // A row's result depends on its width alone, not on the other rows or on its alignment.
 
 enum { kRowChunk = 4 };
@@ -53,6 +53,47 @@ inline void softmax(device const T* x, device T* out, constant NormParams& p,
       values.at[j] = narrow<T>(precise::exp(widen(values.at[j]) - largest) * scale);
     walk.to(out + walk.row * p.width, i, values);
   }
+}
+
+// One pass gives a row's loss, and for its gradient a shift that keeps exp(x - shift) in range, the
+// total of those, and the target's class.
+template <typename T, int kTeam, bool kAligned, typename I>
+inline void cross_entropy(device const T* x, device const uint* targets, device float* losses,
+                          device float* shifts, device float* totals, device long* classes,
+                          device int* status, constant EntropyParams& p, threadgroup float* scratch,
+                          Position at) {
+  enum { kAhead = 4 };
+  const RowWalk<T, kTeam, kAligned, I> walk(p.rows, at);
+  x += walk.row * p.rows.step;
+  // The maximum stays finite, so that an infinity weighs 0 or infinity, and not NaN.
+  const float kLargest = 3.402823466e38f;
+  float most = -kLargest, total = 0.0f;
+  for (I start = walk.first; start < walk.width; start += kAhead * walk.kStep) {
+    float values[kAhead * kRowChunk], before = most, sum = 0.0f;
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+      const I i = start + u * walk.kStep;
+      const int valid = int(lesser(I(kRowChunk), walk.width - i));
+      const Chunk<T, kRowChunk> chunk = load<kRowChunk, kAligned>(x + i, 1, valid);
+      NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+        values[u * kRowChunk + j] = j < valid ? widen(chunk.at[j]) : -infinity();
+    }
+    NUVEC_UNROLL for (int j = 0; j < kAhead * kRowChunk; j++)
+      most = values[j] > most ? values[j] : most;
+    most = lesser(most, kLargest);
+    NUVEC_UNROLL for (int j = 0; j < kAhead * kRowChunk; j++)
+      sum += precise::exp(values[j] - most);
+    total = multiply_add(total, precise::exp(before - most), sum);
+  }
+  const float shift = across_team<Largest, kTeam>(most, scratch, at);
+  total = across_team<Sum, kTeam>(total * precise::exp(most - shift), scratch, at);
+  if (walk.first || !walk.width) return;
+  device const uint* words = targets + (walk.row << p.wide_targets);
+  const Row target = class_of(words[0], words[p.wide_targets], p);
+  if (!target.valid) report(status, p.cell);
+  losses[walk.row] = precise::log(total) + (shift - get(x + target.number));
+  shifts[walk.row] = shift;
+  totals[walk.row] = total;
+  classes[walk.row] = target.number;
 }
 
 // A threadgroup holds its row in registers, kChunks chunks per thread, and so reads it once.
@@ -210,7 +251,7 @@ inline void rope(device const T* x, device const int* offsets, device const floa
   out += row * I(p.width);
   if (i >= pairs) return write(out + pairs + i, read(x + pairs + i));
   const long offset =
-      p.offset_step < 0 ? p.offset : offsets[row / I(p.rows_per_sequence) * I(p.offset_step)];
+      p.offset_step < 0 ? p.offset.value : offsets[row / I(p.rows_per_sequence) * I(p.offset_step)];
   const float rate = p.has_frequencies
                          ? 1.0f / frequencies[i]
                          : precise::exp2(-float(i) / float(pairs) * p.log2_base.value);

@@ -1,9 +1,17 @@
-// The parameter blocks that both back ends' kernels take; `nuvec/lowering/shapes.py` packs them.
-// Every field has 8 bytes, and strides count elements.
+// The parameter blocks that both back ends' kernels take. `nuvec/lowering/blocks.py` reads every
+// struct named …Params in `shaders/`, and packs it. Each member has 8 bytes; strides count
+// elements.
 
 struct Real {
   float value;
   int padding;
+};
+
+// A value that is filled in at each launch.
+template <typename T>
+union AtLaunch {
+  T value;
+  long bytes;
 };
 
 // Maps a row-major position to an offset.
@@ -121,9 +129,26 @@ struct NormParams {
   Real epsilon;
 };
 
+// `rows` is as wide as there are classes.
+struct EntropyParams {
+  long cell;  // as in IndexParams
+  NormParams rows;
+  long wide_targets, signed_targets;
+};
+
+// The class that a target names, from its first and last word. Negative ones count from the end.
+inline Row class_of(uint low, uint high, constant EntropyParams& p) {
+  const long given = p.wide_targets     ? long(ulong(high) << 32 | ulong(low))
+                     : p.signed_targets ? long(int(low))
+                                        : long(low);
+  const long number = given < 0 && p.signed_targets ? given + p.rows.width : given;
+  const bool valid = number >= 0 && number < p.rows.width;
+  return Row{valid ? number : 0, valid};
+}
+
 struct RopeParams {
-  int offset, padding;  // used where `offset_step` is negative
-  long offset_step;     // otherwise the stride of the offsets, one per sequence
+  AtLaunch<int> offset;  // used where `offset_step` is negative
+  long offset_step;      // otherwise the stride of the offsets, one per sequence
   long rows, rows_per_sequence, length, width, dims;
   long traditional, has_frequencies;
   Real log2_base, scale;
@@ -141,10 +166,7 @@ struct AttentionParams {
 template <typename T>
 struct RangeParams {
   long count;
-  union {
-    T value;
-    long bytes;
-  } start, step;
+  AtLaunch<T> start, step;
 };
 
 template <typename T>

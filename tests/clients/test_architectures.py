@@ -34,9 +34,8 @@ def test_a_model_runs_its_own_metal_kernel(name, mlx_lm, recorded):
     script = f"""
         import nuvec as mx, nuvec.as_mlx
         from nuvec.core import device
-        from nuvec.backends.gpu.backend import GpuBackend
         from tests.software import metal
-        device.openers[mx.gpu] = lambda index: GpuBackend(index, metal.driver())
+        device.openers[mx.gpu] = lambda index: metal.backend(index, metal.driver())
         nuvec.as_mlx.install()
         from tests.clients import architectures
         with mx.stream(mx.cpu):

@@ -39,13 +39,12 @@ def test_a_ranks_default_gpu_is_that_of_its_local_rank():
     script = """
         import nuvec as mx
         from nuvec.core import device
-        from nuvec.backends.gpu.backend import GpuBackend
         from tests.software import cuda
 
         def one_of_three(index):
             if index >= 3:
                 raise RuntimeError("There are three.")
-            return GpuBackend(index, cuda.driver())
+            return cuda.backend(index, cuda.driver())
 
         device.openers[mx.gpu] = one_of_three
         print(mx.default_device(), mx.default_device() == mx.gpu, mx.new_stream(mx.gpu).device)

@@ -51,18 +51,19 @@ CASES = {
 }
 
 
+def chunk(monkeypatch, planner, **changes):
+    monkeypatch.setattr(planner, "chunking", planner.chunking._replace(**changes))
+
+
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize(
-    ("piece_bytes", "band_pieces", "images"), [(1, 1, 0), (1 << 27, 1, 1), (1, 100_000, 7)]
+    ("piece_bytes", "pieces", "images"), [(1, 1, 0), (1 << 27, 1, 1), (1, 100_000, 7)]
 )
-def test_values_and_gradients_over_several_bands(
-    name, piece_bytes, band_pieces, images, monkeypatch
-):
+def test_values_and_gradients_over_several_chunks(name, piece_bytes, pieces, images, monkeypatch):
     if devices.is_software() and (images > 1 or name not in ("plain", "direct", "depthwise")):
         pytest.skip("A software GPU takes a sample.")
-    for planner in (CpuPlanner, GpuPlanner):
-        monkeypatch.setattr(planner, "piece_bytes", piece_bytes)
-    monkeypatch.setattr(CpuPlanner, "band_pieces", band_pieces)
+    chunk(monkeypatch, CpuPlanner, piece_bytes=piece_bytes, pieces_per_chunk=pieces)
+    chunk(monkeypatch, GpuPlanner, piece_bytes=piece_bytes)
     *shapes, options = CASES[name]
     # Plans are kept by shape.
     shapes[0] = (shapes[0][0] + images, *shapes[0][1:])
@@ -102,7 +103,7 @@ def test_a_transposed_convolution_may_crop_more_than_its_kernel():
 
 @pytest.mark.parametrize(("rows", "groups"), [(257, 1), (520, 2), (1537, 1)])
 def test_the_last_rows_take_the_kernel_of_the_others(rows, groups, monkeypatch):
-    """On the CPU a band grows with the threads, and kernels differ in their order of sums."""
+    """On the CPU a chunk grows with the threads, and kernels differ in their order of sums."""
     families, launch = set(), CpuPlanner.launch
 
     def recording(planner, name, *arguments, **options):
@@ -110,10 +111,9 @@ def test_the_last_rows_take_the_kernel_of_the_others(rows, groups, monkeypatch):
         launch(planner, name, *arguments, **options)
 
     if mx.default_device() != mx.cpu:
-        pytest.skip("A GPU's bands depend on the shapes alone.")
+        pytest.skip("A GPU's chunks depend on the shapes alone.")
     monkeypatch.setattr(CpuPlanner, "launch", recording)
-    monkeypatch.setattr(CpuPlanner, "piece_bytes", 1)
-    monkeypatch.setattr(CpuPlanner, "band_pieces", 1)
+    chunk(monkeypatch, CpuPlanner, piece_bytes=1, pieces_per_chunk=1)
     x, w = sample((1, rows + 2, 6)), sample((4, 3, 6 // groups), seed=1)
     assert_close(mx.conv1d(x, w, groups=groups), reference(wide(x), wide(w), groups=groups), 64)
     assert families == {"im2col", "gemm"}

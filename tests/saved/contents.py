@@ -122,6 +122,10 @@ FUNCTIONS = {
     **{f.__name__: f for f in (elementwise, layout, ordering, decompositions)},
     **{name: with_gradient(f) for name, f in DIFFERENTIATED.items()},
 }
+SINCE_VERSION_2 = {
+    "pooling": with_gradient(lambda x: nn.MaxPool2d(3, 2)(image(x)) + nn.AvgPool2d(3, 2)(image(x))),
+    "checkpoint": with_gradient(mx.checkpoint(lambda x: mx.tanh(x @ mx.array(data(32, 4))))),
+}
 
 
 def shapeless(x):

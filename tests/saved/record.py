@@ -1,4 +1,4 @@
-"""Saves what users save, with a release: `python -m tests.saved.record ARCHIVE.zip`.
+"""Saves what users save, with a release: `python -m tests.saved.record ARCHIVE.zip [PART ...]`.
 
 Run it in that release's checkout, with this folder copied there. An archive is written once, and
 every later nuvec must open all of it.
@@ -28,7 +28,7 @@ def functions(folder):
     x = mx.array(contents.data(8, 32))
     # Only CUDA's graphs have the kernels for the gradients of attention and of the norms.
     with mx.stream(devices.find("software-cuda")):
-        for name, function in contents.FUNCTIONS.items():
+        for name, function in (contents.FUNCTIONS | contents.SINCE_VERSION_2).items():
             mx.export_function(folder / f"{name}.nuvecfn", function, x)
     mx.export_function(folder / "shapeless.nuvecfn", contents.shapeless, x, shapeless=True)
     (folder / "shapeless_names.json").write_text(json.dumps(sorted(polymorphic.BY_NAME)))
@@ -91,9 +91,11 @@ def commands(folder):
     }
 
 
+PARTS = {part.__name__: part for part in (functions, pickles, examples)}
+
 if __name__ == "__main__":
     mx.random.seed(0)
     with tempfile.TemporaryDirectory() as scratch:
-        for write in (functions, pickles, examples):
-            write(Path(scratch))
+        for name in sys.argv[2:] or PARTS:
+            PARTS[name](Path(scratch))
         shutil.make_archive(sys.argv[1].removesuffix(".zip"), "zip", scratch)

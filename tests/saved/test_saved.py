@@ -1,54 +1,67 @@
-"""What a release has saved opens, whole. Each archive here is named after its release's commit."""
+"""What a release has saved opens, whole. An archive is named after a commit or a format."""
 
+import functools
+import io
 import json
 import pickle
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec.io.steps import BUILDERS
+from nuvec.core.primitive import PRIMITIVES
 from nuvec.ops import polymorphic
 from nuvec.utils import tree_flatten
 from tests.helpers import assert_close, run_python, values, wide
 from tests.saved import contents
 from tests.saved.record import commands
 
+HERE = Path(__file__).parent
 
-@pytest.fixture(
-    scope="module", params=sorted(Path(__file__).parent.glob("*.zip")), ids=lambda p: p.stem
-)
-def folder(request, tmp_path_factory):
-    shutil.unpack_archive(request.param, unpacked := tmp_path_factory.mktemp("saved"))
+
+def unpacked(request, tmp_path_factory):
+    shutil.unpack_archive(request.param, folder := tmp_path_factory.mktemp("saved"))
     with mx.stream(mx.cpu):
-        yield unpacked
+        yield folder
 
 
-def test_the_functions_hold_every_step_of_their_format(folder):
-    graphs = [mx.load(path, "safetensors", True)[1]["graph"] for path in folder.glob("*.nuvecfn")]
-    held = {step[0] for text in graphs for step in json.loads(text)["traces"][0]["steps"]}
-    assert set(BUILDERS) - held == set()
-    assert set(json.loads((folder / "shapeless_names.json").read_text())) <= set(
-        polymorphic.BY_NAME
-    )
+each = functools.partial(pytest.fixture, scope="module", ids=lambda path: path.stem)
+folder = each(unpacked, name="folder", params=sorted(HERE.glob("*.zip")))
+functions = each(unpacked, name="functions", params=sorted(HERE.rglob("*.zip")))
 
 
-@pytest.mark.parametrize("name", contents.FUNCTIONS)
-def test_an_exported_function_gives_what_its_python_gives(folder, name):
-    x = mx.array(contents.data(8, 32)[::-1])
-    results = mx.import_function(folder / f"{name}.nuvecfn")(x)
-    for got, direct in zip(results, contents.FUNCTIONS[name](x), strict=True):
+def test_shapeless_functions_find_the_operations_that_they_may_name(functions):
+    names = json.loads((functions / "shapeless_names.json").read_text())
+    assert set(names) <= set(polymorphic.BY_NAME)
+
+
+def test_the_functions_of_version_2_hold_every_primitive_that_a_file_may():
+    with zipfile.ZipFile(HERE / "functions" / "version_2.zip") as archive:
+        files = [io.BytesIO(archive.read(n)) for n in archive.namelist() if n.endswith("nuvecfn")]
+    graphs = "".join(mx.load(file, "safetensors", True)[1]["graph"] for file in files)
+    held = set(re.findall(r'"primitive": "(\w+)"', graphs))
+    assert held == {name for name, p in PRIMITIVES.items() if not p.unexportable}
+
+
+@pytest.mark.parametrize("name", contents.FUNCTIONS | contents.SINCE_VERSION_2)
+def test_an_exported_function_gives_what_its_python_gives(functions, name):
+    x, path = mx.array(contents.data(8, 32)[::-1]), functions / f"{name}.nuvecfn"
+    if name in contents.SINCE_VERSION_2 and not path.exists():
+        pytest.skip("The archive is of version 1.")
+    function = (contents.FUNCTIONS | contents.SINCE_VERSION_2)[name]
+    for got, direct in zip(mx.import_function(path)(x), function(x), strict=True):
         # Attention's gradient was traced for a kernel in bfloat16.
         assert_close(got, values(direct), 2**16 if name == "attention" and got.itemsize > 2 else 32)
         assert got.dtype is direct.dtype
 
 
-def test_a_shapeless_function_takes_other_lengths(folder):
+def test_a_shapeless_function_takes_other_lengths(functions):
     x = contents.data(5, 32).astype(float)
-    joined, totals = mx.import_function(folder / "shapeless.nuvecfn")(mx.array(x))
+    joined, totals = mx.import_function(functions / "shapeless.nuvecfn")(mx.array(x))
     shares = np.exp(x @ contents.data(32, 4))
     scaled = shares / shares.sum(1, keepdims=True) * x.mean(1, keepdims=True)
     assert_close(joined, [*scaled.sum(0), *x.max(1).cumsum()], 32)
@@ -103,3 +116,11 @@ def test_an_adapter_gives_what_it_has_learnt(folder):
     options = ["--model", folder / "model", "--adapter", folder / "adapter", "--max-tokens=3"]
     done = run_python("examples/generate.py", *options, "--prompt", "w1 w2", "--device=cpu")
     assert done.stdout.split() == ["w5", "w3", "w7"]
+
+
+@pytest.mark.parametrize(
+    "module, name, function",
+    [("ops.fast", "rope", mx.fast.rope), ("ops.quantized_products", "qqmm", mx.qqmm)],
+)
+def test_a_pickled_operation_is_found_where_its_release_had_it(module, name, function):
+    assert pickle.loads(f"cnuvec.{module}\n{name}\n.".encode()) is function

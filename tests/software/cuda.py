@@ -3,6 +3,7 @@
 import functools
 import re
 
+from nuvec.backends.cuda.backend import backend as backend
 from nuvec.backends.cuda.driver import CudaDriver, open_api
 from tests.software import toolchain
 from tests.software.toolchain import BUILTINS
@@ -33,7 +34,7 @@ class Compiler:
 
 
 class SoftwareCuda(CudaDriver):
-    _blas = _fft = None
+    blas = fft = None
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import subprocess
 from unittest import mock
 
 from nuvec.backends.metal import source
+from nuvec.backends.metal.backend import backend as backend
 from nuvec.backends.metal.driver import MetalDriver, open_shim
 from tests.software import metal_compiler, toolchain
 from tests.software.metal_language import APPLE, CLANG

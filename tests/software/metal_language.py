@@ -53,6 +53,7 @@ RESERVED = re.compile(
 _ALLOWED = set(KINDS.split())
 _NODE = re.compile(r"([ |`-]*)(<<<NULL>>>|\w+)(.*)")
 _DECLARED = re.compile(r"(\w+) '([^']*)'|(?:struct|union|enum) (\w+)")
+_BOUND = re.compile(r"\[[^]]*\]")
 _SPACE = re.compile(r"address_space\(\d\)|\b(?:device|threadgroup|thread|noderef)\b")
 _WRITES_TYPE = re.compile(r"(Var|Field|Typedef|TypeAlias|Function|Method)Decl$|^C.*CastExpr")
 _SCOPES = (
@@ -127,7 +128,7 @@ def _fault(kind, text, parent):
         written = (
             found[1].partition(" (")[0] if "Function" in kind or "Method" in kind else found[1]
         )
-        if len(re.findall(r"\*|&+", written)) > len(_SPACE.findall(written)):
+        if len(re.findall(r"\*|&+", _BOUND.sub("", written))) > len(_SPACE.findall(written)):
             return "a pointer or reference names no address space (4)"
     if kind.endswith("Decl") and (found := _DECLARED.search(text)):
         if RESERVED.fullmatch(found[1] or found[3]):

@@ -3,7 +3,7 @@
 import numpy as np
 
 import nuvec as mx
-from nuvec import linalg
+from nuvec import linalg, nn
 from nuvec.base.elementwise import OPS
 from nuvec.ops.fft import transform
 from tests.helpers import sample
@@ -122,6 +122,9 @@ ORDERED = {
             3,
         ),
         mx.dequantize(WORDS, b[:, None], a[0, :, None], 32, 3)[:, :5] / 9,
+    ),
+    "pooling": lambda a, b: (
+        nn.MaxPool2d(2, 1, 1)(a[None, ..., None]) + nn.AvgPool2d(2, 1, 1)((a * b)[None, ..., None])
     ),
     "conv1d": lambda a, b: mx.conv1d(a[None], (a * b).reshape(2, 3, 2), 2, 2, 2, 2),
     "depthwise conv": lambda a, b: mx.conv1d(a[None], mx.outer(b, b[:2])[..., None], groups=4),

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec.core import device as registry
-from nuvec.rules import attention
+from nuvec.ops import attention
 from tests.devices import is_software
 from tests.helpers import active_memory, assert_close, on_every_device, sample, wide
 from tests.ops.test_fast import attended
@@ -18,7 +17,7 @@ pytestmark = on_every_device
     "queries, keys, mask", [(7, 9, "causal"), (8, 4, "causal"), (5, 6, "bool"), (5, 6, "additive")]
 )
 def test_both_modes_agree_with_differences(queries, keys, mask, height, monkeypatch):
-    monkeypatch.setattr(attention, "BAND_SCORES", 0)
+    monkeypatch.setattr(attention, "CHUNK_SCORES", 0)
     monkeypatch.setattr(attention, "LEAST_QUERIES", height)
     shapes = {"q": (2, 4, queries, 4), "k": (2, 2, keys, 4), "v": (2, 2, keys, 3)}
     shapes |= {"additive": {"mask": (queries, keys)}, "bool": {"sinks": (4,)}}.get(mask, {})
@@ -49,7 +48,7 @@ def test_both_modes_agree_with_differences(queries, keys, mask, height, monkeypa
 
 @pytest.mark.parametrize("prepared", [lambda f: f, mx.compile], ids=["plain", "compiled"])
 def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatch):
-    monkeypatch.setattr(attention, "BAND_SCORES", 0)
+    monkeypatch.setattr(attention, "CHUNK_SCORES", 0)
     monkeypatch.setattr(attention, "LEAST_QUERIES", 16 if is_software() else 64)
 
     def loss(x):
@@ -63,7 +62,7 @@ def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatc
         mx.eval(prepared(mx.grad(loss))(x))
         return mx.get_peak_memory() - before
 
-    # On a real GPU the arrays must outweigh the product library's workspace.
+    # On a real GPU the arrays must outweigh cuBLAS's workspace.
     short = 64 if is_software() else 1024 if mx.default_device() == mx.cpu else 8192
     assert peak(4 * short) < 6 * peak(short)
 
@@ -78,16 +77,7 @@ def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatc
         (300, 300, 24, True, mx.float16),
     ],
 )
-@pytest.mark.parametrize("hopper", [True, False])
-def test_the_gradient_in_half_precision(
-    device, monkeypatch, hopper, queries, keys, width, causal, dtype
-):
-    if not hopper:
-        driver = getattr(registry.backend(None), "driver", None)
-        if not getattr(driver, "hopper", False):
-            pytest.skip("Only Hopper has two kinds of kernel.")
-        monkeypatch.setattr(driver, "hopper", False)
-        keys += 1  # plans are remembered by their shapes
+def test_the_gradient_in_half_precision(queries, keys, width, causal, dtype):
     if is_software() and (queries > 70 or mx.device_info()["driver"] == "metal"):
         pytest.skip("A software GPU takes a sample of its own kernels.")
     batch, scale = 1 if is_software() else 2, width**-0.5

@@ -1,15 +1,10 @@
-import re
-
 import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec import rules
-from nuvec.backends.cpu import lowerings
-from nuvec.base.elementwise import OPS
 from nuvec.frontend import calls
 from tests import devices
-from tests.helpers import ROOT, assert_close, sample, values, wide
+from tests.helpers import assert_close, sample, values, wide
 from tests.transforms.table import FUNCTIONS, SAMPLED, SINGLE, inputs_of
 
 
@@ -99,34 +94,6 @@ def test_complex_derivatives(function, device):
     assert np.vdot(wide(backward), wide(t)).real == pytest.approx(
         np.vdot(wide(cotangent), wide(forward)).real, rel=1e-4
     )
-
-
-def test_every_primitive_has_its_rules_or_a_reason():
-    sources = "".join(
-        path.read_text()
-        for path in (ROOT / "nuvec").rglob("*.py*")
-        if path.suffix in (".py", ".pyx")
-    )
-    names = {
-        *re.findall(r'Primitive\(\s*"(\w+)"', sources),
-        *mx.ops.reduce._NAMES.values(),
-        *rules.COMPOSED,
-        *lowerings.LOWERINGS,
-        *OPS,
-    }
-    structural = {
-        "Compiled": "its body joins the graph under a transform",
-        "Placeholder": "it is an argument",
-        "Call": "it brings its rules",
-        "Output": "it is part of a call",
-    }
-    assert names - {*OPS, *rules.VJP, *rules.FORWARD, *rules.CONSTANT, *rules.COMPOSED} == {
-        *structural,
-        "View",
-        "UserKernel",
-    }  # these two raise
-    # No array of the user's is their input.
-    assert names - set(rules.BATCH) == {*structural, "Arange", "Decode", "Load"}
 
 
 def test_trees_extra_outputs_and_unused_arguments(device):

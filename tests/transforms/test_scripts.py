@@ -1,15 +1,19 @@
 """From its third evaluation on, a long compiled call is one plan, and on CUDA one graph."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import nuvec as mx
 from nuvec.core import device as registry
 from nuvec.runtime import backend as runtime
+from tests.devices import is_software
 from tests.helpers import (
     active_memory,
     assert_close,
     assert_same_bits,
+    extra_peak,
     laid_out,
     on_every_device,
     sample,
@@ -118,3 +122,25 @@ def test_a_call_that_recurs_is_one_plan():
         runtime.observe(None)
     assert list(map(len, plans)) == [16]
     assert_close(got, layers(np, wide(x), wide(w)), 4000)
+
+
+def test_a_script_needs_no_more_memory_than_the_plain_function(device):
+    if is_software():
+        pytest.skip("On a GPU a script may take 32 MiB more, so the arrays must be large.")
+
+    def loss(weights, x):
+        for w in weights:
+            x = mx.tanh(x @ w)
+        return x.sum()
+
+    def peak(function):
+        for _ in range(4):
+            mx.eval(function(weights, x))
+        return extra_peak(lambda: mx.eval(function(weights, x)))
+
+    widths = [16, 128, 32, 96, 16, 64, 16, 128, 8]
+    weights, x = (
+        [sample(pair) / 8 for pair in itertools.pairwise(widths)],
+        sample((1 << (14 if device == mx.cpu else 19), 16)),
+    )
+    assert peak(mx.compile(mx.grad(loss))) <= 1.05 * peak(mx.grad(loss))

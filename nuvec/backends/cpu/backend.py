@@ -3,16 +3,14 @@
 import ctypes
 import os
 
-from nuvec.backends.cpu import library, system
-from nuvec.backends.cpu.lowerings import LOWERINGS
+from nuvec.backends.cpu import library, lowerings, system
 from nuvec.backends.cpu.planner import CpuPlanner
 from nuvec.base import config
+from nuvec.lowering.candidates import collect
 from nuvec.runtime.backend import Backend
 from nuvec.runtime.bounds import STATUS_BYTES
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
-
-CpuPlanner.lowerings = LOWERINGS
 
 
 class CpuBackend(Backend):
@@ -22,7 +20,7 @@ class CpuBackend(Backend):
         self._status = (ctypes.c_int * (STATUS_BYTES // 4))()
         address = ctypes.addressof(self._status)
         super().__init__(True, address, address, 1 << 10, 1 << 28)
-        self.guards = True
+        self.guards, self.candidates = True, collect(lowerings)
         self.memory_size = config.physical_memory()
         self.cache_limit, self.memory_limit = self.memory_size // 4, self.memory_size
 
@@ -42,7 +40,7 @@ class CpuBackend(Backend):
         return 0
 
     def planner(self, slots: int) -> CpuPlanner:
-        return CpuPlanner(slots)
+        return CpuPlanner(slots, self.candidates)
 
     def stamps(self) -> Stamps:
         times = (ctypes.c_double * 2)()

@@ -1,46 +1,42 @@
 """The CPU's plans for element-wise programs and reductions."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from nuvec.backends.cpu import hosted, library
 from nuvec.backends.cpu.assembler import Code, assemble
 from nuvec.base.elementwise import OPS
-from nuvec.lowering.convolution import Patches
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.convolution import Chunking
 from nuvec.lowering.operands import Operand, Program, Reduction, divide_up
 from nuvec.lowering.planner import Planner, accumulator
-from nuvec.lowering.quantized import Packed
-from nuvec.lowering.shapes import pack
 from nuvec.runtime.plan import Step
 
 # How many steps of a reduced axis one task combines: along a row (whole tiles), and down a column.
 ROW_PIECE = 1 << 16
 COLUMN_PIECE = 256
-# Up to this many rows, a product's time is that of reading the other matrix.
+# Up to this many rows, a matmul's time is that of reading the other matrix.
 FEW_ROWS = 8
-# Up to this many rows, a product unpacks its matrix in registers, once for each.
-FEW_PACKED_ROWS = 16
-# About how many operations of a product take as long as a call of the C library's mathematics.
+# About how many operations of a GEMM take as long as a call of the C library's mathematics.
 LIBRARY_CALL = 1000
 
 
 class CpuPlanner(Planner):
-    piece_bytes = 1 << 20
-    band_pieces = library.THREADS
-    shortest_band = FEW_ROWS + 1
+    chunking = Chunking(1 << 20, pieces_per_chunk=library.THREADS, shortest_chunk=FEW_ROWS + 1)
 
     def launch(
         self,
         name: str,
         params: bytes,
-        inputs: list[Operand],
-        out: Operand,
+        inputs: Sequence[Operand],
+        outputs: Sequence[Operand],
         *,
         access: str = "w",
         bad_index: str | None = None,
         literals: Any = (),
     ) -> None:
-        buffers = [*(x.bind("r") for x in inputs), out.bind(access)]
+        buffers = [x.bind("r") for x in inputs] + [x.bind(access) for x in outputs]
         self.steps.append(
             Step(library.kernel(name), params, buffers, literals, bad_index=bad_index)
         )
@@ -65,21 +61,6 @@ class CpuPlanner(Planner):
             )
         )
 
-    def patches(self, x: Operand, out: Operand, band: Patches) -> None:
-        self.launch("im2col", band.params(1, x.dtype.size), [x], out)
-
-    def unpack(self, w: Packed, out: Operand) -> None:
-        self.launch(f"dequantize.{w.format.elements}.{out.dtype.name}", w.params(), w.buffers, out)
-
-    def multiply_packed(
-        self, x: Operand, w: Packed, chosen: Operand | None, transposed: bool, out: Operand
-    ) -> None:
-        family, params = "gemv", w.params(x, chosen is not None, transposed)
-        if x.shape[-2] > FEW_PACKED_ROWS or not transposed:
-            family, params = "gemm", params + pack(*library.blas("sgemm"))
-        name = f"quantized_{family}.{w.format.elements}.{out.dtype.name}"
-        self.launch(name, params, [x, *w.buffers, chosen or x], out)
-
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
         op, value, outer, length, inner, _ = reduction
         dtype = accumulator(program.dtypes[value])
@@ -89,7 +70,14 @@ class CpuPlanner(Planner):
         final = finds or (pieces == 1 and dtype is out.dtype)
         target = out if final else self.scratch(dtype, (outer, pieces, inner))
         code = self._assemble(program, result=value)
-        header = pack(outer, length, inner, piece, code.result)
+        header = pack(
+            "CpuReduceParams",
+            outer=outer,
+            length=length,
+            inner=inner,
+            piece=piece,
+            source=code.result,
+        )
         literals = [(slot, position + len(header)) for slot, position in code.literals]
         kernel = library.kernel(f"{op}.{dtype.name}", label=f"reduce_{op}_{dtype.name}")
         self.steps.append(

@@ -1,13 +1,20 @@
-"""Attention and its gradient on tensor cores: the kernels, and which one serves a call."""
+"""Attention and its gradient on tensor cores: the kernels, and their candidates."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from nuvec.backends.cuda.compiler import HOPPER_ONLY
-from nuvec.backends.gpu.kernels import FLOATS_16, LONGEST, attention_16bit, attention_buffers, label
-from nuvec.backends.gpu.shader import Shader
+from nuvec.backends.gpu import kernels
+from nuvec.backends.gpu.lowerings.attention import fits_16bit_tiles, in_16_byte_rows, query_blocks
+from nuvec.backends.gpu.planner import GpuPlanner
+from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
+from nuvec.core.dtype import float32
+from nuvec.lowering.attention import Attention, attention
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.candidates import FLOATS_16, Candidate, Task
 from nuvec.lowering.operands import Operand, divide_up
 
 # By the width that heads are padded to: the queries of a threadgroup. Registers set the limit.
@@ -37,44 +44,37 @@ def _scratch(rows: int, width: int, warpgroups: bool) -> tuple[str, str]:
 
 def _shader(dtype: str, width: int, masked: bool, few: bool) -> tuple[Shader, int]:
     rows = _FEW_QUERIES if few else _QUERIES[width]
-    tiles, scratch = (
-        f"WarpTiles<{STORED_TYPES[dtype]}, {width}, {rows // 64}>",
-        _scratch(rows + 2 * _KEYS, width, False),
-    )
-    variant = f"q{rows}_w{width}"
-    return attention_16bit(dtype, variant, masked, tiles, _FILES[2:], scratch, _THREADS), rows
+    return kernels.attention_16bit(
+        dtype, f"q{rows}_w{width}", masked,
+        f"WarpTiles<{STORED_TYPES[dtype]}, {width}, {rows // 64}>", _FILES[2:],
+        scratch=_scratch(rows + 2 * _KEYS, width, False), threads=_THREADS,
+    ), rows  # fmt: skip
 
 
 def _hopper_shader(dtype: str, width: int) -> tuple[Shader, int]:
-    template = f"{STORED_TYPES[dtype]}, {width}, {_SLOTS}"
-    return Shader(
-        label("attention_hopper", dtype, f"w{width}"),
-        (*_HOPPER_FILES, "hopper_attention.h"),
-        attention_buffers(dtype),
-        "AttentionParams",
-        f"hopper_attention<{template}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
-        _scratch(_SLOTS * _HOPPER_ROWS + 2, width, True),  # the signals take less than two rows
-        3 * _THREADS,
-        resident=1,
-    ), _HOPPER_ROWS
-
-
-def _gradient(dtype: str, width: int, by_keys: bool, warpgroups: bool) -> tuple[Shader, int]:
     t = STORED_TYPES[dtype]
-    rows, walked = _HOPPER_GRADIENT_BLOCKS[width] if warpgroups else (_OWN_ROWS[width], _WALKED)
-    kind = f"{'Warpgroup' if warpgroups else 'Warp'}Rows<{t}, {width}, {rows // 64}>"
-    template, given = f"{t}, {kind}, {walked}, {int(by_keys)}", "b0, b1, b2, b3, b4"
-    variant = ("keys" if by_keys else "queries", "warpgroups" * warpgroups)
-    return Shader(
+    return call(
+        label("attention_hopper", dtype, f"w{width}"),
+        " ".join((*_HOPPER_FILES, "hopper_attention.h")), "hopper_attention", (t, width, _SLOTS),
+        reads=kernels.attention_inputs(dtype), writes=[t], params="AttentionParams",
+        scratch=_scratch(_SLOTS * _HOPPER_ROWS + 2, width, True),  # two rows hold the signals
+        threads=3 * _THREADS, resident=1,
+    ), _HOPPER_ROWS  # fmt: skip
+
+
+def _gradient(dtype: str, width: int, by_keys: bool, hopper: bool) -> tuple[Shader, int]:
+    t = STORED_TYPES[dtype]
+    rows, walked = _HOPPER_GRADIENT_BLOCKS[width] if hopper else (_OWN_ROWS[width], _WALKED)
+    kind = f"{'Warpgroup' if hopper else 'Warp'}Rows<{t}, {width}, {rows // 64}>"
+    variant = ("keys" if by_keys else "queries", "hopper" * hopper)
+    return call(
         label("attention_gradient", *variant, dtype, f"w{width}"),
-        (*(_HOPPER_FILES if warpgroups else _FILES), "tensor_attention_gradient.h"),
-        (*[f"const {t}"] * 5, "Statistics", t),
-        "GradientParams",
-        f"attention_gradient<{template}>({given}, b5, b6, p, scratch, at);",
-        _scratch(2 * rows + 4 * walked + 8, width, warpgroups),  # eight rows hold the statistics
-        2 * rows if warpgroups else _THREADS,
-        resident=3 * (warpgroups and width == 64),
-    ), rows
+        " ".join((*(_HOPPER_FILES if hopper else _FILES), "tensor_attention_gradient.h")),
+        "attention_gradient", (t, kind, walked, by_keys),
+        reads=[t] * 5, writes=["Statistics", t, t], params="GradientParams",
+        scratch=_scratch(2 * rows + 4 * walked + 8, width, hopper),  # eight rows of statistics
+        threads=2 * rows if hopper else _THREADS, resident=3 * (hopper and width == 64),
+    ), rows  # fmt: skip
 
 
 def catalogue(hopper: bool) -> Iterator[Shader]:
@@ -86,34 +86,97 @@ def catalogue(hopper: bool) -> Iterator[Shader]:
         else [(_shader, _QUERIES, both, both), (_gradient, _OWN_ROWS, both, [False])]
     )
     for make, *options in grids:
-        made = (make(*chosen)[0] for chosen in itertools.product(FLOATS_16, *options))
+        made = (make(*chosen)[0] for chosen in itertools.product(kernels.FLOATS_16, *options))
         yield from dict.fromkeys(made)
 
 
-def has_gradient(dtype: str, width: int, length: int) -> bool:
-    return (
-        dtype in FLOATS_16 and width % _CHUNK == 0 and width <= max(_OWN_ROWS) and length < LONGEST
-    )
+def _padded(width: int) -> int:
+    return next(padded for padded in _QUERIES if padded >= width)
 
 
-def gradient_steps(q: Operand, k: Operand, hopper: bool) -> Iterator[tuple[Shader, int]]:
-    """The two kernels, each with its threadgroups."""
-    width = next(w for w in _OWN_ROWS if w >= q.shape[3])
-    for by_keys, (batch, heads, length, _) in ((False, q.shape), (True, k.shape)):
-        shader, rows = _gradient(q.dtype.name, width, by_keys, hopper and width in _HOPPER_WIDTHS)
-        yield shader, batch * heads * divide_up(length, rows)
+def _fits(p: Attention) -> bool:
+    return fits_16bit_tiles(p, max(_QUERIES))
 
 
-def choose(
-    q: Operand, width: int, masked: bool, hopper: bool, cores: int
-) -> tuple[Shader, int] | None:
-    """The kernel and its threadgroups."""
-    if not (padded := next((w for w in _QUERIES if w >= width), 0)):
-        return None
-    name, few = q.dtype.name, q.shape[2] <= _FEW_QUERIES
-    warpgroups = hopper and padded in _HOPPER_WIDTHS and not (masked or few)
-    shader, rows = (
-        _hopper_shader(name, padded) if warpgroups else _shader(name, padded, masked, few)
-    )
-    blocks = q.shape[0] * q.shape[1] * divide_up(q.shape[2], rows)
-    return shader, min(blocks, cores) if warpgroups else blocks
+def _attend(planner: GpuPlanner, p: Attention) -> None:
+    few = p.q.shape[2] <= _FEW_QUERIES
+    shader, rows = _shader(p.out.dtype.name, _padded(p.widest), p.mask is not None, few)
+    planner.launch(shader, p.block(), [*p.inputs, p.out], query_blocks(p, rows))
+
+
+TENSOR_CORES = Candidate("tensor cores", _attend, _fits, attention, FLOATS_16)
+
+
+def on_hopper(cores: int) -> Candidate:
+    def applies(p: Attention) -> bool:
+        many = p.mask is None and p.q.shape[2] > _FEW_QUERIES
+        return many and _fits(p) and _padded(p.widest) in _HOPPER_WIDTHS
+
+    def lower(planner: GpuPlanner, p: Attention) -> None:
+        shader, rows = _hopper_shader(p.out.dtype.name, _padded(p.widest))
+        planner.launch(shader, p.block(), [*p.inputs, p.out], min(query_blocks(p, rows), cores))
+
+    return Candidate("warp specialization", lower, applies, attention, FLOATS_16)
+
+
+def _grouped(p: Attention) -> Attention:
+    """For single queries: the heads that share keys, as one head's queries."""
+    key_heads, group = p.k.shape[1], p.q.shape[1] // p.k.shape[1]
+
+    def regrouped(x: Operand) -> Operand:
+        by_batch, by_head, _, last = x.strides
+        shape = (x.shape[0], key_heads, group, x.shape[3])
+        return x.part(shape, 0, (by_batch, group * by_head, by_head, last))
+
+    return p._replace(q=regrouped(p.q), mask=p.mask and regrouped(p.mask), causal=False)
+
+
+def over_grouped_heads(cores: int) -> Candidate:
+    """Decoding a batch whose key heads alone fill the GPU."""
+
+    def applies(p: Attention) -> bool:
+        single = p.q.shape[2] == 1 and p.sinks is None
+        return single and p.k.shape[0] * p.k.shape[1] >= 0.9 * cores and _fits(_grouped(p))
+
+    def lower(planner: GpuPlanner, p: Attention) -> None:
+        _attend(planner, _grouped(p))
+
+    return Candidate("grouped heads", lower, applies, attention, FLOATS_16)
+
+
+def _has_gradient(task: Task) -> bool:
+    q, k, v = task.inputs[:3]
+    (_, _, queries, width), keys = q.shape, k.shape[2]
+    plain = k.shape == v.shape and q.size > 0 and not (task.params.causal and queries > keys)
+    fits = width % _CHUNK == 0 and width <= max(_OWN_ROWS) and max(queries, keys) < kernels.LONGEST
+    return plain and fits
+
+
+def _differentiate(hopper: bool, planner: GpuPlanner, task: Task) -> None:
+    inputs = [x if in_16_byte_rows(x) else planner.copied(x) for x in task.inputs]
+    (q, k, v, g, result), (by_q, by_k, by_v) = inputs, task.outputs
+    planner.count(4 * q.size * k.shape[2], q.dtype)
+    forward = Attention(q, k, v, result, task.params.scale, task.params.causal).block()
+    block = pack("GradientParams", attention=forward, g=g.strides[:3], result=result.strides[:3])
+    statistics = planner.scratch(float32, (*q.shape[:3], 2))
+
+    def launch(own: Operand, by_keys: bool, access: str, *targets: Operand) -> None:
+        shader, rows = _gradient(q.dtype.name, _padded(q.shape[3]), by_keys, hopper)
+        buffers = [x.bind("r") for x in inputs] + [statistics.bind(access)]
+        groups = own.shape[0] * own.shape[1] * divide_up(own.shape[2], rows)
+        planner.add(shader, block, buffers + [x.bind("w") for x in targets], groups)
+
+    launch(q, False, "w", by_q, by_q)
+    if not (by_k.unread and by_v.unread):
+        launch(k, True, "r", by_k, by_v)
+
+
+GRADIENT = Candidate(
+    "tensor cores", functools.partial(_differentiate, False), _has_gradient, dtypes=FLOATS_16
+)
+HOPPER_GRADIENT = Candidate(
+    "wgmma",
+    functools.partial(_differentiate, True),
+    lambda task: _has_gradient(task) and _padded(task.inputs[0].shape[3]) in _HOPPER_WIDTHS,
+    dtypes=FLOATS_16,
+)

@@ -1,8 +1,41 @@
-"""The back end over that driver."""
+"""The back end over CUDA's driver, with the candidates that it adds."""
 
+from collections.abc import Sequence
+
+from nuvec.backends.cuda import attention, cublas, cufft, gemm, quantized
 from nuvec.backends.cuda.driver import CudaDriver
+from nuvec.backends.gpu import lowerings
 from nuvec.backends.gpu.backend import GpuBackend
+from nuvec.backends.gpu.lowerings.attention import DECODE, TILED
+from nuvec.backends.gpu.lowerings.gemm import GEMV, GENERAL
+from nuvec.lowering.candidates import Candidate, collect
+
+
+def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
+    """NUVEC_PORTABLE leaves only the shared ones, and attention over the tiles of sm_80."""
+    shared, cores = collect(lowerings), driver.cores
+    hopper = [attention.on_hopper(cores)] if driver.hopper and not driver.portable else []
+    attend = [attention.over_grouped_heads(cores), DECODE, *hopper, attention.TENSOR_CORES, TILED]
+    if driver.portable:
+        return {"ScaledDotProductAttention": attend}
+    # A library is loaded when its predicate is first asked.
+    fourier = cufft.candidate(lambda: driver.fft)
+    return {
+        "ScaledDotProductAttention": attend,
+        "AttentionGradient": [*[attention.HOPPER_GRADIENT] * driver.hopper, attention.GRADIENT],
+        "Matmul": [GEMV, *gemm.candidates(cores), cublas.candidate(lambda: driver.blas), *GENERAL],
+        "QuantizedMatmul": [
+            *quantized.candidates(lambda: driver.blas is not None),
+            *shared["QuantizedMatmul"],
+        ],
+        "FFT": [fourier, *shared["FFT"]],
+        "RealFFT": [fourier, *shared["RealFFT"]],
+    }
+
+
+def backend(index: int, driver: CudaDriver) -> GpuBackend:
+    return GpuBackend(index, driver, candidates(driver))
 
 
 def open(index: int) -> GpuBackend:
-    return GpuBackend(index, CudaDriver(index))
+    return backend(index, CudaDriver(index))

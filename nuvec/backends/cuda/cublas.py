@@ -1,4 +1,4 @@
-"""Matrix products through cuBLASLt, which is column-major and so is asked for the transpose."""
+"""Matmuls through cuBLASLt, which is column-major and so is asked for the transpose."""
 
 import ctypes
 import math
@@ -9,9 +9,10 @@ import numpy as np
 
 from nuvec.backends.cuda import libraries
 from nuvec.base import config
+from nuvec.lowering.candidates import Candidate, Declined, Task
+from nuvec.lowering.gemm import Gemm, gemm
 from nuvec.lowering.operands import Dims, Operand, collapse, divide_up
 from nuvec.lowering.planner import Planner, accumulator
-from nuvec.lowering.shapes import Product, product
 from nuvec.runtime.plan import Kernel, Step
 
 WORKSPACE = 32 << 20
@@ -54,18 +55,18 @@ class _Object:
             self._destroy(self.pointer)
 
 
-def _batch_stride(p: Product, x: Operand) -> int | None:
+def _batch_stride(p: Gemm, x: Operand) -> int | None:
     shape, (strides,) = collapse(p.batch, x.strides[:-2])
     return None if len(shape) > 1 or strides[0] < 0 else strides[0] * (shape[0] > 1)
 
 
-def _gains_from_padding(p: Product, out: Operand) -> bool:
-    """Whether a large product has rows off the 16-byte boundaries that the fast kernels need."""
+def _gains_from_padding(p: Gemm) -> bool:
+    """Whether a large GEMM has rows off the 16-byte boundaries that the fast kernels need."""
     lengths = (p.m if p.a_transposed else p.k, p.k if p.b_transposed else p.n, p.n)
     fits = (
         p.a.aligned and p.b.aligned and not any(n % _CHUNK for n in (*lengths, p.a_step, p.b_step))
     )
-    whole = out.is_row_major and out.aligned
+    whole = p.out.is_row_major and p.out.aligned
     return (
         not (fits or p.batch) and whole and min(p.m, p.n, p.k) >= 128 and p.m * p.n * p.k >= 2**28
     )
@@ -77,7 +78,7 @@ def _padded(planner: Planner, x: Operand, shape: Dims, transposed: bool, step: i
         return _padded(planner, x.permuted((1, 0)), shape[::-1], False, step).permuted((1, 0))
     if x.shape == shape and x.aligned and step % _CHUNK == 0:
         return x
-    room, (rows, columns) = planner.scratch(x.dtype, shape), x.shape
+    padded, (rows, columns) = planner.scratch(x.dtype, shape), x.shape
 
     def window(a: Operand, top: int, bottom: int, left: int, right: int) -> Operand:
         first = top * a.strides[0] + left * a.strides[1]
@@ -87,21 +88,24 @@ def _padded(planner: Planner, x: Operand, shape: Dims, transposed: bool, step: i
     edge = columns // _CHUNK * _CHUNK
     for limits in ((0, rows, 0, edge), (0, rows, edge, columns)):
         if window(x, *limits).size:
-            planner.copy(window(x, *limits), window(room, *limits))
+            planner.copy(window(x, *limits), window(padded, *limits))
     for limits in ((0, rows, columns, shape[1]), (rows, shape[0], 0, shape[1])):
-        if window(room, *limits).size:
-            planner.clear(window(room, *limits))
-    return room
+        if window(padded, *limits).size:
+            planner.clear(window(padded, *limits))
+    return padded
 
 
 class Blas:
-    def __init__(self, library: ctypes.CDLL) -> None:
+    def __init__(
+        self, library: ctypes.CDLL, current: libraries.Context, kernel: Callable[..., Kernel]
+    ) -> None:
+        self._current, self._kernel = current, kernel
         self._api = libraries.Api(library, libraries.explaining(library.cublasLtGetStatusString))
         self._handle = self._api.make("cublasLtCreate")
         self._tf32 = config.flag("NUVEC_TF32")
 
     def _layout(
-        self, x: Operand, rows: int, columns: int, transposed: bool, step: int, p: Product
+        self, x: Operand, rows: int, columns: int, transposed: bool, step: int, p: Gemm
     ) -> _Object:
         sides = map(ctypes.c_uint64, (rows, columns) if transposed else (columns, rows))
         batch = {
@@ -115,31 +119,28 @@ class Blas:
             batch,
         )
 
-    def _plan_padded(
-        self, planner: Planner, p: Product, out: Operand, kernel: Callable[..., Kernel]
-    ) -> bool:
+    def plan(self, planner: Planner, p: Gemm) -> None:
+        if None in (_batch_stride(p, p.a), _batch_stride(p, p.b)):
+            a, b = (planner.contiguous(x) if _batch_stride(p, x) is None else x for x in (p.a, p.b))
+            p = gemm(planner, Task([a, b], [p.out._replace(shape=(*p.batch, p.m, p.n))]))
+        with self._current():
+            if p.out.dtype.size == 2 and _gains_from_padding(p):
+                self._add_padded(planner, p)
+            else:
+                self._add(planner, p)
+
+    def _add_padded(self, planner: Planner, p: Gemm) -> None:
         m, n, k = (divide_up(length, _CHUNK) * _CHUNK for length in (p.m, p.n, p.k))
-        m = m if p.a_transposed else p.m
+        m, out = m if p.a_transposed else p.m, p.out
         a = _padded(planner, p.a, (m, k), p.a_transposed, p.a_step)
         b = _padded(planner, p.b, (k, n), p.b_transposed, p.b_step)
         result = out.part((m, n)) if (m, n) == (p.m, p.n) else planner.scratch(out.dtype, (m, n))
-        if not self.plan(planner, product(planner, a, b, result), result, kernel):
-            return False
+        self._add(planner, gemm(planner, Task([a, b], [result])))
         if result.slot != out.slot:
             planner.copy(result._replace(shape=(p.m, p.n)), out.part((p.m, p.n)))
-        return True
 
-    def plan(
-        self, planner: Planner, p: Product, out: Operand, kernel: Callable[..., Kernel]
-    ) -> bool:
-        """Add the step for a product, unless the library has no algorithm for it."""
-        if max(p.m, p.n, p.k, p.a_step, p.b_step, math.prod(p.batch)) >= 2**31:
-            return False
-        if None in (_batch_stride(p, p.a), _batch_stride(p, p.b)):
-            a, b = (planner.contiguous(x) if _batch_stride(p, x) is None else x for x in (p.a, p.b))
-            p = product(planner, a, b, out._replace(shape=(*p.batch, p.m, p.n)))
-        if out.dtype.size == 2 and _gains_from_padding(p, out):
-            return self._plan_padded(planner, p, out, kernel)
+    def _add(self, planner: Planner, p: Gemm) -> None:
+        out = p.out
         name, scale = out.dtype.name, accumulator(out.dtype).name
         compute = (
             _COMPUTE_64F
@@ -176,7 +177,7 @@ class Blas:
             ctypes.byref(found),
         )
         if status or not found.value:
-            return False
+            raise Declined
         one = int.from_bytes(np.ones((), scale).tobytes()[:8], "little")
         words = (
             self._api.address("cublasLtMatmul"),
@@ -187,8 +188,20 @@ class Blas:
             *best.algorithm,
         )
         workspace = [planner.workspace(best.workspace).bind("w")] if best.workspace else []
-        step = kernel(f"nuvec_cublas_{p.variant}_{name}", *words, owner=objects)
+        step = self._kernel(f"nuvec_cublas_{p.variant}_{name}", *words, owner=objects)
         planner.steps.append(
             Step(step, b"", [p.b.bind("r"), p.a.bind("r"), out.bind("w"), *workspace])
         )
-        return True
+
+
+def candidate(blas: Callable[[], Blas | None]) -> Candidate:
+    def applies(p: Gemm) -> bool:
+        small = max(p.m, p.n, p.k, p.a_step, p.b_step, math.prod(p.batch)) < 2**31
+        return small and blas() is not None
+
+    def lower(planner: Planner, p: Gemm) -> None:
+        library = blas()
+        assert library is not None
+        library.plan(planner, p)
+
+    return Candidate("cuBLASLt", lower, applies, gemm)

@@ -19,15 +19,11 @@ from nuvec.backends.cuda.stream import (
 )
 from nuvec.backends.gpu import kernels
 from nuvec.backends.gpu.driver import Driver
-from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import Shader
 from nuvec.backends.gpu.user_source import Source
 from nuvec.base import config
+from nuvec.lowering.blocks import words
 from nuvec.lowering.communication import Channel
-from nuvec.lowering.operands import Operand
-from nuvec.lowering.planner import Planner
-from nuvec.lowering.quantized import Format
-from nuvec.lowering.shapes import Product, pack
 from nuvec.runtime.bounds import STATUS_BYTES
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
@@ -80,9 +76,8 @@ class CudaDriver(Driver):
         self._nvrtc = nvrtc or compiler.Nvrtc(self._version)
         self._architecture, capability = compiler.target(self._nvrtc, 10 * major + minor)
         self.hopper = self._architecture == "sm_90"
-        self._portable, self._cores = config.flag("NUVEC_PORTABLE"), cores
-        self.heads_for_tiles = 0.9 * cores
-        # From sm_90 on a kernel of ours starts while the one before it ends, and waits by itself.
+        self.portable, self.cores = config.flag("NUVEC_PORTABLE"), cores
+        # From sm_90 on, our kernels use programmatic dependent launch.
         self._early = api.address("cuLaunchKernelEx") if capability >= 90 else 0
         self.info = {
             "driver": "cuda",
@@ -125,9 +120,9 @@ class CudaDriver(Driver):
         finally:
             self._api.make("cuCtxPopCurrent_v2")
 
-    def _kernel(self, runner: str, name: str, *words: int, owner: object = None) -> Kernel:
-        """A kernel whose handle points to the stream, followed by `words`."""
-        return Kernel.over(name, RUNNERS[runner], [self._stream.address, *words], owner)
+    def _kernel(self, runner: str, name: str, *members: int, owner: object = None) -> Kernel:
+        """A kernel whose handle points to the stream, followed by `members`."""
+        return Kernel.over(name, RUNNERS[runner], [self._stream.address, *members], owner)
 
     @functools.cached_property
     def _spares(self) -> bytes:
@@ -138,7 +133,7 @@ class CudaDriver(Driver):
             made += [
                 self._api.make("cuEventCreate", _EVENT_DISABLE_TIMING) for _ in range(SPARE_EVENTS)
             ]
-        return pack(*(handle.value for handle in made))
+        return words(*(handle.value for handle in made))
 
     def _graph(self, first: int) -> Kernel | None:
         if not (graph := self._stream.capture(self._spares, first)):
@@ -179,8 +174,8 @@ class CudaDriver(Driver):
             if shared_bytes:
                 self._api("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, shared_bytes)
         owner = self.owner(functools.partial(self._unload, module))
-        words = function.value, shared_bytes, arguments, early
-        return self._kernel("launch", name, *words, owner=owner)
+        members = function.value, shared_bytes, arguments, early
+        return self._kernel("launch", name, *members, owner=owner)
 
     def _unload(self, module: ctypes.c_void_p) -> None:
         with self._current():
@@ -252,23 +247,25 @@ class CudaDriver(Driver):
             self._api("cuCtxSynchronize")
 
     @functools.cached_property
-    def _fft(self) -> cufft.Transforms | None:
-        library = None if self._portable else libraries.find("cufft", "cufft", self._version)
+    def fft(self) -> cufft.Transforms | None:
+        library = None if self.portable else libraries.find("cufft", "cufft", self._version)
         stream = self.shared_stream or 0
-        return cufft.Transforms(library, stream, self._current) if library else None
+        kernel = functools.partial(self._kernel, "transform")
+        return cufft.Transforms(library, stream, self._current, kernel) if library else None
 
     @functools.cached_property
-    def _blas(self) -> cublas.Blas | None:
-        library = None if self._portable else libraries.find("cublasLt", "cublas", self._version)
+    def blas(self) -> cublas.Blas | None:
+        library = None if self.portable else libraries.find("cublasLt", "cublas", self._version)
         with self._current():
-            return cublas.Blas(library) if library else None
+            kernel = functools.partial(self._kernel, "multiply")
+            return cublas.Blas(library, self._current, kernel) if library else None
 
     def libraries(self) -> dict[str, str]:
-        absent = "turned off" if self._portable else "not found, so {} are slow: pip install {}"
+        absent = "turned off" if self.portable else "not found, so {} are slow: pip install {}"
         blas, fft = (libraries.wheel(package, self._version) for package in ("cublas", "cufft"))
         return {
-            "cuBLASLt": "in use" if self._blas else absent.format("matmuls", blas),
-            "cuFFT": "in use" if self._fft else absent.format("transforms", fft),
+            "cuBLASLt": "in use" if self.blas else absent.format("matmuls", blas),
+            "cuFFT": "in use" if self.fft else absent.format("transforms", fft),
         }
 
     def free_memory(self) -> int:
@@ -276,21 +273,6 @@ class CudaDriver(Driver):
         with self._current():
             self._api("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
         return free.value
-
-    def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
-        return attention.choose(q, width, masked, self.hopper and not self._portable, self._cores)
-
-    def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
-        return not self._portable and attention.has_gradient(dtype, width, length)
-
-    def attention_gradient(self, q: Operand, k: Operand) -> Iterator[tuple[Shader, int]]:
-        return attention.gradient_steps(q, k, self.hopper)
-
-    def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
-        return None if self._portable else quantized.choose(rows, format, out)
-
-    def has_library_product(self) -> bool:
-        return self._blas is not None
 
     def channel_identity(self) -> str:
         nccl.load(self._version)
@@ -302,20 +284,3 @@ class CudaDriver(Driver):
         kernel = functools.partial(self._kernel, "exchange")
         with self._current():
             return nccl.NcclChannel(nccl.load(self._version), rank, size, gather, kernel)
-
-    def library_fourier(
-        self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool
-    ) -> bool:
-        kernel = functools.partial(self._kernel, "transform")
-        with self._current():
-            return self._fft is not None and self._fft.plan(planner, x, out, rank, inverse, kernel)
-
-    def vendor_product(self, planner: GpuPlanner, product: Product, out: Operand) -> bool:
-        if not self._portable and gemm.plan(planner, product, out, self._cores):
-            return True
-        if self._blas is None:
-            return False
-        with self._current():
-            return self._blas.plan(
-                planner, product, out, functools.partial(self._kernel, "multiply")
-            )

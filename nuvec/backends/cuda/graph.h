@@ -19,7 +19,8 @@ inline bool must_follow(const Command* later, const Command* earlier) {
   for (int i = 0; i < later->count; i++) {
     for (int j = 0; j < earlier->count; j++) {
       const bool writes = (later->writes >> i | earlier->writes >> j) & 1;
-      if (writes && later->bindings[i].block == earlier->bindings[j].block) return true;
+      if (writes && span_of(later->bindings[i].block).overlaps(span_of(earlier->bindings[j].block)))
+        return true;
     }
   }
   return false;

@@ -5,9 +5,12 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+# Makes a GPU's context the current one.
+Context = Callable[[], AbstractContextManager[None]]
 MAJOR_VERSIONS = (13, 12)
 # From library_types.h.
 DATA_TYPES = {

@@ -26,18 +26,18 @@ class Window {
 
  private:
   struct Use {
-    const char* address;  // of a whole block
+    Span span;
     bool writes;
   };
   static constexpr int kUses = 96;
 
   static Use use(const Command* command, int i) {
-    return {command->bindings[i].block->address, (command->writes >> i & 1) != 0};
+    return {span_of(command->bindings[i].block), (command->writes >> i & 1) != 0};
   }
 
   bool collides(Use other) const {
     for (int i = 0; i < used_; i++) {
-      if (uses_[i].address == other.address && (uses_[i].writes || other.writes)) return true;
+      if (uses_[i].span.overlaps(other.span) && (uses_[i].writes || other.writes)) return true;
     }
     return false;
   }

@@ -1,56 +1,73 @@
-"""Products with packed matrices on tensor cores: the kernel's instantiations, and their use."""
+"""Matmuls with packed matrices on tensor cores: the kernels, and their candidates."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from nuvec.backends.gpu.kernels import FLOATS_16, PACKINGS, label, packed_buffers, packing_name
-from nuvec.backends.gpu.shader import Shader
+from nuvec.backends.gpu import kernels
+from nuvec.backends.gpu.lowerings.quantized import launch
+from nuvec.backends.gpu.planner import GpuPlanner
+from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
-from nuvec.lowering.operands import Operand, divide_up
-from nuvec.lowering.quantized import Format
+from nuvec.lowering.candidates import FLOATS, FLOATS_16, Candidate, Task
+from nuvec.lowering.quantized import (
+    QuantizedGemm,
+    has_one_matrix,
+    quantized_gemm,
+    unpack_and_multiply,
+)
 
 _COLUMNS, _ROW_COLUMNS = 32, 16
-_FILES = ("packed.metal", "tensor_cores.h", "tensor_quantized.h")
+_FILES = "packed.metal tensor_cores.h tensor_quantized.h"
+# Beyond this many rows, cuBLASLt repays unpacking the matrix.
+MANY_ROWS = 64
 
 
 def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
-    template = f"{STORED_TYPES[dtype]}, {packing[0]}, {packing[1]}, {tiles}"
-    return Shader(
-        label("qmm_tensor", packing_name(*packing), dtype, f"r{8 * tiles}"),
-        _FILES,
-        packed_buffers(dtype),
-        "QuantizedParams",
-        f"tensor_quantized<{template}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
-        ("float", f"{64 * tiles} * kTensorColumns"),
-    )
+    t = STORED_TYPES[dtype]
+    return call(
+        label("qmm_tensor", kernels.packing_name(*packing), dtype, f"r{8 * tiles}"),
+        _FILES, "tensor_quantized", (t, *packing, tiles),
+        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
+        scratch=("float", f"{64 * tiles} * kTensorColumns"),
+    )  # fmt: skip
 
 
 def _row_shader(dtype: str) -> Shader:
-    return Shader(
-        label("qmv_tensor_int4", dtype),
-        _FILES,
-        packed_buffers(dtype),
-        "QuantizedParams",
-        f"tensor_quantized_row<{STORED_TYPES[dtype]}>(b0, b1, b2, b3, b4, b5, p, scratch, at);",
-        ("float", "kThreads / kSimd * kRowColumns"),
-        waits_itself=True,
-    )
+    t = STORED_TYPES[dtype]
+    return call(
+        label("qmv_tensor_int4", dtype), _FILES, "tensor_quantized_row", (t,),
+        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
+        scratch=("float", "kThreads / kSimd * kRowColumns"), waits_itself=True,
+    )  # fmt: skip
 
 
 def catalogue() -> Iterator[Shader]:
-    yield from map(_row_shader, FLOATS_16)
-    yield from itertools.starmap(_shader, itertools.product(FLOATS_16, PACKINGS, (1, 4)))
+    yield from map(_row_shader, kernels.FLOATS_16)
+    grid = itertools.product(kernels.FLOATS_16, kernels.PACKINGS, (1, 4))
+    yield from itertools.starmap(_shader, grid)
 
 
-def choose(rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
-    """The kernel and its threadgroups, for `rows` to each transposed matrix."""
-    if out.dtype.name not in FLOATS_16 or (
-        rows == 1 and (format.mode, format.bits) != ("affine", 4)
-    ):
-        return None
-    tiles, columns = 1 if rows <= 8 else 4, out.shape[-1]
-    if rows == 1:
-        return _row_shader(out.dtype.name), out.size // columns * divide_up(columns, _ROW_COLUMNS)
-    blocks = out.size // (rows * columns) * divide_up(rows, 8 * tiles)
-    shader = _shader(out.dtype.name, (format.code, format.bits), tiles)
-    return shader, blocks * divide_up(columns, _COLUMNS)
+def _is_one_row_of_4_bits(p: QuantizedGemm) -> bool:
+    return p.transposed and p.rows == 1 and (p.w.format.mode, p.w.format.bits) == ("affine", 4)
+
+
+def _one_row(planner: GpuPlanner, p: QuantizedGemm) -> None:
+    launch(planner, p, _row_shader(p.out.dtype.name), 1, _ROW_COLUMNS)
+
+
+def _rows(planner: GpuPlanner, p: QuantizedGemm) -> None:
+    tiles = 1 if p.rows <= 8 else 4
+    launch(planner, p, _shader(p.out.dtype.name, p.w.packing, tiles), 8 * tiles, _COLUMNS)
+
+
+def candidates(has_blas: Callable[[], bool]) -> list[Candidate]:
+    def has_many_rows(task: Task) -> bool:
+        x = task.inputs[0]
+        return has_one_matrix(task) and x.size > MANY_ROWS * x.shape[-1] and has_blas()
+
+    form = quantized_gemm
+    return [
+        Candidate("unpack", unpack_and_multiply, has_many_rows, dtypes=FLOATS),
+        Candidate("tensor-core GEMV", _one_row, _is_one_row_of_4_bits, form, FLOATS_16),
+        Candidate("tensor cores", _rows, lambda p: p.transposed and p.rows > 1, form, FLOATS_16),
+    ]

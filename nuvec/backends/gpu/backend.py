@@ -1,21 +1,21 @@
-"""A GPU as a back end, over whichever driver the machine has."""
+"""A GPU as a back end, over a driver."""
 
 import bisect
 import collections
 from collections.abc import Callable
 
+from nuvec.backends.gpu import lowerings
 from nuvec.backends.gpu.driver import Driver
-from nuvec.backends.gpu.lowerings import LOWERINGS
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.core.device import Device, gpu
+from nuvec.lowering.candidates import Candidates, collect
 from nuvec.runtime.backend import Backend
 from nuvec.runtime.profiler import Stamps
 
-GpuPlanner.lowerings = LOWERINGS
-
 
 class GpuBackend(Backend):
-    def __init__(self, index: int, driver: Driver) -> None:
+    def __init__(self, index: int, driver: Driver, vendor: Candidates) -> None:
+        """The `vendor`'s lists of candidates take the places of the shared ones."""
         # A launch costs about as much time as the CPU needs for this many bytes.
         super().__init__(False, *driver.status, 1 << 16, 1 << (33 if driver.shares_memory else 35))
         self.device, self.driver = Device(gpu, index), driver
@@ -28,6 +28,7 @@ class GpuBackend(Backend):
         self._fences: collections.deque[int] = collections.deque([0], maxlen=64)
         self._unloads: collections.deque[tuple[int, Callable[[], object]]] = collections.deque()
         self.shared_stream, self.languages = driver.shared_stream, driver.languages
+        self.candidates = {**collect(lowerings), **vendor}
         self.label = f"gpu {index}"
 
     def __repr__(self) -> str:
@@ -38,7 +39,7 @@ class GpuBackend(Backend):
 
     def planner(self, slots: int) -> GpuPlanner:
         self.check_process()
-        return GpuPlanner(slots, self.driver)
+        return GpuPlanner(slots, self.candidates, self.driver)
 
     def stamps(self) -> Stamps:
         return self.driver.stamps()

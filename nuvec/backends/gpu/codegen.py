@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nuvec.base.elementwise import MOVES, OPS, STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import Dtype
+from nuvec.lowering.blocks import words
 from nuvec.lowering.operands import (
     Binding,
     Dims,
@@ -18,7 +19,6 @@ from nuvec.lowering.operands import (
     collapse,
     row_major,
 )
-from nuvec.lowering.shapes import pack
 
 # A GPU may do these in half precision, which rounds just as narrowing their float result does.
 _NATIVE = ("Add", "Subtract", "Multiply")
@@ -192,7 +192,7 @@ def generate(
         "\n".join(lines),
         types,
         [x.bind("r") for _, x in loads] + [x.bind(access) for _, x in program.outputs],
-        pack(*numbers, *[0] * slots),
+        words(*numbers, *[0] * slots),
         [(x.slot, 8 * (len(numbers) + n)) for n, (_, x) in enumerate(literals)],
         "c" if all(strides == (1,) for strides in layouts) else f"g{len(shape)}",
         len(shape),

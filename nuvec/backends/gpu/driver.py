@@ -2,24 +2,16 @@
 
 import abc
 import ctypes
-import math
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nuvec.backends.gpu.cache import KernelCache
 from nuvec.backends.gpu.shader import Shader
 from nuvec.backends.gpu.user_source import Source
 from nuvec.lowering.communication import Channel
-from nuvec.lowering.operands import Operand
-from nuvec.lowering.planner import Planner
-from nuvec.lowering.quantized import Format
-from nuvec.lowering.shapes import Product
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
-
-if TYPE_CHECKING:
-    from nuvec.backends.gpu.planner import GpuPlanner
 
 
 class Driver(abc.ABC):
@@ -40,8 +32,6 @@ class Driver(abc.ABC):
     # From the address of a list of commands to one kernel that does them all, or None.
     capture: Callable[[int], Kernel | None] | None = None
     has_float64 = True
-    # From this many key heads in a batch on, `attention` is the fastest even for single queries.
-    heads_for_tiles = math.inf
     # The handle by which other libraries know its stream, if they can share its memory.
     shared_stream: int | None = None
     # Told the first ticket of work that the GPU has given up on, and why. The back end sets it.
@@ -128,25 +118,6 @@ class Driver(abc.ABC):
         """The bytes that the GPU has left, if it tells."""
         return None
 
-    @abc.abstractmethod
-    def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
-        """The kernel for many queries in 16-bit floats and its threadgroups, if heads fit one."""
-
-    def has_attention_gradient(self, dtype: str, width: int, length: int) -> bool:
-        """Whether `attention_gradient` serves heads of that width and up to that length."""
-        return False
-
-    def attention_gradient(self, q: Operand, k: Operand) -> Iterable[tuple[Shader, int]]:
-        """A vendor's own kernels for it, each with its threadgroups."""
-        raise NotImplementedError
-
-    def packed_product(self, rows: int, format: Format, out: Operand) -> tuple[Shader, int] | None:
-        """A vendor's own kernel for rows times transposed packed matrices, and its threadgroups."""
-        return None
-
-    def has_library_product(self) -> bool:
-        return False
-
     def channel_identity(self) -> str:
         """What tells this GPU from all others. Raises RuntimeError if it can have no `channel`."""
         raise RuntimeError("NCCL needs an NVIDIA GPU.")
@@ -154,13 +125,3 @@ class Driver(abc.ABC):
     def channel(self, rank: int, size: int, gather: Callable[[Any], list[Any]]) -> Channel:
         """A direct link to the other ranks' GPUs. `gather` gives every rank's argument."""
         raise NotImplementedError
-
-    def library_fourier(
-        self, planner: Planner, x: Operand, out: Operand, rank: int, inverse: bool
-    ) -> bool:
-        """Add a vendor library's steps for a transform over the last axes, or return False."""
-        return False
-
-    def vendor_product(self, planner: "GpuPlanner", product: Product, out: Operand) -> bool:
-        """Add the steps of a vendor's own kernel or library for the product, or return False."""
-        return False

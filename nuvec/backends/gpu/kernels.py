@@ -1,381 +1,396 @@
-"""The kernels that are written by hand, and the list of all their instantiations.
+"""The kernels that are written by hand, each with the list of its instantiations.
 
 Dtypes are given by name, and `index` is the type of offsets: "int" or "long". Nothing here needs a
 compiled module, so that the build can read the list.
 """
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from nuvec.backends.gpu.shader import SIMD, THREADS, Shader
+from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
 
 FLOATS_16 = ("float16", "bfloat16")
 FLOATS = ("float32", *FLOATS_16)
-INDICES = ("int", "long")
+WIDE = tuple(name for name in STORED_TYPES if name.endswith(("32", "64", "128")))
+COMPLEXES = ("complex64", "complex128")
+POSITIONS, KEYS = ("int32", "uint32", "int64", "uint64"), ("uint32", "uint64")
+INDICES, BOTH, TEAMS = ("int", "long"), (False, True), (SIMD, THREADS)
 OPERATORS = {
     "sum": "Sum", "add": "Sum", "prod": "Product", "multiply": "Product", "set": "Latest",
     "max": "Largest", "maximum": "Largest", "min": "Smallest", "minimum": "Smallest",
     "logsum": "LogSum",
 }  # fmt: skip
-BLOCK = 64  # the side of a block of a product, and the queries of one threadgroup
+BLOCK = 64  # the side of a block of a GEMM, and the queries of one threadgroup
 BLOCK_THREADS = 4 * SIMD
 # Attention in 16-bit floats counts in 32 bits, which bounds a stride and a length.
 WIDEST_STEP, LONGEST = 2**23, 2**29
 # Each format, as `params.metal` numbers them, with each of its widths.
 PACKINGS = (*((0, bits) for bits in range(1, 9)), (1, 4), (1, 8), (2, 4))
-_BOTH = (False, True)
-_QUANTIZED = "tile packed quantized"
+
+Maker = TypeVar("Maker", bound=Callable[..., Shader])
+_GRIDS: list[tuple[Callable[..., Shader], tuple[Iterable[Any], ...]]] = []
 
 
-def label(*parts: object, index: str = "int") -> str:
-    """nuvec_<family>_<variant>_<dtype>…, without the parts that are empty."""
-    return "_".join(["nuvec", *(str(part) for part in parts if part)]) + "_i64" * (index == "long")
+def instances(*options: Iterable[Any]) -> Callable[[Maker], Maker]:
+    """Lists a kernel in the catalogue, with each combination of these arguments."""
+
+    def listed(make: Maker) -> Maker:
+        _GRIDS.append((make, options))
+        return make
+
+    return listed
 
 
-def _shader(
-    name: str,
-    files: str,
-    function: str,
-    template: tuple[object, ...],
-    buffers: tuple[str, ...],
-    params: str,
-    scratch: tuple[str, str] | None = None,
-    threads: int = THREADS,
-) -> Shader:
-    arguments = [*(f"b{i}" for i in range(len(buffers))), "p", *["scratch"] * bool(scratch), "at"]
-    types = ", ".join(str(t).lower() if isinstance(t, bool) else str(t) for t in template)
-    call = f"{function}<{types}>({', '.join(arguments)});"
-    sources = tuple(f"{file}.metal" for file in files.split())
-    return Shader(name, sources, buffers, params, call, scratch or ("uint", "1"), threads)
+def catalogue(float64: bool) -> Iterator[Shader]:
+    """Every instantiation that a planner can ask for."""
+    for make, options in _GRIDS:
+        for chosen in itertools.product(*options):
+            if float64 or not {"float64", "complex128"}.intersection(chosen):
+                yield make(*chosen)
 
 
-def rows(family: str, dtype: str, team: int, aligned: bool, index: str) -> Shader:
-    """softmax, a norm or a norm's gradient, with `team` threads to a row."""
+# Rows
+
+_PER_SIMD_GROUP = ("float", "kThreads / kSimd")
+
+
+def _row_label(family: str, dtype: str, team: int, aligned: bool, index: str) -> str:
+    variant = "simd" if team == SIMD else "looped"
+    return label(family, variant, dtype, "aligned" * aligned, index=index)
+
+
+@instances(FLOATS, TEAMS, BOTH, INDICES)
+def softmax(dtype: str, team: int, aligned: bool, index: str) -> Shader:
+    """`team` threads share a row."""
     t = STORED_TYPES[dtype]
-    name = label(
-        family, "simd" if team == SIMD else "looped", dtype, "aligned" * aligned, index=index
-    )
-    template: tuple[object, ...] = (t, team, aligned, index)
-    scratch = (VALUE_TYPES[dtype], "kThreads / kSimd")
-    if "norm" in family:
-        buffers = (*[f"const {t}"] * 3, t)
-        return _shader(
-            name,
-            "rows",
-            "norm_gradient" if family.endswith("gradient") else "normalize",
-            (family.startswith("layer"), *template),
-            buffers,
-            "NormParams",
-            scratch,
-        )._replace(waits_itself=family.endswith("norm"))
-    return _shader(name, "rows", family, template, (f"const {t}", t), "NormParams", scratch)
+    return call(
+        _row_label("softmax", dtype, team, aligned, index),
+        "rows.metal", "softmax", (t, team, aligned, index),
+        reads=[t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
+    )  # fmt: skip
 
 
+@instances(FLOATS, (4, 16), BOTH)
 def held_softmax(dtype: str, chunks: int, aligned: bool) -> Shader:
-    t, name = STORED_TYPES[dtype], label("softmax", f"held{chunks}", dtype, "aligned" * aligned)
-    scratch = ("float", "kThreads / kSimd")
-    return _shader(
-        name, "rows", "held_softmax", (t, chunks, aligned), (f"const {t}", t), "NormParams", scratch
-    )
+    t = STORED_TYPES[dtype]
+    return call(
+        label("softmax", f"held{chunks}", dtype, "aligned" * aligned),
+        "rows.metal", "held_softmax", (t, chunks, aligned),
+        reads=[t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
+    )  # fmt: skip
 
 
+@instances(FLOATS, TEAMS, BOTH, INDICES)
+def cross_entropy(dtype: str, team: int, aligned: bool, index: str) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        _row_label("cross_entropy", dtype, team, aligned, index),
+        "rows.metal", "cross_entropy", (t, team, aligned, index),
+        reads=[t, "uint"], writes=["float", "float", "float", "long", "int"],
+        params="EntropyParams", scratch=_PER_SIMD_GROUP,
+    )  # fmt: skip
+
+
+@instances(BOTH, FLOATS, TEAMS, BOTH, INDICES)
+def norm(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Shader:
+    t, family = STORED_TYPES[dtype], "layer_norm" if centred else "rms_norm"
+    return call(
+        _row_label(family, dtype, team, aligned, index),
+        "rows.metal", "normalize", (centred, t, team, aligned, index),
+        reads=[t, t, t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
+        waits_itself=True,
+    )  # fmt: skip
+
+
+@instances(BOTH, FLOATS, TEAMS, BOTH, INDICES)
+def norm_gradient(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Shader:
+    t, family = STORED_TYPES[dtype], "layer_norm_gradient" if centred else "rms_norm_gradient"
+    return call(
+        _row_label(family, dtype, team, aligned, index),
+        "rows.metal", "norm_gradient", (centred, t, team, aligned, index),
+        reads=[t, t, t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
+    )  # fmt: skip
+
+
+@instances(FLOATS, INDICES)
 def rope(dtype: str, index: str) -> Shader:
     t = STORED_TYPES[dtype]
-    buffers = (f"const {t}", "const int", "const float", t)
-    return _shader(
-        label("rope", dtype, index=index), "rows", "rope", (t, index), buffers, "RopeParams"
-    )
+    return call(
+        label("rope", dtype, index=index), "rows.metal", "rope", (t, index),
+        reads=[t, "int", "float"], writes=[t], params="RopeParams",
+    )  # fmt: skip
+
+
+# Indexing, scans and sorts
 
 
 def _unit(size: int) -> str:
     return "Bits128" if size == 16 else STORED_TYPES[f"uint{8 * size}"]
 
 
+@instances((1, 2, 4, 8, 16), POSITIONS, INDICES)
 def gather(item_size: int, index_dtype: str, index: str) -> Shader:
     t, i = _unit(item_size), STORED_TYPES[index_dtype]
-    name = label("gather", f"bits{8 * item_size}", index_dtype, index=index)
-    return _shader(
-        name,
-        "indexing",
-        "gather",
-        (t, i, index),
-        (f"const {t}", f"const {i}", t, "int"),
-        "IndexParams",
-    )
+    return call(
+        label("gather", f"bits{8 * item_size}", index_dtype, index=index),
+        "indexing.metal", "gather", (t, i, index),
+        reads=[t, i], writes=[t, "int"], params="IndexParams",
+    )  # fmt: skip
 
 
+@instances(("set", "add", "multiply", "maximum", "minimum"), STORED_TYPES, INDICES)
 def scatter(mode: str, dtype: str, index: str) -> Shader:
-    t, name = STORED_TYPES[dtype], label("scatter", mode, dtype, index=index)
-    key = "uint" if index == "int" else "ulong"
-    buffers = (
-        f"const {t}",
-        "const long",
-        "const uint",
-        f"const {key}",
-        VALUE_TYPES[dtype],
-        t,
-        "int",
-    )
-    return _shader(
-        name, "indexing", "scatter", (OPERATORS[mode], t, key, index), buffers, "ScatterParams"
-    )
+    t, key = STORED_TYPES[dtype], "uint" if index == "int" else "ulong"
+    return call(
+        label("scatter", mode, dtype, index=index),
+        "indexing.metal", "scatter", (OPERATORS[mode], t, key, index),
+        reads=[t, "long", "uint", key], writes=[VALUE_TYPES[dtype], t, "int"],
+        params="ScatterParams",
+    )  # fmt: skip
 
 
+@instances(KEYS)
 def scatter_keys(dtype: str) -> Shader:
-    k, name = STORED_TYPES[dtype], label("scatter_keys", dtype)
-    return _shader(name, "indexing", "scatter_keys", (k,), ("const long", k), "IndexParams")
+    k = STORED_TYPES[dtype]
+    return call(
+        label("scatter_keys", dtype), "indexing.metal", "scatter_keys", (k,),
+        reads=["long"], writes=[k], params="IndexParams",
+    )  # fmt: skip
 
 
+@instances(("int32", "uint32"), POSITIONS, INDICES)
 def scatter_atomic(dtype: str, index_dtype: str, index: str) -> Shader:
     t, i = STORED_TYPES[dtype], STORED_TYPES[index_dtype]
-    name = label("scatter_atomic", dtype, index_dtype, index=index)
-    buffers = (f"const {t}", f"const {i}", t, "int")
-    return _shader(name, "indexing", "scatter_atomic", (t, i, index), buffers, "IndexParams")
+    return call(
+        label("scatter_atomic", dtype, index_dtype, index=index),
+        "indexing.metal", "scatter_atomic", (t, i, index),
+        reads=[t, i], writes=[t, "int"], params="IndexParams",
+    )  # fmt: skip
 
 
+@instances(("int32", "int64", "float32", "float64"), INDICES)
+def arange(dtype: str, index: str) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("arange", dtype, index=index), "indexing.metal", "range", (t, index),
+        writes=[t], params=f"RangeParams<{t}>",
+    )  # fmt: skip
+
+
+@instances(("uint32", "float32"), INDICES)
+def random_bits(dtype: str, index: str) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("random", "bits" if dtype == "uint32" else "normal", index=index),
+        "indexing.metal", "random_bits", (t, index),
+        reads=["uint"], writes=[t], params="RandomParams",
+    )  # fmt: skip
+
+
+@instances(["logsum"], ("float32", "float64", *COMPLEXES), BOTH)
+@instances(("sum", "prod", "max", "min"), WIDE, BOTH)
 def scan(op: str, dtype: str, by_rows: bool) -> Shader:
     t, function = STORED_TYPES[dtype], "scan_rows" if by_rows else "scan_columns"
-    name, buffers = label(function, op, dtype), (f"const {t}", f"const {t}", t)
-    return _shader(name, "scan", function, (OPERATORS[op], t), buffers, "PieceParams")
+    return call(
+        label(function, op, dtype), "scan.metal", function, (OPERATORS[op], t),
+        reads=[t, t], writes=[t], params="PieceParams",
+    )  # fmt: skip
 
 
+@instances(("short", "count", "move"), KEYS)
 def sort(stage: str, dtype: str) -> Shader:
-    k, name = STORED_TYPES[dtype], label("sort", stage, dtype)
-    buffers, scratch = {
-        "short": (("const uint", "uint"), (f"Keyed<{k}>", "kSortTile")),
-        "count": (("uint",), ("uint", "kDigits")),
+    k = STORED_TYPES[dtype]
+    reads, writes, scratch = {
+        "short": ([k, "uint"], ["uint"], (f"Keyed<{k}>", "kSortTile")),
+        "count": ([k], ["uint"], ("uint", "kDigits")),
         "move": (
-            ("const uint", "const uint", k, "uint"),
+            [k, "uint", "uint"],
+            [k, "uint"],
             (k, f"kSortTile + 4 * kSortCounters / sizeof({k})"),
         ),
     }[stage]
-    buffers = (f"const {k}", *buffers)
-    return _shader(name, "scan sort", f"sort_{stage}", (k,), buffers, "RadixParams", scratch)
+    return call(
+        label("sort", stage, dtype), "scan.metal sort.metal", f"sort_{stage}", (k,),
+        reads=reads, writes=writes, params="RadixParams", scratch=scratch,
+    )  # fmt: skip
 
 
-def patches(unit: int, index: str) -> Shader:
-    t, name = _unit(unit), label("im2col", f"bits{8 * unit}", index=index)
-    return _shader(name, "im2col", "im2col", (t, index), (f"const {t}", t), "Im2colParams")
+# Matmuls, convolutions and pooling
 
 
-def convolve(index: str) -> Shader:
-    name, buffers = label("convolve_float32", index=index), ("const float", "const float", "float")
-    scratch = ("Floats", "2 * kStage")
-    return _shader(name, "convolution", "convolve", (index,), buffers, "DirectParams", scratch)
+@instances(BOTH, FLOATS, (1, 4), BOTH, INDICES)
+def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> Shader:
+    t, variant = STORED_TYPES[dtype], "nt" if transposed else "nn"
+    function, scratch = ("gemv_dots", "1") if transposed else ("gemv_sums", "4 * kThreads")
+    return call(
+        label("gemv", variant, dtype, f"r{rows}", "aligned" * aligned, index=index),
+        "gemv.metal", function, (t, rows, aligned, index),
+        reads=[t, t, "uint"], writes=[t], params="GemmParams", scratch=("float", scratch),
+        waits_itself=transposed,
+    )  # fmt: skip
 
 
-def packed_buffers(dtype: str) -> tuple[str, ...]:
+@instances(("nn", "nt", "tn", "tt"), (*FLOATS, "float64", "complex64"), INDICES)
+def gemm(variant: str, dtype: str, index: str) -> Shader:
     t = STORED_TYPES[dtype]
-    return (f"const {t}", "const uint", "const uchar", f"const {t}", "const uint", t)
+    return call(
+        label("gemm", variant, dtype, index=index),
+        "tile.metal gemm.metal", "gemm", (t, variant[0] == "t", variant[1] == "t", index),
+        reads=[t, t, "uint"], writes=[t], params="GemmParams",
+        scratch=(VALUE_TYPES[dtype], "kBlock * kBlock"), threads=BLOCK_THREADS,
+    )  # fmt: skip
+
+
+@instances((2, 4, 8, 16), INDICES)
+def im2col(unit: int, index: str) -> Shader:
+    t = _unit(unit)
+    return call(
+        label("im2col", f"bits{8 * unit}", index=index), "im2col.metal", "im2col", (t, index),
+        reads=[t], writes=[t], params="Im2colParams",
+    )  # fmt: skip
+
+
+@instances(INDICES)
+def convolve(index: str) -> Shader:
+    return call(
+        label("convolve_float32", index=index), "convolution.metal", "convolve", (index,),
+        reads=["float", "float"], writes=["float"], params="DirectParams",
+        scratch=("Floats", "2 * kStage"),
+    )  # fmt: skip
+
+
+@instances(("pool", "pool_gradient"), ("max", "mean"), FLOATS, BOTH, INDICES)
+def pool(function: str, mode: str, dtype: str, aligned: bool, index: str) -> Shader:
+    t, chunk = STORED_TYPES[dtype], (4 if dtype == "float32" else 8) if aligned else 1
+    reads, writes = ([t], [t, "ushort"]) if function == "pool" else ([t, t, t, "ushort"], [t])
+    return call(
+        label(function, mode, dtype, "aligned" * aligned, index=index),
+        "windows.metal pooling.metal", function, (t, chunk, mode == "max", index),
+        reads=reads, writes=writes, params="PoolParams",
+    )  # fmt: skip
+
+
+# Quantized matrices
+
+_QUANTIZED = "tile.metal packed.metal quantized.metal"
+
+
+def packed_inputs(dtype: str) -> list[str]:
+    """x, the words, the scales, the biases and the choices."""
+    return [STORED_TYPES[dtype], "uint", "uchar", STORED_TYPES[dtype], "uint"]
 
 
 def packing_name(format: int, bits: int) -> str:
     return ("int", "mxfp", "nvfp")[format] + str(bits)
 
 
+@instances(FLOATS)
 def dequantize(dtype: str) -> Shader:
-    t, name = STORED_TYPES[dtype], label("dequantize", dtype)
-    buffers = (*packed_buffers(dtype)[1:4], t)
-    return _shader(name, _QUANTIZED, "dequantize", (t,), buffers, "QuantizedParams")
+    t = STORED_TYPES[dtype]
+    return call(
+        label("dequantize", dtype), _QUANTIZED, "dequantize", (t,),
+        reads=["uint", "uchar", t], writes=[t], params="QuantizedParams",
+    )  # fmt: skip
 
 
+@instances(FLOATS, PACKINGS)
 def quantized_gemv(dtype: str, packing: tuple[int, int]) -> Shader:
-    name, template = label("qmv", packing_name(*packing), dtype), (STORED_TYPES[dtype], *packing)
-    given = (packed_buffers(dtype), "QuantizedParams", ("float", "1"))
-    shader = _shader(name, _QUANTIZED, "quantized_gemv", template, *given)
-    return shader._replace(waits_itself=True)
+    t = STORED_TYPES[dtype]
+    return call(
+        label("qmv", packing_name(*packing), dtype), _QUANTIZED, "quantized_gemv", (t, *packing),
+        reads=packed_inputs(dtype), writes=[t], params="QuantizedParams", scratch=("float", "1"),
+        waits_itself=True,
+    )  # fmt: skip
 
 
+@instances(FLOATS, BOTH)
 def quantized_gemm(dtype: str, transposed: bool) -> Shader:
-    name = label("qmm", "nt" if transposed else "nn", dtype)
-    given = (packed_buffers(dtype), "QuantizedParams", ("float", "kBlock * kBlock"), BLOCK_THREADS)
-    return _shader(name, _QUANTIZED, "quantized_gemm", (STORED_TYPES[dtype], transposed), *given)
+    t = STORED_TYPES[dtype]
+    return call(
+        label("qmm", "nt" if transposed else "nn", dtype),
+        _QUANTIZED, "quantized_gemm", (t, transposed),
+        reads=packed_inputs(dtype), writes=[t], params="QuantizedParams",
+        scratch=("float", "kBlock * kBlock"), threads=BLOCK_THREADS,
+    )  # fmt: skip
+
+
+# Fourier transforms
 
 
 def _fourier(function: str, dtype: str, inputs: int, params: str, *index: str) -> Shader:
     t, part = STORED_TYPES[dtype], "float" if dtype == "complex64" else "double"
-    name = label("fft", function, dtype, index="".join(index))
-    return _shader(name, "fft", function, (part, *index), (*[f"const {t}"] * inputs, t), params)
+    return call(
+        label("fft", function, dtype, index="".join(index)), "fft.metal", function, (part, *index),
+        reads=[t] * inputs, writes=[t], params=params,
+    )  # fmt: skip
 
 
+@instances(COMPLEXES)
 def unit_roots(dtype: str) -> Shader:
     return _fourier("unit_roots", dtype, 0, "RootParams")
 
 
+@instances(COMPLEXES, INDICES)
 def fourier_pass(dtype: str, index: str) -> Shader:
     return _fourier("fourier_pass", dtype, 2, "FourierParams", index)
 
 
+@instances(COMPLEXES)
 def chirp(dtype: str) -> Shader:
     return _fourier("chirp", dtype, 2, "ChirpParams")
 
 
-def arange(dtype: str, index: str) -> Shader:
-    t = STORED_TYPES[dtype]
-    return _shader(
-        label("arange", dtype, index=index),
-        "indexing",
-        "range",
-        (t, index),
-        (t,),
-        f"RangeParams<{t}>",
-    )
+# Attention
+
+_ATTENTION = "tile.metal attention.metal"
 
 
-def random_bits(dtype: str, index: str) -> Shader:
-    t, name = (
-        STORED_TYPES[dtype],
-        label("random", "bits" if dtype == "uint32" else "normal", index=index),
-    )
-    return _shader(name, "indexing", "random_bits", (t, index), ("const uint", t), "RandomParams")
+def attention_inputs(dtype: str) -> list[str]:
+    """q, k, v, the mask and the sinks."""
+    return [*[STORED_TYPES[dtype]] * 3, "uchar", "float"]
 
 
-def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> Shader:
-    t = STORED_TYPES[dtype]
-    name = label(
-        "gemv", "nt" if transposed else "nn", dtype, f"r{rows}", "aligned" * aligned, index=index
-    )
-    function, scratch = ("gemv_dots", "1") if transposed else ("gemv_sums", "4 * kThreads")
-    buffers = (f"const {t}", f"const {t}", "const uint", t)
-    return _shader(
-        name, "gemv", function, (t, rows, aligned, index), buffers, "GemmParams", ("float", scratch)
-    )._replace(waits_itself=transposed)
-
-
-def gemm(variant: str, dtype: str, index: str) -> Shader:
-    t, name = STORED_TYPES[dtype], label("gemm", variant, dtype, index=index)
-    template = (t, variant[0] == "t", variant[1] == "t", index)
-    scratch = (VALUE_TYPES[dtype], "kBlock * kBlock")
-    buffers = (f"const {t}", f"const {t}", "const uint", t)
-    return _shader(
-        name, "tile gemm", "gemm", template, buffers, "GemmParams", scratch, BLOCK_THREADS
-    )
-
-
-def attention_buffers(dtype: str) -> tuple[str, ...]:
-    t = STORED_TYPES[dtype]
-    return (*[f"const {t}"] * 3, "const uchar", "const float", t)
-
-
+@instances(FLOATS, (1, 2, 4), INDICES)
 def attention(dtype: str, slabs: int, index: str) -> Shader:
-    name = label("attention_tiled", dtype, f"v{slabs * BLOCK}", index=index)
-    template, scratch = (STORED_TYPES[dtype], slabs, index), ("float", "kAttentionScratch")
-    return _shader(
-        name,
-        "tile attention",
-        "attention",
-        template,
-        attention_buffers(dtype),
-        "AttentionParams",
-        scratch,
-        BLOCK_THREADS,
-    )
+    t = STORED_TYPES[dtype]
+    return call(
+        label("attention_tiled", dtype, f"v{slabs * BLOCK}", index=index),
+        _ATTENTION, "attention", (t, slabs, index),
+        reads=attention_inputs(dtype), writes=[t], params="AttentionParams",
+        scratch=("float", "kAttentionScratch"), threads=BLOCK_THREADS,
+    )  # fmt: skip
 
 
 def attention_16bit(
-    dtype: str,
-    variant: str,
-    masked: bool,
-    tiles: str,
-    files: tuple[str, ...],
-    scratch: tuple[str, str],
-    threads: int,
+    dtype: str, variant: str, masked: bool, tiles: str, files: Sequence[str], **launch: Any
 ) -> Shader:
-    """The attention for 16-bit floats, over a vendor's `tiles`."""
-    name, buffers = (
+    """Over a vendor's `tiles`, which that vendor's catalogue lists."""
+    t = STORED_TYPES[dtype]
+    return call(
         label("attention_16bit", dtype, variant, "masked" * masked),
-        attention_buffers(dtype),
-    )
-    template = (STORED_TYPES[dtype], tiles, masked)
-    shader = _shader(
-        name,
-        "tile attention",
-        "attention_16bit",
-        template,
-        buffers,
-        "AttentionParams",
-        scratch,
-        threads,
-    )
-    return shader._replace(files=(*shader.files, *files))
+        " ".join((_ATTENTION, *files)), "attention_16bit", (t, tiles, masked),
+        reads=attention_inputs(dtype), writes=[t], params="AttentionParams", **launch,
+    )  # fmt: skip
 
 
+@instances(FLOATS, BOTH, INDICES)
 def attention_decode(dtype: str, aligned: bool, index: str) -> Shader:
-    chunk = (4 if dtype == "float32" else 8) if aligned else 1
-    name = label("attention_decode", dtype, "aligned" * aligned, index=index)
-    scratch = ("float", f"kThreads / kSimd + kDecodeWidth + {chunk} * kThreads")
-    buffers = (*attention_buffers(dtype), "float")
-    return _shader(
-        name,
-        "tile attention",
-        "attention_decode",
-        (STORED_TYPES[dtype], chunk, index),
-        buffers,
-        "DecodeParams",
-        scratch,
-    )._replace(waits_itself=True)
+    t, chunk = STORED_TYPES[dtype], (4 if dtype == "float32" else 8) if aligned else 1
+    return call(
+        label("attention_decode", dtype, "aligned" * aligned, index=index),
+        _ATTENTION, "attention_decode", (t, chunk, index),
+        reads=attention_inputs(dtype), writes=[t, "float"], params="DecodeParams",
+        scratch=("float", f"kThreads / kSimd + kDecodeWidth + {chunk} * kThreads"),
+        waits_itself=True,
+    )  # fmt: skip
 
 
+@instances(FLOATS)
 def attention_join(dtype: str) -> Shader:
     t = STORED_TYPES[dtype]
-    return _shader(
-        label("attention_join", dtype),
-        "tile attention",
-        "attention_join",
-        (t,),
-        ("const float", t),
-        "DecodeParams",
-    )
-
-
-def catalogue(float64: bool) -> Iterator[Shader]:
-    """Every instantiation that a planner can ask for."""
-    dtypes = [name for name in STORED_TYPES if float64 or name not in ("float64", "complex128")]
-    wide = [name for name in dtypes if name.endswith(("32", "64", "128"))]
-    inexact = [name for name in dtypes if "float" in name or "complex" in name]
-    complexes = [name for name in dtypes if "complex" in name]
-    positions, keys = ("int32", "uint32", "int64", "uint64"), ("uint32", "uint64")
-    norms = ("rms_norm", "layer_norm")
-    grids: list[tuple[Any, ...]] = [
-        (
-            rows,
-            ("softmax", *norms, *(f"{norm}_gradient" for norm in norms)),
-            FLOATS,
-            (SIMD, THREADS),
-            _BOTH,
-            INDICES,
-        ),
-        (rope, FLOATS, INDICES),
-        (gather, (1, 2, 4, 8, 16), positions, INDICES),
-        (scatter, ("set", "add", "multiply", "maximum", "minimum"), dtypes, INDICES),
-        (scatter_keys, keys),
-        (scatter_atomic, ("int32", "uint32"), positions, INDICES),
-        (scan, ("sum", "prod", "max", "min"), wide, _BOTH),
-        (scan, ["logsum"], [name for name in wide if name in inexact], _BOTH),
-        (sort, ("short", "count", "move"), keys),
-        (convolve, INDICES),
-        (patches, (2, 4, 8, 16), INDICES),
-        (dequantize, FLOATS),
-        (quantized_gemv, FLOATS, PACKINGS),
-        (quantized_gemm, FLOATS, _BOTH),
-        (unit_roots, complexes),
-        (fourier_pass, complexes, INDICES),
-        (chirp, complexes),
-        (arange, [name for name in wide if name.startswith(("int", "float"))], INDICES),
-        (random_bits, ("uint32", "float32"), INDICES),
-        (held_softmax, FLOATS, (4, 16), _BOTH),
-        (gemv, _BOTH, FLOATS, (1, 4), _BOTH, INDICES),
-        (
-            gemm,
-            ("nn", "nt", "tn", "tt"),
-            [name for name in inexact if name != "complex128"],
-            INDICES,
-        ),
-        (attention, FLOATS, (1, 2, 4), INDICES),
-        (attention_decode, FLOATS, _BOTH, INDICES),
-        (attention_join, FLOATS),
-    ]
-    for make, *options in grids:
-        yield from itertools.starmap(make, itertools.product(*options))
+    return call(
+        label("attention_join", dtype), _ATTENTION, "attention_join", (t,),
+        reads=["float"], writes=[t], params="DecodeParams",
+    )  # fmt: skip

@@ -4,11 +4,10 @@ import math
 from typing import NamedTuple
 
 from nuvec.backends.gpu import codegen
-from nuvec.backends.gpu.kernels import label
-from nuvec.backends.gpu.shader import THREADS, Shader
+from nuvec.backends.gpu.shader import THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES
+from nuvec.lowering.blocks import pack
 from nuvec.lowering.operands import Program, collapse, divide_up
-from nuvec.lowering.shapes import pack
 
 # From this length of both axes on, a transposed input is read in tiles.
 TILED = 64
@@ -72,7 +71,7 @@ def _in_tiles(program: Program, transposed: int, chunk: int, index: str, access:
     else:
         width, shader = _transposing_shader(program, code, index, transposed)
     groups = math.prod(batch) * divide_up(rows, TILE_ROWS) * divide_up(columns, width)
-    return Launch(program, shader, code, pack(rows, columns), groups)
+    return Launch(program, shader, code, pack("TiledParams", rows=rows, columns=columns), groups)
 
 
 def launch(program: Program, index: str, access: str) -> Launch:
@@ -92,4 +91,6 @@ def launch(program: Program, index: str, access: str) -> Launch:
     period = size if crosses else shape[-1]
     code = codegen.generate(program, "MapParams", index, chunk, period, access)
     shader = _map_shader(program, code, index, "map")
-    return Launch(program, shader, code, pack(size), divide_up(size, chunk * THREADS))
+    return Launch(
+        program, shader, code, pack("MapParams", size=size), divide_up(size, chunk * THREADS)
+    )

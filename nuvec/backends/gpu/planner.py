@@ -6,32 +6,19 @@ from typing import Any
 
 from nuvec.backends.gpu import codegen, mapping
 from nuvec.backends.gpu.driver import Driver
-from nuvec.backends.gpu.kernels import (
-    BLOCK,
-    convolve,
-    dequantize,
-    patches,
-    quantized_gemm,
-    quantized_gemv,
-)
 from nuvec.backends.gpu.reduction import Pass, SharedPass
-from nuvec.backends.gpu.shader import THREADS, Shader
-from nuvec.core.dtype import Dtype, float32, uint8
-from nuvec.lowering.convolution import Patches
-from nuvec.lowering.operands import Binding, Instruction, Operand, Program, Reduction, divide_up
+from nuvec.backends.gpu.shader import Shader
+from nuvec.core.dtype import Dtype, uint8
+from nuvec.lowering.candidates import Candidates
+from nuvec.lowering.convolution import Chunking
+from nuvec.lowering.operands import Binding, Instruction, Operand, Program, Reduction
 from nuvec.lowering.planner import Planner, accumulator, memory_order
-from nuvec.lowering.quantized import Packed
-from nuvec.lowering.shapes import pack
 from nuvec.runtime.plan import Step
 
 # Offsets below this are computed in 32 bits. The rest of that range is room for ragged edges.
 INDEX_LIMIT = 2**31 - 2**22
 # A group of fewer elements runs unfused while its kernel compiles.
 SMALL = 1 << 20
-# Up to the first number of rows, each reads a packed matrix by itself. Beyond the second, a
-# vendor's product repays unpacking it.
-FEW_PACKED_ROWS, MANY_PACKED_ROWS = 8, 64
-PACKED_BAND = 16  # the outputs of one threadgroup of `quantized_gemv`
 MAX_PARAMS = 4096
 MAX_GROUPS = 2**31 - 1
 
@@ -45,12 +32,11 @@ def _chunk(dtype: Dtype) -> int:
 
 
 class GpuPlanner(Planner):
-    piece_bytes = 1 << 27
-    enough_results = 1 << 21
+    chunking = Chunking(1 << 27, enough_results=1 << 21)
     operations_per_byte = {2: 128, 4: 16}
 
-    def __init__(self, slots: int, driver: Driver) -> None:
-        super().__init__(slots)
+    def __init__(self, slots: int, candidates: Candidates, driver: Driver) -> None:
+        super().__init__(slots, candidates)
         self.driver = driver
 
     def add(
@@ -119,7 +105,7 @@ class GpuPlanner(Planner):
 
     def _unfused(self, program: Program, give_up: Callable[[], bool]) -> list[Operand] | None:
         values, stored = list(program.inputs), dict(program.outputs)
-        steps, scratch = len(self.steps), len(self._scratch)
+        start = self.mark()
         for op, dtype, args in program.instructions:
             out = stored.get(len(values)) or self.scratch(dtype, program.shape)
             single = Instruction(op, dtype, tuple(range(len(args))))
@@ -130,59 +116,13 @@ class GpuPlanner(Planner):
             )
             values.append(out)
             if give_up():
-                del self.steps[steps:], self._scratch[scratch:]
+                self.undo(start)
                 return None
         return values
 
     def map(self, program: Program, access: str = "w") -> None:
         index = index_type(*(x for x in program.operands if not x.literal))
         self._generated(*mapping.launch(program, index, access))
-
-    def patches(self, x: Operand, out: Operand, band: Patches) -> None:
-        unit = math.gcd(16 if x.aligned else x.dtype.size, band.group_width * x.dtype.size)
-        shader, threads = (
-            patches(unit, index_type(x, out)),
-            band.rows * band.channels * x.dtype.size // unit,
-        )
-        self.launch(shader, band.params(unit, x.dtype.size), [x, out], divide_up(threads, THREADS))
-
-    def convolve_directly(self, x: Operand, w: Operand, out: Operand, patches: Patches) -> bool:
-        outputs = out.shape[-1]
-        fits = patches.channels % 8 == outputs % 4 == 0 and outputs <= 128
-        if not (fits and out.dtype is float32 and out.aligned):
-            return False
-        inputs = [
-            a if a.aligned else self.copy(a, self.scratch(float32, a.shape))
-            for a in (self.contiguous(x), w)
-        ]
-        self.count(2 * out.size * w.size // outputs, float32)
-        params, groups = patches.params(4, 4) + pack(outputs), divide_up(patches.rows, THREADS)
-        shader = convolve(index_type(*inputs, out))
-        self.launch(shader, params, [*inputs, out], groups * divide_up(outputs, 64))
-        return True
-
-    def unpack(self, w: Packed, out: Operand) -> None:
-        groups = divide_up(out.size // 8, THREADS)
-        self.launch(dequantize(out.dtype.name), w.params(), [*w.buffers, out], groups)
-
-    def multiply_packed(
-        self, x: Operand, w: Packed, chosen: Operand | None, transposed: bool, out: Operand
-    ) -> None:
-        rows, columns, name = x.shape[-2], out.shape[-1], out.dtype.name
-        special = self.driver.packed_product(rows, w.format, out) if transposed else None
-        if special:
-            shader, groups = special
-        elif transposed and rows <= FEW_PACKED_ROWS:
-            shader = quantized_gemv(name, (w.format.code, w.format.bits))
-            groups = out.size // columns * divide_up(columns, PACKED_BAND)
-        else:
-            shader, batch = quantized_gemm(name, transposed), out.size // (rows * columns)
-            groups = batch * divide_up(rows, BLOCK) * divide_up(columns, BLOCK)
-        params = w.params(x, chosen is not None, transposed)
-        self.launch(shader, params, [x, *w.buffers, chosen or w.words, out], groups)
-
-    def gains_from_unpacking(self, rows: int) -> bool:
-        return rows > MANY_PACKED_ROWS and self.driver.has_library_product()
 
     def add_up(self, x: Operand, total: Operand, groups: int | None) -> None:
         """Add the step in which each threadgroup adds its part of `x` to `total`."""

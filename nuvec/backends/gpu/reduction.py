@@ -5,22 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nuvec.backends.gpu.codegen import Generated
-from nuvec.backends.gpu.kernels import OPERATORS, label
-from nuvec.backends.gpu.shader import SIMD, THREADS, Shader
+from nuvec.backends.gpu.kernels import OPERATORS
+from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import Dtype, float32
-from nuvec.lowering.operands import Reduction, divide_up
-from nuvec.lowering.shapes import pack
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.operands import Reduction, divide_up, power_of_two
 
 # With fewer threadgroups than this a large GPU has idle cores, and a long axis is split.
 ENOUGH_GROUPS = 1024
 # The most values that one accumulator takes in sequence, which bounds a float sum's error.
 MAX_STEPS = 128
-
-
-def power_of_two(n: int) -> int:
-    """The least power of two that is at least `n`."""
-    return 1 << (max(n, 1) - 1).bit_length()
 
 
 class Split(NamedTuple):
@@ -32,38 +27,59 @@ class Split(NamedTuple):
     groups: int
 
 
-def split(reduction: Reduction, chunk: int) -> Split:
-    _, _, outer, length, inner, strategy = reduction
-    if strategy is not None:
-        planes, shared = strategy
-        team, chunks = THREADS if shared else SIMD if planes else 1, divide_up(inner, chunk)
+def _forced(reduction: Reduction, chunk: int, planes: bool, shared: bool) -> Split:
+    """One piece, by the team that a strategy names."""
+    team, chunks = THREADS if shared else SIMD if planes else 1, divide_up(reduction.inner, chunk)
+    if shared and reduction.inner > 1:
         # Across columns, a threadgroup takes as many outputs as one access to memory serves.
-        team = team if inner == 1 or not shared else THREADS // min(SIMD, power_of_two(chunks))
-        return Split(team, length, 1, divide_up(outer * chunks * team, THREADS))
-    if inner == 1:
-        team = (
-            1 if length <= 64 else SIMD if length <= (4096 if outer >= 4096 else 1024) else THREADS
-        )
-        tasks, stride, least = outer, team * chunk, 16 // min(chunk, 4)
-    else:
-        chunks = divide_up(inner, chunk)
-        # Where there is little work, a threadgroup takes fewer columns and shorter walks down them.
-        work = outer * chunks * length
-        across, least = (SIMD, 32) if work > 2**23 else (8 if work > 2**16 or chunk == 1 else 2, 8)
-        shortest = 2 if across == 2 else 8
-        team = min(THREADS // min(across, power_of_two(chunks)), power_of_two(length // shortest))
-        tasks, stride = outer * chunks, team
+        team = THREADS // min(SIMD, power_of_two(chunks))
+    return Split(team, reduction.length, 1, divide_up(reduction.outer * chunks * team, THREADS))
+
+
+def _in_pieces(tasks: int, length: int, team: int, per_step: int, least_steps: int) -> Split:
+    """Cut the axis until the GPU is busy. A team takes `per_step` places of it at a time."""
     wanted = divide_up(ENOUGH_GROUPS * THREADS, tasks * team)
-    steps = min(max(divide_up(length, stride * wanted), least, 4 * least * (team == 1)), MAX_STEPS)
-    piece = min(length, steps * stride) if length > 2 * least * stride else length
+    steps = max(divide_up(length, per_step * wanted), least_steps * (4 if team == 1 else 1))
+    piece = min(length, min(steps, MAX_STEPS) * per_step)
+    if length <= 2 * least_steps * per_step:
+        piece = length
     pieces = divide_up(length, piece)
     return Split(team, piece, pieces, divide_up(tasks * pieces * team, THREADS))
 
 
-def identity_bits(op: str, dtype: Dtype) -> bytes:
+def _along_rows(rows: int, length: int, chunk: int) -> Split:
+    longest_for_a_simd_group = 4096 if rows >= 4096 else 1024
+    team = 1 if length <= 64 else SIMD if length <= longest_for_a_simd_group else THREADS
+    return _in_pieces(rows, length, team, team * chunk, 16 // min(chunk, 4))
+
+
+def _down_columns(outer: int, length: int, chunks: int, chunk: int) -> Split:
+    """Where there is little work, a threadgroup takes fewer columns and shorter walks down them."""
+    work = outer * chunks * length
+    if work > 2**23:
+        across, shortest_walk, least_steps = SIMD, 8, 32
+    elif work > 2**16 or chunk == 1:
+        across, shortest_walk, least_steps = 8, 8, 8
+    else:
+        across, shortest_walk, least_steps = 2, 2, 8
+    team = min(THREADS // min(across, power_of_two(chunks)), power_of_two(length // shortest_walk))
+    return _in_pieces(outer * chunks, length, team, team, least_steps)
+
+
+def split(reduction: Reduction, chunk: int) -> Split:
+    if reduction.strategy is not None:
+        return _forced(reduction, chunk, *reduction.strategy)
+    if reduction.inner == 1:
+        return _along_rows(reduction.outer, reduction.length, chunk)
+    return _down_columns(
+        reduction.outer, reduction.length, divide_up(reduction.inner, chunk), chunk
+    )
+
+
+def identity_bits(op: str, dtype: Dtype) -> int:
     """The value that `op` leaves others unchanged with, as `Bits` reads it."""
     name = "complex64" if dtype.kind == "c" else dtype.name
-    return np.array(_identity(op, dtype), name).tobytes().ljust(8, b"\0")
+    return int.from_bytes(np.array(_identity(op, dtype), name).tobytes(), "little")
 
 
 def _identity(op: str, dtype: Dtype) -> float | complex:
@@ -99,9 +115,12 @@ class Pass:
         return Pass(self.reduction._replace(length=self.split.pieces), self.dtype, self.result, 1)
 
     def params(self) -> bytes:
-        """A `ReduceParams`."""
-        sizes = pack(*self.reduction[2:5], self.split.piece, self.split.pieces, self.split.team)
-        return sizes + identity_bits(self.reduction.op.removeprefix("arg"), self.dtype)
+        r, s = self.reduction, self.split
+        return pack(
+            "ReduceParams",
+            outer=r.outer, length=r.length, inner=r.inner, piece=s.piece, pieces=s.pieces,
+            down=s.team, identity=identity_bits(r.op.removeprefix("arg"), self.dtype),
+        )  # fmt: skip
 
     def of_program(self, code: Generated, variant: str, index: str) -> Shader:
         shader = self._shader(variant, index, code.types, code.construction, "p.head")

@@ -1,7 +1,7 @@
 """The description of one GPU kernel, from which a driver writes the entry point for its target."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from nuvec.base import shaders
 
@@ -33,6 +33,30 @@ class Shader(NamedTuple):
     def family(self) -> str:
         """Kernels with the same last file are compiled together."""
         return self.files[-1].partition(".")[0]
+
+
+def label(*parts: object, index: str = "int") -> str:
+    """nuvec_<family>_<variant>_<dtype>…, without the parts that are empty."""
+    return "_".join(["nuvec", *(str(part) for part in parts if part)]) + "_i64" * (index == "long")
+
+
+def call(
+    name: str,
+    files: str,
+    function: str,
+    template: Sequence[object],
+    *,
+    reads: Sequence[str] = (),
+    writes: Sequence[str],
+    params: str,
+    **launch: Any,
+) -> Shader:
+    """The kernel `function<template>(reads…, writes…, params, scratch if it has any, position)`."""
+    buffers = (*(f"const {t}" for t in reads), *writes)
+    arguments = [*(f"b{i}" for i in range(len(buffers))), "p", *{"scratch"} & launch.keys(), "at"]
+    types = ", ".join(str(t).lower() if isinstance(t, bool) else str(t) for t in template)
+    statement = f"{function}<{types}>({', '.join(arguments)});"
+    return Shader(name, tuple(files.split()), buffers, params, statement, **launch)
 
 
 def by_family(kernels: Iterable[Shader]) -> dict[str, list[Shader]]:

@@ -11,12 +11,11 @@ from pathlib import Path
 from nuvec.backends.gpu.driver import Driver
 from nuvec.backends.gpu.shader import SIMD, Shader, by_family
 from nuvec.backends.gpu.user_source import Source
-from nuvec.backends.metal import attention, source
+from nuvec.backends.metal import source
 from nuvec.backends.metal.memory import Memory
 from nuvec.backends.metal.objects import Gpu, Object
 from nuvec.backends.metal.stream import RUNNERS, Stream
 from nuvec.base import config
-from nuvec.lowering.operands import Operand, divide_up
 from nuvec.runtime.bounds import STATUS_BYTES
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
@@ -152,12 +151,6 @@ class MetalDriver(Driver):
             )
         words = [self._stream.address, pipeline.address]
         return Kernel.over(name, RUNNERS["launch"], words, self.owner([pipeline].clear))
-
-    def attention(self, q: Operand, width: int, masked: bool) -> tuple[Shader, int] | None:
-        if not (padded := next((w for w in attention.WIDTHS if w >= width), 0)):
-            return None
-        blocks = q.shape[0] * q.shape[1] * divide_up(q.shape[2], attention.QUERIES)
-        return attention.shader(q.dtype.name, padded, masked), blocks
 
     def stamps(self) -> Stamps:
         times = (ctypes.c_double * 2)()

@@ -14,10 +14,11 @@ from libcpp.deque cimport deque
 from libcpp.pair cimport pair
 from libcpp.string cimport string
 from libcpp.unordered_map cimport unordered_map
-from libcpp.unordered_set cimport unordered_set
+from libcpp.vector cimport vector
 
 from nuvec.backends.metal.objects cimport Gpu, Object
 from nuvec.backends.metal.shim cimport MetalRef, Shim
+from nuvec.core.storage cimport Span, span_of
 from nuvec.runtime.command cimport Command
 
 cdef extern from *:
@@ -66,7 +67,7 @@ cdef cppclass State:
     int dispatches
     int64_t work
     uint64_t first, signals
-    unordered_set[size_t] read, written
+    vector[Span] read, written
     # Under the monitor's lock:
     Monitor monitor
     MetalRef queue, residency
@@ -146,22 +147,30 @@ cdef void commit(State* s, uint64_t ticket, double* times=NULL) noexcept nogil:
     s.written.clear()
 
 
+cdef bint meets(vector[Span]& spans, Span span) noexcept nogil:
+    cdef size_t i
+    for i in range(spans.size()):
+        if spans[i].overlaps(span):
+            return True
+    return False
+
+
 cdef void order(State* s, const Command* c) noexcept nogil:
     """Encode a barrier if the command uses what an earlier one writes, or writes what it reads."""
-    cdef size_t block
+    cdef Span span
     cdef int i
     for i in range(c.count):
-        block = <size_t>c.bindings[i].block
-        if s.written.count(block) or (c.writes >> i & 1 and s.read.count(block)):
+        span = span_of(c.bindings[i].block)
+        if meets(s.written, span) or (c.writes >> i & 1 and meets(s.read, span)):
             s.shim.barrier(s.encoder)
             s.read.clear()
             s.written.clear()
             break
     for i in range(c.count):
         if c.writes >> i & 1:
-            s.written.insert(<size_t>c.bindings[i].block)
+            s.written.push_back(span_of(c.bindings[i].block))
         elif c.reads >> i & 1:
-            s.read.insert(<size_t>c.bindings[i].block)
+            s.read.push_back(span_of(c.bindings[i].block))
 
 
 cdef const char* run_dispatch(const Command* c) noexcept nogil:

@@ -182,7 +182,7 @@ def test_a_finalizer_compiles_a_kernel_while_the_interpreter_exits(tmp_path):
         from nuvec.backends.cuda import compiler
 
         class Late:
-            def __del__(self, nvrtc=compiler.Nvrtc(), shader=kernels.patches(4, "int"), c=compiler):
+            def __del__(self, nvrtc=compiler.Nvrtc(), shader=kernels.im2col(4, "int"), c=compiler):
                 print(len(c.cached_binary(nvrtc, c.source(shader), "sm_80")) > 0, flush=True)
 
         late = Late()

@@ -38,7 +38,7 @@ def generated_shaders(float64):
         prepare=lambda shader: True,
         get=lambda shader: found.setdefault(shader, Kernel(shader.name, 0)),
     )
-    planner = GpuPlanner(5, SimpleNamespace(kernels=kernels))
+    planner = GpuPlanner(5, {}, SimpleNamespace(kernels=kernels))
     dtypes = [
         dtype for name, dtype in BY_NAME.items() if float64 or name not in ("float64", "complex128")
     ]

@@ -30,7 +30,7 @@ def test_the_full_report_goes_on_past_failures(gpu, monkeypatch, tmp_path):
         return a + (mx.default_device() == gpu)
 
     good = kernels.random_bits("uint32", "int")
-    bad = kernels.patches(4, "int")._replace(call="no_such_function();")
+    bad = kernels.im2col(4, "int")._replace(call="no_such_function();")
     monkeypatch.setattr(registry.backend(gpu).driver, "catalogue", lambda: [bad, good])
     monkeypatch.setattr(checks, "CASES", {"wrong": wrong, "broken": lambda a: a @ a, "fine": abs})
     monkeypatch.setattr(report, "isolated", map)

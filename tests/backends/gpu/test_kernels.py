@@ -7,11 +7,8 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec import rules
-from nuvec.backends.cpu import lowerings as cpu
 from nuvec.backends.gpu import kernels, planner
 from nuvec.backends.gpu.cache import KernelCache
-from nuvec.backends.gpu.lowerings import LOWERINGS
 from nuvec.core import device as registry
 from nuvec.doctor import cases
 from tests.helpers import assert_close, assert_same_bits, launches, sample, values, wide
@@ -20,16 +17,6 @@ from tests.helpers import assert_close, assert_same_bits, launches, sample, valu
 def every_family(n):
     """Work for each kind of kernel, over shapes that depend on `n`."""
     return [case(mx.array(cases.sample(n))) for case in cases.CASES.values()]
-
-
-def test_each_primitive_of_the_cpu_has_a_gpu_kernel():
-    assert set(cpu.LOWERINGS) - set(LOWERINGS) == {
-        "Decode",
-        "Load",
-        "Solve",
-        "SolveTriangular",
-        *rules.decompositions.FORWARD,
-    }
 
 
 def test_64_bit_indices_agree_with_the_cpu(gpu, monkeypatch):

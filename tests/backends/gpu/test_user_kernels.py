@@ -94,15 +94,15 @@ def source_of(a):
     node = mx.frontend.calls.node_of(a)
     while node.primitive.name != "UserKernel":
         node = node.operands[0]
-    (call,) = node.primitive.params
+    call = node.params
     inputs = node.operands[: len(call.kernel.inputs)]
     return Source(call, [Operand(0, x.dtype, x.dims, x.dims) for x in inputs])
 
 
 def test_a_kernel_finds_what_mlx_declares(gpu):
     a = sample(10, mx.bfloat16)
-    (narrow, limits, z, places), x = with_library(a), wide(a)
-    assert_close(narrow, np.maximum(np.exp(x), np.sqrt(x.max())), 1)
+    (half, limits, z, places), x = with_library(a), wide(a)
+    assert_close(half, np.maximum(np.exp(x), np.sqrt(x.max())), 1)
     assert_close(limits, [-np.inf, (2 - 2**-7) * 2**127, -65504, np.inf, -128, 65535], 0)
     assert_close(z, (x + 1j) * (x + 2 + 1j) / 2j)
     assert_close(places, np.arange(10) // 4 + 30 + 1000 + 20000)

@@ -33,7 +33,7 @@ def decoded_and_trained():
 def test_a_model_decodes_and_a_network_trains_as_on_the_cpu(controls, monkeypatch, setting):
     monkeypatch.setenv("NUVEC_METALLIB", setting)
     monkeypatch.setattr(metal_compiler, "CHECKS_ALL", not setting)
-    monkeypatch.setitem(devices.SOFTWARE, "another", (index := 102 + bool(setting), metal.driver))
+    monkeypatch.setitem(devices.SOFTWARE, "another", (index := 102 + bool(setting), metal))
     from_files, from_source = controls.file_libraries, controls.source_libraries
     with mx.stream(mx.Device(mx.gpu, index)):
         tokens, losses = decoded_and_trained()

@@ -25,6 +25,7 @@ namespace nuvec {
 #include "special.metal"
 #include "complex.metal"
 #include "params.metal"
+#include "cpu_params.h"
 #undef constant
 
 // Makes a function findable through `nuvec_lookup`, by the name that those parts spell.

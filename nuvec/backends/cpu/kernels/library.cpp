@@ -27,12 +27,6 @@ const char* run(const Command* command) {
   }
 }
 
-// The parameters are followed by the text that opens an error message, and by the file's path.
-struct ReadParams {
-  long descriptor, position, bytes;
-  long modified, changed, size, links, mode, owner, group;  // when it was opened; times in ns
-};
-
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
 #define st_ctim st_ctimespec

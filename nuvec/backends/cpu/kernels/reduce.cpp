@@ -6,16 +6,11 @@
 namespace nuvec::reduce_kernels {
 namespace {
 
-// The interpreter's code follows. The last binding is the output.
-struct ReduceParams {
-  long outer, length, inner, piece, source;
-};
-
 constexpr long kBand = 8 * kTile;     // columns that one task accumulates
 constexpr long kStretch = 8 * kTile;  // values of a row that are summed in their own precision
 constexpr long kGrain = 64 * kTile;   // elements that are worth a task
 
-const char* code_of(const Command* command) { return command->params + sizeof(ReduceParams); }
+const char* code_of(const Command* command) { return command->params + sizeof(CpuReduceParams); }
 
 // For values that are read where they lie. Between two tiles the processor stops running ahead.
 // Asking from much further off measured slower.
@@ -136,7 +131,7 @@ inline T fold_tiles(Interpreter& interpreter, long source, long start, long n) {
 }
 
 template <typename Op, typename T>
-void reduce_rows(const Command* command, const ReduceParams& p, T* out) {
+void reduce_rows(const Command* command, const CpuReduceParams& p, T* out) {
   // The sums of a row's stretches meet in double precision, so that long rows lose no more than
   // short ones.
   typedef std::conditional_t<std::is_same_v<T, float> && std::is_same_v<Op, Sum>, double, T> Total;
@@ -172,7 +167,7 @@ using ColumnStep = void (*)(Out* out, T* state, const Rows<T>& rows);
 template <typename Out, typename T>
 __attribute__((noinline, noclone)) void visit_columns(const Command* command, bool has_state,
                                                       ColumnStep<Out, T> step) {
-  const auto& p = command->as<ReduceParams>();
+  const auto& p = command->as<CpuReduceParams>();
   Out* out = command->buffer<Out>(command->count - 1);
   long pieces = divide_up(p.length, p.piece), bands = divide_up(p.inner, kBand);
   long task_size = p.piece * std::min(p.inner, kBand);
@@ -201,7 +196,7 @@ void combine_columns(T* out, T*, const Rows<T>& r) {
 
 template <typename Op, typename T>
 const char* reduce(const Command* command) {
-  const auto& p = command->as<ReduceParams>();
+  const auto& p = command->as<CpuReduceParams>();
   p.inner == 1 ? reduce_rows<Op>(command, p, command->buffer<T>(command->count - 1))
                : visit_columns<T, T>(command, false, combine_columns<Op, T>);
   return nullptr;
@@ -259,7 +254,7 @@ void find_in_short_rows(uint* out, const T* x, long rows, long n) {
 // The whole axis is one piece.
 template <typename Op, typename T>
 const char* find_extreme(const Command* command) {
-  const auto& p = command->as<ReduceParams>();
+  const auto& p = command->as<CpuReduceParams>();
   if (p.inner > 1) return visit_columns<uint, T>(command, true, find_in_columns<Op, T>), nullptr;
   uint* out = command->buffer<uint>(command->count - 1);
   parallel_for(p.outer, kGrain / p.length, [&](long first, long last) {

@@ -1,4 +1,4 @@
-// Kernels that work a row at a time: softmax, the norms and rotary embeddings.
+// Kernels that work a row at a time: softmax, cross entropy, the norms and rotary embeddings.
 #include "common.h"
 
 namespace nuvec::rows_kernels {
@@ -20,6 +20,15 @@ inline float sum_row(long n, Term term) {
   return total;
 }
 
+// A NaN is left out.
+template <typename T>
+inline float largest_of(const T* x, long n) {
+  Floats most = -infinity();
+  for (long i = 0; i < n; i += kLanes)
+    most = maximum(pick(first_lanes(n - i), load(x + i, n - i), most), most);
+  return max_lanes(most);
+}
+
 // Buffers: input, output.
 template <typename T>
 const char* softmax(const Command* command) {
@@ -30,16 +39,36 @@ const char* softmax(const Command* command) {
     for (long row = first; row < last; row++) {
       const T* x = command->buffer<T>(0) + row * p.step;
       T* out = command->buffer<T>(1) + row * n;
-      Floats most = -infinity();
-      for (long i = 0; i < n; i += kLanes)
-        most = maximum(pick(first_lanes(n - i), load(x + i, n - i), most), most);
-      most = max_lanes(most);
+      const Floats most = largest_of(x, n);
       Floats scale = 1.0f / sum_row(n, [&](long i, long valid) {
                        Floats weight = precise::exp(load(x + i, valid) - most);
                        store(weights + i, weight);
                        return weight;
                      });
       for (long i = 0; i < n; i += kLanes) store(out + i, load(weights + i) * scale, n - i);
+    }
+  });
+  return nullptr;
+}
+
+// Buffers: logits, targets; the losses, shifts, totals and classes; status.
+template <typename T>
+const char* cross_entropy(const Command* command) {
+  const auto& p = command->as<EntropyParams>();
+  const long n = p.rows.width;
+  parallel_for(p.rows.rows, kGrain / n, [&](long first, long last) {
+    for (long row = first; row < last; row++) {
+      const T* x = command->buffer<T>(0) + row * p.rows.step;
+      const uint* words = command->buffer<uint>(1) + (row << p.wide_targets);
+      const Row target = class_of(words[0], words[p.wide_targets], p);
+      if (!target.valid) __atomic_store_n(command->buffer<int>(6) + p.cell, 1, __ATOMIC_RELAXED);
+      const float most = largest_of(x, n), shift = most - most == 0 ? most : 0.0f;
+      const float total =
+          sum_row(n, [&](long i, long valid) { return precise::exp(load(x + i, valid) - shift); });
+      command->buffer<float>(2)[row] = precise::log(total) + (shift - widen(x[target.number]));
+      command->buffer<float>(3)[row] = shift;
+      command->buffer<float>(4)[row] = total;
+      command->buffer<long>(5)[row] = target.number;
     }
   });
   return nullptr;
@@ -91,7 +120,7 @@ const char* rope(const Command* command) {
     for (long task = first; task < last; task++) {
       long sequence = task / p.length, position = task % p.length;
       long offset =
-          p.offset_step < 0 ? p.offset : command->buffer<int>(1)[sequence * p.offset_step];
+          p.offset_step < 0 ? p.offset.value : command->buffer<int>(1)[sequence * p.offset_step];
       for (long i = 0; i < padded; i += kLanes) {
         Floats angles = load(rates + i) * (p.scale.value * float(position + offset));
         store(cosines + i, precise::cos(angles));
@@ -123,6 +152,7 @@ NUVEC_ON_LOAD() {
   for_floats([](auto type, const char* name) {
     typedef typename decltype(type)::type T;
     publish({"softmax.", name}, softmax<T>);
+    publish({"cross_entropy.", name}, cross_entropy<T>);
     publish({"rms_norm.", name}, normalize<T, false>);
     publish({"layer_norm.", name}, normalize<T, true>);
     publish({"rope.", name}, rope<T>);

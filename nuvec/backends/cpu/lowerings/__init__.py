@@ -1,0 +1,1 @@
+"""The CPU's candidates. Each module has those of one family, as `CANDIDATES`."""

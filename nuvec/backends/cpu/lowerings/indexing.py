@@ -1,0 +1,94 @@
+"""Gathers, scatters, ranges, random bits, scans and sorts."""
+
+import functools
+
+from nuvec.backends.cpu import library
+from nuvec.backends.cpu.planner import CpuPlanner
+from nuvec.core.dtype import float32, int64
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.candidates import FLOATS_16, Candidate, Task
+from nuvec.lowering.indexing import SCANS, Indexing, random_block, range_block
+from nuvec.lowering.operands import around
+from nuvec.runtime.plan import Step
+
+# A thread keeps its work space, so a longer row is sorted in memory that is given back.
+LONG_ROW = 1 << 19
+
+
+def _gather(planner: CpuPlanner, task: Task) -> None:
+    table, indices = task.inputs
+    p = Indexing.of(planner, table, indices, table, task.params.folded)
+    name, inputs = (
+        f"gather.{table.dtype.size}.{indices.dtype.name}",
+        [p.touched(p.source), p.indices],
+    )
+    planner.launch(name, p.block(), inputs, task.outputs, bad_index=p.bad_index("gather"))
+
+
+def _scatter(planner: CpuPlanner, task: Task) -> None:
+    (indices, updates), out = task.inputs, task.out
+    if not indices.size:
+        return
+    p = Indexing.of(planner, out, planner.contiguous(indices, int64), updates, task.params.folded)
+    planner.launch(
+        f"scatter.{task.params.mode}.{out.dtype.name}",
+        p.block(),
+        [p.source, p.indices],
+        [p.touched(out)],
+        access="rw",
+        bad_index=p.bad_index("scatter"),
+    )
+
+
+def _is_worth_widening(task: Task) -> bool:
+    """Sums of 16-bit floats are rounded once: in a wider table, or else by sorting the updates."""
+    count, limit = task.inputs[0].size, task.out.shape[0]
+    rounds = task.params.mode in ("add", "multiply") and task.out.dtype in FLOATS_16
+    return rounds and task.out.size < 32 * limit and limit <= 16 * count
+
+
+def _scatter_widened(planner: CpuPlanner, task: Task) -> None:
+    table, updates = (planner.contiguous(x, float32) for x in (task.out, task.inputs[1]))
+    _scatter(planner, Task([task.inputs[0], updates], [table], task.params))
+    planner.copy(table, task.out)
+
+
+def _arange(planner: CpuPlanner, task: Task) -> None:
+    block, literals = range_block(task)
+    planner.launch(f"range.{task.out.dtype.name}", block, [], task.outputs, literals=literals)
+
+
+def _random_bits(planner: CpuPlanner, task: Task) -> None:
+    keys, block = random_block(planner, task)
+    planner.launch(f"random.{task.out.dtype.name}", block, [keys], task.outputs)
+
+
+def _scan(op: str, planner: CpuPlanner, task: Task) -> None:
+    outer, length, inner = around(task.out.shape, task.params.axis)
+    block, x = pack("ScanParams", outer=outer, length=length, inner=inner), task.inputs[0]
+    planner.launch(f"scan.{op}.{x.dtype.name}", block, [planner.contiguous(x)], task.outputs)
+
+
+def _sort(planner: CpuPlanner, task: Task) -> None:
+    (keys, *carried), out = map(planner.contiguous, task.inputs), task.out
+    buffers, length = [keys.bind("r"), (*carried, keys)[0].bind("r"), out.bind("w")], out.shape[-1]
+    if length > LONG_ROW:
+        buffers.append(planner.workspace(4 * keys.dtype.size * keys.size).bind("w"))
+    planner.count(2048 * out.size, out.dtype)
+    rows, bits = out.size // length, task.params.bits
+    block = pack("SortParams", rows=rows, length=length, bits=bits, carries=bool(carried))
+    planner.steps.append(Step(library.kernel(f"argsort.{keys.dtype.name}"), block, buffers))
+
+
+CANDIDATES = {
+    "Gather": [Candidate("by rows", _gather)],
+    "Scatter": [
+        Candidate("in float32", _scatter_widened, _is_worth_widening),
+        Candidate("in place", _scatter),
+    ],
+    "Arange": [Candidate("count", _arange)],
+    "RandomBits": [Candidate("Threefry", _random_bits)],
+    "ArgSort": [Candidate("radix sort", _sort)],
+    "Sort": [Candidate("radix sort", _sort)],
+    **{name: [Candidate("serial", functools.partial(_scan, op))] for name, op in SCANS.items()},
+}

@@ -1,0 +1,50 @@
+"""Attention in the form that its kernels take."""
+
+from typing import NamedTuple
+
+from nuvec.core.dtype import float32
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.candidates import Task
+from nuvec.lowering.operands import Operand
+from nuvec.lowering.planner import Planner
+
+
+class Attention(NamedTuple):
+    """Arrays are (batch, heads, length, width), with contiguous rows."""
+
+    q: Operand
+    k: Operand
+    v: Operand
+    out: Operand
+    scale: float
+    causal: bool
+    mask: Operand | None = None  # in the shape of the scores
+    sinks: Operand | None = None
+
+    @property
+    def inputs(self) -> list[Operand]:
+        """An absent mask or list of sinks is bound to the queries, and never read."""
+        return [self.q, self.k, self.v, self.mask or self.q, self.sinks or self.q]
+
+    @property
+    def widest(self) -> int:
+        return max(self.q.shape[3], self.v.shape[3])
+
+    def block(self) -> bytes:
+        (batch, heads, queries, width), (_, key_heads, keys, _) = self.q.shape, self.k.shape
+        masking = 0 if self.mask is None else 1 if self.mask.dtype.kind == "b" else 2
+        return pack(
+            "AttentionParams",
+            batch=batch, heads=heads, group=heads // key_heads, queries=queries, keys=keys,
+            width=width, value_width=self.v.shape[3], scale=self.scale, causal=self.causal,
+            masking=masking, has_sinks=self.sinks is not None, mask=(self.mask or self.q).strides,
+            q=self.q.strides[:3], k=self.k.strides[:3], v=self.v.strides[:3],
+        )  # fmt: skip
+
+
+def attention(planner: Planner, task: Task) -> Attention:
+    (q, k, v), p = map(planner.with_contiguous_rows, task.inputs[:3]), task.params
+    planner.count(4 * q.size * k.shape[2], q.dtype)
+    mask = task.inputs[3].broadcast((*q.shape[:3], k.shape[2])) if p.has_mask else None
+    sinks = planner.contiguous(task.inputs[-1], float32) if p.has_sinks else None
+    return Attention(q, k, v, task.out, p.scale, p.causal, mask, sinks)

@@ -1,0 +1,86 @@
+"""Matmuls in the form that GEMM and GEMV kernels take."""
+
+import math
+from typing import NamedTuple
+
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.candidates import Task
+from nuvec.lowering.operands import Dims, Operand
+from nuvec.lowering.planner import Planner
+from nuvec.lowering.walk import BATCH, walk, walkable
+
+
+class Gemm(NamedTuple):
+    """out[batch, m, n] = a[batch, m, k] @ b[batch, k, n], where each matrix has a stride of 1."""
+
+    a: Operand
+    b: Operand
+    out: Operand
+    batch: Dims
+    m: int
+    n: int
+    k: int
+    a_transposed: bool
+    b_transposed: bool
+    a_step: int  # the distance between rows or, when transposed, between columns
+    b_step: int
+    chosen: Operand | None = None  # for each of the batch, which matrix of `b` it takes
+
+    @property
+    def inputs(self) -> list[Operand]:
+        return [self.a, self.b, self.chosen or self.a]
+
+    @property
+    def variant(self) -> str:
+        return "nt"[self.a_transposed] + "nt"[self.b_transposed]
+
+    def transposed(self) -> "Gemm":
+        """b.T @ a.T, which has the same bytes where the result is a single row or column."""
+        layouts = (not self.b_transposed, not self.a_transposed, self.b_step, self.a_step)
+        return Gemm(self.b.mT, self.a.mT, self.out, self.batch, self.n, self.m, self.k, *layouts)
+
+    def block(self) -> bytes:
+        return pack(
+            "GemmParams",
+            batch=math.prod(self.batch), m=self.m, n=self.n, k=self.k,
+            a_transposed=self.a_transposed, a_step=self.a_step, a_batch=walk(self.a, BATCH),
+            b_transposed=self.b_transposed, b_step=self.b_step, b_batch=walk(self.b, BATCH),
+            chooses=self.chosen is not None,
+        )  # fmt: skip
+
+
+def _matrix_layout(x: Operand, prefer_transposed: bool) -> tuple[bool, int] | None:
+    for transposed in (prefer_transposed, not prefer_transposed):
+        slow, fast = (-1, -2) if transposed else (-2, -1)
+        step = x.strides[slow] if x.shape[slow] > 1 else x.shape[fast]
+        if (x.strides[fast] == 1 or x.shape[fast] == 1) and step >= x.shape[fast]:
+            return transposed, step
+    return None
+
+
+def _matrix(
+    planner: Planner, x: Operand, batch: Dims, prefer_transposed: bool
+) -> tuple[Operand, bool, int]:
+    if _matrix_layout(x, prefer_transposed) is None:
+        x = planner.contiguous(x)
+    x = walkable(planner, x.broadcast(batch + x.shape[-2:]), BATCH)
+    layout = _matrix_layout(x, prefer_transposed)
+    assert layout is not None
+    return x, *layout
+
+
+def gemm(planner: Planner, task: Task) -> Gemm:
+    """The form of Matmul and GatherMM."""
+    (a, b, *choices), out, batch = task.inputs, task.out, task.out.shape[:-2]
+    if not choices and batch and math.prod(b.shape[:-2]) == 1:
+        # One right-hand matrix for the whole batch: the batch is just more rows.
+        a = planner.as_rows(a) if math.prod(batch) > 1 else a.permuted([-2, -1])
+        b, batch = b.permuted([-2, -1]), ()
+    a, a_transposed, a_step = _matrix(planner, a, batch, False)
+    b, b_transposed, b_step = _matrix(planner, b, b.shape[:1] if choices else batch, True)
+    m, k, n = *a.shape[-2:], b.shape[-1]
+    planner.count(2 * out.size * k, out.dtype)
+    chosen = planner.contiguous(choices[0].broadcast(batch)) if choices else None
+    found = Gemm(a, b, out, batch, m, n, k, a_transposed, b_transposed, a_step, b_step, chosen)
+    # Kernels for a matrix times a vector take the vector as a row on the left.
+    return found.transposed() if n == 1 < m and not choices else found

@@ -1,0 +1,90 @@
+"""The forms of the primitives that work a row at a time."""
+
+import math
+from typing import NamedTuple
+
+from nuvec.core.dtype import float32, int32
+from nuvec.lowering.blocks import offset, pack
+from nuvec.lowering.candidates import Task
+from nuvec.lowering.operands import Operand
+from nuvec.lowering.planner import Planner
+from nuvec.lowering.walk import walk, walkable
+
+
+class Rows(NamedTuple):
+    """The first input is a matrix with contiguous rows. One that is absent is bound to that too."""
+
+    inputs: list[Operand]
+    outputs: list[Operand]
+    block: bytes
+    literals: tuple[tuple[int, int], ...] = ()
+    bad_index: str | None = None
+
+    @property
+    def count(self) -> int:
+        return self.inputs[0].shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.inputs[0].shape[1]
+
+
+def _norm_block(x: Operand, weight: bool = False, bias: bool = False, eps: float = 0) -> bytes:
+    return pack(
+        "NormParams",
+        rows=x.shape[0], width=x.shape[1], step=x.strides[0],
+        has_weight=weight, has_bias=bias, epsilon=eps,
+    )  # fmt: skip
+
+
+def softmax(planner: Planner, task: Task) -> Rows:
+    x = planner.as_rows(task.inputs[0])
+    return Rows([x], [task.out], _norm_block(x))
+
+
+def norm(planner: Planner, task: Task) -> Rows:
+    """The inputs are x, the weight and the bias."""
+    x, p = planner.as_rows(task.inputs[0]), task.params
+    weight = planner.contiguous(task.inputs[1]) if p.has_weight else x
+    bias = planner.contiguous(task.inputs[-1]) if p.has_bias else x
+    return Rows([x, weight, bias], [task.out], _norm_block(x, p.has_weight, p.has_bias, p.eps))
+
+
+def norm_gradient(planner: Planner, task: Task) -> Rows:
+    """The inputs are x, the weight and the cotangent."""
+    x, p = planner.as_rows(task.inputs[0]), task.params
+    weight = planner.contiguous(task.inputs[1]) if p.has_weight else x
+    g = planner.contiguous(task.inputs[-1])
+    return Rows([x, weight, g], [task.out], _norm_block(x, p.has_weight, eps=p.eps))
+
+
+def cross_entropy(planner: Planner, task: Task) -> Rows:
+    """The inputs are the logits and the targets."""
+    x, targets = planner.as_rows(task.inputs[0]), planner.contiguous(task.inputs[1])
+    x = x._replace(shape=(x.shape[0], task.params.classes))
+    block = pack(
+        "EntropyParams",
+        cell=0, rows=_norm_block(x),
+        wide_targets=targets.dtype.size == 8, signed_targets=targets.dtype.kind == "i",
+    )  # fmt: skip
+    message = f"[cross_entropy] A target is out of range for {x.shape[1]} classes."
+    return Rows([x, targets], [*task.outputs], block, bad_index=message)
+
+
+def rope(planner: Planner, task: Task) -> Rows:
+    """The inputs are x, which keeps its axes, the offsets and the frequencies."""
+    (x, offsets, *given), p = task.inputs, task.params
+    x = walkable(planner, planner.with_contiguous_rows(x), slice(-1))
+    frequencies = planner.contiguous(given[0], float32) if given else x
+    rows = x.size // x.shape[-1]
+    block = pack(
+        "RopeParams",
+        offset=0, offset_step=-1 if offsets.literal else offsets.size > 1,
+        rows=rows, rows_per_sequence=rows // x.shape[0], length=x.shape[-2], width=x.shape[-1],
+        dims=p.dims, traditional=p.traditional, has_frequencies=bool(given),
+        log2_base=math.log2(p.base), scale=p.scale, walk=walk(x, slice(-1)),
+    )  # fmt: skip
+    if offsets.literal:
+        literal = offsets.slot, offset("RopeParams", "offset")
+        return Rows([x, x, frequencies], [task.out], block, (literal,))
+    return Rows([x, planner.contiguous(offsets, int32), frequencies], [task.out], block)

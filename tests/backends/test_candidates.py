@@ -1,0 +1,155 @@
+"""Each candidate of a primitive that has several, put first and compared with NumPy.
+
+The cases lie on both sides of the edges of the predicates.
+"""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import nuvec as mx
+from nuvec import profile
+from nuvec.core import device as registry
+from tests import devices
+from tests.helpers import assert_close, on_every_device, sample, values, wide
+from tests.ops.test_convolution import reference as convolved
+from tests.ops.test_fast import attended
+from tests.ops.test_quantized import packed
+
+pytestmark = on_every_device
+F32, F16, BF16 = mx.float32, mx.float16, mx.bfloat16
+LIBRARIES = {"cuBLASLt", "cuFFT", "unpack"}
+
+
+def matmul(dtype, m, k, n):
+    a, b = sample((m, k), dtype, 0, -0.3, 0.3), sample((n, k), dtype, 1, -0.3, 0.3)
+    return lambda: [a @ b.T], [wide(a) @ wide(b).T]
+
+
+def gather_mm(dtype, m):
+    a, b, chosen = sample((2, m, 8), dtype), sample((3, 8, 5), dtype, 1), np.array([2, 0])
+    return lambda: [mx.gather_mm(a, b, None, mx.array(chosen))], [wide(a) @ wide(b)[chosen]]
+
+
+def quantized(dtype, rows, bits=4):
+    parts, dense = packed((37, 128), "affine", bits, 64, dtype)
+    x = sample((rows, 128), dtype, 0, -0.2, 0.2)
+    return lambda: [mx.quantized_matmul(x, *parts, bits=bits)], [wide(x) @ dense.T]
+
+
+def attention(dtype, batch, queries, keys, width):
+    q = sample((batch, 2, queries, width), dtype)
+    k, v = (sample((batch, 1, keys, width), dtype, seed) for seed in (1, 2))
+    options = {"scale": width**-0.5, "mask": "causal"}
+    return (
+        lambda: [mx.fast.scaled_dot_product_attention(q, k, v, **options)],
+        [attended(q, k, v, **options)],
+    )
+
+
+def attention_gradient(dtype, length, width):
+    q, k, v, g = given = [sample((1, 1, length, width), dtype, seed) for seed in range(4)]
+
+    def run():
+        attend = mx.fast.scaled_dot_product_attention
+        return mx.vjp(lambda *a: attend(*a, scale=0.1), given[:3], given[3:])[1]
+
+    q, k, v, g = (wide(a)[0, 0] for a in given)
+    weights, slopes = scipy.special.softmax(q @ k.T * 0.1, -1), g @ v.T
+    moved = weights * (slopes - (weights * slopes).sum(-1, keepdims=True)) * 0.1
+    return run, [a[None, None] for a in (moved @ k, moved.T @ q, weights.T @ g)]
+
+
+def softmax(width):
+    x = sample((2, width)) * 4
+    return lambda: [mx.softmax(x, -1) * 100], [scipy.special.softmax(wide(x), -1) * 100]
+
+
+def convolution(channels, outputs, groups):
+    x, w = sample((2, 9, channels)), sample((outputs, 3, channels // groups), seed=1)
+    return lambda: [mx.conv1d(x, w, groups=groups)], [convolved(wide(x), wide(w), groups=groups)]
+
+
+def weights_gradient(groups):
+    x, w, g = sample((2, 9, 4)), mx.zeros((4, 3, 4 // groups)), sample((2, 7, 4), seed=1)
+    units = np.eye(w.size).reshape(-1, *w.shape)
+    expected = [np.sum(convolved(wide(x), unit, groups=groups) * wide(g)) for unit in units]
+    return (
+        lambda: mx.vjp(lambda w: mx.conv1d(x, w, groups=groups), [w], [g])[1],
+        [np.reshape(expected, w.shape)],
+    )
+
+
+def scatter(dtype, rows, count):
+    index, updates = np.arange(count) ** 2 % rows, sample(count, dtype)
+    expected = np.bincount(index, wide(updates), rows)
+    return lambda: [mx.zeros(rows, dtype).at[index].add(updates)], [expected]
+
+
+def sort(name, length):
+    x = sample(length)
+    return lambda: [getattr(mx, name)(x)], [getattr(np, name)(values(x), kind="stable")]
+
+
+def fourier(name, length):
+    x = sample((2, length), F32 if name == "rfft" else mx.complex64) / 8
+    return lambda: [getattr(mx.fft, name)(x)], [getattr(np.fft, name)(wide(x))]
+
+
+CASES = {
+    "Matmul": (matmul, [
+        *((F32, m, 24, 9) for m in (4, 5, 8, 9)), *((F32, 9, k, 12) for k in (60, 64, 1024, 1028)),
+        *((BF16, m, 64, 40) for m in (16, 17, 32, 33)), (BF16, 16, 60, 40), (BF16, 16, 4096, 16),
+    ]),
+    "GatherMM": (gather_mm, [(F32, m) for m in (4, 5, 8, 9)]),
+    "QuantizedMatmul": (quantized, [
+        *((BF16, rows) for rows in (1, 2, 8, 9, 16, 17, 64, 65)), (BF16, 1, 3),
+    ]),
+    "ScaledDotProductAttention": (attention, [
+        *((BF16, 1, queries, 70, 64) for queries in (8, 9, 64, 65)), (BF16, 120, 1, 5, 64),
+        (BF16, 1, 9, 9, 60), (F32, 1, 1, 9, 256), (F32, 1, 1, 9, 260),
+    ]),
+    "AttentionGradient": (attention_gradient, [(BF16, 70, 32), (BF16, 70, 40), (F16, 9, 128)]),
+    "Softmax": (softmax, [(n,) for n in (512, 513, 4096, 4097, 16384, 16385)]),
+    "Convolution": (convolution, [(8, 128, 1), (8, 132, 1), (7, 4, 1), (4, 8, 4), (8, 8, 4)]),
+    "ConvolutionWeights": (weights_gradient, [(1,), (2,), (4,)]),
+    "Scatter": (scatter, [(mx.int32, 7, 99), (F32, 7, 99), (F16, 48, 3), (F16, 49, 3)]),
+    "Sort": (sort, [("sort", 2048), ("sort", 2049)]),
+    "ArgSort": (sort, [("argsort", 2048), ("argsort", 2049)]),
+    "FFT": (fourier, [("fft", 12), ("ifft", 17)]),
+    "RealFFT": (fourier, [("rfft", 12), ("rfft", 17), ("irfft", 7)]),
+}  # fmt: skip
+
+
+def test_the_cases_cover_each_choice(device):
+    listed = registry.backend(device).candidates
+    assert {name for name in listed if len(listed[name]) > 1} <= CASES.keys()
+
+
+def ran(name, work):
+    """The results, and the candidates of that primitive which the profile names."""
+    profile.reset()
+    with profile.recording():
+        mx.eval(results := work())
+    named = [text.split(": ") for row in profile.report() for text in row.candidates]
+    return results, {candidate for primitive, candidate in named if primitive == name}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_candidate_agrees_with_numpy_wherever_it_applies(name, device, monkeypatch, request):
+    backend, (make, cases), used = registry.backend(device), CASES[name], set()
+    listed = backend.candidates.get(name, ())
+    if len(listed) < 2:
+        pytest.skip("This device has no choice.")
+    request.addfinalizer(backend.forget_plans)
+    for case in cases:
+        work, expected = make(*case)
+        for first in listed:
+            monkeypatch.setitem(backend.candidates, name, [first, *listed])
+            backend.forget_plans()
+            results, chosen = ran(name, work)
+            used |= chosen
+            for got, exact in zip(results, expected, strict=True):
+                assert_close(got, exact, 6 if got.itemsize == 2 else 128)
+    absent = LIBRARIES if devices.is_software() else set()
+    assert used == {candidate.name for candidate in listed} - absent
