@@ -4,6 +4,7 @@ import functools
 import runpy
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,17 @@ import torch
 from torch.nn import functional
 
 from nuvec.bench import cases, gpt, llama
-from nuvec.bench.samples import CHECKED, Pair
+from nuvec.bench.programs.table import Case
+from nuvec.bench.samples import CHECKED, Pair, sampled
+from nuvec.utils import tree_map
 
 _MODELS = runpy.run_path(str(Path(__file__).with_name("torch_models.py")))
+_PROGRAMS = runpy.run_path(str(Path(__file__).with_name("torch_programs.py")))
+_CUDA_MEMORY = SimpleNamespace(
+    get_active_memory=torch.cuda.memory_allocated,
+    get_peak_memory=torch.cuda.max_memory_allocated,
+    reset_peak_memory=torch.cuda.reset_peak_memory_stats,
+)
 Modes = dict[str, Pair]
 
 
@@ -77,6 +86,7 @@ class contender:
     def __init__(self, device: str) -> None:
         self.version, self.peak_gpu_memory = torch.__version__, torch.cuda.max_memory_allocated
         self.device = "cpu" if device == "cpu" else "cuda" if torch.cuda.is_available() else "mps"
+        self.memory = _CUDA_MEMORY if self.device == "cuda" else None
         self._wait = getattr(torch, self.device).synchronize
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
@@ -236,3 +246,26 @@ class contender:
         if self.device == "cuda":
             return {"compiled, graph": self._trained(setup, "compiled", True)}
         return {mode: self._trained(setup, mode) for mode in _PREPARE}
+
+    def program(self, case: Case, compiled: bool = False, wide: bool = False) -> Modes:
+        """With `wide` it computes in float32, from the same rounded inputs."""
+
+        def convert(x: Any) -> Any:
+            if not isinstance(x, np.ndarray):
+                return x
+            if x.dtype.kind != "f":
+                return self._tensor(x, "int64")
+            return self._tensor(x, case.dtype).float() if wide else self._tensor(x, case.dtype)
+
+        def sample(a: Any) -> np.ndarray:
+            return (
+                a.detach().ravel()[self._tensor(sampled(a.numel()), "int64")].float().cpu().numpy()
+            )
+
+        def pair(work: Callable[[], Any]) -> Pair:
+            return self._pair(work)[0], lambda: tree_map(sample, work() | kept())
+
+        setting = _PROGRAMS["Setting"](compiled, case.dtype == "float16")
+        step, kept = _PROGRAMS[case.function](setting, *tree_map(convert, case.inputs()))
+        ways = self._ways(lambda _: step, "compiled" if compiled else "eager")
+        return {name: pair(work) for name, work in ways.items()}

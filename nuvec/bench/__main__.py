@@ -21,6 +21,7 @@ from nuvec.bench import (
     sizes,
     transforms,
 )
+from nuvec.bench.programs import command as programs
 from nuvec.bench.tier import Tier
 from nuvec.bench.workloads import WORKLOADS
 
@@ -45,7 +46,11 @@ QUICK = [
 
 
 def _options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m nuvec.bench", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m nuvec.bench",
+        description=__doc__,
+        epilog="Whole programs have their own command: %(prog)s programs --help",
+    )
     parser.add_argument(
         "names",
         nargs="*",
@@ -133,6 +138,8 @@ def _line(row: dict[str, Any]) -> str:
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["programs"]:
+        return programs.main(sys.argv[2:])
     options = _options()
     versions: dict[str, str] = {}
     device = options.device

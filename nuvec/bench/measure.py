@@ -39,12 +39,18 @@ class Entrant(NamedTuple):
     workload: str
 
 
+class Turns(NamedTuple):
+    mode: str  # the fastest
+    seconds: float  # the median
+    spread: float  # the interquartile range over the median
+
+
 class Timing(NamedTuple):
     version: str
     mode: str
     cost: Cost
-    seconds: float  # the median
-    spread: float  # the interquartile range over the median
+    seconds: float  # of one repeat
+    spread: float
 
 
 def is_installed(library: str) -> bool:
@@ -76,15 +82,21 @@ def contender_of(library: str, device: str) -> Any:
     return runpy.run_path(str(peers / f"with_{library}.py"))["contender"](device)
 
 
+def checked_error(name: str, result: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
+    """The error's norm over the expected result's, which must be within the tolerance."""
+    error = float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+    if not error <= tolerance:
+        raise RuntimeError(f"The result of {name} is wrong: its relative error is {error:.2g}.")
+    return error
+
+
 def checked(contender: Any, name: str, case: Case) -> dict[str, Callable[[], Any]]:
     """By mode, the functions that run a workload, once their results have proved right."""
     workload = WORKLOADS[name]
     made = getattr(contender, workload.kind)(*case.inputs)
     modes = made if isinstance(made, dict) else {"": made}
     for _, result in modes.values():
-        error = np.linalg.norm(result() - case.expected) / np.linalg.norm(case.expected)
-        if not error <= workload.tolerance:
-            raise RuntimeError(f"The result of {name} is wrong: its relative error is {error:.2g}.")
+        checked_error(name, result(), case.expected, workload.tolerance)
     return {mode: run for mode, (run, _) in modes.items()}
 
 
@@ -99,12 +111,17 @@ def times(run: Callable[[], Any], seconds: float) -> list[float]:
     return found
 
 
+def enter(modes: Mapping[str, Callable[[], Any]], device: str) -> None:
+    """In a library's process, keep the ways to run a workload for `take_turns`."""
+    _modes.update(modes)
+    for run in _modes.values() if device == "gpu" else ():
+        run()  # which may capture a graph
+
+
 def _prepare(library: str, device: str, name: str) -> tuple[str, Cost]:
     _forget()
     contender, case = contender_of(library, device), WORKLOADS[name].case(device)
-    _modes.update(checked(contender, name, case))
-    for run in _modes.values() if device == "gpu" else ():
-        run()  # which may capture a graph
+    enter(checked(contender, name, case), device)
     return contender.version, case.cost
 
 
@@ -129,6 +146,26 @@ def _round(device: str) -> list[float]:
     return times(run, ROUND[device])
 
 
+def take_turns(processes: Mapping[str, ProcessPoolExecutor], device: str) -> dict[str, Turns]:
+    """Time what each process has entered, which it then forgets."""
+
+    def turn(label: str, task: Callable[[str], Any]) -> Any:
+        time.sleep(PAUSE[device] * (len(processes) > 1))
+        return processes[label].submit(task, device).result()
+
+    modes = {label: turn(label, _warm_up) for label in processes}
+    found: dict[str, list[float]] = {label: [] for label in processes}
+    for label in list(processes) * ROUNDS:
+        if len(found[label]) < 2 or found[label][0] < SLOW:
+            found[label] += turn(label, _round)
+    results = {}
+    for label, pool in processes.items():
+        pool.submit(_forget)
+        low, median, high = statistics.quantiles(found[label], n=4)
+        results[label] = Turns(modes[label], median, (high - low) / median)
+    return results
+
+
 def compare(entrants: Mapping[str, Entrant], device: str) -> dict[str, Timing]:
     preparing = {
         label: pool.submit(_prepare, library, device, name)
@@ -138,21 +175,9 @@ def compare(entrants: Mapping[str, Entrant], device: str) -> dict[str, Timing]:
         if future.exception():
             _, library, name = entrants[label]
             raise RuntimeError(f"{library} failed at {name}: {future.exception()}")
-
-    def turn(label: str, task: Callable[[str], Any]) -> Any:
-        time.sleep(PAUSE[device] * (len(entrants) > 1))
-        return entrants[label].process.submit(task, device).result()
-
-    modes = {label: turn(label, _warm_up) for label in entrants}
-    found: dict[str, list[float]] = {label: [] for label in entrants}
-    for label in list(entrants) * ROUNDS:
-        if len(found[label]) < 2 or found[label][0] < SLOW:
-            found[label] += turn(label, _round)
-    results = {}
-    for label, entrant in entrants.items():
-        entrant.process.submit(_forget)
-        low, median, high = statistics.quantiles(found[label], n=4)
+    results, processes = {}, {label: entrant.process for label, entrant in entrants.items()}
+    for label, (mode, median, spread) in take_turns(processes, device).items():
         version, cost = preparing[label].result()
-        seconds = median / WORKLOADS[entrant.workload].repeats
-        results[label] = Timing(version, modes[label], cost, seconds, (high - low) / median)
+        seconds = median / WORKLOADS[entrants[label].workload].repeats
+        results[label] = Timing(version, mode, cost, seconds, spread)
     return results

@@ -33,6 +33,12 @@ def noise(*shape: int, seed: int = 0) -> np.ndarray:
     return np.resize(np.random.default_rng(seed).standard_normal(1_000_003, np.float32), shape)
 
 
+def sampled(size: int) -> np.ndarray:
+    """Which of a flattened result's values are compared: the leading ones, and others anywhere."""
+    anywhere = np.random.default_rng(0).integers(0, size, 4 * CHECKED * (size > CHECKED))
+    return np.concatenate([np.arange(min(size, CHECKED)), anywhere])
+
+
 def softmax(x: np.ndarray) -> np.ndarray:
     weights = np.exp(x - x.max(-1, keepdims=True))
     return np.asarray(weights / weights.sum(-1, keepdims=True))

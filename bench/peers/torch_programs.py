@@ -1,0 +1,171 @@
+"""The programs of `nuvec.bench.programs` in PyTorch, as a user would write them.
+
+Each takes a `Setting` and its inputs. It gives a step, and a function for what is checked of its
+state.
+
+Results are detached: an autograd graph that lives on ties its leaves to a stream, and then the
+step cannot be captured as a CUDA graph.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from nuvec.bench.programs import inputs
+
+Tensors = dict[str, Any]
+Work = tuple[Callable[[], Tensors], Callable[[], Tensors]]
+
+
+class Setting(NamedTuple):
+    compiled: bool
+    half: bool  # whether to train with the settings for float16
+
+    def prepare(self, function: Callable[..., Any], fullgraph: bool = True) -> Callable[..., Any]:
+        if not self.compiled:
+            return function
+        return torch.compile(function, dynamic=False, fullgraph=fullgraph)
+
+
+def norm_softmax(setting: Setting, x: Any, weight: Any, bias: Any) -> Work:
+    def step(x: Any, weight: Any, bias: Any) -> Tensors:
+        centered = x - x.mean(-1, keepdim=True)
+        variance = (centered * centered).mean(-1, keepdim=True)
+        y = centered * torch.rsqrt(variance + 1e-5) * weight + bias
+        powers = torch.exp(y - y.amax(-1, keepdim=True))
+        return {"output": powers / powers.sum(-1, keepdim=True)}
+
+    return partial(setting.prepare(step), x, weight, bias), dict
+
+
+def _residual(setting: Setting, norm: Any, activation: Any, weights: Tensors, *xg: Any) -> Work:
+    """In the channels-last format, which is nuvec's layout."""
+    x, g = (a.permute(0, 3, 1, 2) for a in xg)
+    norm.to(x).load_state_dict(weights, strict=False)
+    leaves = x.requires_grad_(), norm.weight, norm.bias
+    block = setting.prepare(lambda x: x + activation(norm(x)))
+
+    def step() -> Tensors:
+        y = block(x)
+        dx, dw, db = torch.autograd.grad(y, leaves, g)
+        y, dx = (a.detach().permute(0, 2, 3, 1) for a in (y, dx))
+        return {"output": y, "dx": dx, "dweight": dw, "dbias": db}
+
+    return step, lambda: {n: a for n, a in norm.state_dict().items() if a.is_floating_point()}
+
+
+def batch_norm(setting: Setting, weights: Tensors, x: Any, g: Any) -> Work:
+    return _residual(setting, nn.BatchNorm2d(x.shape[-1]), functional.relu, weights, x, g)
+
+
+def group_norm(setting: Setting, groups: int, weights: Tensors, x: Any, g: Any) -> Work:
+    return _residual(setting, nn.GroupNorm(groups, x.shape[-1]), functional.silu, weights, x, g)
+
+
+def stencil(setting: Setting, u: Any) -> Work:
+    def step(u: Any) -> Tensors:
+        for _ in range(inputs.STENCIL_STEPS):
+            p = functional.pad(u, (1, 1, 1, 1))
+            around = p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:]
+            u = u + inputs.DIFFUSION * (around - 4 * u)
+        return {"output": u}
+
+    return partial(setting.prepare(step), u), dict
+
+
+def forces(setting: Setting, positions: Any, masses: Any) -> Work:
+    def step(positions: Any, masses: Any) -> Tensors:
+        apart = positions[None] - positions[:, None]
+        inverse = torch.rsqrt((apart * apart).sum(-1) + inputs.SOFTENING)
+        return {"output": masses[:, None] * (apart * (masses * inverse**3)[..., None]).sum(1)}
+
+    return partial(setting.prepare(step), positions, masses), dict
+
+
+def _adamw(setting: Setting, parameters: Tensors, fused: bool) -> tuple[Any, Callable[[], Tensors]]:
+    """The optimizer, and a function for the parameters with their first moments."""
+    optimizer = torch.optim.AdamW(
+        parameters.values(),
+        inputs.RATE,
+        eps=inputs.HALF_EPSILON if setting.half else 1e-8,
+        fused=fused or None,
+        capturable=all(p.is_cuda for p in parameters.values()),
+    )
+    return (
+        optimizer,
+        lambda: (
+            parameters
+            | {f"{name}.m": optimizer.state[p]["exp_avg"] for name, p in parameters.items()}
+        ),
+    )
+
+
+def _training(setting: Setting, layers: Tensors, weights: Tensors, loss: Any, *batch: Any) -> Work:
+    """One step of fused AdamW on `loss(model, *batch)`."""
+    model, loss = nn.ModuleDict(layers), setting.prepare(loss)
+    model.load_state_dict(weights, assign=True)
+    optimizer, kept = _adamw(setting, dict(model.named_parameters()), fused=True)
+
+    def step() -> Tensors:
+        optimizer.zero_grad()
+        value = loss(model, *batch)
+        value = value * inputs.HALF_LOSS_SCALE if setting.half else value
+        value.backward()
+        optimizer.step()
+        return {"loss": value.detach()}
+
+    return step, kept
+
+
+def graph_network(setting: Setting, weights: Tensors, *graph: Any) -> Work:
+    def loss(model: Any, x: Any, labels: Any, sources: Any, targets: Any, shares: Any) -> Any:
+        for layer in (model.first, model.second):
+            h = layer(x)
+            messages = h.index_select(0, sources) * shares[:, None]
+            x = functional.relu(h.index_add(0, targets, messages))
+        return functional.cross_entropy(model.head(x).float(), labels)
+
+    classes, width = weights["head.weight"].shape
+    with torch.device("meta"):
+        layers = {
+            "first": nn.Linear(width, width),
+            "second": nn.Linear(width, width),
+            "head": nn.Linear(width, classes),
+        }
+    return _training(setting, layers, weights, loss, *graph)
+
+
+def embedding(setting: Setting, weights: Tensors, ids: Any, clicks: Any) -> Work:
+    def loss(model: Any, ids: Any, clicks: Any) -> Any:
+        logits = model.head(functional.relu(model.hidden(model.table(ids).flatten(1))))
+        return functional.binary_cross_entropy_with_logits(logits[:, 0].float(), clicks.float())
+
+    hidden, features = weights["hidden.weight"].shape
+    with torch.device("meta"):
+        layers = {
+            "table": nn.Embedding(*weights["table.weight"].shape),
+            "hidden": nn.Linear(features, hidden),
+            "head": nn.Linear(hidden, 1),
+        }
+    return _training(setting, layers, weights, loss, ids, clicks)
+
+
+def clipped_adamw(setting: Setting, weights: Tensors, gradients: Tensors) -> Work:
+    """Eagerly the optimizer is the fused one. Compiled, it is left to the compiler to fuse."""
+    parameters = {name: nn.Parameter(weight) for name, weight in weights.items()}
+    for name, parameter in parameters.items():
+        parameter.grad = gradients[name]
+    optimizer, kept = _adamw(setting, parameters, fused=not setting.compiled)
+    listed = list(parameters.values())
+
+    def step() -> Tensors:
+        norm = nn.utils.clip_grad_norm_(listed, inputs.MAX_NORM)
+        optimizer.step()
+        return {"norm": norm}
+
+    # An optimizer's step is always a graph of its own.
+    return setting.prepare(step, fullgraph=False), kept

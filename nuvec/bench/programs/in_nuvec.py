@@ -1,0 +1,151 @@
+"""The programs in nuvec, as a user would write them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import nuvec as mx
+from nuvec import nn, optimizers
+from nuvec.bench.programs import inputs
+from nuvec.utils import tree_flatten
+
+Arrays = dict[str, mx.array]
+
+
+class Work(NamedTuple):
+    step: Callable[..., Arrays]  # gives its results by name
+    arguments: tuple[Any, ...]
+    state: list[Any] | None = None  # what else a step reads and replaces
+    kept: Callable[[], Arrays] = dict  # what is checked of the state
+
+
+def norm_softmax(x: mx.array, weight: mx.array, bias: mx.array) -> Work:
+    def step(x: mx.array, weight: mx.array, bias: mx.array) -> Arrays:
+        centered = x - x.mean(-1, keepdims=True)
+        variance = (centered * centered).mean(-1, keepdims=True)
+        y = centered * mx.rsqrt(variance + 1e-5) * weight + bias
+        powers = mx.exp(y - y.max(-1, keepdims=True))
+        return {"output": powers / powers.sum(-1, keepdims=True)}
+
+    return Work(step, (x, weight, bias))
+
+
+def _residual(norm: Any, activation: Any, weights: Arrays, x: mx.array, g: mx.array) -> Work:
+    norm.update(weights)
+    norm.set_dtype(x.dtype)
+
+    def block(x: mx.array, weight: mx.array, bias: mx.array) -> mx.array:
+        norm.update({"weight": weight, "bias": bias})
+        return x + activation(norm(x))
+
+    def step(x: mx.array, g: mx.array) -> Arrays:
+        parameters = norm.trainable_parameters()
+        (y,), (dx, dw, db) = mx.vjp(block, [x, parameters["weight"], parameters["bias"]], [g])
+        norm.update(parameters)
+        return {"output": y, "dx": dx, "dweight": dw, "dbias": db}
+
+    return Work(step, (x, g), [norm.state], norm.parameters)
+
+
+def batch_norm(weights: Arrays, x: mx.array, g: mx.array) -> Work:
+    return _residual(nn.BatchNorm(x.shape[-1]), nn.relu, weights, x, g)
+
+
+def group_norm(groups: int, weights: Arrays, x: mx.array, g: mx.array) -> Work:
+    norm = nn.GroupNorm(groups, x.shape[-1], pytorch_compatible=True)
+    return _residual(norm, nn.silu, weights, x, g)
+
+
+def stencil(u: mx.array) -> Work:
+    def step(u: mx.array) -> Arrays:
+        for _ in range(inputs.STENCIL_STEPS):
+            p = mx.pad(u, 1)
+            around = p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:]
+            u = u + inputs.DIFFUSION * (around - 4 * u)
+        return {"output": u}
+
+    return Work(step, (u,))
+
+
+def forces(positions: mx.array, masses: mx.array) -> Work:
+    def step(positions: mx.array, masses: mx.array) -> Arrays:
+        apart = positions[None] - positions[:, None]
+        inverse = mx.rsqrt((apart * apart).sum(-1) + inputs.SOFTENING)
+        return {"output": masses[:, None] * (apart * (masses * inverse**3)[..., None]).sum(1)}
+
+    return Work(step, (positions, masses))
+
+
+def _adamw(parameters: Any, half: bool) -> optimizers.AdamW:
+    epsilon = inputs.HALF_EPSILON if half else 1e-8
+    optimizer = optimizers.AdamW(inputs.RATE, eps=epsilon, bias_correction=True)
+    optimizer.init(parameters)
+    return optimizer
+
+
+def _with_moments(parameters: Any, optimizer: optimizers.AdamW) -> Arrays:
+    moments = {name: a for name, a in tree_flatten(optimizer.state) if name.endswith(".m")}
+    return dict(tree_flatten(parameters)) | moments
+
+
+def _training(layers: dict[str, nn.Module], weights: Arrays, loss: Any, *batch: mx.array) -> Work:
+    """One step of AdamW on `loss(model, *batch)`."""
+    model, half = nn.Module(), any(w.dtype == mx.float16 for w in weights.values())
+    for name, layer in layers.items():
+        setattr(model, name, layer)
+    model.load_weights(list(weights.items()))
+    optimizer = _adamw(model.trainable_parameters(), half)
+
+    def scaled(*batch: mx.array) -> mx.array:
+        value = loss(model, *batch)
+        return value * inputs.HALF_LOSS_SCALE if half else value
+
+    def step(*batch: mx.array) -> Arrays:
+        value, gradients = nn.value_and_grad(model, scaled)(*batch)
+        optimizer.update(model, gradients)
+        return {"loss": value}
+
+    state = [model.state, optimizer.state]
+    return Work(step, batch, state, lambda: _with_moments(model.parameters(), optimizer))
+
+
+def graph_network(weights: Arrays, *graph: mx.array) -> Work:
+    def loss(model: Any, x: mx.array, labels: mx.array, *edges: mx.array) -> mx.array:
+        sources, targets, shares = edges
+        for layer in (model.first, model.second):
+            h = layer(x)
+            x = nn.relu(h.at[targets].add(h[sources] * shares[:, None]))
+        return nn.losses.cross_entropy(model.head(x).astype(mx.float32), labels, reduction="mean")
+
+    classes, width = weights["head.weight"].shape
+    layers: dict[str, nn.Module] = {
+        "first": nn.Linear(width, width),
+        "second": nn.Linear(width, width),
+        "head": nn.Linear(width, classes),
+    }
+    return _training(layers, weights, loss, *graph)
+
+
+def embedding(weights: Arrays, ids: mx.array, clicks: mx.array) -> Work:
+    def loss(model: Any, ids: mx.array, clicks: mx.array) -> mx.array:
+        logits = model.head(nn.relu(model.hidden(model.table(ids).flatten(1))))
+        return nn.losses.binary_cross_entropy(logits[:, 0].astype(mx.float32), clicks)
+
+    (rows, width), (hidden, features) = (weights[f"{n}.weight"].shape for n in ("table", "hidden"))
+    layers = {
+        "table": nn.Embedding(rows, width),
+        "hidden": nn.Linear(features, hidden),
+        "head": nn.Linear(hidden, 1),
+    }
+    return _training(layers, weights, loss, ids, clicks)
+
+
+def clipped_adamw(parameters: Arrays, gradients: Arrays) -> Work:
+    optimizer = _adamw(parameters, any(p.dtype == mx.float16 for p in parameters.values()))
+
+    def step(gradients: Arrays) -> Arrays:
+        clipped, norm = optimizers.clip_grad_norm(gradients, inputs.MAX_NORM)
+        parameters.update(optimizer.apply_gradients(clipped, parameters))
+        return {"norm": norm}
+
+    state = [parameters, optimizer.state]
+    return Work(step, (gradients,), state, lambda: _with_moments(parameters, optimizer))

@@ -1,0 +1,101 @@
+"""From a program's sizes to its inputs, and the settings that both libraries share.
+
+Inputs are NumPy arrays, dicts of them by a parameter's name, or plain numbers.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nuvec.bench.samples import noise
+
+Weights = dict[str, np.ndarray]
+
+STENCIL_STEPS, DIFFUSION = 20, 0.2
+SOFTENING = 0.1  # added to each squared distance
+RATE, MAX_NORM = 1e-3, 1.0
+# In float16 the usual epsilon is zero, and a mean's gradients underflow. Adam ignores the scale.
+HALF_EPSILON, HALF_LOSS_SCALE = 1e-4, 256
+
+
+def _linear(name: str, inputs: int, outputs: int, seed: int) -> Weights:
+    weight = noise(outputs, inputs, seed=seed) / math.sqrt(inputs)
+    return {f"{name}.weight": weight, f"{name}.bias": noise(outputs, seed=seed + 1) / 10}
+
+
+def _affine(size: int) -> Weights:
+    return {"weight": 1 + noise(size, seed=1) / 10, "bias": noise(size, seed=2) / 10}
+
+
+def norm_softmax(rows: int, columns: int) -> tuple[Any, ...]:
+    return noise(rows, columns), *_affine(columns).values()
+
+
+def batch_norm(batch: int, height: int, width: int, channels: int) -> tuple[Any, ...]:
+    """The layer's weights, its input, and the cotangent of its output."""
+    shape = (batch, height, width, channels)
+    return _affine(channels), noise(*shape), noise(*shape, seed=3)
+
+
+def group_norm(batch: int, height: int, width: int, groups: int, members: int) -> tuple[Any, ...]:
+    return groups, *batch_norm(batch, height, width, groups * members)
+
+
+def stencil(rows: int, columns: int) -> tuple[Any, ...]:
+    return (noise(rows, columns),)
+
+
+def forces(bodies: int) -> tuple[Any, ...]:
+    return noise(bodies, 3), np.random.default_rng(1).uniform(0.5, 1.5, bodies).astype(np.float32)
+
+
+def graph_network(nodes: int, edges: int, width: int, classes: int) -> tuple[Any, ...]:
+    """Weights, features, labels, the edges' ends in no order, and each edge's share of a mean."""
+    random = np.random.default_rng(0)
+    sources, targets = random.integers(0, nodes, (2, edges), np.int32)
+    shares = (1 / np.bincount(targets)[targets]).astype(np.float32)
+    weights = _linear("first", width, width, 1) | _linear("second", width, width, 3)
+    weights |= _linear("head", width, classes, 5)
+    labels = random.integers(0, classes, nodes, np.int32)
+    return weights, noise(nodes, width), labels, sources, targets, shares
+
+
+def embedding(rows: int, width: int, batch: int, fields: int, hidden: int) -> tuple[Any, ...]:
+    """Weights, ids, and whether each example was clicked. Ids past the table wrap around."""
+    random = np.random.default_rng(0)
+    ids = ((random.zipf(1.2, (batch, fields)) - 1) % rows).astype(np.int32)
+    weights = {"table.weight": noise(rows, width) / math.sqrt(width)}
+    weights |= _linear("hidden", fields * width, hidden, 1) | _linear("head", hidden, 1, 3)
+    return weights, ids, (random.random(batch) < 0.25).astype(np.float32)
+
+
+def _resnet50(width: int, classes: int) -> Iterator[tuple[int, ...]]:
+    """The shapes of its 161 parameters."""
+
+    def normalized(inputs: int, outputs: int, window: int) -> list[tuple[int, ...]]:
+        return [(outputs, window, window, inputs), (outputs,), (outputs,)]
+
+    yield from normalized(3, width, 7)
+    channels = width
+    for stage, blocks in enumerate((3, 4, 6, 3)):
+        inner = width << stage
+        yield from normalized(channels, 4 * inner, 1)  # the shortcut
+        for _ in range(blocks):
+            yield from normalized(channels, inner, 1) + normalized(inner, inner, 3)
+            channels = 4 * inner
+            yield from normalized(inner, channels, 1)
+    yield from [(classes, channels), (classes,)]
+
+
+def clipped_adamw(width: int, classes: int) -> tuple[Any, ...]:
+    """Parameters, and gradients that are large enough to be clipped."""
+    shapes = list(_resnet50(width, classes))
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+
+    def drawn(seed: int) -> Weights:
+        parts = np.split(noise(ends[-1], seed=seed) / 20, ends[:-1])
+        return {f"p{i}": part.reshape(shapes[i]) for i, part in enumerate(parts)}
+
+    return drawn(0), drawn(1)

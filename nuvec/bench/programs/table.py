@@ -1,0 +1,114 @@
+"""The programs' sizes and targets, and the cases that a run makes of them."""
+
+import math
+import random
+from typing import Any, NamedTuple
+
+from nuvec.bench.programs import inputs
+
+DRAWN_SHARE = 0.85  # of its target, which a program keeps on a drawn shape
+COMPILE_LIMIT = 1.03  # the time with `compile` over that without
+FIRST_CALL_LIMIT = 0.2  # of torch.compile's
+
+# Of an error's norm over the result's. Rounding flips some of a ReLU's gradients between 0 and 1.
+_SMOOTH = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 3e-2}
+_THROUGH_RELU = {"float32": 3e-3, "float16": 5e-2, "bfloat16": 0.15}
+DTYPES = tuple(_SMOOTH)
+
+
+class Program(NamedTuple):
+    sizes: dict[str, int]  # on a GPU
+    cpu_sizes: dict[str, int]  # those that differ on the CPU
+    volume: tuple[str, ...] = ()  # the sizes whose product is the largest array; by default all
+    gpu_target: float = 1
+    cpu_target: float = 1
+    gpu_dtype: str = "float32"
+    compiled: bool = False  # whether the target is for our time with `compile`
+    tolerances: dict[str, float] = _SMOOTH
+
+
+_IMAGES = {"batch": 128, "height": 56, "width": 56}
+PROGRAMS = {
+    "norm-softmax": Program({"rows": 65_536, "columns": 2048}, {"rows": 6400}),
+    "batch-norm": Program(
+        _IMAGES | {"channels": 256}, {"batch": 12}, gpu_dtype="bfloat16", tolerances=_THROUGH_RELU
+    ),
+    "group-norm": Program(
+        _IMAGES | {"groups": 32, "members": 8}, {"batch": 12}, gpu_dtype="bfloat16"
+    ),
+    "stencil": Program(
+        {"rows": 4096, "columns": 4096}, {"rows": 1280, "columns": 1280}, cpu_target=1.5
+    ),
+    "forces": Program({"bodies": 16_384}, {"bodies": 5120}, ("bodies", "bodies")),
+    "graph-network": Program(
+        {"nodes": 170_000, "edges": 2_000_000, "width": 128, "classes": 40},
+        {"nodes": 17_000, "edges": 200_000},
+        ("edges", "width"),
+        gpu_target=0.9,
+        tolerances=_THROUGH_RELU,
+    ),
+    "embedding": Program(
+        {"rows": 1_000_000, "width": 64, "batch": 8192, "fields": 26, "hidden": 512},
+        {"rows": 100_000, "batch": 800},
+        ("rows", "width"),
+        gpu_target=0.9,
+        tolerances=_THROUGH_RELU,
+    ),
+    "clipped-adamw": Program(
+        {"width": 64, "classes": 1000},
+        {"width": 20, "classes": 320},
+        ("width", "width"),
+        compiled=True,
+    ),
+}
+
+
+class Case(NamedTuple):
+    """A program at one shape."""
+
+    name: str
+    shape: str  # "usual" or "drawn"
+    device: str
+    sizes: dict[str, int]
+    dtype: str
+    target: float
+
+    @property
+    def function(self) -> str:
+        """The name of its functions."""
+        return self.name.replace("-", "_")
+
+    def inputs(self) -> tuple[Any, ...]:
+        return getattr(inputs, self.function)(**self.sizes)
+
+    def shrunk(self, divisor: int) -> "Case":
+        sizes = {name: max(size // divisor, min(size, 6)) for name, size in self.sizes.items()}
+        return self._replace(sizes=sizes)
+
+
+def usual(name: str, device: str) -> Case:
+    program = PROGRAMS[name]
+    if device == "gpu":
+        return Case(name, "usual", device, program.sizes, program.gpu_dtype, program.gpu_target)
+    sizes = program.sizes | program.cpu_sizes
+    return Case(name, "usual", device, sizes, "float32", program.cpu_target)
+
+
+def drawn(name: str, device: str, seed: int) -> Case:
+    """Any dtype, and sizes that neither 4 nor 5 divides, within a factor of two of the usual.
+
+    So is the largest array, which could otherwise outgrow the device.
+    """
+    case, generator = usual(name, device), random.Random(f"{name} {seed}")
+    dtype, volume = generator.choice(DTYPES), PROGRAMS[name].volume or case.sizes
+
+    def near(size: int) -> int:
+        while True:
+            found = round(size * 2 ** generator.uniform(-1, 1))
+            if found % 4 and found % 5 and 2 * found >= size:
+                return found
+
+    while True:
+        sizes = {key: near(size) for key, size in case.sizes.items()}
+        if 0.5 <= math.prod(sizes[key] / case.sizes[key] for key in volume) <= 2:
+            return Case(name, "drawn", device, sizes, dtype, DRAWN_SHARE * case.target)
