@@ -14,7 +14,6 @@ from torch.nn import functional
 from nuvec.bench import cases, gpt, llama
 from nuvec.bench.programs.table import Case
 from nuvec.bench.samples import CHECKED, Pair, sampled
-from nuvec.utils import tree_map
 
 _MODELS = runpy.run_path(str(Path(__file__).with_name("torch_models.py")))
 _PROGRAMS = runpy.run_path(str(Path(__file__).with_name("torch_programs.py")))
@@ -250,22 +249,19 @@ class contender:
     def program(self, case: Case, compiled: bool = False, wide: bool = False) -> Modes:
         """With `wide` it computes in float32, from the same rounded inputs."""
 
-        def convert(x: Any) -> Any:
-            if not isinstance(x, np.ndarray):
-                return x
+        def convert(x: np.ndarray) -> Any:
             if x.dtype.kind != "f":
                 return self._tensor(x, "int64")
             return self._tensor(x, case.dtype).float() if wide else self._tensor(x, case.dtype)
 
         def sample(a: Any) -> np.ndarray:
-            return (
-                a.detach().ravel()[self._tensor(sampled(a.numel()), "int64")].float().cpu().numpy()
-            )
+            places = self._tensor(sampled(a.numel()), "int64")
+            return a.detach().ravel()[places].float().cpu().numpy()
 
         def pair(work: Callable[[], Any]) -> Pair:
-            return self._pair(work)[0], lambda: tree_map(sample, work() | kept())
+            return self._pair(work)[0], lambda: {k: sample(a) for k, a in (work() | kept()).items()}
 
         setting = _PROGRAMS["Setting"](compiled, case.dtype == "float16")
-        step, kept = _PROGRAMS[case.function](setting, *tree_map(convert, case.inputs()))
+        step, kept = _PROGRAMS[case.function](setting, *case.inputs(convert))
         ways = self._ways(lambda _: step, "compiled" if compiled else "eager")
         return {name: pair(work) for name, work in ways.items()}

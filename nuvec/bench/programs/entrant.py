@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nuvec as mx
-from nuvec import profile
 from nuvec.bench import measure
 from nuvec.bench.programs import in_nuvec
 from nuvec.bench.programs.table import PROGRAMS, Case
 from nuvec.bench.samples import Pair, noise, sampled
-from nuvec.utils import tree_map
 
 Results = dict[str, np.ndarray]
 
@@ -33,12 +31,10 @@ class Prepared(NamedTuple):
 
 
 def _ours(case: Case, compiled: bool) -> Pair:
-    def convert(x: Any) -> Any:
-        if not isinstance(x, np.ndarray):
-            return x
+    def convert(x: np.ndarray) -> mx.array:
         return mx.array(x).astype(getattr(mx, case.dtype)) if x.dtype.kind == "f" else mx.array(x)
 
-    work = getattr(in_nuvec, case.function)(*tree_map(convert, case.inputs()))
+    work = getattr(in_nuvec, case.function)(*case.inputs(convert))
     state = work.state or []
     step = mx.compile(work.step, inputs=work.state, outputs=work.state) if compiled else work.step
     mx.eval(work.arguments, state)
@@ -89,10 +85,10 @@ def first_call_seconds(way: Way, case: Case) -> float:
 
 
 def _launches(run: Callable[[], Any]) -> int:
-    profile.reset()
-    with profile.recording():
+    mx.profile.reset()
+    with mx.profile.recording():
         run()
-    return sum(row.calls for row in profile.report())
+    return sum(row.calls for row in mx.profile.report())
 
 
 def prepare(way: Way, case: Case, expected: Results | None) -> Prepared:
@@ -100,7 +96,7 @@ def prepare(way: Way, case: Case, expected: Results | None) -> Prepared:
     contender, ours = measure.contender_of(way.library, case.device), way.library == "nuvec"
     memory = mx if ours else contender.memory
     gc.collect()
-    before = memory and memory.get_active_memory()
+    before = memory.get_active_memory() if memory else 0
     made = modes(contender, way, case)
     (run, results), *_ = made.values()
     error = checked_error(way, case, results(), expected) if expected else None
@@ -109,7 +105,7 @@ def prepare(way: Way, case: Case, expected: Results | None) -> Prepared:
     if memory:
         memory.reset_peak_memory()
     run()
-    peak = memory and memory.get_peak_memory() - before
+    peak = memory.get_peak_memory() - before if memory else None
     launches = _launches(run) if ours else None
     measure.enter({mode: run for mode, (run, _) in made.items()}, case.device)
     return Prepared(contender.version, error, peak, launches)

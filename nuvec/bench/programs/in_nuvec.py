@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import nuvec as mx
 from nuvec import nn, optimizers
 from nuvec.bench.programs import inputs
-from nuvec.utils import tree_flatten
 
 Arrays = dict[str, mx.array]
 
@@ -82,9 +81,15 @@ def _adamw(parameters: Any, half: bool) -> optimizers.AdamW:
     return optimizer
 
 
-def _with_moments(parameters: Any, optimizer: optimizers.AdamW) -> Arrays:
-    moments = {name: a for name, a in tree_flatten(optimizer.state) if name.endswith(".m")}
-    return dict(tree_flatten(parameters)) | moments
+def _with_moments(parameters: dict[str, Any], state: dict[str, Any], prefix: str = "") -> Arrays:
+    """Each parameter and its first moment in the optimizer's state, by dotted name."""
+    found: Arrays = {}
+    for key, value in parameters.items():
+        if isinstance(value, dict):
+            found |= _with_moments(value, state[key], f"{prefix}{key}.")
+        else:
+            found |= {prefix + key: value, f"{prefix}{key}.m": state[key]["m"]}
+    return found
 
 
 def _training(layers: dict[str, nn.Module], weights: Arrays, loss: Any, *batch: mx.array) -> Work:
@@ -105,7 +110,7 @@ def _training(layers: dict[str, nn.Module], weights: Arrays, loss: Any, *batch: 
         return {"loss": value}
 
     state = [model.state, optimizer.state]
-    return Work(step, batch, state, lambda: _with_moments(model.parameters(), optimizer))
+    return Work(step, batch, state, lambda: _with_moments(model.parameters(), optimizer.state))
 
 
 def graph_network(weights: Arrays, *graph: mx.array) -> Work:
@@ -148,4 +153,4 @@ def clipped_adamw(parameters: Arrays, gradients: Arrays) -> Work:
         return {"norm": norm}
 
     state = [parameters, optimizer.state]
-    return Work(step, (gradients,), state, lambda: _with_moments(parameters, optimizer))
+    return Work(step, (gradients,), state, lambda: _with_moments(parameters, optimizer.state))

@@ -71,7 +71,7 @@ def embedding(rows: int, width: int, batch: int, fields: int, hidden: int) -> tu
     return weights, ids, (random.random(batch) < 0.25).astype(np.float32)
 
 
-def _resnet50(width: int, classes: int) -> Iterator[tuple[int, ...]]:
+def resnet50(width: int, classes: int) -> Iterator[tuple[int, ...]]:
     """The shapes of its 161 parameters."""
 
     def normalized(inputs: int, outputs: int, window: int) -> list[tuple[int, ...]]:
@@ -91,7 +91,7 @@ def _resnet50(width: int, classes: int) -> Iterator[tuple[int, ...]]:
 
 def clipped_adamw(width: int, classes: int) -> tuple[Any, ...]:
     """Parameters, and gradients that are large enough to be clipped."""
-    shapes = list(_resnet50(width, classes))
+    shapes = list(resnet50(width, classes))
     ends = np.cumsum([math.prod(shape) for shape in shapes])
 
     def drawn(seed: int) -> Weights:

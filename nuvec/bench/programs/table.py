@@ -2,7 +2,10 @@
 
 import math
 import random
+from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from nuvec.bench.programs import inputs
 
@@ -78,8 +81,15 @@ class Case(NamedTuple):
         """The name of its functions."""
         return self.name.replace("-", "_")
 
-    def inputs(self) -> tuple[Any, ...]:
-        return getattr(inputs, self.function)(**self.sizes)
+    def inputs(self, convert: Callable[[np.ndarray], Any]) -> list[Any]:
+        """`convert` makes a library's array of each of NumPy's."""
+
+        def converted(x: Any) -> Any:
+            if isinstance(x, dict):
+                return {name: convert(a) for name, a in x.items()}
+            return convert(x) if isinstance(x, np.ndarray) else x
+
+        return list(map(converted, getattr(inputs, self.function)(**self.sizes)))
 
     def shrunk(self, divisor: int) -> "Case":
         sizes = {name: max(size // divisor, min(size, 6)) for name, size in self.sizes.items()}
