@@ -38,9 +38,13 @@ def test_the_chart_shows_the_current_figures():
     assert (ROOT / "bench/chart.svg").read_text() == chart.drawing(), "Run: python bench/chart.py"
 
 
-def test_each_block_is_python_or_shell():
+def test_each_block_names_its_language():
     for page in PAGES:
-        assert set(re.findall(r"^```(.*)", page.read_text(), re.MULTILINE)[::2]) <= {"python", "sh"}
+        assert set(re.findall(r"^```(.*)", page.read_text(), re.MULTILINE)[::2]) <= {
+            "python",
+            "sh",
+            "text",
+        }
 
 
 @pytest.mark.parametrize(

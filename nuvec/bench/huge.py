@@ -62,9 +62,9 @@ def _products() -> None:
     left, right = rng.integers(-3, 4, (ROWS, 16)), rng.integers(-3, 4, (16, COLUMNS))
     a, b, stored = (_done(mx.array(x, mx.bfloat16)) for x in (left, right, right.T))
     exact = (left[_ROW] * right.T[_COLUMN]).sum(1)
-    _probe("a product with a transposed matrix", _done(a @ stored.T), exact)
+    _probe("a matmul with a transposed matrix", _done(a @ stored.T), exact)
     product = _done(a @ b)
-    _probe("a product", product, exact)
+    _probe("a matmul", product, exact)
     shares = _done(mx.softmax(product, -1))
     for row in map(int, set(_ROW)):
         alone = mx.softmax(_done(mx.copy(product[row])))

@@ -87,14 +87,14 @@ def _last_logits(weights: Weights, length: int) -> np.ndarray:
     def heads(x: np.ndarray) -> np.ndarray:
         return x.reshape(length, model.key_heads, -1, model.width).transpose(1, 2, 0, 3)
 
-    def turned(x: np.ndarray) -> np.ndarray:
+    def rotated(x: np.ndarray) -> np.ndarray:
         a, b = np.split(x, 2, -1)
         return np.concatenate([a * cos - b * sin, a * sin + b * cos], -1)
 
     x = table[:length]
     for _ in range(model.layers):
         q, k, v = (heads(norm(x) @ w.T) for w in (wq, wk, wv))
-        mixed = causal_attention(turned(q), turned(k), v)
+        mixed = causal_attention(rotated(q), rotated(k), v)
         x = x + mixed.transpose(2, 0, 1, 3).reshape(length, -1) @ wo.T
         opened = norm(x) @ gate.T
         x = x + (opened / (1 + np.exp(-opened)) * (norm(x) @ up.T)) @ down.T

@@ -12,7 +12,7 @@ Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
 
 class Cost(NamedTuple):
-    """The least that any library must do: bytes to move, and operations of products."""
+    """The least that any library must do: bytes to move, and operations of matmuls."""
 
     nbytes: float = 0
     flops: float = 0

@@ -39,9 +39,9 @@ _WORK = {
 
 
 def _side(work: _Work) -> int:
-    # Products take long enough at a size where the others would not leave the CPU's cache.
-    product = work.power > 1 or work.call is _attention
-    return 8192 if mx.default_device() == mx.gpu else 1024 if product else 4096
+    # Matmuls take long enough at a size where the others would not leave the CPU's cache.
+    matmul = work.power > 1 or work.call is _attention
+    return 8192 if mx.default_device() == mx.gpu else 1024 if matmul else 4096
 
 
 def _measured(work: _Work, rows: int, side: int) -> tuple[float, int]:

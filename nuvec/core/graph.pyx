@@ -39,8 +39,8 @@ cdef class Graph:
             step.imitate(node, NULL, 0)
             self.steps.append(step)
             self.edges.push_back(node.arity)
-            for source in node.operands:
-                self.edges.push_back(position[source])
+            for operand in node.operands:
+                self.edges.push_back(position[operand])
         for node in outputs:
             self.results.push_back(position[node])
 

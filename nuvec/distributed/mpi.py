@@ -96,7 +96,7 @@ class MpiChannel(Channel):
     label, send_waits = "MPI", False
     widened: ClassVar = {
         **dict.fromkeys((dtypes.float16, dtypes.bfloat16), dtypes.float32),
-        # Some builds of Open MPI saturate narrow integers where nuvec wraps.
+        # Some builds of Open MPI saturate 8- and 16-bit integers where nuvec wraps.
         **dict.fromkeys((dtypes.bool_, dtypes.int8, dtypes.int16), dtypes.int32),
         **dict.fromkeys((dtypes.uint8, dtypes.uint16), dtypes.uint32),
     }

@@ -114,7 +114,7 @@ cdef object update(array handle, object result):
     return handle
 
 
-cdef object product(object x, object y):
+cdef object matmul_of(object x, object y):
     if not (is_operand(x) and is_operand(y)):
         return NotImplemented
     return wrap(build.matmul(to_node(x, None), to_node(y, None), current_stream()))
@@ -475,13 +475,13 @@ cdef class array:
         return update(self, self ** other)
 
     def __matmul__(self, other):
-        return product(self, other)
+        return matmul_of(self, other)
 
     def __rmatmul__(self, other):
-        return product(other, self)
+        return matmul_of(other, self)
 
     def __imatmul__(self, other):
-        return update(self, product(self, other))
+        return update(self, matmul_of(self, other))
 
 
 cdef class ArrayIterator:

@@ -31,7 +31,7 @@ class _Layout:
             for member, length in _MEMBER.findall(members):
                 self.lengths[member] = int(length or 0)
                 codes.append(length + code)
-        self.struct = struct.Struct("".join(codes))
+        self.struct: struct.Struct = struct.Struct("".join(codes))
         starts = itertools.accumulate(map(struct.calcsize, codes), initial=0)
         self.offsets = dict(zip(self.lengths, starts, strict=False))
 

@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     bad_index: str | None = None
 
     @property
-    def count(self) -> int:
+    def height(self) -> int:
         return self.inputs[0].shape[0]
 
     @property

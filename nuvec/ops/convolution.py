@@ -103,7 +103,7 @@ def _weights_batch(b: Batch) -> array:
 
 
 # A file may hold empty operands, for which there is no kernel.
-CONVOLUTION = Primitive(
+CONVOLUTION: Primitive = Primitive(
     "Convolution",
     params=Geometry,
     outputs=_convolved_type,
@@ -112,7 +112,7 @@ CONVOLUTION = Primitive(
     rebuild=lambda p, x, w: convolution(CONVOLUTION, x, w, p),
 )
 # The gradient of the weights, from the input and the result's cotangent.
-WEIGHTS = Primitive(
+WEIGHTS: Primitive = Primitive(
     "ConvolutionWeights",
     params=Geometry,
     outputs=_weights_type,

@@ -247,8 +247,12 @@ SVD = _define("SVD", Singular, outputs=_svd_types, jvp=_svd)
 def _pseudo_inverse(op: Operation, tangents: Arrays) -> array:
     """Golub and Pereyra's formula, which holds while the rank stays the same."""
     (t,), (a,), out = tangents, op.inputs, op.out
+    # Written for a tall matrix, so that no square of its long side is made.
+    wide = a.shape[-2] < a.shape[-1]
+    t, a, out = map(adjoint, (t, a, out)) if wide else (t, a, out)
     rows, columns = out @ adjoint(out) @ adjoint(t), adjoint(t) @ adjoint(out) @ out
-    return rows - rows @ a @ out + columns - out @ (a @ columns + t @ out)
+    change = rows - (rows @ a + out @ t) @ out + columns - out @ a @ columns
+    return adjoint(change) if wide else change
 
 
 PSEUDO_INVERSE = _define(

@@ -1,4 +1,4 @@
-"""Einstein summation: matrix products of pairs, in the order that NumPy's greedy search finds."""
+"""Einstein summation: matmuls of pairs, in the order that NumPy's greedy search finds."""
 
 import math
 import re

@@ -16,7 +16,7 @@ from nuvec.ops.common import ArrayLike, Place, as_array, on, one_axis
 from nuvec.ops.creation import full_like
 from nuvec.ops.dtypes import iinfo
 from nuvec.ops.polymorphic import polymorphic
-from nuvec.ops.primitive import Type, apply, require
+from nuvec.ops.primitive import Operation, Type, apply, require
 from nuvec.ops.reduce import widened
 from nuvec.ops.shape import along, concatenate, flatten, stack
 from nuvec.ops.views import Axis, along_next_axis
@@ -43,23 +43,27 @@ def _scanned(kinds: str, p: Axis, a: array) -> Type:
     return a.shape, a.dtype
 
 
-def _define(name: str, combine: Any, kinds: str = "uifc", vjp: Any = None) -> Primitive:
+def _sum_vjp(op: Operation, g: array) -> list[array]:
+    return [cumsum(g, op.params.axis, reverse=True)]
+
+
+def _define(name: str, combine: str, kinds: str = "uifc", vjp: Any = None) -> Primitive:
     return Primitive(
         name,
         params=Axis,
         outputs=functools.partial(_scanned, kinds),
         vjp=vjp,
         batch=along_next_axis,
-        composed=functools.partial(_by_pairs, combine),
+        composed=functools.partial(_by_pairs, getattr(m, combine)),
     )
 
 
 SCANS = {
-    "sum": _define("CumSum", m.add, vjp=lambda op, g: [cumsum(g, op.params.axis, reverse=True)]),
-    "prod": _define("CumProd", m.multiply),
-    "max": _define("CumMax", m.maximum),
-    "min": _define("CumMin", m.minimum),
-    "logsum": _define("LogCumSumExp", m.logaddexp, "fc"),
+    "sum": _define("CumSum", "add", vjp=_sum_vjp),
+    "prod": _define("CumProd", "multiply"),
+    "max": _define("CumMax", "maximum"),
+    "min": _define("CumMin", "minimum"),
+    "logsum": _define("LogCumSumExp", "logaddexp", "fc"),
 }
 
 

@@ -63,7 +63,8 @@ cdef class Transfers(Dispatcher):
         cdef Buffer remote = storage.remote
         if not self.is_host:
             self.close_window(storage)
-        elif storage.host is None and remote is not None and (<Transfers>remote.memory).shares_memory:
+        elif (storage.host is None and remote is not None
+              and (<Transfers>remote.memory).shares_memory):
             return False  # the GPU may still have to read it
         return (not storage.exports and (storage.host is None or storage.host.owner is None)
                 and (remote is None or remote.owner is None))

@@ -117,7 +117,8 @@ cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets):
     planner = backend.planner(slot + len(targets) - targets.count(None))
     planner.origin, outputs = origin(node.site), []
     for source, like in zip(targets, node.likes or targets):
-        outputs.append(planner.unread(operand(like, 0)) if source is None else operand(source, slot))
+        outputs.append(
+            planner.unread(operand(like, 0)) if source is None else operand(source, slot))
         slot += source is not None
     return keep(backend, key, planner.plan_primitive(
         node.primitive.name, [operand(source, i) for i, source in enumerate(inputs)], outputs,

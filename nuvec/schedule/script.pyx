@@ -86,7 +86,8 @@ cdef list list_body(Listing listing, Node operation, list outputs, vector[bint]&
         node.handles += not private[i]
     # An input that others can see stays alive, so that no view of it looks private.
     cdef list _visible = [node for node in inputs if node.handles]
-    values = graph.replay(with_constants(operation, inputs), reserve_serials(len(graph.steps)), True)
+    values = graph.replay(
+        with_constants(operation, inputs), reserve_serials(len(graph.steps)), True)
     results = [values[graph.results[(<Node>output).position]] for output in outputs]
     inputs = values = node = None
     for node in results:

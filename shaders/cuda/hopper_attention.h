@@ -71,18 +71,18 @@ inline void copy_blocks(const T* q, const T* k, const T* v, const AttentionParam
 // weighs.
 template <typename T, int kWidth, typename Slots>
 inline void attend_blocks(const float* sinks, T* out, const AttentionParams& p, Slots ring,
-                          Signal* turns, Position at) {
+                          Signal* ping_pong, Position at) {
   typedef WarpgroupRows<T, kWidth, 2> Rows;
   const uint warpgroup = shuffle(at.member / 128, 0);
   uint phase = warpgroup ^ 1;
   auto begin_turn = [&] {
-    await_signal(turns + warpgroup, phase);
+    await_signal(ping_pong + warpgroup, phase);
     phase ^= 1;
     Rows::begin();
   };
   auto pass_turn = [&] {
     commit_wgmma();
-    if (at.member % kSimd == 0) give_signal(turns + (warpgroup ^ 1));
+    if (at.member % kSimd == 0) give_signal(ping_pong + (warpgroup ^ 1));
   };
   for_each_block(p, at, [&](QueryBlock<128> block) {
     RunningSoftmax<T, 128, 2, 128, false> softmax(block, nullptr, sinks, at.member);
@@ -142,10 +142,11 @@ inline void hopper_attention(const T* q, const T* k, const T* v, const uchar*, c
                              T* out, const AttentionParams& p, Bits128* scratch, Position at) {
   typedef WarpgroupRows<T, kWidth, 2> Rows;
   const Ring<Rows, kSlots> ring(Rows::start(scratch));
-  Signal* const turns = ring.signals + ring.kSignals;
+  Signal* const ping_pong = ring.signals + ring.kSignals;
   if (at.member == 0) {
     ring.open();
-    for (int warpgroup = 0; warpgroup < 2; warpgroup++) open_signal(turns + warpgroup, 128 / kSimd);
+    for (int warpgroup = 0; warpgroup < 2; warpgroup++)
+      open_signal(ping_pong + warpgroup, 128 / kSimd);
   }
   barrier();
   if (shuffle(at.member / 128, 0) == 0) {
@@ -153,6 +154,7 @@ inline void hopper_attention(const T* q, const T* k, const T* v, const uchar*, c
     copy_blocks<T, kWidth>(q, k, v, p, ring, at);
   } else {
     keep_registers<232>();
-    attend_blocks<T, kWidth>(sinks, out, p, ring, turns, {at.group, at.member - 128, at.beside});
+    attend_blocks<T, kWidth>(sinks, out, p, ring, ping_pong,
+                             {at.group, at.member - 128, at.beside});
   }
 }

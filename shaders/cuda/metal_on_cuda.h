@@ -9,30 +9,30 @@
   typedef short int16_t;                        \
   typedef int int32_t;                          \
   typedef long int64_t;                         \
-  typedef nuvec::Narrow<false> half, float16_t; \
-  typedef nuvec::Narrow<true> bfloat, bfloat16_t;
+  typedef nuvec::Half<false> half, float16_t; \
+  typedef nuvec::Half<true> bfloat, bfloat16_t;
 
 namespace nuvec {
 
 // The bits of a 16-bit float, for constants.
-struct NarrowBits {
+struct Bits16 {
   ushort bits;
-  constexpr NarrowBits operator-() const { return {ushort(bits ^ 0x8000)}; }
+  constexpr Bits16 operator-() const { return {ushort(bits ^ 0x8000)}; }
 };
 
 // Arithmetic on it is done in float.
 template <bool kBrain>
-struct Narrow {
+struct Half {
   ushort bits;
-  Narrow() = default;
-  constexpr Narrow(NarrowBits given) : bits(given.bits) {}
+  Half() = default;
+  constexpr Half(Bits16 given) : bits(given.bits) {}
   template <typename T>
-  Narrow(T x) : bits(kBrain ? float_to_bfloat(float(x)) : float_to_half(float(x))) {}
+  Half(T x) : bits(kBrain ? float_to_bfloat(float(x)) : float_to_half(float(x))) {}
   operator float() const { return kBrain ? as_type<float>(uint(bits) << 16) : half_to_float(bits); }
-  Narrow& operator+=(float x) { return *this = float(*this) + x; }
-  Narrow& operator-=(float x) { return *this = float(*this) - x; }
-  Narrow& operator*=(float x) { return *this = float(*this) * x; }
-  Narrow& operator/=(float x) { return *this = float(*this) / x; }
+  Half& operator+=(float x) { return *this = float(*this) + x; }
+  Half& operator-=(float x) { return *this = float(*this) - x; }
+  Half& operator*=(float x) { return *this = float(*this) * x; }
+  Half& operator/=(float x) { return *this = float(*this) / x; }
 };
 
 }  // namespace nuvec

@@ -15,17 +15,17 @@ struct StageRows {
 // `stage` starts the copies from a depth on, and `use` gets them. A stage has `size` chunks.
 template <int kStages, int kDepth, typename Stage, typename Use>
 inline void in_stages(Bits128* scratch, int size, int depth, Stage stage, Use use) {
-  auto start = [&](uint turn) {
-    if (int(turn) * kDepth < depth) stage(scratch + turn % kStages * size, turn * kDepth);
+  auto start = [&](uint trip) {
+    if (int(trip) * kDepth < depth) stage(scratch + trip % kStages * size, trip * kDepth);
     commit_copies();
   };
-  NUVEC_UNROLL for (int turn = 0; turn < kStages - 1; turn++)
-    start(turn);
-  NUVEC_ROLLED for (uint turn = 0; int(turn) * kDepth < depth; turn++) {
+  NUVEC_UNROLL for (int trip = 0; trip < kStages - 1; trip++)
+    start(trip);
+  NUVEC_ROLLED for (uint trip = 0; int(trip) * kDepth < depth; trip++) {
     await_commits<kStages - 2>();
     barrier();
-    start(turn + kStages - 1);
-    use(scratch + turn % kStages * size);
+    start(trip + kStages - 1);
+    use(scratch + trip % kStages * size);
   }
   barrier();
 }

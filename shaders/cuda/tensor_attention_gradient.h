@@ -34,9 +34,9 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
   const int row = first + 16 * tile + lane / 4, column = lane % 4 * 2;
   const int shift = p.causal ? keys - queries : keys;  // query i sees the keys up to i + shift
   const int begin = kByKeys && first > shift ? first - shift : 0;
-  const int turns =
+  const int trips =
       divide_up((kByKeys ? queries : lesser(keys, first + kOwn + shift)) - begin, int(kWalked));
-  const int count = turns * int(kByKeys ? p.group : 1);
+  const int count = trips * int(kByKeys ? p.group : 1);
   const float scale = p.scale.value * 1.44269504f;
 
   auto find = [&](const T* x, const long* strides, long of, int position) {
@@ -51,22 +51,22 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     stage_rows<Rows, kRows>(target, upper, at.member);
     stage_rows<Rows, kRows>(target + kRows * kStep, lower, at.member);
   };
-  auto walked = [&](uint turn) { return scratch + (2 * kOwn + turn % 2 * 2 * kWalked) * kStep; };
-  auto known = [&](uint turn) {
+  auto walked = [&](uint trip) { return scratch + (2 * kOwn + trip % 2 * 2 * kWalked) * kStep; };
+  auto known = [&](uint trip) {
     return reinterpret_cast<Statistics*>(scratch + (2 * kOwn + 4 * kWalked) * kStep) +
-           turn % 2 * kWalked;
+           trip % 2 * kWalked;
   };
   // The rows that were staged last.
   int other_head = int(kByKeys ? head * p.group : uint(head) / uint(p.group)), staged = begin;
   Statistics coming;
-  auto stage_turn = [&](int turn) {
-    stage_pair(Chunk<uchar, kWalked>(), walked(turn), !kByKeys, other_head, staged);
+  auto stage_trip = [&](int trip) {
+    stage_pair(Chunk<uchar, kWalked>(), walked(trip), !kByKeys, other_head, staged);
     if (kByKeys && at.member < kWalked)
       coming = statistics[(batch * p.heads + other_head) * queries +
                           lesser(staged + int(at.member), queries - 1)];
   };
   stage_pair(Chunk<uchar, kOwn>(), scratch, kByKeys, head, first);
-  stage_turn(0);
+  stage_trip(0);
 
   float sums[kByKeys ? 2 : 1][kTiles][kChunks][4] = {};
   float most[2 * kTiles], total[2 * kTiles] = {}, mean[2 * kTiles] = {};
@@ -83,8 +83,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     most[r] = masked();
   }
 
-  for (int turn = 0; turn < count; turn++) {
-    if (kByKeys && at.member < kWalked) known(turn)[at.member] = coming;
+  for (int trip = 0; trip < count; trip++) {
+    if (kByKeys && at.member < kWalked) known(trip)[at.member] = coming;
     Rows::arrive();
     const int from = staged;
     staged += kWalked;
@@ -94,8 +94,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     Rows::begin();
     NUVEC_UNROLL for (int side = 0; side < 2; side++)
       Rows::dots(products[side], scratch + side * kOwn * kStep,
-                 walked(turn) + side * kWalked * kStep, at);
-    if (turn + 1 < count) stage_turn(turn + 1);
+                 walked(trip) + side * kWalked * kStep, at);
+    if (trip + 1 < count) stage_trip(trip + 1);
     Rows::finish(products[0], products[1]);
 
     // Where all is seen, the scale waits for the subtraction that it can share.
@@ -131,7 +131,7 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
       NUVEC_UNROLL for (int j = 0; j < kWalked / 4; j++) {
         float &score = products[0][t][j / 2][h + j % 2], &slope = products[1][t][j / 2][h + j % 2];
         const Statistics of_query =
-            kByKeys ? read(reinterpret_cast<const Chunk<Statistics, 2>*>(known(turn) + column) +
+            kByKeys ? read(reinterpret_cast<const Chunk<Statistics, 2>*>(known(trip) + column) +
                            j / 2 * 4)
                           .at[j % 2]
                     : Statistics{top, mean[r]};
@@ -143,7 +143,7 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     }
 
     NUVEC_UNROLL for (int side = 0; side < (kByKeys ? 2 : 1); side++)
-      Rows::add(sums[side], products[side], walked(turn) + side * kWalked * kStep, at);
+      Rows::add(sums[side], products[side], walked(trip) + side * kWalked * kStep, at);
     Rows::finish(sums[0], sums[kByKeys]);
   }
 

@@ -9,9 +9,9 @@ template <typename T, int kRows, int kColumns, int kDepth, int kStages, typename
 inline void tensor_gemv(const T* a, const T* b, Out* out, const SplitGemmParams& p,
                         Bits128* scratch, Position at) {
   typedef StageRows<kDepth / 8, true> Rows;
-  constexpr int kBands = kColumns / 16, kParts = kThreads / kSimd / kBands, kStep = Rows::kStep;
-  const int lane = at.member % kSimd, band = at.member / kSimd % kBands,
-            part = at.member / kSimd / kBands;
+  constexpr int kStripes = kColumns / 16, kParts = kThreads / kSimd / kStripes, kStep = Rows::kStep;
+  const int lane = at.member % kSimd, stripe = at.member / kSimd % kStripes,
+            part = at.member / kSimd / kStripes;
   const uint across = divide_up(uint(p.n), uint(kColumns));
   const long first = at.group % across * kColumns, piece = at.group / across;
   const int rows = int(p.m), columns = int(p.n - first),
@@ -29,7 +29,7 @@ inline void tensor_gemv(const T* a, const T* b, Out* out, const SplitGemmParams&
   in_stages<kStages, kDepth>(
       scratch, (kColumns + kRows) * kStep, depth, stage, [&](const Bits128* held) {
         const Bits128* const start = held + part * (Rows::kChunks / kParts);
-        const Bits128* const matrix = start + (16 * band + lane % 16) * kStep + lane / 16;
+        const Bits128* const matrix = start + (16 * stripe + lane % 16) * kStep + lane / 16;
         const Bits128* const given =
             start + (kColumns + lane / 16 * 8 + lane % 8) * kStep + lane / 8 % 2;
         NUVEC_UNROLL for (int d = 0; d < Rows::kChunks / kParts; d += 2) {
@@ -46,7 +46,8 @@ inline void tensor_gemv(const T* a, const T* b, Out* out, const SplitGemmParams&
   constexpr int kWide = kColumns + 4;  // spreads a write over all banks
   float* const parts = reinterpret_cast<float*>(scratch);
   NUVEC_UNROLL for (int n = 0; n < kRows / 2; n++) {
-    const int row = n / 4 * 8 + lane % 4 * 2 + n % 2, column = 16 * band + n % 4 / 2 * 8 + lane / 4;
+    const int row = n / 4 * 8 + lane % 4 * 2 + n % 2,
+              column = 16 * stripe + n % 4 / 2 * 8 + lane / 4;
     parts[(part * kRows + row) * kWide + column] = sums[n / 4][n % 4];
   }
   join_parts<kParts, kRows, kColumns, kWide>(parts, out + piece * rows * p.n + first, p.n, rows,

@@ -30,8 +30,8 @@ inline void convolve(device const float* x, device const float* w, device float*
 
   float sums[8][8] = {};
   I tap = 0, channel = 0, pixel = 0;
-  // Each turn loads one stage, and meanwhile multiplies the one before.
-  NUVEC_ROLLED for (uint turn = 0;; turn++) {
+  // Each trip loads one stage, and meanwhile multiplies the one before.
+  NUVEC_ROLLED for (uint trip = 0;; trip++) {
     const bool more = tap < taps;
     if (channel == 0) {
       const I plane = patch.step(p, patch.image, 0, tap / across / down);
@@ -40,9 +40,9 @@ inline void convolve(device const float* x, device const float* w, device float*
     const bool inside = more && pixel >= 0;
     device const float* from = x + (inside ? pixel * channels + channel : 0);
     const Floats low = floats_at(from, inside), high = floats_at(from + 4, inside),
-                 weights = floats_at(w + turn * kStageDepth, more && has_weights);
-    if (turn) {
-      threadgroup const Floats* ready = stages + (turn - 1) % 2 * kStage;
+                 weights = floats_at(w + trip * kStageDepth, more && has_weights);
+    if (trip) {
+      threadgroup const Floats* ready = stages + (trip - 1) % 2 * kStage;
       NUVEC_UNROLL for (int d = 0; d < kStageDepth; d++) {
         Floats a[2], b[2];
         NUVEC_UNROLL for (int h = 0; h < 2; h++) {
@@ -56,7 +56,7 @@ inline void convolve(device const float* x, device const float* w, device float*
       }
     }
     if (!more) break;
-    threadgroup float* next = reinterpret_cast<threadgroup float*>(stages + turn % 2 * kStage);
+    threadgroup float* next = reinterpret_cast<threadgroup float*>(stages + trip % 2 * kStage);
     NUVEC_UNROLL for (int d = 0; d < 4; d++) {
       next[4 * kStageLine * d + member] = low.at[d];
       next[4 * kStageLine * (d + 4) + member] = high.at[d];

@@ -1,24 +1,24 @@
 // GEMV: matmuls with few rows of `a`, whose time is that of reading `b` once. A threadgroup takes
-// up to kRows rows and a band of the output's columns. `a` is not transposed.
+// up to kRows rows and a stripe of the output's columns. `a` is not transposed.
 
 template <int kRows, typename T>
-struct Band {
+struct Stripe {
   device const T* a;
   device const T* b;
   device T* out;
   long column;
   int rows;
 
-  Band(device const T* left, device const T* right, device const uint* chosen, device T* product,
-       constant GemmParams& p, uint width, Position at) {
+  Stripe(device const T* left, device const T* right, device const uint* chosen, device T* product,
+         constant GemmParams& p, uint width, Position at) {
     // Blocks of rows are neighbours in the grid, so that they find `b` in the cache.
     const uint blocks = uint(divide_up(p.m, long(kRows))),
-               bands = uint(divide_up(p.n, long(width)));
-    const long row = at.group % blocks * kRows, batch = at.group / blocks / bands;
+               stripes = uint(divide_up(p.n, long(width)));
+    const long row = at.group % blocks * kRows, batch = at.group / blocks / stripes;
     a = left + locate(p.a_batch, batch) + row * p.a_step;
     b = right + locate(p.b_batch, p.chooses ? long(chosen[batch]) : batch);
     out = product + (batch * p.m + row) * p.n;
-    column = long(at.group / blocks % bands) * width;
+    column = long(at.group / blocks % stripes) * width;
     rows = int(lesser(long(kRows), p.m - row));
   }
 };
@@ -30,11 +30,11 @@ inline void gemv_dots(device const T* a, device const T* b, device const uint* c
                       Position at) {
   enum { kChunk = 16 / sizeof(T), kAhead = 4, kStep = kSimd * kChunk };
   if (p.chooses) await_predecessor(at.beside);
-  const Band<kRows, T> band(a, b, chosen, out, p, kThreads / kSimd, at);
-  const long column = band.column + at.member / kSimd;
+  const Stripe<kRows, T> stripe(a, b, chosen, out, p, kThreads / kSimd, at);
+  const long column = stripe.column + at.member / kSimd;
   if (column >= p.n) return;
   const I depth = I(p.k);
-  prefetch_start(band.b + column * p.b_step, p.k, at);
+  prefetch_start(stripe.b + column * p.b_step, p.k, at);
   if (!p.chooses) await_predecessor(at.beside);
   float sums[kRows] = {};
   for (I k = I(at.member % kSimd) * kChunk; k < depth; k += kAhead * kStep) {
@@ -44,15 +44,15 @@ inline void gemv_dots(device const T* a, device const T* b, device const uint* c
       const I place = k + u * kStep;
       if (place < depth)
         weights[u] =
-            load<kChunk, kAligned>(band.b + column * p.b_step + place, 1,
+            load<kChunk, kAligned>(stripe.b + column * p.b_step + place, 1,
                                    kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
     }
     NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
       const I place = k + u * kStep;
       NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
-        if (place >= depth || i >= band.rows) continue;
+        if (place >= depth || i >= stripe.rows) continue;
         Chunk<T, kChunk> x =
-            load<kChunk, kAligned>(band.a + i * p.a_step + place, 1,
+            load<kChunk, kAligned>(stripe.a + i * p.a_step + place, 1,
                                    kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
         NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
           sums[i] = multiply_add(widen(x.at[j]), widen(weights[u].at[j]), sums[i]);
@@ -61,26 +61,26 @@ inline void gemv_dots(device const T* a, device const T* b, device const uint* c
   }
   NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
     const float sum = across_team<Sum, kSimd>(sums[i], scratch, at);
-    if (at.member % kSimd == 0 && i < band.rows) put(band.out + i * p.n + column, sum);
+    if (at.member % kSimd == 0 && i < stripe.rows) put(stripe.out + i * p.n + column, sum);
   }
 }
 
-enum { kGemvBand = 32 };
+enum { kGemvStripe = 32 };
 
-// `b` is not transposed: 8 threads read a band of one row, and 32 such teams share out the rows.
+// `b` is not transposed: 8 threads read a stripe of one row, and 32 such teams share out the rows.
 template <typename T, int kRows, bool kAligned, typename I>
 inline void gemv_sums(device const T* a, device const T* b, device const uint* chosen,
                       device T* out, constant GemmParams& p, threadgroup float* scratch,
                       Position at) {
-  enum { kChunk = 4, kAcross = kGemvBand / kChunk, kDown = kThreads / kAcross };
-  const Band<kRows, T> band(a, b, chosen, out, p, kGemvBand, at);
-  const long column = band.column + at.member % kAcross * kChunk;
+  enum { kChunk = 4, kAcross = kGemvStripe / kChunk, kDown = kThreads / kAcross };
+  const Stripe<kRows, T> stripe(a, b, chosen, out, p, kGemvStripe, at);
+  const long column = stripe.column + at.member % kAcross * kChunk;
   const int valid = int(lesser(long(kChunk), p.n - column));
   float sums[kRows][kChunk] = {};
   for (I k = I(at.member / kAcross); k < I(p.k); k += kDown) {
-    Chunk<T, kChunk> weights = load<kChunk, kAligned>(band.b + k * p.b_step + column, 1, valid);
+    Chunk<T, kChunk> weights = load<kChunk, kAligned>(stripe.b + k * p.b_step + column, 1, valid);
     NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
-      const float x = i < band.rows ? get(band.a + i * p.a_step + k) : 0.0f;
+      const float x = i < stripe.rows ? get(stripe.a + i * p.a_step + k) : 0.0f;
       NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
         sums[i][j] = multiply_add(x, widen(weights.at[j]), sums[i][j]);
     }
@@ -90,10 +90,10 @@ inline void gemv_sums(device const T* a, device const T* b, device const uint* c
     NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
       scratch[at.member * kChunk + j] = sums[i][j];
     barrier();
-    if (at.member < kGemvBand && i < band.rows && band.column + at.member < p.n) {
+    if (at.member < kGemvStripe && i < stripe.rows && stripe.column + at.member < p.n) {
       float sum = 0.0f;
-      for (int level = 0; level < kDown; level++) sum += scratch[level * kGemvBand + at.member];
-      put(band.out + i * p.n + band.column + at.member, sum);
+      for (int level = 0; level < kDown; level++) sum += scratch[level * kGemvStripe + at.member];
+      put(stripe.out + i * p.n + stripe.column + at.member, sum);
     }
   }
 }

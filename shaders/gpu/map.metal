@@ -104,8 +104,8 @@ inline void map_transposed(Program program, constant TiledParams& p, device cons
   const Corner<I> tile(p, kTileRows, kWide, at);
   const I down = I(at.member % kTileRows), along = I(at.member % kWide);
   x += offset_of(place_of<kRank>(shape, tile.start), strides) + lesser(down, tile.rows - 1);
-  NUVEC_UNROLL for (int turn = 0; turn < kWide; turn += kThreads / kTileRows) {
-    const I column = I(at.member / kTileRows) + turn;
+  NUVEC_UNROLL for (int trip = 0; trip < kWide; trip += kThreads / kTileRows) {
+    const I column = I(at.member / kTileRows) + trip;
     write(scratch + down * (kWide + 1) + column,
           read(x + lesser(column, tile.columns - 1) * I(strides[kRank - 1])));
   }

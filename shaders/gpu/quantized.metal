@@ -23,11 +23,11 @@ inline void quantized_gemv(device const T* x, device const uint* w, device const
                            device const T* biases, device const uint* chosen, device T* out,
                            constant QuantizedParams& p, threadgroup float* scratch, Position at) {
   typedef Unit<kFormat, kBits> Part;
-  enum { kBand = kQuantizedColumns * kThreads / kSimd };
-  const uint bands = uint(divide_up(p.n, long(kBand))), units = uint(p.k / Part::kValues);
-  const long row = at.group % uint(p.m), batch = at.group / uint(p.m) / bands;
+  enum { kStripe = kQuantizedColumns * kThreads / kSimd };
+  const uint stripes = uint(divide_up(p.n, long(kStripe))), units = uint(p.k / Part::kValues);
+  const long row = at.group % uint(p.m), batch = at.group / uint(p.m) / stripes;
   const long first =
-      long(at.group / uint(p.m) % bands) * kBand + at.member / kSimd * kQuantizedColumns;
+      long(at.group / uint(p.m) % stripes) * kStripe + at.member / kSimd * kQuantizedColumns;
   if (first >= p.n) return;
   if (p.chooses) await_predecessor(at.beside);
   const Packed<T> matrix(w, scales, biases, p, p.chooses ? long(chosen[batch]) : batch);

@@ -89,8 +89,8 @@ inline void sort_count(device const K* keys, device uint* counts, constant Radix
   const SortTile tile(p, at);
   found[at.member] = 0;
   barrier();
-  NUVEC_UNROLL for (uint turn = 0; turn < kPerThread; turn++) {
-    const uint i = turn * kThreads + at.member;
+  NUVEC_UNROLL for (uint trip = 0; trip < kPerThread; trip++) {
+    const uint i = trip * kThreads + at.member;
     if (i < tile.size)
       count_up(found + uint(keys[tile.row_start + tile.first + i] >> p.shift) % kDigits, 1);
   }
@@ -126,21 +126,21 @@ inline void sort_move(device const K* keys, device const uint* positions, device
   const uint mine = warp * kSimd * kPerThread + lane;
   K key[kPerThread];
   uint position[kPerThread], place[kPerThread];
-  NUVEC_UNROLL for (uint turn = 0; turn < kPerThread; turn++) {
-    const uint i = mine + turn * kSimd;
+  NUVEC_UNROLL for (uint trip = 0; trip < kPerThread; trip++) {
+    const uint i = mine + trip * kSimd;
     const long from = tile.row_start + tile.first + i;
-    key[turn] = i < tile.size ? keys[from] : ~K(0);
-    position[turn] =
+    key[trip] = i < tile.size ? keys[from] : ~K(0);
+    position[trip] =
         i < tile.size && (p.shift || p.sort.carries) ? positions[from] : uint(tile.first) + i;
-    starts[turn * kDigits + at.member] = 0;
+    starts[trip * kDigits + at.member] = 0;
   }
   barrier();
-  NUVEC_UNROLL for (uint turn = 0; turn < kPerThread; turn++) {
-    const uint digit = uint(key[turn] >> p.shift) % kDigits, equal = lanes_with(digit);
+  NUVEC_UNROLL for (uint trip = 0; trip < kPerThread; trip++) {
+    const uint digit = uint(key[trip] >> p.shift) % kDigits, equal = lanes_with(digit);
     uint before = 0;
     if (lane == lowest_bit(equal))
       before = count_up(starts + warp * kDigits + digit, bit_count(equal));
-    place[turn] = shuffle(before, lowest_bit(equal)) + bit_count(equal & ((1u << lane) - 1));
+    place[trip] = shuffle(before, lowest_bit(equal)) + bit_count(equal & ((1u << lane) - 1));
   }
   barrier();
 
@@ -160,25 +160,25 @@ inline void sort_move(device const K* keys, device const uint* positions, device
   }
   barrier();
 
-  NUVEC_UNROLL for (uint turn = 0; turn < kPerThread; turn++) {
-    place[turn] += starts[warp * kDigits + uint(key[turn] >> p.shift) % kDigits];
-    staged[place[turn]] = key[turn];
+  NUVEC_UNROLL for (uint trip = 0; trip < kPerThread; trip++) {
+    place[trip] += starts[warp * kDigits + uint(key[trip] >> p.shift) % kDigits];
+    staged[place[trip]] = key[trip];
   }
   barrier();
   uint target[kPerThread];
-  NUVEC_UNROLL for (uint turn = 0; turn < kPerThread; turn++) {
-    const uint i = turn * kThreads + at.member;
+  NUVEC_UNROLL for (uint trip = 0; trip < kPerThread; trip++) {
+    const uint i = trip * kThreads + at.member;
     const K moved = staged[i];
-    target[turn] = shifts[uint(moved >> p.shift) % kDigits] + i;
+    target[trip] = shifts[uint(moved >> p.shift) % kDigits] + i;
     if (i < tile.size && p.shift + 8 < p.sort.bits)
-      sorted_keys[tile.row_start + target[turn]] = moved;
+      sorted_keys[tile.row_start + target[trip]] = moved;
   }
   barrier();
-  NUVEC_UNROLL for (uint turn = 0; turn < kPerThread; turn++)
-    words[place[turn]] = position[turn];
+  NUVEC_UNROLL for (uint trip = 0; trip < kPerThread; trip++)
+    words[place[trip]] = position[trip];
   barrier();
-  NUVEC_UNROLL for (uint turn = 0; turn < kPerThread; turn++) {
-    const uint i = turn * kThreads + at.member;
-    if (i < tile.size) sorted_positions[tile.row_start + target[turn]] = words[i];
+  NUVEC_UNROLL for (uint trip = 0; trip < kPerThread; trip++) {
+    const uint i = trip * kThreads + at.member;
+    if (i < tile.size) sorted_positions[tile.row_start + target[trip]] = words[i];
   }
 }

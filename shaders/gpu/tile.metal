@@ -109,8 +109,8 @@ template <int kRows, int kColumns, bool kTransposed, typename S, typename I>
 inline void stage(threadgroup typename Value<S>::type* panel, int step, Window<S, I> source, I row,
                   I column, Position at) {
   typedef typename Value<S>::type T;
-  NUVEC_UNROLL for (int turn = 0; turn < kRows * kColumns / kBlockThreads; turn++) {
-    const int n = turn * kBlockThreads + int(at.member);
+  NUVEC_UNROLL for (int trip = 0; trip < kRows * kColumns / kBlockThreads; trip++) {
+    const int n = trip * kBlockThreads + int(at.member);
     const int i = kTransposed ? n % kRows : n / kColumns,
               j = kTransposed ? n / kRows : n % kColumns;
     const I r = row + i, c = column + j;

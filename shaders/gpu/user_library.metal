@@ -2,53 +2,53 @@
 // follows `metal_on_cuda.h`. The newest language version compiles it, so members name their space.
 
 // Functions of a 16-bit float N, computed in float. `prefix` may make them templates.
-#define NUVEC_NARROW_OF_ONE(prefix, N, name) \
+#define NUVEC_HALF_OF_ONE(prefix, N, name) \
   prefix inline N name(N x) { return N(name(float(x))); }
-#define NUVEC_NARROW_OF_TWO(prefix, N, name) \
+#define NUVEC_HALF_OF_TWO(prefix, N, name) \
   prefix inline N name(N x, N y) { return N(name(float(x), float(y))); }
-#define NUVEC_NARROW_OF_THREE(prefix, N, name) \
+#define NUVEC_HALF_OF_THREE(prefix, N, name) \
   prefix inline N name(N x, N y, N z) { return N(name(float(x), float(y), float(z))); }
 // clang-format off
-#define NUVEC_NARROW_OF_FOUR_NAMES(P, N, a, b, c, d) \
-  NUVEC_NARROW_OF_ONE(P, N, a) NUVEC_NARROW_OF_ONE(P, N, b) \
-  NUVEC_NARROW_OF_ONE(P, N, c) NUVEC_NARROW_OF_ONE(P, N, d)
-#define NUVEC_NARROW_MATH(P, N) \
-  NUVEC_NARROW_OF_FOUR_NAMES(P, N, abs, fabs, floor, ceil) \
-  NUVEC_NARROW_OF_FOUR_NAMES(P, N, trunc, rint, round, fract) \
-  NUVEC_NARROW_OF_FOUR_NAMES(P, N, sqrt, rsqrt, exp, exp2) \
-  NUVEC_NARROW_OF_FOUR_NAMES(P, N, exp10, log, log2, log10) \
-  NUVEC_NARROW_OF_FOUR_NAMES(P, N, sin, cos, tan, sinh) \
-  NUVEC_NARROW_OF_FOUR_NAMES(P, N, cosh, tanh, asin, acos) \
-  NUVEC_NARROW_OF_FOUR_NAMES(P, N, atan, asinh, acosh, atanh) \
-  NUVEC_NARROW_OF_TWO(P, N, pow) NUVEC_NARROW_OF_TWO(P, N, atan2) NUVEC_NARROW_OF_TWO(P, N, fmod) \
-  NUVEC_NARROW_OF_TWO(P, N, fmax) NUVEC_NARROW_OF_TWO(P, N, fmin) \
-  NUVEC_NARROW_OF_TWO(P, N, max) NUVEC_NARROW_OF_TWO(P, N, min) NUVEC_NARROW_OF_THREE(P, N, fma)
+#define NUVEC_HALF_OF_FOUR_NAMES(P, N, a, b, c, d) \
+  NUVEC_HALF_OF_ONE(P, N, a) NUVEC_HALF_OF_ONE(P, N, b) \
+  NUVEC_HALF_OF_ONE(P, N, c) NUVEC_HALF_OF_ONE(P, N, d)
+#define NUVEC_HALF_MATH(P, N) \
+  NUVEC_HALF_OF_FOUR_NAMES(P, N, abs, fabs, floor, ceil) \
+  NUVEC_HALF_OF_FOUR_NAMES(P, N, trunc, rint, round, fract) \
+  NUVEC_HALF_OF_FOUR_NAMES(P, N, sqrt, rsqrt, exp, exp2) \
+  NUVEC_HALF_OF_FOUR_NAMES(P, N, exp10, log, log2, log10) \
+  NUVEC_HALF_OF_FOUR_NAMES(P, N, sin, cos, tan, sinh) \
+  NUVEC_HALF_OF_FOUR_NAMES(P, N, cosh, tanh, asin, acos) \
+  NUVEC_HALF_OF_FOUR_NAMES(P, N, atan, asinh, acosh, atanh) \
+  NUVEC_HALF_OF_TWO(P, N, pow) NUVEC_HALF_OF_TWO(P, N, atan2) NUVEC_HALF_OF_TWO(P, N, fmod) \
+  NUVEC_HALF_OF_TWO(P, N, fmax) NUVEC_HALF_OF_TWO(P, N, fmin) \
+  NUVEC_HALF_OF_TWO(P, N, max) NUVEC_HALF_OF_TWO(P, N, min) NUVEC_HALF_OF_THREE(P, N, fma)
 // clang-format on
 
 #ifdef __METAL_VERSION__
 typedef half float16_t;
 typedef bfloat bfloat16_t;
 
-#define NUVEC_NARROW_SHUFFLE(name) \
+#define NUVEC_HALF_SHUFFLE(name) \
   inline bfloat name(bfloat x, ushort lane) { return bfloat(name(float(x), lane)); }
 namespace metal {
-NUVEC_NARROW_MATH(, bfloat)
-NUVEC_NARROW_OF_ONE(, bfloat, simd_sum)
-NUVEC_NARROW_OF_ONE(, bfloat, simd_product)
-NUVEC_NARROW_OF_ONE(, bfloat, simd_max)
-NUVEC_NARROW_OF_ONE(, bfloat, simd_min)
-NUVEC_NARROW_OF_ONE(, bfloat, simd_prefix_inclusive_sum)
-NUVEC_NARROW_OF_ONE(, bfloat, simd_prefix_exclusive_sum)
-NUVEC_NARROW_SHUFFLE(simd_broadcast)
-NUVEC_NARROW_SHUFFLE(simd_shuffle)
-NUVEC_NARROW_SHUFFLE(simd_shuffle_xor)
-NUVEC_NARROW_SHUFFLE(simd_shuffle_down)
-NUVEC_NARROW_SHUFFLE(simd_shuffle_up)
+NUVEC_HALF_MATH(, bfloat)
+NUVEC_HALF_OF_ONE(, bfloat, simd_sum)
+NUVEC_HALF_OF_ONE(, bfloat, simd_product)
+NUVEC_HALF_OF_ONE(, bfloat, simd_max)
+NUVEC_HALF_OF_ONE(, bfloat, simd_min)
+NUVEC_HALF_OF_ONE(, bfloat, simd_prefix_inclusive_sum)
+NUVEC_HALF_OF_ONE(, bfloat, simd_prefix_exclusive_sum)
+NUVEC_HALF_SHUFFLE(simd_broadcast)
+NUVEC_HALF_SHUFFLE(simd_shuffle)
+NUVEC_HALF_SHUFFLE(simd_shuffle_xor)
+NUVEC_HALF_SHUFFLE(simd_shuffle_down)
+NUVEC_HALF_SHUFFLE(simd_shuffle_up)
 namespace fast {
-NUVEC_NARROW_MATH(, bfloat)
+NUVEC_HALF_MATH(, bfloat)
 }
 namespace precise {
-NUVEC_NARROW_MATH(, bfloat)
+NUVEC_HALF_MATH(, bfloat)
 }
 }  // namespace metal
 
@@ -57,10 +57,10 @@ inline float log1p(float x) {
   const float sum = 1.0f + x;
   return sum == 1.0f || isinf(sum) && x > 0.0f ? x : precise::log(sum) * (x / (sum - 1.0f));
 }
-NUVEC_NARROW_OF_ONE(, bfloat, log1p)
+NUVEC_HALF_OF_ONE(, bfloat, log1p)
 #else
-NUVEC_NARROW_MATH(template <bool kBrain>, nuvec::Narrow<kBrain>)
-NUVEC_NARROW_OF_ONE(template <bool kBrain>, nuvec::Narrow<kBrain>, log1p)
+NUVEC_HALF_MATH(template <bool kBrain>, nuvec::Half<kBrain>)
+NUVEC_HALF_OF_ONE(template <bool kBrain>, nuvec::Half<kBrain>, log1p)
 #endif
 
 // `max` and `min` are infinite for floats.
@@ -80,8 +80,8 @@ NUVEC_FLOAT_LIMITS(float, numeric_limits<float>::infinity(), numeric_limits<floa
 NUVEC_FLOAT_LIMITS(half, numeric_limits<float>::infinity(), 65504.0f)
 NUVEC_FLOAT_LIMITS(bfloat, numeric_limits<float>::infinity(), 3.38953139e38f)
 #else
-NUVEC_FLOAT_LIMITS(half, nuvec::NarrowBits{0x7c00}, nuvec::NarrowBits{0x7bff})
-NUVEC_FLOAT_LIMITS(bfloat, nuvec::NarrowBits{0x7f80}, nuvec::NarrowBits{0x7f7f})
+NUVEC_FLOAT_LIMITS(half, nuvec::Bits16{0x7c00}, nuvec::Bits16{0x7bff})
+NUVEC_FLOAT_LIMITS(bfloat, nuvec::Bits16{0x7f80}, nuvec::Bits16{0x7f7f})
 #endif
 
 struct complex64_t {

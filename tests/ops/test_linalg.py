@@ -8,7 +8,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import linalg
-from tests.helpers import assert_close, laid_out, sample, wide
+from tests.helpers import assert_close, extra_peak, laid_out, sample, wide
 
 DTYPES = pytest.mark.parametrize(
     "dtype", [mx.float32, mx.float64, mx.complex64, mx.complex128], ids=str
@@ -119,3 +119,11 @@ def test_a_gpu_hands_its_matrices_to_the_host_and_back(gpu):
     with mx.stream(gpu):
         a = sample((3, 3))
         assert_close(linalg.inv(a * 2) * 2, np.linalg.inv(wide(a)), 256)
+
+
+@pytest.mark.parametrize("shape", [(2000, 4), (4, 2000)])
+def test_the_gradient_of_a_thin_pseudo_inverse_needs_linear_memory(shape, on_the_cpu):
+    a = sample(shape)
+    assert (
+        extra_peak(lambda: mx.eval(mx.grad(lambda x: mx.linalg.pinv(x).sum())(a))) < 40 * a.nbytes
+    )

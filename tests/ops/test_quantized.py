@@ -1,4 +1,4 @@
-"""Products and unpacking against NumPy's reading of the packed bits. MLX's packing is recorded."""
+"""Matmuls and unpacking against NumPy's reading of the packed bits. MLX's packing is recorded."""
 
 import numpy as np
 import pytest

@@ -52,8 +52,8 @@ constexpr long kSomeRows = 64;
 template <typename T, typename Right>
 void multiply_some_rows(long m, long n, long k, Matrix<T> a, bool transposed, Right right, T* out,
                         long out_step) {
-  const long height = divide_up(m, kLanes) * kLanes, band = transposed ? 8 : 128;
-  float* sums = work_space<float>(height * (n + 2 * kPanel) + band * kPanel);
+  const long height = divide_up(m, kLanes) * kLanes, stripe = transposed ? 8 : 128;
+  float* sums = work_space<float>(height * (n + 2 * kPanel) + stripe * kPanel);
   float *left = sums + height * n, *columns_first = left + height * kPanel,
         *panel = columns_first + height * kPanel;
   std::fill_n(sums, height * n, 0.0f);
@@ -64,8 +64,8 @@ void multiply_some_rows(long m, long n, long k, Matrix<T> a, bool transposed, Ri
       for (long j = 0; j < depth; j++)
         columns_first[j * height + i] = i < m ? left[i * depth + j] : 0.0f;
     }
-    for (long column = 0; column < n; column += band) {
-      const long columns = std::min(band, n - column);
+    for (long column = 0; column < n; column += stripe) {
+      const long columns = std::min(stripe, n - column);
       right(panel, done, depth, column, columns);
       if (transposed) {
         add_rows(sums + column * height, height, panel, depth, columns, columns_first, height,

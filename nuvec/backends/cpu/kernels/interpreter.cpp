@@ -140,8 +140,8 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
       reinterpret_cast<const Instruction*>(accesses_ + header_->loads + header_->stores);
   axes_ = reinterpret_cast<const Axis*>(instructions_ + header_->instructions);
   memory_ = work_space<char>(header_->registers * kRegisterBytes + extra);
-  extra_ = home(header_->registers);
-  for (int i = 0; i < header_->registers; i++) at_[i] = home(i);
+  extra_ = own_tile(header_->registers);
+  for (int i = 0; i < header_->registers; i++) at_[i] = own_tile(i);
   find_flat(may_stream);
   int n = std::min<long>(longest, kTile);
   for (const Literal* l = literals; l < literals + header_->literals; l++) {
@@ -155,7 +155,7 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
   }
 }
 
-char* Interpreter::home(int target) const { return memory_ + target * kRegisterBytes; }
+char* Interpreter::own_tile(int target) const { return memory_ + target * kRegisterBytes; }
 
 // The address of the elements, if they are adjacent in memory.
 char* Interpreter::direct(const Access& access, long start, int n) const {
@@ -174,7 +174,7 @@ void Interpreter::move(const Access& access, long start, int n) const {
   const int last = access.rank - 1, item = access.item;
   long index[kMaxRank];
   char* array = command_->buffer(access.binding) + seek(axes, access.rank, start, index);
-  for (char* tile = home(access.target); n > 0;) {
+  for (char* tile = own_tile(access.target); n > 0;) {
     long run = std::min<long>(n, axes[last].length - index[last]);
     if (kStore) {
       copy_items(item, array, axes[last].stride, tile, item, run);
@@ -253,14 +253,14 @@ void Interpreter::run(long start, int n, long upcoming) {
   const bool whole = n == kTile;
   for (const Flat* x = flat_; x < flat_ + flat_count_; x++) {
     char* address = x->base + start * x->item;
-    at_[x->target] = x->streams && whole ? home(x->target) : address;
+    at_[x->target] = x->streams && whole ? own_tile(x->target) : address;
     if (ahead && x->asks)
       asked[asking++] = {address + ahead * x->item, divide_up(n * x->item, 64 * steps)};
   }
   for (const int* i = others_; i < others_ + other_count_; i++) {
     const Access& access = accesses_[*i];
     char* address = transposed_[*i] ? transposed_[*i] : direct(access, start, n);
-    at_[access.target] = address ? address : home(access.target);
+    at_[access.target] = address ? address : own_tile(access.target);
     if (!address && *i < header_->loads) move<false>(access, start, n);
   }
   for (const Instruction* i = instructions_ + header_->prologue;
@@ -271,11 +271,11 @@ void Interpreter::run(long start, int n, long upcoming) {
     i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
   }
   for (const Flat* x = flat_; x < flat_ + flat_count_; x++) {
-    if (x->streams && whole) stream(x->base + start * x->item, home(x->target), n * x->item);
+    if (x->streams && whole) stream(x->base + start * x->item, own_tile(x->target), n * x->item);
   }
   for (const int* i = others_; i < others_ + other_count_; i++) {
     const Access& access = accesses_[*i];
-    if (*i >= header_->loads && at_[access.target] == home(access.target))
+    if (*i >= header_->loads && at_[access.target] == own_tile(access.target))
       move<true>(access, start, n);
   }
 }

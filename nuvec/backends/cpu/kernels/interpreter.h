@@ -63,7 +63,7 @@ class Interpreter {
   };
 
   void find_flat(bool may_stream);
-  char* home(int target) const;
+  char* own_tile(int target) const;
   char* direct(const Access& access, long start, int n) const;
   template <bool kStore>
   void move(const Access& access, long start, int n) const;

@@ -16,30 +16,32 @@ long right_matrix(const Command* command, const GemmParams& p, long batch) {
 template <typename T>
 const char* matrix_vector(const Command* command) {
   const auto& p = command->as<GemmParams>();
-  long band = std::max(64l, (1l << 19) / p.k / 64 * 64);
-  band = std::min(band, std::max(64l, divide_up(p.n, 128 * thread_count()) * 64));
-  const long bands = divide_up(p.n, band);
-  parallel_for(p.batch * bands, 32768 / (std::min(band, p.n) * p.k), [&](long first, long last) {
-    float* x = work_space<float>(p.m * (p.k + band));
-    float* sums = x + p.m * p.k;
-    for (long task = first; task < last; task++) {
-      long batch = task / bands, from = task % bands * band, columns = std::min(band, p.n - from);
-      const T* a = command->buffer<T>(0) + locate(p.a_batch, batch);
-      const T* b = command->buffer<T>(1) + right_matrix(command, p, batch);
-      for (long i = 0; i < p.m; i++) convert_floats(x + i * p.k, a + i * p.a_step, p.k);
-      if (p.b_transposed) {
-        dot_rows(sums, band, x, p.k, p.m, b + from * p.b_step, p.b_step, columns, p.k);
-      } else {
-        std::fill_n(sums, p.m * band, 0.0f);
-        for (long k = 0; k < p.k; k += 16) {
-          add_rows(sums, band, x + k, p.k, p.m, b + k * p.b_step + from, p.b_step, columns,
-                   std::min(16l, p.k - k));
+  long stripe = std::max(64l, (1l << 19) / p.k / 64 * 64);
+  stripe = std::min(stripe, std::max(64l, divide_up(p.n, 128 * thread_count()) * 64));
+  const long stripes = divide_up(p.n, stripe);
+  parallel_for(
+      p.batch * stripes, 32768 / (std::min(stripe, p.n) * p.k), [&](long first, long last) {
+        float* x = work_space<float>(p.m * (p.k + stripe));
+        float* sums = x + p.m * p.k;
+        for (long task = first; task < last; task++) {
+          long batch = task / stripes, from = task % stripes * stripe,
+               columns = std::min(stripe, p.n - from);
+          const T* a = command->buffer<T>(0) + locate(p.a_batch, batch);
+          const T* b = command->buffer<T>(1) + right_matrix(command, p, batch);
+          for (long i = 0; i < p.m; i++) convert_floats(x + i * p.k, a + i * p.a_step, p.k);
+          if (p.b_transposed) {
+            dot_rows(sums, stripe, x, p.k, p.m, b + from * p.b_step, p.b_step, columns, p.k);
+          } else {
+            std::fill_n(sums, p.m * stripe, 0.0f);
+            for (long k = 0; k < p.k; k += 16) {
+              add_rows(sums, stripe, x + k, p.k, p.m, b + k * p.b_step + from, p.b_step, columns,
+                       std::min(16l, p.k - k));
+            }
+          }
+          T* out = command->buffer<T>(3) + batch * p.m * p.n + from;
+          for (long i = 0; i < p.m; i++) convert_floats(out + i * p.n, sums + i * stripe, columns);
         }
-      }
-      T* out = command->buffer<T>(3) + batch * p.m * p.n + from;
-      for (long i = 0; i < p.m; i++) convert_floats(out + i * p.n, sums + i * band, columns);
-    }
-  });
+      });
   return nullptr;
 }
 

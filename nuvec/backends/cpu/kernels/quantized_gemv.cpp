@@ -1,6 +1,6 @@
 // Matmuls of a few rows with the transposes of packed matrices, which unpack only in registers.
 //
-// A method has `arrange`, which prepares a row of `x` in `room` floats, and `dots`, which
+// A method has `arrange`, which prepares a row of `x` in `floats(k)` floats, and `dots`, which
 // multiplies that by some rows of the matrix as if their biases were zero.
 #include "packed.h"
 #include "few_rows.h"
@@ -18,7 +18,7 @@ struct Rows {
 };
 
 struct Method {
-  long (*room)(long k);
+  long (*floats)(long k);
   void (*arrange)(float* out, const float* x, long k);
   void (*dots)(float* out, float* x, Rows rows);
 };
@@ -28,10 +28,10 @@ template <int kBits, typename Block>
 struct ByWords {
   static constexpr long kValues = 32 / kBits * kLanes;
 
-  static long room(long k) { return divide_up(k, kValues) * Block::kRoom; }
+  static long floats(long k) { return divide_up(k, kValues) * Block::kFloats; }
 
   static void arrange(float* out, const float* x, long k) {
-    for (; k >= kValues; k -= kValues, x += kValues, out += Block::kRoom) Block::arrange(out, x);
+    for (; k >= kValues; k -= kValues, x += kValues, out += Block::kFloats) Block::arrange(out, x);
     if (k) {
       float last[kValues] = {};
       std::copy_n(x, k, last);
@@ -51,7 +51,7 @@ struct ByWords {
       Floats sums[kRows];
       std::fill_n(sums, kRows, Floats(0.0f));
       long i = 0;
-      for (; i + kLanes <= words; i += kLanes, block += Block::kRoom) {
+      for (; i + kLanes <= words; i += kLanes, block += Block::kFloats) {
         for (int r = 0; r < kRows; r++) {
           const uint* own = w + r * gap * words + i;
           const float* scale = scales + r * gap * groups + (i >> shift);
@@ -76,8 +76,8 @@ struct ByWords {
   static void dots(float* out, float* x, Rows rows) {
     const int shift = __builtin_ctzl(rows.group * kBits / 32);
     const long gap = rows.count / 4;
-    (1 << shift >= kLanes ? turns<true, 4> : turns<false, 4>)(out, x, rows, shift, 0, gap);
-    turns<false, 1>(out, x, rows, shift, 4 * gap, rows.count % 4);
+    (1 << shift >= kLanes ? trips<true, 4> : trips<false, 4>)(out, x, rows, shift, 0, gap);
+    trips<false, 1>(out, x, rows, shift, 4 * gap, rows.count % 4);
   }
 };
 
@@ -85,7 +85,7 @@ struct ByWords {
 // word, and `x` is scaled down to match, which saves a shift.
 template <int kBits, bool kFloats>
 struct InFloats {
-  static constexpr int kSteps = 32 / kBits, kRoom = kSteps * kLanes;
+  static constexpr int kSteps = 32 / kBits, kFloats = kSteps * kLanes;
 
   static constexpr int place(int j) { return kFloats ? 0 : j * kBits % 16; }
 
@@ -124,7 +124,7 @@ struct InFloats {
 template <int kBits, int kRange>
 struct InIntegers {
   static constexpr int kSteps = 16 / kBits, kValues = 2 * kSteps * kLanes;
-  static constexpr int kPart = (kSteps + 1) * kLanes, kRoom = 2 * kPart, kUnit = kSteps * kLanes;
+  static constexpr int kPart = (kSteps + 1) * kLanes, kFloats = 2 * kPart, kUnit = kSteps * kLanes;
 
   __attribute__((noinline)) static void arrange(float* out, const float* x) {
     float rest[kValues];
@@ -182,7 +182,7 @@ struct InIntegers {
 // For values that straddle words: a row is unpacked beside `x`.
 template <int kBits>
 struct ByRows {
-  static long room(long k) { return 2 * k + k / 16; }
+  static long floats(long k) { return 2 * k + k / 16; }
 
   static void arrange(float* out, const float* x, long k) {
     std::copy_n(x, k, out);
@@ -215,47 +215,49 @@ void add_biases(float* sums, const float* biases, const float* totals, long coun
 template <typename T>
 __attribute__((noinline)) const char* matrix_vector(const Command* command, Method method) {
   const auto& p = command->as<QuantizedParams>();
-  const long band =
+  const long stripe =
       std::max(64l, divide_up(p.n, 32 * thread_count() * divide_up(p.n * p.k, 1 << 22)) * 32);
-  const long bands = divide_up(p.n, band), groups = p.k / p.group, words = p.k * p.bits / 32;
-  const long room = divide_up(method.room(p.k), 16) * 16, gap = kRun * groups + kLanes;
-  const long step = room + divide_up(groups + kLanes, 16) * 16;
-  parallel_for(p.batch * bands, 65536 / (std::min(band, p.n) * p.k), [&](long first, long last) {
-    float* x = work_space<float>(p.m * step + p.k + 2 * gap);
-    float *plain = x + p.m * step, *scales = plain + p.k, sums[kRun];
-    for (long task = first; task < last; task++) {
-      const long batch = task / bands, end = std::min(p.n, (task % bands + 1) * band);
-      const long matrix = p.chooses ? long(command->buffer<uint>(4)[batch]) : batch;
-      const uint* w = command->buffer<uint>(1) + locate(p.w_batch, matrix);
-      const long first_scale = locate(p.scale_batch, matrix);
-      for (long i = 0; i < p.m; i++) {
-        convert_floats(plain, command->buffer<T>(0) + locate(p.x_batch, batch) + i * p.x_step, p.k);
-        method.arrange(x + i * step, plain, p.k);
-        for (long group = 0; group < groups; group++) {
-          Floats total = 0.0f;
-          for (long j = 0; j < p.group; j += kLanes)
-            total = total + load(plain + group * p.group + j);
-          x[i * step + room + group] = sum_lanes(total);
+  const long stripes = divide_up(p.n, stripe), groups = p.k / p.group, words = p.k * p.bits / 32;
+  const long floats = divide_up(method.floats(p.k), 16) * 16, gap = kRun * groups + kLanes;
+  const long step = floats + divide_up(groups + kLanes, 16) * 16;
+  parallel_for(
+      p.batch * stripes, 65536 / (std::min(stripe, p.n) * p.k), [&](long first, long last) {
+        float* x = work_space<float>(p.m * step + p.k + 2 * gap);
+        float *plain = x + p.m * step, *scales = plain + p.k, sums[kRun];
+        for (long task = first; task < last; task++) {
+          const long batch = task / stripes, end = std::min(p.n, (task % stripes + 1) * stripe);
+          const long matrix = p.chooses ? long(command->buffer<uint>(4)[batch]) : batch;
+          const uint* w = command->buffer<uint>(1) + locate(p.w_batch, matrix);
+          const long first_scale = locate(p.scale_batch, matrix);
+          for (long i = 0; i < p.m; i++) {
+            convert_floats(plain, command->buffer<T>(0) + locate(p.x_batch, batch) + i * p.x_step,
+                           p.k);
+            method.arrange(x + i * step, plain, p.k);
+            for (long group = 0; group < groups; group++) {
+              Floats total = 0.0f;
+              for (long j = 0; j < p.group; j += kLanes)
+                total = total + load(plain + group * p.group + j);
+              x[i * step + floats + group] = sum_lanes(total);
+            }
+          }
+          for (long from = task % stripes * stripe; from < end; from += kRun) {
+            const long count = std::min(kRun, end - from);
+            for (long i = 0; i < kRun * groups && p.format == kAffine; i += 64 / sizeof(T)) {
+              for (int buffer : {2, 3})
+                __builtin_prefetch(command->buffer<T>(buffer) + first_scale +
+                                   (from + 2 * kRun) * groups + i);
+            }
+            widen_groups(scales, gap, p, command->buffer(2), command->buffer<T>(3),
+                         first_scale + from * groups, count * groups);
+            for (long i = 0; i < p.m; i++) {
+              method.dots(sums, x + i * step, Rows{w + from * words, scales, count, p.k, p.group});
+              if (p.format == kAffine)
+                add_biases(sums, scales + gap, x + i * step + floats, count, groups);
+              convert_floats(command->buffer<T>(5) + (batch * p.m + i) * p.n + from, sums, count);
+            }
+          }
         }
-      }
-      for (long from = task % bands * band; from < end; from += kRun) {
-        const long count = std::min(kRun, end - from);
-        for (long i = 0; i < kRun * groups && p.format == kAffine; i += 64 / sizeof(T)) {
-          for (int buffer : {2, 3})
-            __builtin_prefetch(command->buffer<T>(buffer) + first_scale +
-                               (from + 2 * kRun) * groups + i);
-        }
-        widen_groups(scales, gap, p, command->buffer(2), command->buffer<T>(3),
-                     first_scale + from * groups, count * groups);
-        for (long i = 0; i < p.m; i++) {
-          method.dots(sums, x + i * step, Rows{w + from * words, scales, count, p.k, p.group});
-          if (p.format == kAffine)
-            add_biases(sums, scales + gap, x + i * step + room, count, groups);
-          convert_floats(command->buffer<T>(5) + (batch * p.m + i) * p.n + from, sums, count);
-        }
-      }
-    }
-  });
+      });
   return nullptr;
 }
 
@@ -265,7 +267,7 @@ const char* multiply(const Command* command) {
                              std::is_same_v<T, Float16> ? 16 : 128>,
       InFloats < kBits, kFloats >> Block;
   typedef std::conditional_t<32 % kBits == 0, ByWords<kBits, Block>, ByRows<kBits>> Chosen;
-  return matrix_vector<T>(command, {Chosen::room, Chosen::arrange, Chosen::dots});
+  return matrix_vector<T>(command, {Chosen::floats, Chosen::arrange, Chosen::dots});
 }
 
 NUVEC_ON_LOAD() {

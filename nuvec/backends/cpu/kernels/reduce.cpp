@@ -6,7 +6,7 @@
 namespace nuvec::reduce_kernels {
 namespace {
 
-constexpr long kBand = 8 * kTile;     // columns that one task accumulates
+constexpr long kStripe = 8 * kTile;   // columns that one task accumulates
 constexpr long kStretch = 8 * kTile;  // values of a row that are summed in their own precision
 constexpr long kGrain = 64 * kTile;   // elements that are worth a task
 
@@ -159,8 +159,8 @@ void reduce_rows(const Command* command, const CpuReduceParams& p, T* out) {
   });
 }
 
-// Takes rows down a band of columns. `out` is the result of their first column, `state` has a value
-// for each column, and `row` counts from the top of the piece.
+// Takes rows down a stripe of columns. `out` is the result of their first column, `state` has a
+// value for each column, and `row` counts from the top of the piece.
 template <typename Out, typename T>
 using ColumnStep = void (*)(Out* out, T* state, const Rows<T>& rows);
 
@@ -169,16 +169,16 @@ __attribute__((noinline, noclone)) void visit_columns(const Command* command, bo
                                                       ColumnStep<Out, T> step) {
   const auto& p = command->as<CpuReduceParams>();
   Out* out = command->buffer<Out>(command->count - 1);
-  long pieces = divide_up(p.length, p.piece), bands = divide_up(p.inner, kBand);
-  long task_size = p.piece * std::min(p.inner, kBand);
-  parallel_for(p.outer * pieces * bands, kGrain / task_size, [&](long first, long last) {
-    Interpreter interpreter(command, code_of(command), task_size, has_state * kBand * sizeof(T));
+  long pieces = divide_up(p.length, p.piece), stripes = divide_up(p.inner, kStripe);
+  long task_size = p.piece * std::min(p.inner, kStripe);
+  parallel_for(p.outer * pieces * stripes, kGrain / task_size, [&](long first, long last) {
+    Interpreter interpreter(command, code_of(command), task_size, has_state * kStripe * sizeof(T));
     for (long task = first; task < last; task++) {
-      long piece = task / bands, from = task % bands * kBand, done = piece % pieces * p.piece;
+      long piece = task / stripes, from = task % stripes * kStripe, done = piece % pieces * p.piece;
       long top = piece / pieces * p.length + done,
            bottom = top + std::min(p.piece, p.length - done);
       visit_rows<T>(interpreter, p.source, p.inner, top, bottom, from,
-                    std::min(from + kBand, p.inner), [&](Rows<T> r) {
+                    std::min(from + kStripe, p.inner), [&](Rows<T> r) {
                       T* state = static_cast<T*>(interpreter.extra());
                       r.row -= top;
                       step(out + piece * p.inner + r.column,

@@ -4,7 +4,7 @@
 namespace nuvec::scan_kernels {
 namespace {
 
-constexpr long kGrain = 16384, kBand = 1024;
+constexpr long kGrain = 16384, kStripe = 1024;
 
 // A float sum is carried as a double, so that a long one does not stall.
 template <typename Op, typename T>
@@ -18,7 +18,7 @@ void scan_row(T* out, const T* x, long length) {
 
 template <typename Op, typename T>
 void scan_band(T* out, const T* x, long length, long step, long width) {
-  Carried<Op, T> totals[kBand];
+  Carried<Op, T> totals[kStripe];
   for (long j = 0; j < width; j++) totals[j] = out[j] = x[j];
   for (long i = 1; i < length; i++) {
 #pragma omp simd
@@ -30,14 +30,15 @@ void scan_band(T* out, const T* x, long length, long step, long width) {
 template <typename Op, typename T>
 const char* scan(const Command* command) {
   const auto& p = command->as<ScanParams>();
-  const long bands = divide_up(p.inner, kBand);
-  parallel_for(p.outer * bands, kGrain / (p.length * p.inner), [&](long first, long last) {
+  const long stripes = divide_up(p.inner, kStripe);
+  parallel_for(p.outer * stripes, kGrain / (p.length * p.inner), [&](long first, long last) {
     for (long task = first; task < last; task++) {
-      const long column = task % bands * kBand, start = task / bands * p.length * p.inner + column;
+      const long column = task % stripes * kStripe,
+                 start = task / stripes * p.length * p.inner + column;
       const T* x = command->buffer<T>(0) + start;
       T* out = command->buffer<T>(1) + start;
       p.inner == 1 ? scan_row<Op>(out, x, p.length)
-                   : scan_band<Op>(out, x, p.length, p.inner, std::min(kBand, p.inner - column));
+                   : scan_band<Op>(out, x, p.length, p.inner, std::min(kStripe, p.inner - column));
     }
   });
   return nullptr;

@@ -46,8 +46,8 @@ def _cofactors(a: np.ndarray) -> np.ndarray:
     """
     u, s, vh = np.linalg.svd(a)
     others = np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
-    turn = np.linalg.det(u) * np.linalg.det(vh)
-    return np.asarray(turn[..., None, None] * np.conj(u * others[..., None, :] @ vh))
+    phase = np.linalg.det(u) * np.linalg.det(vh)
+    return np.asarray(phase[..., None, None] * np.conj(u * others[..., None, :] @ vh))
 
 
 def _unless_infinite(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -24,7 +24,7 @@ def _launch(
 ) -> None:
     x, team = p.inputs[0], SIMD if p.width <= short else THREADS
     shader = kernel(x.dtype.name, team, aligned or _is_aligned(p), index_type(x.part((p.width,))))
-    groups = divide_up(p.count * team, THREADS)
+    groups = divide_up(p.height * team, THREADS)
     planner.launch(shader, p.block, p.inputs + p.outputs, groups, bad_index=p.bad_index)
 
 
@@ -35,7 +35,7 @@ def _fits_registers(p: Rows) -> bool:
 def _held_softmax(planner: GpuPlanner, p: Rows) -> None:
     chunks = 4 if p.width <= 16 * THREADS else 16
     shader = kernels.held_softmax(p.inputs[0].dtype.name, chunks, _is_aligned(p))
-    planner.launch(shader, p.block, p.inputs + p.outputs, p.count)
+    planner.launch(shader, p.block, p.inputs + p.outputs, p.height)
 
 
 def _cross_entropy(planner: GpuPlanner, p: Rows) -> None:
