@@ -1,6 +1,6 @@
 // Matmuls of a few rows with the transposes of packed matrices, which unpack only in registers.
 //
-// A method has `arrange`, which prepares a row of `x` in `floats(k)` floats, and `dots`, which
+// A method has `arrange`, which prepares a row of `x` in `extent` floats, and `dots`, which
 // multiplies that by some rows of the matrix as if their biases were zero.
 #include "packed.h"
 #include "few_rows.h"
@@ -18,7 +18,7 @@ struct Rows {
 };
 
 struct Method {
-  long (*floats)(long k);
+  long (*extent)(long k);
   void (*arrange)(float* out, const float* x, long k);
   void (*dots)(float* out, float* x, Rows rows);
 };
@@ -28,10 +28,10 @@ template <int kBits, typename Block>
 struct ByWords {
   static constexpr long kValues = 32 / kBits * kLanes;
 
-  static long floats(long k) { return divide_up(k, kValues) * Block::kFloats; }
+  static long extent(long k) { return divide_up(k, kValues) * Block::kExtent; }
 
   static void arrange(float* out, const float* x, long k) {
-    for (; k >= kValues; k -= kValues, x += kValues, out += Block::kFloats) Block::arrange(out, x);
+    for (; k >= kValues; k -= kValues, x += kValues, out += Block::kExtent) Block::arrange(out, x);
     if (k) {
       float last[kValues] = {};
       std::copy_n(x, k, last);
@@ -41,7 +41,7 @@ struct ByWords {
 
   // The rows of one pass lie `gap` apart, and share their reads of `x`.
   template <bool kOneGroup, int kRows>
-  static void turns(float* out, const float* x, Rows rows, int shift, long first, long gap) {
+  static void trips(float* out, const float* x, Rows rows, int shift, long first, long gap) {
     const long words = rows.k * kBits / 32, groups = words >> shift;
     Ints places;
     for (int i = 0; i < kLanes; i++) places[i] = i >> shift;
@@ -51,7 +51,7 @@ struct ByWords {
       Floats sums[kRows];
       std::fill_n(sums, kRows, Floats(0.0f));
       long i = 0;
-      for (; i + kLanes <= words; i += kLanes, block += Block::kFloats) {
+      for (; i + kLanes <= words; i += kLanes, block += Block::kExtent) {
         for (int r = 0; r < kRows; r++) {
           const uint* own = w + r * gap * words + i;
           const float* scale = scales + r * gap * groups + (i >> shift);
@@ -85,7 +85,7 @@ struct ByWords {
 // word, and `x` is scaled down to match, which saves a shift.
 template <int kBits, bool kFloats>
 struct InFloats {
-  static constexpr int kSteps = 32 / kBits, kFloats = kSteps * kLanes;
+  static constexpr int kSteps = 32 / kBits, kExtent = kSteps * kLanes;
 
   static constexpr int place(int j) { return kFloats ? 0 : j * kBits % 16; }
 
@@ -124,7 +124,7 @@ struct InFloats {
 template <int kBits, int kRange>
 struct InIntegers {
   static constexpr int kSteps = 16 / kBits, kValues = 2 * kSteps * kLanes;
-  static constexpr int kPart = (kSteps + 1) * kLanes, kFloats = 2 * kPart, kUnit = kSteps * kLanes;
+  static constexpr int kPart = (kSteps + 1) * kLanes, kExtent = 2 * kPart, kUnit = kSteps * kLanes;
 
   __attribute__((noinline)) static void arrange(float* out, const float* x) {
     float rest[kValues];
@@ -182,7 +182,7 @@ struct InIntegers {
 // For values that straddle words: a row is unpacked beside `x`.
 template <int kBits>
 struct ByRows {
-  static long floats(long k) { return 2 * k + k / 16; }
+  static long extent(long k) { return 2 * k + k / 16; }
 
   static void arrange(float* out, const float* x, long k) {
     std::copy_n(x, k, out);
@@ -218,8 +218,8 @@ __attribute__((noinline)) const char* matrix_vector(const Command* command, Meth
   const long stripe =
       std::max(64l, divide_up(p.n, 32 * thread_count() * divide_up(p.n * p.k, 1 << 22)) * 32);
   const long stripes = divide_up(p.n, stripe), groups = p.k / p.group, words = p.k * p.bits / 32;
-  const long floats = divide_up(method.floats(p.k), 16) * 16, gap = kRun * groups + kLanes;
-  const long step = floats + divide_up(groups + kLanes, 16) * 16;
+  const long extent = divide_up(method.extent(p.k), 16) * 16, gap = kRun * groups + kLanes;
+  const long step = extent + divide_up(groups + kLanes, 16) * 16;
   parallel_for(
       p.batch * stripes, 65536 / (std::min(stripe, p.n) * p.k), [&](long first, long last) {
         float* x = work_space<float>(p.m * step + p.k + 2 * gap);
@@ -237,7 +237,7 @@ __attribute__((noinline)) const char* matrix_vector(const Command* command, Meth
               Floats total = 0.0f;
               for (long j = 0; j < p.group; j += kLanes)
                 total = total + load(plain + group * p.group + j);
-              x[i * step + floats + group] = sum_lanes(total);
+              x[i * step + extent + group] = sum_lanes(total);
             }
           }
           for (long from = task % stripes * stripe; from < end; from += kRun) {
@@ -252,7 +252,7 @@ __attribute__((noinline)) const char* matrix_vector(const Command* command, Meth
             for (long i = 0; i < p.m; i++) {
               method.dots(sums, x + i * step, Rows{w + from * words, scales, count, p.k, p.group});
               if (p.format == kAffine)
-                add_biases(sums, scales + gap, x + i * step + floats, count, groups);
+                add_biases(sums, scales + gap, x + i * step + extent, count, groups);
               convert_floats(command->buffer<T>(5) + (batch * p.m + i) * p.n + from, sums, count);
             }
           }
@@ -267,7 +267,7 @@ const char* multiply(const Command* command) {
                              std::is_same_v<T, Float16> ? 16 : 128>,
       InFloats < kBits, kFloats >> Block;
   typedef std::conditional_t<32 % kBits == 0, ByWords<kBits, Block>, ByRows<kBits>> Chosen;
-  return matrix_vector<T>(command, {Chosen::floats, Chosen::arrange, Chosen::dots});
+  return matrix_vector<T>(command, {Chosen::extent, Chosen::arrange, Chosen::dots});
 }
 
 NUVEC_ON_LOAD() {
