@@ -32,6 +32,10 @@ def _dequantized(a: mx.array) -> mx.array:
     return mx.dequantize(words, scales, biases)
 
 
+def _centred(a: mx.array, axis: int) -> mx.array:
+    return (a - a.mean(axis, keepdims=True)) * (a * a).mean(axis, keepdims=True)
+
+
 def _pooled(a: mx.array) -> mx.array:
     return nn.MaxPool1d(3, 2)(a[None]) + nn.AvgPool1d(3, 2)(a[None])
 
@@ -45,6 +49,8 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "row reduction": lambda a: a.sum(1),
     "column reduction": lambda a: a.argmax(0),
     "split reduction": lambda a: mx.tile(a, (40, 1)).max(),
+    "row region": lambda a: _centred(mx.tile(a, (2, 12)), 1),
+    "sibling reductions": lambda a: _centred(mx.tile(a, (12, 2)), 0),
     "running sum": lambda a: mx.cumsum(a, 1),
     "running maximum": lambda a: mx.cummax(mx.tile(a.flatten(), 20)),
     "running product": lambda a: mx.cumprod(a[:9], 0),

@@ -1,7 +1,7 @@
 """What the scheduler asks a back end to plan."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from nuvec.base.elementwise import OPS
@@ -30,6 +30,11 @@ def around(shape: Dims, axis: int) -> tuple[int, int, int]:
 
 def row_major(shape: Sequence[int]) -> Dims:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def memory_order(strides: Sequence[int]) -> list[int]:
+    """The axes from the largest stride to the smallest."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
 def collapse(shape: Sequence[int], *layouts: Sequence[int]) -> tuple[Dims, list[Dims]]:
@@ -139,6 +144,12 @@ class Program(NamedTuple):
             self.instructions,
             tuple((value, out.permuted(axes)) for value, out in self.outputs),
         )
+
+    def over(self, shape: Dims, change: Callable[[Operand], Operand] = lambda x: x) -> "Program":
+        """In another shape, with each of its `operands` changed in their order."""
+        inputs = tuple(change(x)._replace(shape=shape) for x in self.inputs)
+        outputs = tuple((v, change(x)._replace(shape=shape)) for v, x in self.outputs)
+        return Program(shape, inputs, self.instructions, outputs)
 
     def describe(self) -> str:
         """The family, variant and dtype of its kernel's name."""

@@ -13,16 +13,12 @@ from nuvec.lowering.operands import (
     Operand,
     Program,
     Reduction,
-    Strategy,
     collapse,
+    memory_order,
     row_major,
 )
+from nuvec.lowering.region import Order, Region, Walk, kept_shape, order_of
 from nuvec.runtime.plan import Plan, Step
-
-
-def memory_order(strides: Sequence[int]) -> list[int]:
-    """The axes from the largest stride to the smallest."""
-    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
 def accumulator(dtype: Dtype) -> Dtype:
@@ -31,10 +27,12 @@ def accumulator(dtype: Dtype) -> Dtype:
 
 
 class Planner:
-    """Collects the steps of one plan. A back end's supplies `map` and `reduce`."""
+    """Collects the steps of one plan. A back end's supplies `map` and `reduce_together`."""
 
     # By the size of an element: about how many operations take as long as moving a byte.
     operations_per_byte: ClassVar[Mapping[int, int]] = {}
+    # The same the other way round, for a simple operation in a fused kernel.
+    bytes_per_operation: ClassVar[float] = 0.1
 
     def __init__(self, slots: int, candidates: Candidates) -> None:
         self.steps: list[Step] = []
@@ -47,8 +45,20 @@ class Planner:
     def map(self, program: Program, access: str = "w") -> None:
         """Add the steps that run `program`, walking its axes in the order given."""
 
+    def reduce_together(
+        self, program: Program, reductions: Sequence[Reduction], outs: Sequence[Operand]
+    ) -> None:
+        """Add the steps that run `program`, and reduce values of it alike into row-major `outs`."""
+
     def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
-        """Add the steps that run `program` and reduce it into the row-major `out`."""
+        self.reduce_together(program, [reduction], [out])
+
+    def by_rows(self, region: Region, first_axis: int) -> set[int] | None:
+        """Add one step for a region that reduces all axes from that one on, or else return None.
+
+        Returns the slots that it writes only after it has read a row for the last time.
+        """
+        return None
 
     def mark(self) -> tuple[int, int, int]:
         return len(self.steps), len(self._scratch), self._extra_cost
@@ -91,62 +101,61 @@ class Planner:
         types = ", ".join(f"{x.dtype.name} {x.shape}" for x in inputs)
         raise RuntimeError(f"[eval] This device has no kernel for {name} of {types}.{self.origin}")
 
+    def map_in_memory_order(self, program: Program, access: str = "w") -> None:
+        self.map(program.permuted(memory_order(program.outputs[0][1].strides)), access)
+
     def plan_program(self, program: Program, window: bool) -> Plan:
         """`window` says that the output is part of a buffer whose other contents stay."""
-        self.map(
-            program.permuted(memory_order(program.outputs[0][1].strides)), "rw" if window else "w"
-        )
-        return separated(self._plan(), program)
+        self.map_in_memory_order(program, "rw" if window else "w")
+        return separated(self.plan(), program, dict(program.outputs))
 
-    def plan_reduction(
+    def reduce_along(
+        self, program: Program, op: str, walk: Walk, results: Sequence[tuple[int, Operand]]
+    ) -> None:
+        """Reduce each value into its operand, which has the program's shape, in one pass."""
+        shape, order = program.shape, order_of(program.shape, walk)
+        if order.later:
+            return self._reduce_twice(program, op, walk, order, results)
+        kept = order.outer + order.inner
+        sizes = [math.prod(shape[a] for a in axes) for axes in order[:3]]
+        reductions = [
+            Reduction(op, value, sizes[0], sizes[1], sizes[2], walk.strategy)
+            for value, _ in results
+        ]
+        # The results come in the order of the walk, which may not be that of an output.
+        targets = [out.permuted(kept) for _, out in results]
+        walked = [x if x.is_row_major else self.scratch(x.dtype, x.shape) for x in targets]
+        self.reduce_together(
+            program.permuted(order.outer + order.reduced + order.inner), reductions, walked
+        )
+        for source, target in zip(walked, targets, strict=True):
+            if source is not target:
+                self.copy(source, target)
+
+    def _reduce_twice(
         self,
         program: Program,
-        value: int,
-        strides: Dims,
         op: str,
-        axes: Dims,
-        strategy: Strategy,
-        out: Operand,
-    ) -> Plan:
-        """Reduce `value` over `axes`.
-
-        The order of combination follows from `strides` alone: the layout that the value has, or
-        would have if it were stored. So fusion does not change it.
-        """
-        shape = program.shape
-        # A broadcast axis goes outermost: walking it gains nothing from the cache.
-        order = memory_order([s or 1 << 62 for s in strides])
-        reduced = [a for a in order if a in axes]
-        innermost = max((order.index(a) for a in reduced if shape[a] > 1), default=len(order))
-        inner = [a for a in order[innermost:] if a not in axes]
-        outer = [a for a in order[:innermost] if a not in axes]
-        if strategy and strategy[0]:
-            outer, inner = outer + inner, []  # the lanes of a SIMD group lie along the axis
-        before, length, after = (
-            math.prod(shape[a] for a in part) for part in (outer, reduced, inner)
-        )
-        # The results come in the order of the walk, which may not be that of the output.
-        kept = sorted(outer + inner)
-        kept_shape = tuple(shape[a] for a in kept)
-        target = out._replace(shape=kept_shape, strides=row_major(kept_shape))
-        target = target.permuted(kept.index(a) for a in outer + inner)
-        walked = target if target.is_row_major else self.scratch(out.dtype, target.shape)
-        self.reduce(
-            program.permuted(outer + reduced + inner),
-            Reduction(op, value, before, length, after, strategy),
-            walked,
-        )
-        if walked is not target:
-            self.copy(walked, target)
-        return separated(self._plan(), program, (value, out))
+        walk: Walk,
+        order: Order,
+        results: Sequence[tuple[int, Operand]],
+    ) -> None:
+        shape = kept_shape(program.shape, order.reduced)
+        partials = [self.scratch(accumulator(out.dtype), shape) for _, out in results]
+        first = [(value, x) for (value, _), x in zip(results, partials, strict=True)]
+        self.reduce_along(program, op, walk._replace(axes=order.reduced), first)
+        for x, (_, out) in zip(partials, results, strict=True):
+            self.reduce_along(
+                Program(shape, (x,)), op, Walk(order.later, x.strides, None), [(0, out)]
+            )
 
     def plan_primitive(
         self, name: str, inputs: list[Operand], outputs: list[Operand], params: Any
     ) -> Plan:
         self.run(name, inputs, outputs, params)
-        return self._plan()
+        return self.plan()
 
-    def _plan(self) -> Plan:
+    def plan(self) -> Plan:
         bound = {slot for step in self.steps for slot, *_ in step.listed}
         sizes = [n if slot in bound else -1 for slot, n in enumerate(self._scratch, self._slots)]
         return Plan(self.steps, sizes, self.provisional, self._extra_cost)

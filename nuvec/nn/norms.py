@@ -4,7 +4,7 @@ from nuvec import ops as m
 from nuvec.core.dtype import at_least_float, promote
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
-from nuvec.ops.common import Axes
+from nuvec.ops.common import Axes, Dims
 from nuvec.ops.norms import layer_norm, rms_norm
 from nuvec.ops.reduce import widened
 
@@ -30,10 +30,10 @@ class _Norm(Module):
     def _extra_repr(self) -> str:
         return f"{self.dims}, eps={self.eps}, affine={'weight' in self}"
 
-    def _affine(self, standardized: array, x: array) -> array:
+    def _affine(self, standardized: array, x: array, channels: Dims = (-1,)) -> array:
         if "weight" not in self:
             return standardized.astype(at_least_float(x.dtype))
-        result: array = self.weight * standardized + self.bias
+        result: array = self.weight.reshape(channels) * standardized + self.bias.reshape(channels)
         return result.astype(promote(x.dtype, promote(self.weight.dtype, self.bias.dtype)))
 
 
@@ -102,9 +102,12 @@ class GroupNorm(_Norm):
         )
 
     def __call__(self, x: array) -> array:
-        size = x.shape[-1] // self.num_groups if self.pytorch_compatible else 1
-        grouped = x.reshape(len(x), -1, self.num_groups, size)
-        return self._affine(_standardized(grouped, (1, 3), self.eps).reshape(x.shape), x)
+        groups, size = self.num_groups, x.shape[-1] // self.num_groups
+        channels, axis = ((groups, size), 3) if self.pytorch_compatible else ((size, groups), 2)
+        grouped = x.reshape(len(x), -1, *channels)
+        return self._affine(_standardized(grouped, (1, axis), self.eps), x, channels).reshape(
+            x.shape
+        )
 
 
 class BatchNorm(_Norm):

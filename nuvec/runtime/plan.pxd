@@ -48,6 +48,7 @@ cdef class Plan:
     cdef vector[int] read, written  # slots: those read before they are written, and those written
     cdef int checks  # how many steps check indices
     cdef bint mixes  # whether each result depends on every input
+    cdef public object written_last  # of a region: the slots that may share an input's buffer
     cdef bint calls_python
     cdef int64_t argument_bytes  # of all its commands
     cdef object replays  # `Replays` for a plan that recurs, or None

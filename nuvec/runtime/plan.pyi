@@ -8,6 +8,7 @@ class Kernel:
     def over(name: str, run: int, words: Sequence[int], owner: object = None) -> Kernel: ...
 
 class Step:
+    parts: tuple[int, bytes, list[tuple[int, int]]]
     name: str
     traffic: int
     kernel: Kernel
@@ -26,6 +27,7 @@ class Step:
     def depend(self, sources: Sequence[int]) -> None: ...
 
 class Plan:
+    written_last: set[int]
     steps: list[Step]
     def __init__(
         self,

@@ -63,6 +63,12 @@ cdef class Step:
         """Give each buffer the bits of those that its contents depend on. By default it is all."""
         self.sources = sources
 
+    @property
+    def parts(self):
+        """Its function, parameters and literals, for a step that runs other steps."""
+        cdef Use use
+        return self.kernel.handle, self.params, [(use.slot, use.offset) for use in self.literals]
+
     cdef Step with_values(self, list nodes):
         """A copy whose parameters hold the values of the literals among `nodes`."""
         cdef Step step = Step.__new__(Step)

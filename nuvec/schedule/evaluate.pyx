@@ -9,8 +9,8 @@ from nuvec.core.primitive cimport Kind
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.backend cimport Backend
 from nuvec.schedule.copies cimport adopt, copies_of
-from nuvec.schedule.emit cimport backend_for, emit_node, emit_view
-from nuvec.schedule.fuse cimport Fuser
+from nuvec.schedule.emit cimport backend_for, emit_view
+from nuvec.schedule.fuse cimport ANY_SIZE, Fuser
 from nuvec.schedule.order cimport lay_out, next_walk, order
 from nuvec.schedule.script cimport run_script
 from nuvec.schedule.sink cimport Sink
@@ -122,6 +122,7 @@ cdef int call(Fuser fuser, Node operation) except -1:
     cdef int i
     for i in range(operation.arity):
         fuser.require(operation.input(i))
+    fuser.close_regions(ANY_SIZE)
     if not run_script(fuser.sink, operation, submit):
         outputs = expand(operation)
         operation.detach()  # so that the body alone reads the inputs, and can take them over
@@ -132,18 +133,15 @@ cdef int call(Fuser fuser, Node operation) except -1:
 cdef int step(Fuser fuser, Node node) except -1:
     cdef Kind kind = node.primitive.kind
     cdef int i
-    if kind == Kind.ELEMENTWISE and node.size:
+    if (kind in (Kind.ELEMENTWISE, Kind.REDUCTION) and node.size) or fuser.takes_view(node):
         lay_out(node)
         return fuser.add(node)
-    if kind == Kind.REDUCTION and node.size:
-        lay_out(node)
-        return fuser.reduce(node)
     for i in range(node.arity):
         fuser.require(node.input(i))
     if lay_out(node):
         emit_view(node, node.input(0))
     elif node.arity or node.likes is not None or not node.waiting:
-        emit_node(fuser.sink, node)
+        fuser.emit(node)
     return 0
 
 

@@ -1,12 +1,23 @@
+from libc.stdint cimport int64_t
+
 from nuvec.core.node cimport Node
 from nuvec.schedule.sink cimport Sink
+
+cdef extern from "<stdint.h>":
+    const int64_t ANY_SIZE "INT64_MAX"
 
 
 cdef class Fuser:
     cdef Sink sink
     cdef list groups
+    cdef list regions  # the indices of those that are open, the oldest first
 
     cdef int add(self, Node node) except -1
-    cdef int reduce(self, Node node) except -1
+    cdef bint takes_view(self, Node node) except -1
+    cdef int emit(self, Node node) except -1
     cdef int require(self, Node node) except -1
     cdef int close(self, int index) except -1
+    cdef int close_regions(self, int64_t largest) except -1
+    cdef int close_unfit_inputs(self, Node node) except -1
+    cdef int absorb(self, int index, int other_index) except -1
+    cdef dict region(self, int index)

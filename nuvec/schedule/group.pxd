@@ -1,4 +1,4 @@
 from nuvec.core.node cimport Node
 from nuvec.schedule.sink cimport Sink
 
-cdef int emit_group(Sink sink, list members, Node reduction) except -1
+cdef int emit_group(Sink sink, list members, Node whole, dict reduced) except -1

@@ -7,9 +7,12 @@ from libc.stdint cimport int64_t
 
 from nuvec.core.layout cimport to_tuple
 from nuvec.core.node cimport origin
+from nuvec.core.primitive cimport Kind
 from nuvec.core.signature cimport Signature
 
 from nuvec.lowering.operands import Instruction, Operand, Program
+from nuvec.lowering.passes import plan_region
+from nuvec.lowering.region import Member, Walk, region
 
 cdef Signature probe = Signature()
 
@@ -35,53 +38,50 @@ cdef Plan keep(Backend backend, Signature key, Plan plan):
     return plan
 
 
-cdef Plan group_plan(Backend backend, list members, list inputs, list stored, Node reduction):
-    """The plan over the slots `inputs`, `stored` and `reduction`. Each value has its `number`."""
+cdef Plan group_plan(Backend backend, list members, list inputs, list outputs, Node whole,
+                     dict reduced):
+    """The plan over the slots `inputs` and `outputs`. Each value has its `number`."""
     cdef Node node
     cdef int64_t word
     cdef int i
-    if reduction is None:
-        probe.start(None, None)
-    else:
-        probe.start(reduction.primitive, reduction.params)
-    probe.add(len(inputs) << 32 | len(members) << 16 | len(stored))
+    probe.start(None, None if reduced is None else tuple([
+        (node.primitive, node.params) for node in members
+        if node.primitive.kind != Kind.ELEMENTWISE]))
+    probe.add(len(inputs) << 32 | len(members) << 16 | len(outputs))
     for node in inputs:
         describe(node)
     for node in members:
-        word = node.primitive.code << 8 | <int>node.dtype.code
+        word = (node.primitive.code << 8 | <int>node.primitive.kind) << 8 | <int>node.dtype.code
         for i in range(node.arity):
             word = word << 12 | node.input(i).number
         probe.add(word << 2 | node.arity)
-    for node in stored:
+        if node.primitive.kind == Kind.REDUCTION:
+            describe(node.input(0))
+        if node.size != whole.size:
+            describe(node)
+    for node in outputs:
         probe.add(node.number)
         describe(node)
-    if reduction is not None:
-        probe.add(reduction.input(0).number)
-        describe(reduction.input(0))
-        describe(reduction)
     cdef Plan plan = backend.known_plan(probe)
-    return plan if plan is not None else keep(
-        backend, probe.kept(), plan_group(backend, members, inputs, stored, reduction))
+    if plan is not None:
+        return plan
+    key, planner = probe.kept(), backend.planner(len(inputs) + len(outputs))
+    found = region(
+        whole.dims, [operand(node, i) for i, node in enumerate(inputs)],
+        [member(node, reduced.get(node, ()) if reduced else ()) for node in members],
+        [(node.number, operand(node, len(inputs) + i)) for i, node in enumerate(outputs)])
+    return keep(backend, key, plan_region(planner, found))
 
 
-cdef Plan plan_group(Backend backend, list members, list inputs, list stored, Node reduction):
-    cdef Node node, source = stored[0] if reduction is None else reduction.input(0)
-    cdef int slots = len(inputs) + len(stored), i
-    shape = source.dims
-    program = Program(
-        shape,
-        tuple([operand(node, i).broadcast(shape) for i, node in enumerate(inputs)]),
-        tuple([
-            Instruction(node.primitive.name, node.dtype,
-                        tuple([node.input(i).number for i in range(node.arity)]))
-            for node in members]),
-        tuple([(node.number, operand(node, len(inputs) + i)) for i, node in enumerate(stored)]))
-    if reduction is None:
-        return backend.planner(slots).plan_program(program, False)
-    return backend.planner(slots + 1).plan_reduction(
-        program, source.number, to_tuple(source.strides, source.ndim),
-        reduction.primitive.name.lower(), reduction.params.axes, reduction.params.strategy,
-        operand(reduction, slots))
+cdef object member(Node node, tuple axes):
+    cdef Kind kind = node.primitive.kind
+    cdef Node source = node.input(0)
+    args = tuple([node.input(i).number for i in range(node.arity)])
+    if kind != Kind.REDUCTION:
+        op = node.primitive.name if kind == Kind.ELEMENTWISE else "Copy"
+        return Member(Instruction(op, node.dtype, args), node.dims, axes)
+    return Member(Instruction(node.primitive.name.lower(), node.dtype, args), node.dims, axes,
+                  Walk(axes, to_tuple(source.strides, source.ndim), node.params.strategy))
 
 
 cdef Plan copy_plan(Backend backend, Node source, Node target, bint window):

@@ -60,7 +60,7 @@ struct Finding {
 template <typename State, typename I>
 struct Partials {
   typedef I Index;
-  enum { kChunk = 1, kAhead = 4 };
+  enum { kChunk = 1, kAhead = 4, kResults = 1 };
   struct Inputs {
     State at[1];
   };
@@ -69,13 +69,19 @@ struct Partials {
   Inputs run(Inputs given, I position, int valid) const { return given; }
 };
 
-// Each thread's states: one per element of a chunk.
+template <typename Out, int kCount>
+struct Targets {
+  device Out* at[kCount];
+};
+
+// Each thread's states: for each of the program's results, one per element of a chunk.
 template <typename Reducer, typename Program>
 struct Accumulator {
-  typename Reducer::State at[Program::kChunk];
+  enum { kChunk = Program::kChunk, kStates = Program::kResults * kChunk };
+  typename Reducer::State at[kStates];
 
   void start(ulong identity) {
-    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++)
+    NUVEC_UNROLL for (int j = 0; j < kStates; j++)
       at[j] = Reducer::start(identity);
   }
   // Adds kCount chunks, which are all loaded first. A chunk's elements lie `spread` steps apart.
@@ -86,9 +92,10 @@ struct Accumulator {
       given[u] = program.fetch(position + u * distance, valid);
     NUVEC_UNROLL for (int u = 0; u < kCount; u++) {
       auto values = program.run(given[u], position + u * distance, valid);
-      NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-        const uint place = uint(step + u * stride) + j * spread;
-        if (j < valid) at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), place));
+      NUVEC_UNROLL for (int j = 0; j < kStates; j++) {
+        const uint place = uint(step + u * stride) + j % kChunk * spread;
+        if (j % kChunk < valid)
+          at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), place));
       }
     }
   }
@@ -105,9 +112,28 @@ inline T through_memory(T x, threadgroup T* scratch, Position at) {
   return x;
 }
 
+template <typename Reducer, int kChunk>
+inline typename Reducer::State folded(thread const typename Reducer::State* states) {
+  typename Reducer::State state = states[0];
+  NUVEC_UNROLL for (int j = 1; j < kChunk; j++)
+    state = Reducer::apply(state, states[j]);
+  return state;
+}
+
+// What `reduce_rows` would give for a team's states, in each of its members.
+template <typename Reducer, int kTeam, int kChunk>
+inline typename Reducer::State row_result(thread const typename Reducer::State* states,
+                                          threadgroup Bits128* scratch, Position at) {
+  typedef typename Reducer::State State;
+  const State state = across_team<Reducer, kTeam>(
+      folded<Reducer, kChunk>(states), reinterpret_cast<threadgroup State*>(scratch), at);
+  // Lanes combine in orders of their own, which can change the sign of a zero.
+  return kTeam == kSimd ? shuffle(state, 0) : state;
+}
+
 // inner is 1. A team of threads reduces one piece of a row.
-template <typename Reducer, int kTeam, bool kShuffles, typename Program, typename Out>
-inline void reduce_rows(Program program, device Out* out, constant ReduceParams& p,
+template <typename Reducer, int kTeam, bool kShuffles, typename Program, typename Outs>
+inline void reduce_rows(Program program, Outs outs, constant ReduceParams& p,
                         threadgroup typename Reducer::State* scratch, Position at) {
   typedef typename Program::Index I;
   const I chunk = Program::kChunk, task = I(at.group) * (kThreads / kTeam) + I(at.member / kTeam);
@@ -122,18 +148,19 @@ inline void reduce_rows(Program program, device Out* out, constant ReduceParams&
     sums.template add<Program::kAhead>(program, start + i, stride, int(chunk), i, stride, 1);
   NUVEC_ROLLED for (; i < end; i += stride)
     sums.template add<1>(program, start + i, stride, int(lesser(chunk, end - i)), i, stride, 1);
-  typename Reducer::State state = sums.at[0];
-  NUVEC_UNROLL for (int j = 1; j < Program::kChunk; j++)
-    state = Reducer::apply(state, sums.at[j]);
-  state = kShuffles ? across_team<Reducer, kTeam>(state, scratch, at)
-                    : through_memory<Reducer>(state, scratch, at);
-  if (live && at.member % kTeam == 0) Reducer::finish(out, task, state);
+  NUVEC_UNROLL for (int k = 0; k < Program::kResults; k++) {
+    typename Reducer::State state = folded<Reducer, Program::kChunk>(sums.at + k * chunk);
+    if (!kShuffles && k) barrier();
+    state = kShuffles ? across_team<Reducer, kTeam>(state, scratch, at)
+                      : through_memory<Reducer>(state, scratch, at);
+    if (live && at.member % kTeam == 0) Reducer::finish(outs.at[k], task, state);
+  }
 }
 
 // Neighbouring threads take neighbouring chunks of the inner axis, and `down` threads share a
 // piece.
-template <typename Reducer, typename Program, typename Out>
-inline void reduce_columns(Program program, device Out* out, constant ReduceParams& p,
+template <typename Reducer, typename Program, typename Outs>
+inline void reduce_columns(Program program, Outs outs, constant ReduceParams& p,
                            threadgroup typename Reducer::State* scratch, Position at) {
   typedef typename Program::Index I;
   const uint down = uint(p.down), across = kThreads / down, level = at.member / across;
@@ -155,21 +182,24 @@ inline void reduce_columns(Program program, device Out* out, constant ReducePara
   }
   NUVEC_ROLLED for (; i < end; i += stride)
     sums.template add<1>(program, (top + i) * inner + column, I(0), valid, i, stride, 0);
-  for (uint rest = down / 2; rest; rest /= 2) {
-    // The upper half of the levels that are left hands its states to the lower half.
-    barrier();
-    NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-      if (level / rest == 1)
-        write(scratch + j * (kThreads / 2) + at.member - rest * across, sums.at[j]);
+  NUVEC_UNROLL for (int k = 0; k < Program::kResults; k++) {
+    thread typename Reducer::State* states = sums.at + k * Program::kChunk;
+    for (uint rest = down / 2; rest; rest /= 2) {
+      // The upper half of the levels that are left hands its states to the lower half.
+      barrier();
+      NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
+        if (level / rest == 1)
+          write(scratch + j * (kThreads / 2) + at.member - rest * across, states[j]);
+      }
+      barrier();
+      NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
+        if (level < rest)
+          states[j] = Reducer::apply(states[j], read(scratch + j * (kThreads / 2) + at.member));
+      }
     }
-    barrier();
     NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-      if (level < rest)
-        sums.at[j] = Reducer::apply(sums.at[j], read(scratch + j * (kThreads / 2) + at.member));
+      if (live && level == 0 && j < valid)
+        Reducer::finish(outs.at[k], piece * inner + column + j, states[j]);
     }
-  }
-  NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-    if (live && level == 0 && j < valid)
-      Reducer::finish(out, piece * inner + column + j, sums.at[j]);
   }
 }

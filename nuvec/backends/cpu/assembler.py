@@ -1,6 +1,7 @@
 """From a program to the code of the tile interpreter (`kernels/interpreter.h`)."""
 
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nuvec.backends.cpu import library
@@ -20,7 +21,7 @@ class Code(NamedTuple):
     data: bytes
     buffers: list[Binding]
     literals: list[tuple[int, int]]  # a slot, and its position in `data`
-    result: int  # the register of the value that was asked for
+    results: list[int]  # the registers of the values that were asked for
 
 
 class _Call(NamedTuple):
@@ -99,10 +100,10 @@ def _allocate(calls: list[_Call], pinned: list[int]) -> dict[int, int]:
     return real
 
 
-def assemble(program: Program, access: str = "w", result: int | None = None) -> Code:
-    """The code for `program`. The value `result` stays in a register, for a reduction to read."""
+def assemble(program: Program, access: str = "w", results: Sequence[int] = ()) -> Code:
+    """The code for `program`. The `results` stay in registers, for a reduction to read."""
     translation = _Translation(program)
-    wanted = [] if result is None else [translation.computed(result)]
+    wanted = [translation.computed(value) for value in results]
     literals = [(i, x) for i, x in enumerate(program.inputs) if x.literal]
     loads = [(i, x) for i, x in enumerate(program.inputs) if not x.literal]
     stores = [(translation.stored[value], out) for value, out in program.outputs]
@@ -129,7 +130,7 @@ def assemble(program: Program, access: str = "w", result: int | None = None) -> 
         b"".join(parts),
         [x.bind("r") for _, x in loads] + [x.bind(access) for _, x in stores],
         [(x.slot, _HEADER.size + n * _LITERAL.size) for n, (_, x) in enumerate(literals)],
-        real[wanted[0]] if wanted else -1,
+        [real[virtual] for virtual in wanted],
     )
 
 

@@ -4,18 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from nuvec.backends.cpu import hosted, library
+from nuvec.backends.cpu import blocks, hosted, library
 from nuvec.backends.cpu.assembler import Code, assemble
 from nuvec.base.elementwise import OPS
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.convolution import Chunking
-from nuvec.lowering.operands import Operand, Program, Reduction, divide_up
+from nuvec.lowering.operands import Operand, Program, Reduction, divide_up, row_major
+from nuvec.lowering.passes import Passes
 from nuvec.lowering.planner import Planner, accumulator
+from nuvec.lowering.region import Region, Walk
 from nuvec.runtime.plan import Step
 
 # How many steps of a reduced axis one task combines: along a row (whole tiles), and down a column.
 ROW_PIECE = 1 << 16
 COLUMN_PIECE = 256
+# The elements of a block that several steps go over, and the most that a block may have.
+BLOCK, LARGEST_BLOCK = 1 << 14, 1 << 18
 # Up to this many rows, a matmul's time is that of reading the other matrix.
 FEW_ROWS = 8
 # About how many operations of a GEMM take as long as a call of the C library's mathematics.
@@ -24,6 +28,18 @@ LIBRARY_CALL = 1000
 
 class CpuPlanner(Planner):
     chunking = Chunking(1 << 20, pieces_per_chunk=library.THREADS, shortest_chunk=FEW_ROWS + 1)
+
+    bytes_per_operation = 1
+
+    def nested(self) -> "CpuPlanner":
+        """For steps inside one of this planner's. It has that one's slots, and its own scratch."""
+        return CpuPlanner(self._slots + len(self._scratch), self._candidates)
+
+    def repeat(self, inner: "CpuPlanner", label: str, strides: dict[int, int], count: int) -> None:
+        """Add a step that runs those of `inner` for each block. `strides` are bytes by slot."""
+        scratch = dict(enumerate(inner._scratch, inner._slots))
+        self.steps.append(blocks.step(label, inner.steps, scratch, strides, count))
+        self._extra_cost += inner._extra_cost * count
 
     def launch(
         self,
@@ -43,12 +59,12 @@ class CpuPlanner(Planner):
 
     host = hosted.add_call
 
-    def _assemble(self, program: Program, access: str = "w", result: int | None = None) -> Code:
+    def _assemble(self, program: Program, access: str = "w", results: Sequence[int] = ()) -> Code:
         for op, dtype, _ in program.instructions:
             scalar = OPS[op].promotion == "float" and not (OPS[op].vector and dtype.size <= 4)
             if op in ("Power", "Remainder") or (scalar and op != "Divide"):
                 self.count(LIBRARY_CALL * math.prod(program.shape), dtype)
-        return assemble(program, access, result)
+        return assemble(program, access, results)
 
     def map(self, program: Program, access: str = "w") -> None:
         code = self._assemble(program, access)
@@ -61,31 +77,56 @@ class CpuPlanner(Planner):
             )
         )
 
-    def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
-        op, value, outer, length, inner, _ = reduction
-        dtype = accumulator(program.dtypes[value])
-        finds = op.startswith("arg")
+    def reduce_together(
+        self, program: Program, reductions: Sequence[Reduction], outs: Sequence[Operand]
+    ) -> None:
+        op, value, outer, length, inner, _ = reductions[0]
+        dtype, finds = accumulator(program.dtypes[value]), op.startswith("arg")
+        if len(outs) > 1 and (finds or inner == 1):
+            return self._reduce_each(program, reductions, outs)
         piece = length if finds else min(length, ROW_PIECE if inner == 1 else COLUMN_PIECE)
         pieces = divide_up(length, piece)
-        final = finds or (pieces == 1 and dtype is out.dtype)
-        target = out if final else self.scratch(dtype, (outer, pieces, inner))
-        code = self._assemble(program, result=value)
+        final = finds or (pieces == 1 and dtype is outs[0].dtype)
+        targets = [out if final else self.scratch(dtype, (outer, pieces, inner)) for out in outs]
+        code = self._assemble(program, results=[each.value for each in reductions])
         header = pack(
             "CpuReduceParams",
-            outer=outer,
-            length=length,
-            inner=inner,
-            piece=piece,
-            source=code.result,
-        )
+            outer=outer, length=length, inner=inner, piece=piece, results=len(outs),
+            sources=code.results,
+        )  # fmt: skip
         literals = [(slot, position + len(header)) for slot, position in code.literals]
         kernel = library.kernel(f"{op}.{dtype.name}", label=f"reduce_{op}_{dtype.name}")
-        self.steps.append(
-            Step(kernel, header + code.data, [*code.buffers, target.bind("w")], literals)
-        )
-        if pieces > 1:
-            self.reduce(
-                Program(target.shape, (target,)), Reduction(op, 0, outer, pieces, inner), out
-            )
-        elif not final:
-            self.copy(target, out.part(target.shape))
+        buffers = code.buffers + [target.bind("w") for target in targets]
+        self.steps.append(Step(kernel, header + code.data, buffers, literals))
+        for target, out in zip(targets, outs, strict=True):
+            if pieces > 1:
+                rest = Reduction(op, 0, outer, pieces, inner)
+                self.reduce(Program(target.shape, (target,)), rest, out)
+            elif not final:
+                self.copy(target, out.part(target.shape))
+
+    def _reduce_each(
+        self, program: Program, reductions: Sequence[Reduction], outs: Sequence[Operand]
+    ) -> None:
+        stored, known = dict(program.outputs), dict(enumerate(program.inputs))
+        for reduction, out in zip(reductions, outs, strict=True):
+            part, number = Region(program, {}, {}).part([reduction.value], stored, known)
+            self.reduce(part.program, reduction._replace(value=number[reduction.value]), out)
+            known, stored = known | stored, {}
+
+    def by_rows(self, region: Region, first_axis: int) -> set[int] | None:
+        program, rank = blocks.with_merged_rows(region.program, first_axis)
+        rows, size = program.shape[0], math.prod(program.shape[1:])
+        strides = {(x.slot, x.strides[0] * x.dtype.size) for x in program.operands}
+        idles_threads = size > BLOCK and rows < 2 * library.THREADS
+        if size > LARGEST_BLOCK or idles_threads or len(dict(strides)) < len(strides):
+            return None
+        axes, last = tuple(range(rank, len(program.shape))), []
+        for first, height, count in blocks.cut(rows, max(1, BLOCK // size)):
+            part, inner = blocks.rows_of(program, first, height), self.nested()
+            walks = dict.fromkeys(region.walks, Walk(axes, row_major(part.shape), None))
+            passes = Passes(inner, Region(part, dict.fromkeys(region.lacks, axes), walks), True)
+            passes.add()
+            self.repeat(inner, "rows", {slot: n * height for slot, n in strides}, count)
+            last.append(passes.written_last)
+        return set.intersection(*last)

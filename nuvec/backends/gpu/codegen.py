@@ -40,7 +40,7 @@ class Generated(NamedTuple):
         return f"Program{{{''.join(f'b{i}, ' for i in range(len(self.types)))}&p}}"
 
 
-def _statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> str:
+def statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> str:
     op, dtype, args = instruction
     stored = STORED_TYPES[dtype.name]
     if op in MOVES:
@@ -76,9 +76,9 @@ class _Access:
             return f"b{n} + position"
         return f"b{n} + offset_of({place}, p->strides[{n}])"
 
-    def _each(self, n: int, strides: Dims, statement: str) -> str:
+    def _each(self, n: int, strides: Dims, line: str) -> str:
         address = self._address(n, strides, f"place_of<{self.rank}>(p->shape, position + j)")
-        return f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {statement.format(address)}"
+        return f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {line.format(address)}"
 
     def _within_row(self, strides: Dims, at_once: str, each: str) -> str:
         """The first statement where the chunk lies in one row, and otherwise the second."""
@@ -126,9 +126,9 @@ def generate(
     chunk: int,
     period: int,
     access: str = "w",
-    result: int | None = None,
+    results: Dims = (),
 ) -> Generated:
-    """Code for one chunk: `fetch` loads, and `run` computes, stores and returns value `result`."""
+    """Code for one chunk: `fetch` loads, and `run` computes, stores and returns the `results`."""
     dtypes = program.dtypes
     loads = [(value, x) for value, x in enumerate(program.inputs) if not x.literal]
     literals = [(value, x) for value, x in enumerate(program.inputs) if x.literal]
@@ -138,7 +138,7 @@ def generate(
     stored = [STORED_TYPES[x.dtype.name] for _, x in moved]
     types = tuple(f"const {t}" if n < len(loads) else t for n, t in enumerate(stored))
     outputs = list(enumerate(moved))[len(loads) :]
-    returned = "void" if result is None else f"Chunk<{STORED_TYPES[dtypes[result].name]}, kChunk>"
+    returned = f"Chunk<{STORED_TYPES[dtypes[results[0]].name]}, kValues>" if results else "void"
 
     body = [
         f"const {STORED_TYPES[x.dtype.name]} v{value} = given.x{n}.at[j];"
@@ -148,10 +148,10 @@ def generate(
         t = STORED_TYPES[x.dtype.name]
         body.append(f"const {t} v{value} = Bits<{t}>::value(p->literals[{n}]);")
     body += [
-        _statement(n, i, dtypes) for n, i in enumerate(program.instructions, len(program.inputs))
+        statement(n, i, dtypes) for n, i in enumerate(program.instructions, len(program.inputs))
     ]
     body += [f"x{n}.at[j] = v{value};" for n, (value, _) in outputs]
-    body += [f"result.at[j] = v{result};"] * (result is not None)
+    body += [f"result.at[{k} * kChunk + j] = v{value};" for k, value in enumerate(results)]
     rows, slots = max(len(moved), 1), max(len(literals), 1)
     place = (
         f"    const Place<Index, {len(shape)}> place = place_of<{len(shape)}>(p->shape, position);"
@@ -165,7 +165,8 @@ def generate(
         f"ulong literals[{slots}]; }};",
         "struct Program {",
         f"  typedef {index} Index;",
-        f"  enum {{ kChunk = {chunk}, kAhead = {ahead} }};",
+        f"  enum {{ kChunk = {chunk}, kAhead = {ahead}, kResults = {len(results)} }};",
+        f"  enum {{ kValues = {chunk * len(results)} }};",
         *(f"  device {t}* b{n};" for n, t in enumerate(types)),
         "  constant Params* p;",
         f"  struct Inputs {{ {' '.join(chunks[: len(loads)])} }};",
@@ -178,12 +179,12 @@ def generate(
         f"  {returned} run(Inputs given, Index position, int valid) const {{",
         place,
         *(f"    {declaration}" for declaration in chunks[len(loads) :]),
-        *[f"    {returned} result;"] * (result is not None),
+        *[f"    {returned} result;"] * bool(results),
         "    NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {",
         *(f"      {line}" for line in body),
         "    }",
         *(f"    {how.store(n, x, layouts[n])}" for n, (_, x) in outputs),
-        *["    return result;"] * (result is not None),
+        *["    return result;"] * bool(results),
         "  }",
         "};\n",
     ]

@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nuvec.backends.gpu import codegen, mapping
+from nuvec.backends.gpu import codegen, mapping, row_regions
 from nuvec.backends.gpu.driver import Driver
-from nuvec.backends.gpu.reduction import Pass, SharedPass
+from nuvec.backends.gpu.reduction import Pass, SharedPass, chunk_of
 from nuvec.backends.gpu.shader import Shader
-from nuvec.core.dtype import Dtype, uint8
+from nuvec.core.dtype import uint8
 from nuvec.lowering.candidates import Candidates
 from nuvec.lowering.convolution import Chunking
-from nuvec.lowering.operands import Binding, Instruction, Operand, Program, Reduction
-from nuvec.lowering.planner import Planner, accumulator, memory_order
+from nuvec.lowering.operands import Binding, Instruction, Operand, Program, Reduction, memory_order
+from nuvec.lowering.planner import Planner, accumulator
+from nuvec.lowering.region import Region
 from nuvec.runtime.plan import Step
 
 # Offsets below this are computed in 32 bits. The rest of that range is room for ragged edges.
@@ -25,10 +26,6 @@ MAX_GROUPS = 2**31 - 1
 
 def index_type(*operands: Operand) -> str:
     return "int" if all(max(x.size, x.extent) < INDEX_LIMIT for x in operands) else "long"
-
-
-def _chunk(dtype: Dtype) -> int:
-    return 8 if dtype.size <= 2 else 4
 
 
 class GpuPlanner(Planner):
@@ -127,9 +124,9 @@ class GpuPlanner(Planner):
     def add_up(self, x: Operand, total: Operand, groups: int | None) -> None:
         """Add the step in which each threadgroup adds its part of `x` to `total`."""
         x = x.permuted(memory_order(x.strides))
-        step, index = SharedPass(x.size, groups, _chunk(x.dtype)), index_type(x)
+        step, index = SharedPass(x.size, groups, chunk_of(x.dtype)), index_type(x)
         code = codegen.generate(
-            Program(x.shape, (x,)), "ReduceParams", index, step.chunk, x.size, result=0
+            Program(x.shape, (x,)), "ReduceParams", index, step.chunk, x.size, results=(0,)
         )
         literals = [(slot, len(step.params()) + position) for slot, position in code.literals]
         shader = step.of_program(code, f"{x.dtype.name}_{code.layout}", index)
@@ -141,25 +138,44 @@ class GpuPlanner(Planner):
             literals,
         )
 
-    def reduce(self, program: Program, reduction: Reduction, out: Operand) -> None:
-        given = program.dtypes[reduction.value]
-        step = Pass(reduction, accumulator(given), out.dtype, _chunk(given))
-        index = index_type(*program.operands)
-        period = reduction.length if reduction.inner == 1 else reduction.inner
+    def reduce_together(
+        self, program: Program, reductions: Sequence[Reduction], outs: Sequence[Operand]
+    ) -> None:
+        r, given = reductions[0], program.dtypes[reductions[0].value]
+        first = Pass(r, accumulator(given), outs[0].dtype, chunk_of(given))
+        index, results = index_type(*program.operands), tuple(each.value for each in reductions)
+        period = r.length if r.inner == 1 else r.inner
         code = codegen.generate(
-            program, "ReduceParams", index, step.chunk, period, result=reduction.value
+            program, "ReduceParams", index, first.chunk, period, results=results
         )
         variant = f"{given.name}_{'fused' if program.instructions else code.layout}"
-        shader, target = step.of_program(code, variant, index), self._target(step, out)
-        if values := self._generated(
-            program, shader, code, step.params(), step.split.groups, target
-        ):
-            value = values[reduction.value]
-            return self.reduce(Program(value.shape, (value,)), reduction._replace(value=0), out)
+        shader = first.of_program(code, variant, index, len(outs))
+        targets = [self._target(first, out) for out in outs]
+        values = self._generated(
+            program, shader, code, first.params(), first.split.groups, *targets
+        )
+        for result, target, out in zip(results, targets, outs, strict=True):
+            if values:
+                self.reduce(Program(program.shape, (values[result],)), r._replace(value=0), out)
+            else:
+                self._join_pieces(first, target, out)
+
+    def _join_pieces(self, step: Pass, target: Operand, out: Operand) -> None:
         while step.split.pieces > 1:
             step, source = step.following(), target
             shader, target = step.of_partials(index_type(source)), self._target(step, out)
             self.launch(shader, step.params(), [source, target], step.split.groups)
+
+    def by_rows(self, region: Region, first_axis: int) -> set[int] | None:
+        program = region.program
+        found = row_regions.launch(region, first_axis, index_type(*program.operands))
+        if found is None or len(found.params) > MAX_PARAMS:
+            return None
+        if math.prod(program.shape) < SMALL and not self.driver.kernels.prepare(found.shader):
+            self.provisional = True
+            return None
+        self.add(*found)
+        return {x.slot for value, x in program.outputs if value not in region.lacks}
 
     def _target(self, step: Pass, out: Operand) -> Operand:
         """`out`, or room for the states of the pieces."""

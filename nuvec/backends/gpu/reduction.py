@@ -1,5 +1,6 @@
 """How a GPU shares a reduction out. It follows from the sizes and the dtype alone."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ def _in_pieces(tasks: int, length: int, team: int, per_step: int, least_steps: i
 
 
 def _along_rows(rows: int, length: int, chunk: int) -> Split:
-    longest_for_a_simd_group = 4096 if rows >= 4096 else 1024
+    longest_for_a_simd_group = 4096 if rows >= 4096 and "OLD_TEAM" in os.environ else 1024
     team = 1 if length <= 64 else SIMD if length <= longest_for_a_simd_group else THREADS
     return _in_pieces(rows, length, team, team * chunk, 16 // min(chunk, 4))
 
@@ -96,6 +97,10 @@ def _identity(op: str, dtype: Dtype) -> float | complex:
     return bound if dtype.kind == "f" else complex(bound, bound)
 
 
+def chunk_of(dtype: Dtype) -> int:
+    return 8 if dtype.size <= 2 else 4
+
+
 class Pass:
     """One kernel of a reduction, which combines in `dtype`. Only the last has a single piece."""
 
@@ -122,8 +127,9 @@ class Pass:
             down=s.team, identity=identity_bits(r.op.removeprefix("arg"), self.dtype),
         )  # fmt: skip
 
-    def of_program(self, code: Generated, variant: str, index: str) -> Shader:
-        shader = self._shader(variant, index, code.types, code.construction, "p.head")
+    def of_program(self, code: Generated, variant: str, index: str, count: int = 1) -> Shader:
+        """For a program with that many results."""
+        shader = self._shader(variant, index, code.types, code.construction, "p.head", count)
         return shader._replace(params="Params", definitions=code.definitions)
 
     def of_partials(self, index: str) -> Shader:
@@ -133,7 +139,13 @@ class Pass:
         )
 
     def _shader(
-        self, variant: str, index: str, inputs: tuple[str, ...], program: str, params: str
+        self,
+        variant: str,
+        index: str,
+        inputs: tuple[str, ...],
+        program: str,
+        params: str,
+        count: int = 1,
     ) -> Shader:
         if self.reduction.inner == 1:
             planes = self.reduction.strategy != (False, True)
@@ -141,12 +153,17 @@ class Pass:
             length = "kThreads / kSimd" if planes else "kThreads"
         else:
             kind, template, length = "columns", self.reducer, f"{self.chunk} * kThreads / 2"
+        out = self.state if self.split.pieces > 1 else STORED_TYPES[self.result.name]
+        buffers = ", ".join(f"b{len(inputs) + k}" for k in range(count))
+        targets = f"Targets<{out}, {count}>{{{{{buffers}}}}}"
         return Shader(
-            label("reduce", self.reduction.op, kind, variant, index=index),
+            label(
+                "reduce", self.reduction.op, f"x{count}" * (count > 1), kind, variant, index=index
+            ),
             ("map.metal", "reduce.metal"),
-            (*inputs, self.state if self.split.pieces > 1 else STORED_TYPES[self.result.name]),
+            (*inputs, *[out] * count),
             "ReduceParams",
-            f"reduce_{kind}<{template}>({program}, b{len(inputs)}, {params}, scratch, at);",
+            f"reduce_{kind}<{template}>({program}, {targets}, {params}, scratch, at);",
             (self.state, length),
         )
 

@@ -9,30 +9,32 @@ namespace {
 constexpr long kRegisterBytes = 16 * kTile + 64;
 constexpr int kMaxRank = 32;
 
+// The steps of a matrix of items, in bytes.
+struct Steps {
+  long down, across;
+};
+
 template <typename T>
-void copy_items(char* to, long to_step, const char* from, long from_step, long n) {
-  if (to_step == sizeof(T) && from_step == sizeof(T)) {
-    memcpy(to, from, n * sizeof(T));
-  } else if (to_step == sizeof(T) && from_step == 0) {
-    std::fill_n(reinterpret_cast<T*>(to), n, read_lanes<T>(from));
-  } else {
-    for (long i = 0; i < n; i++) memcpy(to + i * to_step, from + i * from_step, sizeof(T));
+void copy_items(char* to, Steps to_steps, const char* from, Steps from_steps, long rows, long n) {
+  const long to_step = to_steps.across, from_step = from_steps.across;
+  for (; rows--; to += to_steps.down, from += from_steps.down) {
+    if (n >= 8 && to_step == sizeof(T) && from_step == sizeof(T)) {
+      memcpy(to, from, n * sizeof(T));
+    } else if (n >= 8 && to_step == sizeof(T) && from_step == 0) {
+      std::fill_n(reinterpret_cast<T*>(to), n, read_lanes<T>(from));
+    } else {
+      for (long i = 0; i < n; i++) memcpy(to + i * to_step, from + i * from_step, sizeof(T));
+    }
   }
 }
 
-void copy_items(int item, char* to, long to_step, const char* from, long from_step, long n) {
-  switch (item) {
-    case 1:
-      return copy_items<uchar>(to, to_step, from, from_step, n);
-    case 2:
-      return copy_items<ushort>(to, to_step, from, from_step, n);
-    case 4:
-      return copy_items<uint>(to, to_step, from, from_step, n);
-    case 8:
-      return copy_items<ulong>(to, to_step, from, from_step, n);
-    default:
-      return copy_items<WideComplex>(to, to_step, from, from_step, n);
-  }
+void copy_items(int item, char* to, Steps to_steps, const char* from, Steps from_steps, long rows,
+                long n) {
+  (item == 1   ? copy_items<uchar>
+   : item == 2 ? copy_items<ushort>
+   : item == 4 ? copy_items<uint>
+   : item == 8 ? copy_items<ulong>
+               : copy_items<WideComplex>)(to, to_steps, from, from_steps, rows, n);
 }
 
 // From this size on an output would only push everything else out of the caches.
@@ -54,6 +56,18 @@ void end_streams() {}
 
 bool is_constant(const Access& access, const Axis* axes) {
   return access.rank == 1 && !axes[access.first_axis].stride;
+}
+
+// Along the outermost axis that it is broadcast along.
+Repeat repeat_of(const Access& access, const Axis* all) {
+  Repeat found{};
+  long inside = 1;
+  for (int i = access.rank - 1; i >= 0; i--) {
+    const Axis axis = all[access.first_axis + i];
+    if (!axis.stride && axis.length * inside > kTile) found = {inside, inside * axis.length, -1, 0};
+    inside *= axis.length;
+  }
+  return found;
 }
 
 // The byte offset of a row-major position; `index` receives its place along each axis.
@@ -116,9 +130,10 @@ const char* map(const Command* command) {
   grain = std::max(grain, header.size / (16 * thread_count()) / kTile * kTile);
   parallel_for(header.size, grain, [&](long first, long last) {
     Interpreter interpreter(command, command->params, last - first, 0, kStreams);
-    for (long start = first; start < last; start += kTile) {
-      interpreter.run(start, std::min<long>(kTile, last - start),
-                      start + 2 * kTile <= last ? start + kTile : -1);
+    const long tile = interpreter.best_tile();
+    for (long start = first; start < last; start += tile) {
+      interpreter.run(start, std::min(tile, last - start),
+                      start + 2 * tile <= last ? start + tile : -1);
     }
     end_streams();
   });
@@ -145,7 +160,8 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
   find_flat(may_stream);
   int n = std::min<long>(longest, kTile);
   for (const Literal* l = literals; l < literals + header_->literals; l++) {
-    copy_items(l->item, at_[l->target], l->item, reinterpret_cast<const char*>(&l->value), 0, n);
+    copy_items(l->item, at_[l->target], {0, l->item}, reinterpret_cast<const char*>(&l->value), {},
+               1, n);
   }
   for (const Access* load = accesses_; load < accesses_ + header_->loads; load++) {
     if (is_constant(*load, axes_)) move<false>(*load, 0, std::min<long>(n, header_->size));
@@ -153,6 +169,14 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
   for (const Instruction* i = instructions_; i < instructions_ + header_->prologue; i++) {
     i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
   }
+}
+
+long Interpreter::best_tile() const {
+  for (const int* i = others_; i < others_ + other_count_; i++) {
+    const long period = repeats_[*i].period;
+    if (period && period < kTile) return kTile / period * period;
+  }
+  return kTile;
 }
 
 char* Interpreter::own_tile(int target) const { return memory_ + target * kRegisterBytes; }
@@ -175,16 +199,21 @@ void Interpreter::move(const Access& access, long start, int n) const {
   long index[kMaxRank];
   char* array = command_->buffer(access.binding) + seek(axes, access.rank, start, index);
   for (char* tile = own_tile(access.target); n > 0;) {
-    long run = std::min<long>(n, axes[last].length - index[last]);
+    const long run = std::min<long>(n, axes[last].length - index[last]);
+    // Whole rows go several at a time.
+    const bool whole = last && run == axes[last].length;
+    const long rows = whole ? std::min(n / run, axes[last - 1].length - index[last - 1]) : 1;
+    const Steps own{run * item, item}, theirs{whole ? axes[last - 1].stride : 0, axes[last].stride};
     if (kStore) {
-      copy_items(item, array, axes[last].stride, tile, item, run);
+      copy_items(item, array, theirs, tile, own, rows, run);
     } else {
-      copy_items(item, tile, item, array, axes[last].stride, run);
+      copy_items(item, tile, own, array, theirs, rows, run);
     }
-    tile += run * item;
-    n -= run;
+    tile += rows * run * item;
+    n -= rows * run;
+    if (whole) index[last - 1] += rows - 1;
     index[last] += run;
-    array += run * axes[last].stride;
+    array += (rows - 1) * theirs.down + run * theirs.across;
     for (int axis = last; axis > 0 && index[axis] == axes[axis].length; axis--) {
       array += axes[axis - 1].stride - index[axis] * axes[axis].stride;
       index[axis] = 0;
@@ -227,6 +256,7 @@ void Interpreter::find_flat(bool may_stream) {
     if (!is_store && is_constant(access, axes_)) continue;
     if (access.rank > 1 || axes_[access.first_axis].stride != access.item) {
       others_[other_count_++] = i;
+      repeats_[i] = is_store ? Repeat{} : repeat_of(access, axes_);
       continue;
     }
     char* base = command_->buffer(access.binding);
@@ -261,7 +291,8 @@ void Interpreter::run(long start, int n, long upcoming) {
     const Access& access = accesses_[*i];
     char* address = transposed_[*i] ? transposed_[*i] : direct(access, start, n);
     at_[access.target] = address ? address : own_tile(access.target);
-    if (!address && *i < header_->loads) move<false>(access, start, n);
+    if (!address && *i < header_->loads && !repeats_[*i].holds(start, n))
+      move<false>(access, start, n);
   }
   for (const Instruction* i = instructions_ + header_->prologue;
        i < instructions_ + header_->instructions; i++) {

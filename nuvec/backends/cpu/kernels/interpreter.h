@@ -32,6 +32,21 @@ struct Axis {
   long length, stride;
 };  // stride in bytes
 
+// A broadcast load has the same `period` of elements again and again, for a `span` of positions.
+struct Repeat {
+  long period, span;
+  long first, count;  // what its tile holds, by the position of that in its span's first period
+
+  // Whether the tile has those elements already. If not, the caller is to load them.
+  bool holds(long start, int n) {
+    if (!period) return false;
+    const long within = start % span, place = start - within + within % period;
+    const bool inside = within + n <= span, same = inside && place == first && n <= count;
+    if (!same) first = inside ? place : -1, count = n;
+    return same;
+  }
+};
+
 // One thread's registers. A register is a tile of its own, or points straight into an array.
 class Interpreter {
  public:
@@ -51,6 +66,9 @@ class Interpreter {
   bool only_points() const {
     return flat_count_ == 1 && header_->registers == 1 && header_->loads == 1 && !header_->stores;
   }
+
+  // A length of tiles with which a short broadcast load is the same for each.
+  long best_tile() const;
 
   const void* value(long target) const { return at_[target]; }
   void* extra() const { return extra_; }
@@ -76,7 +94,8 @@ class Interpreter {
   char* memory_;
   void* extra_;
   Flat flat_[kMaxBindings];
-  int others_[kMaxBindings];  // the other accesses that move
+  int others_[kMaxBindings];      // the other accesses that move
+  Repeat repeats_[kMaxBindings];  // by access, for those others
   int flat_count_ = 0, other_count_ = 0;
   char* at_[kMaxRegisters];
   char* transposed_[kMaxBindings] = {};  // by load: its next row in a panel

@@ -61,6 +61,7 @@ struct Pool {
 };
 
 int threads = 1;
+thread_local bool is_alone = false;
 Pool* pool = nullptr;  // never freed: its threads outlive everything
 
 Pool& started_pool() {
@@ -78,11 +79,14 @@ Pool& started_pool() {
 
 }  // namespace
 
+Alone::Alone() { is_alone = true; }
+Alone::~Alone() { is_alone = false; }
+
 int thread_count() { return threads; }
 
 void run_pieces(long count, long grain, void (*body)(void*, long, long), void* context) {
   grain = std::max(grain, 1l);
-  if (count <= grain) return body(context, 0, count);
+  if (count <= grain || is_alone) return body(context, 0, count);
   Pool& p = started_pool();
   p.tasks = (count + grain - 1) / grain;
   p.count = count;

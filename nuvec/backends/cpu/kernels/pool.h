@@ -8,6 +8,12 @@ int thread_count();
 
 void* thread_memory(size_t bytes);
 
+// While it lives, this thread runs each `parallel_for` by itself, as one piece.
+struct Alone {
+  Alone();
+  ~Alone();
+};
+
 void run_pieces(long count, long grain, void (*body)(void*, long, long), void* context);
 
 // Calls `body(first, last)` over [0, count) in pieces of `grain`, whatever the number of threads,

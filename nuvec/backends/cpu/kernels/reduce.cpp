@@ -142,7 +142,7 @@ void reduce_rows(const Command* command, const CpuReduceParams& p, T* out) {
     Interpreter interpreter(command, code_of(command), (last - first) * p.piece);
     if (p.length <= kTile) {
       return visit_rows<T>(
-          interpreter, p.source, p.length, first, last, 0, p.length,
+          interpreter, p.sources[0], p.length, first, last, 0, p.length,
           [&](Rows<T> r) { fold_rows<Op>(out + r.row, r.values, r.rows, r.count); });
     }
     for (long task = first; task < last; task++) {
@@ -150,7 +150,7 @@ void reduce_rows(const Command* command, const CpuReduceParams& p, T* out) {
                  to = std::min(from + p.piece, p.length);
       Total total{};
       for (long at = from; at < to; at += kStretch) {
-        Total part = fold_tiles<Op, T>(interpreter, p.source, row * p.length + at,
+        Total part = fold_tiles<Op, T>(interpreter, p.sources[0], row * p.length + at,
                                        std::min(kStretch, to - at));
         total = at == from ? part : Op::apply(total, part);
       }
@@ -168,7 +168,6 @@ template <typename Out, typename T>
 __attribute__((noinline, noclone)) void visit_columns(const Command* command, bool has_state,
                                                       ColumnStep<Out, T> step) {
   const auto& p = command->as<CpuReduceParams>();
-  Out* out = command->buffer<Out>(command->count - 1);
   long pieces = divide_up(p.length, p.piece), stripes = divide_up(p.inner, kStripe);
   long task_size = p.piece * std::min(p.inner, kStripe);
   parallel_for(p.outer * pieces * stripes, kGrain / task_size, [&](long first, long last) {
@@ -177,12 +176,16 @@ __attribute__((noinline, noclone)) void visit_columns(const Command* command, bo
       long piece = task / stripes, from = task % stripes * kStripe, done = piece % pieces * p.piece;
       long top = piece / pieces * p.length + done,
            bottom = top + std::min(p.piece, p.length - done);
-      visit_rows<T>(interpreter, p.source, p.inner, top, bottom, from,
+      visit_rows<T>(interpreter, p.sources[0], p.inner, top, bottom, from,
                     std::min(from + kStripe, p.inner), [&](Rows<T> r) {
                       T* state = static_cast<T*>(interpreter.extra());
                       r.row -= top;
-                      step(out + piece * p.inner + r.column,
-                           has_state ? state + (r.column - from) : nullptr, r);
+                      for (long k = 0; k < p.results; k++) {
+                        Out* out = command->buffer<Out>(command->count - p.results + k);
+                        r.values = static_cast<const T*>(interpreter.value(p.sources[k]));
+                        step(out + piece * p.inner + r.column,
+                             has_state ? state + (r.column - from) : nullptr, r);
+                      }
                     });
     }
   });
@@ -260,7 +263,7 @@ const char* find_extreme(const Command* command) {
   parallel_for(p.outer, kGrain / p.length, [&](long first, long last) {
     Interpreter interpreter(command, code_of(command), (last - first) * p.length);
     T best[kTile];  // by row of a tile
-    visit_rows<T>(interpreter, p.source, p.length, first, last, 0, p.length, [&](Rows<T> r) {
+    visit_rows<T>(interpreter, p.sources[0], p.length, first, last, 0, p.length, [&](Rows<T> r) {
       if (p.length < 32) return find_in_short_rows<Op>(out + r.row, r.values, r.rows, r.count);
       if (r.column && !any_displaces<Op>(r.values, r.count, best[0])) return;
       fold_rows<Op>(best, r.values, r.rows, r.count);
