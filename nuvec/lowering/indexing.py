@@ -31,6 +31,12 @@ class Indexing(NamedTuple):
         source = walkable(planner, walkable(planner, source, slice(outer, None)), slice(outer))
         return cls(table, planner.contiguous(indices), source, folded)
 
+    @classmethod
+    def of_gather(cls, planner: Planner, source: Operand, axes: int, task: Task) -> "Indexing":
+        """The rows are counted over that many axes."""
+        table = source.part((math.prod(source.shape[:axes]), *source.shape[axes:]))
+        return cls.of(planner, table, task.inputs[1], source, task.params.folded)
+
     def block(self) -> bytes:
         table, source = self.table, self.source
         outer = len(source.shape) - len(table.shape) + 1
@@ -47,7 +53,8 @@ class Indexing(NamedTuple):
 
     def touched(self, table: Operand) -> Operand:
         """As much of a table as the indices can name, for counting a step's bytes."""
-        return table._replace(shape=(min(self.indices.size, table.shape[0]), *table.shape[1:]))
+        rows, *rest = self.table.shape
+        return table.part((min(self.indices.size, rows), *rest))
 
 
 def range_block(task: Task) -> tuple[bytes, list[tuple[int, int]]]:

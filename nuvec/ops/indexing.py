@@ -23,6 +23,7 @@ COMBINE = {"add": m.add, "multiply": m.multiply, "maximum": m.maximum, "minimum"
 
 class Rows(NamedTuple):
     folded: bool  # whether `fold` made their numbers
+    axes: int = 1  # those that the rows are counted over, which need not merge in memory
 
 
 class Update(NamedTuple):
@@ -39,15 +40,15 @@ def scatter(table: array, rows: array, updates: array, mode: Any, folded: bool =
     return apply(SCATTER, [table, rows, updates], Update(mode, folded))
 
 
-def _rows_type(table: array, rows: array) -> Type:
-    require(table.ndim and rows.dtype.kind in "ui" and rows.itemsize >= 4)
-    return rows.shape + table.shape[1:], table.dtype
+def _rows_type(table: array, rows: array, axes: int = 1) -> Type:
+    require(0 < axes <= table.ndim and rows.dtype.kind in "ui" and rows.itemsize >= 4)
+    return rows.shape + table.shape[axes:], table.dtype
 
 
 def _gathered(p: Rows, table: array, rows: array) -> Type:
-    if rows.size and table.shape[:1] == (0,):
+    if rows.size and 0 in table.shape[: p.axes]:
         raise ValueError("[gather] Cannot take elements from an axis of length 0.")
-    return _rows_type(table, rows)
+    return _rows_type(table, rows, p.axes)
 
 
 def _scattered(p: Update, table: array, rows: array, updates: array) -> Type:
@@ -57,7 +58,8 @@ def _scattered(p: Update, table: array, rows: array, updates: array) -> Type:
 
 def _gather_vjp(op: Operation, g: array) -> list[array | None]:
     table, rows = op.inputs
-    return [scatter(ops.zeros_like(table), rows, g, "add", op.params.folded), None]
+    zeros = ops.zeros_like(flatten(table, 0, op.params.axes - 1))
+    return [scatter(zeros, rows, g, "add", op.params.folded).reshape(table.shape), None]
 
 
 def _scatter_vjp(op: Operation, g: array) -> list[array | None]:
@@ -98,10 +100,11 @@ def _rows_of_all(rows: array, length: int, folded: bool) -> array:
     return example * length + m.where(rows < length, rows, rows + (len(rows) - 1) * length)
 
 
-def _gather_batch(b: Batch) -> array:
+def _gather_batch(b: Batch) -> Any:
     (table, rows), folded = b.inputs, b.params.folded
     if not b.flags[0]:
-        return gather(table, rows, folded)
+        return b.apply(b.inputs)
+    table = flatten(table, 1, b.params.axes)
     if not b.flags[1]:
         return ops.moveaxis(gather(ops.swapaxes(table, 0, 1), rows, folded), rows.ndim, 0)
     return gather(flatten(table, 0, 1), _rows_of_all(rows, table.shape[1], folded), True)
@@ -207,7 +210,8 @@ class Selection:
     def get(self) -> array:
         if not self.axes:
             return self.view
-        return gather(self.table, self.rows, self.folded).transpose(self.placement)
+        found = apply(GATHER, [self.moved, self.rows], Rows(self.folded, len(self.axes)))
+        return found.transpose(self.placement)
 
     def updated_view(self, value: array, mode: str) -> array:
         if not self.axes:

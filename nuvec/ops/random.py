@@ -30,6 +30,7 @@ from nuvec.ops.random_state import key as key
 from nuvec.ops.random_state import seed as seed
 from nuvec.ops.random_state import state as state
 from nuvec.ops.reduce import widened
+from nuvec.ops.sorting import positions_in
 
 # A float32 number tells up to this many integers apart about evenly.
 _FEW_INTEGERS = 1 << 20
@@ -304,6 +305,10 @@ def permutation(
         return m.take(x, permutation(x.shape[one_axis(axis, x.ndim, "permutation")], 0, key), axis)
 
 
+# Beyond this, a noisy score for each draw and category takes too much memory.
+_MANY_SCORES = 1 << 22
+
+
 def categorical(
     logits: array,
     axis: int = -1,
@@ -333,15 +338,18 @@ def categorical(
             )
         if dims and logits.size == count:
             return _invert_distribution(m.flatten(logits), dims, key)
+        draws = math.prod(dims)
+        if draws * count > max(_MANY_SCORES, 4 * logits.size):
+            return _invert_distribution(m.moveaxis(logits, axis, -1), dims, key)
         axis += len(dims) - len(others)
         return m.argmax(logits + gumbel((*dims[:axis], count, *dims[axis:]), key=key), axis)
 
 
 def _invert_distribution(logits: array, shape: Dims, key: array | None) -> array:
-    """Samples of one distribution, at one random number each."""
-    shares = m.softmax(logits.astype(float32))
+    """Samples of distributions along the last axis, at one random number each."""
+    shares = m.softmax(logits.astype(float32), -1)
     # Rounding in the sums must neither open a gap for an impossible category nor leave one at the
     # end.
-    totals = m.where(shares > 0, m.cumsum(shares), 0)
-    draws = _unit(shape, float32, key) * m.max(totals)
-    return m.searchsorted(m.cummax(totals), draws, "right")
+    totals = m.where(shares > 0, m.cumsum(shares, -1), 0)
+    draws = _unit(shape, float32, key) * m.max(totals, -1)
+    return positions_in(m.cummax(totals, -1), draws, "right")

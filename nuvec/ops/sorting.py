@@ -172,13 +172,20 @@ def searchsorted(
             f"{table.shape} and {side!r}."
         )
     with on(stream):
-        count = zeros(values.shape, uint32)
-        for bit in reversed(range(len(table).bit_length())):
-            tried = count + (1 << bit)
-            probe = gather(table, m.minimum(tried, len(table)) - 1)
-            below = _before(probe, values) if side == "left" else ~_before(values, probe)
-            count = m.where((tried <= len(table)) & below, tried, count)
-        return count
+        return positions_in(table, values, side)
+
+
+def positions_in(tables: array, values: array, side: str) -> array:
+    """A binary search of each value, in the last axis of the table that it is broadcast with."""
+    count, length = zeros(values.shape, uint32), tables.shape[-1]
+    flat, outer = flatten(tables), tables.shape[:-1]
+    starts = arange(math.prod(outer), dtype=int64).reshape(outer) * length if outer else 0
+    for bit in reversed(range(length.bit_length())):
+        tried = count + (1 << bit)
+        probe = gather(flat, m.minimum(tried, length) - 1 + starts)
+        below = _before(probe, values) if side == "left" else ~_before(values, probe)
+        count = m.where((tried <= length) & below, tried, count)
+    return count
 
 
 def _before(a: array, b: array) -> array:

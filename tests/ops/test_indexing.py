@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from tests.helpers import assert_close, assert_same_bits, laid_out, on_every_device, sample, values
+from tests.helpers import (
+    assert_close,
+    assert_same_bits,
+    extra_peak,
+    laid_out,
+    on_every_device,
+    sample,
+    values,
+)
 
 pytestmark = on_every_device
 
@@ -140,3 +148,11 @@ def test_a_scatter_in_which_one_row_takes_most_updates(mode, width):
     assert_close(
         getattr(mx.ones(expected.shape).at[mx.array(rows)], mode)(mx.array(updates)), expected, 0
     )
+
+
+def test_rows_of_a_slice_are_read_in_place(device):
+    mx.eval(x := sample((4, 300, 64)) * 1)
+    i = np.array([0, 3, 1])
+    picked = x[:, :-1][i, i]
+    assert extra_peak(lambda: mx.eval(picked)) < x.nbytes / 10
+    assert_close(picked, values(x)[:, :-1][i, i], 0)

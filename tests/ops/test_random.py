@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 
 import nuvec as mx
-from tests.helpers import assert_same_bits, on_every_device, values
+from tests.helpers import assert_same_bits, extra_peak, on_every_device, values
 
 pytestmark = on_every_device
 
@@ -90,3 +90,13 @@ def test_truncated_normal_numbers_far_from_zero(lower, upper):
 def test_a_range_that_is_wider_than_the_largest_number():
     drawn = mx.random.uniform(-6e4, 6e4, (500,), mx.float16, mx.random.key(0))
     assert -6e4 <= drawn.min().item() < -5e4 and 5e4 < drawn.max().item() < 6e4
+
+
+def test_many_draws_from_several_distributions_take_memory_for_the_draws_alone(on_the_cpu):
+    shares = np.zeros((2, 3000))
+    shares[0, [5, 2999]], shares[1, [0, 7]] = (0.25, 0.75), (0.5, 0.5)
+    drawn = mx.random.categorical(mx.log(mx.array(shares.T)), 0, num_samples=4000)
+    assert extra_peak(lambda: mx.eval(drawn)) < 2 << 20
+    found = [np.bincount(row, minlength=3000) / 4000 for row in np.array(drawn)]
+    np.testing.assert_allclose(found, shares, atol=0.04)
+    assert not np.any(np.array(found)[shares == 0])

@@ -34,7 +34,7 @@ def rows_of(program: Program, first: int, count: int) -> Program:
 def step(
     label: str, steps: Sequence[Step], scratch: dict[int, int], strides: dict[int, int], count: int
 ) -> Step:
-    """`steps` are those of the first block. `scratch` has the bytes of the slots that are theirs."""
+    """`steps` are those of the first block. `scratch` has the bytes of their own slots."""
     starts = [*itertools.accumulate((64 * divide_up(n, 64) for n in scratch.values()), initial=0)]
     places = dict(zip(scratch, starts, strict=False))
     params = pack("BlocksParams", blocks=count, steps=len(steps), scratch=starts[-1])

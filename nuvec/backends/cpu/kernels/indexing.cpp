@@ -23,7 +23,8 @@ const char* gather(const Command* command) {
     auto source = [&](long i) {
       const Row row = row_of(indices[i], p);
       valid &= row.valid;
-      return table + row.number * p.rows.strides[0];
+      return table +
+             (p.rows.rank == 1 ? row.number * p.rows.strides[0] : locate(p.rows, row.number));
     };
     if (p.width == 1) {
       for (long i = first; i < last; i++) *to++ = *source(i);

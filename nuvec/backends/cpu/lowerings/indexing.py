@@ -17,7 +17,7 @@ LONG_ROW = 1 << 19
 
 def _gather(planner: CpuPlanner, task: Task) -> None:
     table, indices = task.inputs
-    p = Indexing.of(planner, table, indices, table, task.params.folded)
+    p = Indexing.of_gather(planner, table, task.params.axes, task)
     name, inputs = (
         f"gather.{table.dtype.size}.{indices.dtype.name}",
         [p.touched(p.source), p.indices],

@@ -39,7 +39,7 @@ def _by_terms(planner: GpuPlanner, p: Gemm) -> None:
     b, shape = p.b, (*p.batch, p.m, p.k, p.n)
     if p.chosen:
         b = planner.scratch(b.dtype, (*p.batch, p.k, p.n))
-        planner.run("Gather", [p.b, p.chosen], [b], SimpleNamespace(folded=False))
+        planner.run("Gather", [p.b, p.chosen], [b], SimpleNamespace(folded=False, axes=1))
     a = p.a.part(shape, 0, (*p.a.strides, 0))
     b = b.part(shape, 0, (*b.strides[:-2], 0, *b.strides[-2:]))
     program = Program(shape, (a, b), (Instruction("Multiply", p.out.dtype, (0, 1)),))

@@ -22,13 +22,16 @@ LEVEL_BITS, SCATTER_COLUMNS, SHORT_SCATTER = 5, 4, 256
 
 def _gather(planner: GpuPlanner, task: Task) -> None:
     (table, indices), out = task.inputs, task.out
-    if table.aligned and table.permuted(range(1, len(table.shape))).is_row_major:
+    axes = task.params.axes
+    if table.aligned and table.permuted(range(axes, len(table.shape))).is_row_major:
         # Rows move in the widest units that they are made of.
-        width = math.prod(table.shape[1:])
-        many = math.gcd(16 // out.dtype.size, width, table.strides[0])
+        width, steps = math.prod(table.shape[axes:]), table.strides[:axes]
+        many = math.gcd(16 // out.dtype.size, width, *steps)
         table = table._replace(dtype=UNITS[many * out.dtype.size])
-        table = table.part((table.shape[0], width // many), 0, (table.strides[0] // many, 1))
-    p = Indexing.of(planner, table, indices, table, task.params.folded)
+        table = table.part(
+            (*table.shape[:axes], width // many), 0, (*(s // many for s in steps), 1)
+        )
+    p = Indexing.of_gather(planner, table, axes, task)
     shader = kernels.gather(table.dtype.size, indices.dtype.name, index_type(p.source, out))
     groups = divide_up(out.size * out.dtype.size // table.dtype.size, THREADS)
     operands = [p.touched(p.source), p.indices, out]
