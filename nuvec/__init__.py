@@ -57,6 +57,7 @@ from nuvec.ops.dtypes import NamespaceInfo as __array_namespace_info__
 from nuvec.transforms.autodiff import grad, jvp, value_and_grad, vjp
 from nuvec.transforms.compile import compile, disable_compile, enable_compile
 from nuvec.transforms.custom import checkpoint, custom_function
+from nuvec.transforms.jacobians import hessian, jacfwd, jacrev
 from nuvec.transforms.vmap import vmap
 
 __version__ = "0.1.0"
@@ -89,8 +90,9 @@ __all__ = [
     "cumulative_sum", "custom_function", "default_device", "default_stream", "device_count",
     "disable_compile", "distributed", "e", "empty", "empty_like", "enable_compile", "euler_gamma",
     "export_function", "export_to_dot", "exporter", "fast", "fft", "float16", "float32", "float64",
-    "floating", "generic", "get_printoptions", "gpu", "grad", "graph", "import_function", "inexact",
-    "inf", "int16", "int32", "int64", "int8", "integer", "is_available", "jvp", "linalg", "load",
+    "floating", "generic", "get_printoptions", "gpu", "grad", "graph", "hessian", "import_function",
+    "inexact", "inf", "int16", "int32", "int64", "int8", "integer", "is_available", "jacfwd",
+    "jacrev", "jvp", "linalg", "load",
     "matrix_norm", "metal", "nan", "new_stream", "new_thread_local_stream",
     "new_thread_unsafe_stream", "newaxis", "number", "permute_dims", "pi", "pow", "printoptions",
     "profile", "random", "save", "save_gguf", "save_safetensors", "savez", "savez_compressed",

@@ -120,9 +120,9 @@ cdef int submit(Sink sink, list roots) except -1:
 cdef int call(Fuser fuser, Node operation) except -1:
     """Queue a compiled call by itself: as a script if it can be."""
     cdef int i
+    fuser.close_regions(ANY_SIZE)
     for i in range(operation.arity):
         fuser.require(operation.input(i))
-    fuser.close_regions(ANY_SIZE)
     if not run_script(fuser.sink, operation, submit):
         outputs = expand(operation)
         operation.detach()  # so that the body alone reads the inputs, and can take them over
@@ -136,6 +136,8 @@ cdef int step(Fuser fuser, Node node) except -1:
     if (kind in (Kind.ELEMENTWISE, Kind.REDUCTION) and node.size) or fuser.takes_view(node):
         lay_out(node)
         return fuser.add(node)
+    if kind < Kind.IDENTITY and fuser.regions:
+        fuser.close_regions(ANY_SIZE)
     for i in range(node.arity):
         fuser.require(node.input(i))
     if lay_out(node):

@@ -76,15 +76,18 @@ cdef int emit_group(Sink sink, list members, Node whole, dict reduced) except -1
     if not outputs:
         return 0
 
-    cdef Plan plan = group_plan(backend, members, inputs, outputs, whole, reduced)
+    cdef Plan plan = None
     cdef Storage storage
     cdef list slots = list(inputs)
     for node in outputs:
-        storage = None
-        if donating and (reduced is None or len(slots) in plan.written_last):
-            storage = donation(backend, node, inputs, storages)
+        storage = donation(backend, node, inputs, storages) if donating else None
+        if storage is not None and reduced is not None:
+            plan = plan or group_plan(backend, members, inputs, outputs, whole, reduced)
+            storage = storage if len(slots) in plan.written_last else None
         storages.append(sink.storage(backend, node, nbytes(node)) if storage is None else storage)
         slots.append(alias(node, storages[-1]))
+    if plan is None:
+        plan = group_plan(backend, members, inputs, outputs, whole, reduced)
     sink.submit(backend, plan, slots, whole.size * (len(slots) * 4 + len(members)))
     for node, storage in zip(outputs, storages):
         backend.drop_stale_copy(storage)

@@ -1,12 +1,12 @@
 """The public forms of differentiation."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import with_leaves
-from nuvec.core.node import Trace
+from nuvec.base.trees import leaves, tree_map, with_leaves
+from nuvec.core.node import Node, Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.transforms.arguments import Arguments
@@ -14,8 +14,13 @@ from nuvec.transforms.forward import push_forward
 from nuvec.transforms.reverse import pull_back
 
 
-def _arrays(values: Any, operation: str, what: str) -> list[array]:
-    found = list(values) if isinstance(values, (list, tuple)) else [values]
+def _listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, (list, tuple)) else [values]
+
+
+def arrays_of(tree: Any, operation: str, what: str) -> list[array]:
+    """The leaves that are not None, which must be arrays."""
+    found = [leaf for leaf in leaves(tree) if leaf is not None]
     for value in found:
         if not isinstance(value, array):
             raise ValueError(
@@ -24,46 +29,83 @@ def _arrays(values: Any, operation: str, what: str) -> list[array]:
     return found
 
 
-def _match(given: list[array], expected: list[array], what: str, partner: str) -> None:
-    if len(given) != len(expected):
-        raise ValueError(f"{what}s: got {len(given)}, for {len(expected)} {partner}s.")
-    for i, (a, b) in enumerate(zip(given, expected, strict=True)):
-        if a.shape != b.shape:
-            raise ValueError(f"{what} {i} has shape {a.shape}, but its {partner} {b.shape}.")
+def with_arrays(tree: Any, arrays: Iterable[Any]) -> Any:
+    source = iter(arrays)
+    return tree_map(lambda leaf: None if leaf is None else next(source), tree)
 
 
-def jvp(
-    fun: Callable[..., Any], primals: Sequence[array], tangents: Sequence[array]
-) -> tuple[list[array], list[array]]:
-    """The outputs of `fun(*primals)`, and the product of its Jacobian with the tangents."""
-    primals, tangents = (
-        _arrays(primals, "jvp", "The primals"),
-        _arrays(tangents, "jvp", "The tangents"),
-    )
-    _match(tangents, primals, "[jvp] Tangent", "primal")
-    with Trace() as trace:
-        tracers = [calls.tracer(trace, a) for a in primals]
-        known = {
-            calls.node_of(a): t.astype(a.dtype) for a, t in zip(tracers, tangents, strict=True)
-        }
-        outputs = _arrays(fun(*tracers), "jvp", "The function's results")
-        found = push_forward(trace, known, outputs)
-    return outputs, [
-        m.zeros_like(out) if t is None else array(t) for out, t in zip(outputs, found, strict=True)
+def _matched(given: Any, expected: Any, what: str, partner: str, path: str = "") -> list[Any]:
+    """For each array of the tree `expected`, the one in its place in `given`, or None for zero."""
+    if given is None:
+        return [None for leaf in leaves(expected) if leaf is not None]
+    keys: Any = None
+    if isinstance(expected, dict) and isinstance(given, dict) and given.keys() == expected.keys():
+        keys = expected
+    elif isinstance(expected, (list, tuple)) and isinstance(given, (list, tuple)):
+        if len(given) != len(expected):
+            raise ValueError(f"{what}s{path}: got {len(given)}, for {len(expected)} {partner}s.")
+        keys = range(len(expected))
+    elif isinstance(given, array) and isinstance(expected, array) and given.shape == expected.shape:
+        return [given]
+    if keys is None:
+        ours, theirs = map(_described, (given, expected))
+        raise ValueError(f"{what}{path} has {ours}, but its {partner} {theirs}.")
+    return [
+        a
+        for key in keys
+        for a in _matched(
+            given[key], expected[key], what, partner, f"{path}{'.' if path else ' '}{key}"
+        )
     ]
 
 
-def vjp(
-    fun: Callable[..., Any], primals: Sequence[array], cotangents: Sequence[array]
-) -> tuple[list[array], list[array]]:
-    """The outputs of `fun(*primals)`, and the product of the cotangents with its Jacobian."""
-    cotangents = _arrays(cotangents, "vjp", "The cotangents")
+def _described(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"the keys {[*value]}"
+    return f"shape {value.shape}" if isinstance(value, array) else f"type {type(value).__name__}"
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[list[Any], list[Any]]:
+    """The list of the outputs of `fun(*primals)`, and its Jacobian's product with the tangents.
+
+    Each primal and output is an array or a tree of arrays and None. A tangent has the structure of
+    its primal, with None for zero.
+    """
+    primals = _listed(primals)
+    inputs = arrays_of(primals, "jvp", "The primals")
+    given = _matched(_listed(tangents), primals, "[jvp] Tangent", "primal")
     with Trace() as trace:
-        tracers = [calls.tracer(trace, a) for a in _arrays(primals, "vjp", "The primals")]
-        arguments = [calls.node_of(a) for a in tracers]
-        outputs = _arrays(fun(*tracers), "vjp", "The function's results")
-        _match(cotangents, outputs, "[vjp] Cotangent", "output")
-        return outputs, pull_back(trace, arguments, outputs, cotangents)
+        tracers = [calls.tracer(trace, a) for a in inputs]
+        pairs = zip(tracers, given, strict=True)
+        known = {calls.node_of(a): t.astype(a.dtype) for a, t in pairs if t is not None}
+        results = _listed(fun(*with_arrays(primals, tracers)))
+        outputs = arrays_of(results, "jvp", "The function's results")
+        return results, with_arrays(results, tangents_of(trace, known, outputs))
+
+
+def tangents_of(trace: Trace, known: dict[Node, array], outputs: list[array]) -> list[array]:
+    found = zip(outputs, push_forward(trace, known, outputs), strict=True)
+    return [m.zeros_like(out) if t is None else array(t) for out, t in found]
+
+
+def vjp(
+    fun: Callable[..., Any], primals: Sequence[Any], cotangents: Sequence[Any]
+) -> tuple[list[Any], list[Any]]:
+    """The list of the outputs of `fun(*primals)`, and the cotangents' product with its Jacobian.
+
+    Each primal and output is an array or a tree of arrays and None. A cotangent has the structure
+    of its output, with None for zero.
+    """
+    primals = _listed(primals)
+    with Trace() as trace:
+        tracers = [calls.tracer(trace, a) for a in arrays_of(primals, "vjp", "The primals")]
+        arguments = calls.nodes_of(tracers)
+        results = _listed(fun(*with_arrays(primals, tracers)))
+        outputs = arrays_of(results, "vjp", "The function's results")
+        given = _matched(_listed(cotangents), results, "[vjp] Cotangent", "output")
+        return results, with_arrays(primals, pull_back(trace, arguments, outputs, given))
 
 
 def _chosen(

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.base.elementwise import OPS
-from nuvec.core.dtype import BY_NAME, bool_, uint32
+from nuvec.core.dtype import BY_NAME, bool_, float32, uint32
 from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, row_major
+from nuvec.lowering.region import Member, Walk, region
 from nuvec.runtime.plan import Kernel
 
 
@@ -32,6 +33,18 @@ def _every_operation(dtype, dtypes):
     return Program(shape, inputs, tuple(steps), ((4 + len(dtypes), _operand(4, dtype, shape)),))
 
 
+def _row_region(dtype, shape):
+    """x - max(x), and the position of its minimum."""
+    walk, rows = Walk((1,), row_major(shape), None), (shape[0], 1)
+    members = [
+        Member(Instruction("max", dtype, (0,)), rows, (1,), walk),
+        Member(Instruction("Subtract", dtype, (0, 1)), shape, ()),
+        Member(Instruction("argmin", uint32, (2,)), rows, (1,), walk),
+    ]
+    outputs = [(2, _operand(1, dtype, shape)), (3, _operand(2, uint32, rows))]
+    return region(shape, [_operand(0, dtype, shape)], members, outputs)
+
+
 def generated_shaders(float64):
     found = {}
     kernels = SimpleNamespace(
@@ -55,5 +68,10 @@ def generated_shaders(float64):
         dtype = BY_NAME[name]
         out = _operand(1, uint32 if op.startswith("arg") else dtype, sizes[::2])
         planner.reduce(Program(sizes, (_operand(0, dtype, sizes),)), Reduction(op, 0, *sizes), out)
+    x, sums = _operand(0, float32, (999, 8)), [_operand(i, float32, (8,)) for i in (1, 2)]
+    squares = Program(x.shape, (x,), (Instruction("Square", float32, (0,)),))
+    planner.reduce_together(squares, [Reduction("sum", v, 1, 999, 8) for v in (0, 1)], sums)
+    for name, shape in (("float32", (9, 2048)), ("bfloat16", (9, 33)), ("float32", (999, 9000))):
+        assert planner.by_rows(_row_region(BY_NAME[name], shape), 1)
     planner.add_up(_operand(0, BY_NAME["float16"], (99,)), _operand(1, BY_NAME["float32"], ()), 3)
     return list(found)
