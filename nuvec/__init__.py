@@ -6,7 +6,7 @@ from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis
 
-from nuvec import cuda, distributed, fast, fft, graph, linalg, metal, ops, profile, random
+from nuvec import cuda, fast, fft, graph, linalg, metal, ops, profile, random
 from nuvec.core.device import (
     Device,
     DeviceType,
@@ -103,10 +103,11 @@ __all__ += ops.__all__
 
 if _typing.TYPE_CHECKING:
     from nuvec import as_mlx as as_mlx
+    from nuvec import distributed
 else:
 
     def __getattr__(name: str) -> object:
-        # It imports nn and the optimizers, which `import nuvec` alone should not cost.
-        if name == "as_mlx":
-            return _importlib.import_module("nuvec.as_mlx")
+        # Most programs need neither, so `import nuvec` alone should not cost their time.
+        if name in ("as_mlx", "distributed"):
+            return _importlib.import_module(f"nuvec.{name}")
         raise AttributeError(f"module 'nuvec' has no attribute {name!r}")

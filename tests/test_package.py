@@ -98,4 +98,5 @@ def test_the_reference_pages_are_current():
 def test_every_public_name_is_listed_for_type_checkers():
     public = {name for name, value in vars(mx).items() if not name.startswith("_")}
     modules = {name for name in public if inspect.ismodule(getattr(mx, name))}
-    assert public - modules <= set(mx.__all__) <= vars(mx).keys()
+    assert public - modules <= set(mx.__all__)
+    assert all(hasattr(mx, name) for name in mx.__all__)

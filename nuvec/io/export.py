@@ -27,7 +27,6 @@ from nuvec.frontend.array import array
 from nuvec.io import safetensors
 from nuvec.io.access import Damaged, File, reading, writing
 from nuvec.io.graph_format import Json, Reader, Writer, placeholders, types_of, with_checkpoints
-from nuvec.io.graph_format_1 import migrated
 from nuvec.ops import polymorphic
 from nuvec.ops.common import on
 from nuvec.ops.exchange import raw
@@ -235,6 +234,8 @@ def _opened(tensors: dict[str, array], fields: dict[str, str]) -> list[_Imported
     content = json.loads(fields["graph"])
     kinds, traces = types_of(content["constants"]), content["traces"]
     if fields[_KEY] == "1":
+        from nuvec.io.graph_format_1 import migrated
+
         traces = [migrated(trace, content["constants"]) for trace in traces]
     reader = Reader([_constant(tensors[str(i)], kind) for i, kind in enumerate(kinds)])
     return [_Imported(reader, trace) for trace in traces]

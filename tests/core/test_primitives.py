@@ -3,6 +3,7 @@
 import pytest
 
 import nuvec as mx
+import nuvec.distributed  # noqa: F401 (it defines a primitive)
 from nuvec.core import device as registry
 from nuvec.core.primitive import PRIMITIVES, Kind, Primitive
 from nuvec.ops.primitive import apply
