@@ -54,7 +54,7 @@ cdef int prepare(Graph graph) except -1:
     cdef int first_step = len(graph.types) + len(graph.constants)
     cdef Node step
     find_common_subexpressions(graph)
-    graph.communicates = Kind.EXCHANGE in [step.primitive.kind for step in graph.steps]
+    graph.communicates = <int>Kind.EXCHANGE in [step.primitive.kind for step in graph.steps]
     devices, graph.scripts = {step.stream.device for step in graph.steps}, {}
     # Before each exchange the ranks agree on it, which a script would skip.
     if len(devices) == 1 and len(graph.steps) >= SCRIPT_STEPS and not graph.communicates:

@@ -25,7 +25,7 @@ cpdef enum Kind:
 
 cdef class Primitive:
     cdef readonly str name
-    cdef readonly Kind kind
+    cdef readonly int kind  # a Kind, whose conversion for Python would run an import each time
     cdef readonly object params
     cdef bint fallible, unique
     cdef readonly object outputs, vjp, jvp, batch, composed, differentiable, rebuild

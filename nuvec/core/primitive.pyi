@@ -40,7 +40,7 @@ class _Rules(TypedDict, total=False):
 
 class Primitive:
     name: str
-    kind: Kind
+    kind: int
     params: Any
     table_row: Op
     outputs: Any

@@ -80,7 +80,7 @@ cdef Graph graph_of(Node result, list arguments, uint64_t first_serial):
     for node in graph.constants:
         if not node.literal or node.serial < first_serial:
             return None
-    return None if Kind.COMPILED in [node.primitive.kind for node in body] else graph
+    return None if <int>Kind.COMPILED in [node.primitive.kind for node in body] else graph
 
 
 cdef Node rebuilt(Graph graph, list arguments):

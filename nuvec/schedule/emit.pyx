@@ -161,7 +161,7 @@ cdef int emit_outputs(Sink sink, Backend backend, Node node) except -1:
 cdef int emit_node(Sink sink, Node node) except -1:
     """Queue the commands of a node that neither fuses nor is a view."""
     cdef Backend backend = backend_for(node)
-    cdef Kind kind = node.primitive.kind
+    cdef int kind = node.primitive.kind
     cdef Node target
     if node.likes is not None:
         return emit_outputs(sink, backend, node)

@@ -131,7 +131,7 @@ cdef int call(Fuser fuser, Node operation) except -1:
 
 
 cdef int step(Fuser fuser, Node node) except -1:
-    cdef Kind kind = node.primitive.kind
+    cdef int kind = node.primitive.kind
     cdef int i
     if (kind in (Kind.ELEMENTWISE, Kind.REDUCTION) and node.size) or fuser.takes_view(node):
         lay_out(node)

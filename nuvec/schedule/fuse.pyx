@@ -14,13 +14,11 @@ from nuvec.core.primitive cimport Kind
 from nuvec.schedule.emit cimport backend_for, emit_node
 from nuvec.schedule.group cimport emit_group
 
-import os
-
 # Members, and buffers read and written. A group leaves a reduction room within the 29 of one
 # kernel. A region's planner cuts it into kernels that fit.
 cdef int MAX_MEMBERS = 64, MAX_BUFFERS = 26, MAX_REGION_MEMBERS = 128, MAX_REGION_BUFFERS = 64
 # A smaller reduction ends its group: its kernels are shared by more programs than a region's.
-cdef int64_t LEAST_REGION = int(os.environ.get("LEAST_REGION", 4096))
+cdef int64_t LEAST_REGION = 4096
 cdef int MAX_OPEN_REGIONS = 4
 
 
@@ -55,7 +53,7 @@ cdef list long_axes(Node node):
 
 cdef bint can_follow(Group group, Node source, Node node) except -1:
     """Whether `node` can be in the group of its input `source`."""
-    cdef Kind kind = node.primitive.kind
+    cdef int kind = node.primitive.kind
     if backend_for(source) is not backend_for(node):
         return False
     if source.size == group.whole.size:
@@ -103,7 +101,7 @@ cdef class Fuser:
 
     cdef bint takes_view(self, Node node) except -1:
         """Whether it is a view of a reduced value that can stay in that value's region."""
-        cdef Kind kind = node.primitive.kind
+        cdef int kind = node.primitive.kind
         if node.arity != 1 or node.input(0).group < 0 or not node.size:
             return False
         return (kind in (Kind.IDENTITY, Kind.RESHAPE, Kind.BROADCAST)

@@ -74,7 +74,7 @@ cdef Plan group_plan(Backend backend, list members, list inputs, list outputs, N
 
 
 cdef object member(Node node, tuple axes):
-    cdef Kind kind = node.primitive.kind
+    cdef int kind = node.primitive.kind
     cdef Node source = node.input(0)
     args = tuple([node.input(i).number for i in range(node.arity)])
     if kind != Kind.REDUCTION:

@@ -72,7 +72,7 @@ cdef bint lay_out(Node node) except -1:
 
     A view's `offset` is set to its distance from its input's.
     """
-    cdef Kind kind = node.primitive.kind
+    cdef int kind = node.primitive.kind
     node.offset = 0
     if kind == Kind.ELEMENTWISE and node.ndim > 1 and follow_inputs(node):
         return False
@@ -104,7 +104,7 @@ cdef bint follow_inputs(Node node) noexcept:
 
 
 cdef bint as_view(Node node, Node source) except -1:
-    cdef Kind kind = node.primitive.kind
+    cdef int kind = node.primitive.kind
     cdef int axis, lead = node.ndim - source.ndim
     if kind == Kind.RESHAPE:
         return layout.reshaped_strides(

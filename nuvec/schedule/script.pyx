@@ -23,15 +23,13 @@ from nuvec.schedule.assign cimport FOREVER, UNPLACED, Value, assign, live_peak
 from nuvec.schedule.emit cimport emit_view, is_private, settle, take_strides
 from nuvec.schedule.listing cimport Listing
 
-import os
-
 # A shorter call gains more from fusing with the graph around it.
 cdef int LEAST_LAUNCHES = 8
 cdef int MAX_SCRIPTS = 8
 # In a captured graph, a value up to that size stays reserved for that many more steps, so that
 # the kernels which follow its last reader need not wait for that one.
 cdef int64_t SMALL_VALUE = 1 << 20
-cdef int LINGER = int(os.environ.get("LINGER", 8))
+cdef int LINGER = 8
 
 
 @cython.final
@@ -213,8 +211,6 @@ cdef Script build(Backend backend, Listing listing, list results, vector[bint]& 
     cdef size_t slot
     for slot in range(builder.inputs, builder.capacities.size()):
         needed += builder.capacities[slot]
-    if "SCRIPT_LOG" in os.environ:
-        print("script", len(listing.steps), usual, needed, builder.script.plan.scratch.size())
     # More memory than the call would take without it is worth no more than the launches it saves.
     if needed > usual + 512 * backend.launch_cost or builder.script.plan.checks > MAX_CHECKS:
         return None

@@ -117,3 +117,17 @@ def test_forked_workers_draw_their_own_numbers_unless_the_program_is_seeded(seed
             os.wait()
     """
     assert len(set(run_script(script, NUVEC_DEVICE="cpu").stdout.split())) == distinct
+
+
+def test_a_finalizer_can_plan_new_work_while_the_process_ends():
+    script = """
+        import nuvec as mx
+
+        class Last:
+            def __del__(self, x=mx.ones((2, 4096))):
+                print((x * x.mean(1, keepdims=True)).sum().item())
+
+        mx.eval(mx.ones(2) + 1)
+        last = Last()
+    """
+    assert run_script(script).stdout == "8192.0\n"

@@ -1,6 +1,5 @@
 """How a GPU shares a reduction out. It follows from the sizes and the dtype alone."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +48,7 @@ def _in_pieces(tasks: int, length: int, team: int, per_step: int, least_steps: i
 
 
 def _along_rows(rows: int, length: int, chunk: int) -> Split:
-    longest_for_a_simd_group = 4096 if rows >= 4096 and "OLD_TEAM" in os.environ else 1024
+    longest_for_a_simd_group = 4096 if rows >= 4096 else 1024
     team = 1 if length <= 64 else SIMD if length <= longest_for_a_simd_group else THREADS
     return _in_pieces(rows, length, team, team * chunk, 16 // min(chunk, 4))
 
