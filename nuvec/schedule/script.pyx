@@ -26,10 +26,6 @@ from nuvec.schedule.listing cimport Listing
 # A shorter call gains more from fusing with the graph around it.
 cdef int LEAST_LAUNCHES = 8
 cdef int MAX_SCRIPTS = 8
-# In a captured graph, a value up to that size stays reserved for that many more steps, so that
-# the kernels which follow its last reader need not wait for that one.
-cdef int64_t SMALL_VALUE = 1 << 20
-cdef int LINGER = 8
 
 
 @cython.final
@@ -153,7 +149,7 @@ cdef class Builder:
                 0 if node.literal else values.at(self.listing.number(node)).host)
         return 0
 
-    cdef int place_the_rest(self, bint lingers) except -1:
+    cdef int place_the_rest(self) except -1:
         """Make the plan, in which each other value is a part of a slot."""
         cdef vector[Value]* values = &self.listing.values
         cdef vector[int] slots = vector[int](values.size())
@@ -164,7 +160,6 @@ cdef class Builder:
         inner = [number for number in range(count) if values.at(number).host == UNPLACED]
         for number in inner:
             value = &values.at(number)
-            value.last += LINGER if lingers and value.size <= SMALL_VALUE else 0
             value.size = max(value.size, 1)
         assign(values[0], self.capacities)
         for number in range(count):
@@ -207,7 +202,7 @@ cdef Script build(Backend backend, Listing listing, list results, vector[bint]& 
     builder.place_inputs(private)
     builder.place_results(results)
     cdef int64_t usual = live_peak(listing.values, len(listing.steps)), needed = 0
-    builder.place_the_rest(backend.capture is not None)
+    builder.place_the_rest()
     cdef size_t slot
     for slot in range(builder.inputs, builder.capacities.size()):
         needed += builder.capacities[slot]

@@ -71,7 +71,7 @@ def generated_shaders(float64):
     x, sums = _operand(0, float32, (999, 8)), [_operand(i, float32, (8,)) for i in (1, 2)]
     squares = Program(x.shape, (x,), (Instruction("Square", float32, (0,)),))
     planner.reduce_together(squares, [Reduction("sum", v, 1, 999, 8) for v in (0, 1)], sums)
-    for name, shape in (("float32", (9, 2048)), ("bfloat16", (9, 33)), ("float32", (999, 9000))):
+    for name, shape in (("float32", (9, 2048)), ("bfloat16", (9, 33)), ("float32", (1024, 9000))):
         assert planner.by_rows(_row_region(BY_NAME[name], shape), 1)
     planner.add_up(_operand(0, BY_NAME["float16"], (99,)), _operand(1, BY_NAME["float32"], ()), 3)
     return list(found)
