@@ -52,6 +52,12 @@ def sample(shape, dtype=mx.float32, seed=0, low=-2, high=2):
     return a
 
 
+def resident(shape, dtype=mx.float32, seed=0):
+    """A sample in the default device's memory."""
+    mx.eval(a := sample(shape, dtype, seed) * 1)
+    return a
+
+
 def laid_out(shape, layout, dtype=mx.float32, seed=0):
     """A sample of that shape, as a view with that layout."""
     if not shape or layout == "contiguous":

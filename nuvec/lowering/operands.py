@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from nuvec.base.elementwise import OPS
+from nuvec.core.builtin import Dims as Dims
 from nuvec.core.dtype import Dtype
 
-Dims = tuple[int, ...]
 Binding = tuple[int, int, str, int]
 # Whether a GPU is to use SIMD groups and threadgroup memory; None leaves it to the planner.
 Strategy = tuple[bool, bool] | None
@@ -136,6 +136,10 @@ class Program(NamedTuple):
     @property
     def operands(self) -> list[Operand]:
         return [*self.inputs, *(out for _, out in self.outputs)]
+
+    def instruction(self, value: int) -> Instruction:
+        """The one that computes a value which is no input."""
+        return self.instructions[value - len(self.inputs)]
 
     def permuted(self, axes: Sequence[int]) -> "Program":
         return Program(

@@ -66,7 +66,7 @@ class Passes:
             self._store(self._missing(dict.fromkeys([*beside, *sources])))
             return self._reduce(siblings, ())
         walk, targets = region.walks[siblings[0]], {v: self._target(v) for v in siblings}
-        op = region.program.instructions[siblings[0] - len(region.program.inputs)].op
+        op = region.program.instruction(siblings[0]).op
         results = [(number[s], targets[v]) for s, v in zip(sources, siblings, strict=True)]
         self._planner.reduce_along(part.program, op, walk, results)
         self.known |= stored | targets
@@ -74,7 +74,7 @@ class Passes:
     def _siblings(self, reductions: Iterable[int]) -> list[list[int]]:
         region, kinds = self._region, dict[object, list[list[int]]]()
         for value in reductions:
-            op, _, (source,) = region.program.instructions[value - len(region.program.inputs)]
+            op, _, (source,) = region.program.instruction(value)
             walk = region.walks[value]
             order = order_of(self._shape, walk), walk.strategy
             passes = kinds.setdefault((op, self._dtypes[source], order), [[]])
@@ -90,7 +90,7 @@ class Passes:
             if v in stored or (v in self.known and self.known[v].bind("r")[3] >= size):
                 total += self._dtypes[v].size
             elif v not in self.known:
-                op = region.program.instructions[v - len(region.program.inputs)].op
+                op = region.program.instruction(v).op
                 simple = op in MOVES or op in ("Select", "Divide") or OPS[op].promotion != "float"
                 total += self._planner.bytes_per_operation * (1 if simple else 8)
         return total
@@ -166,7 +166,9 @@ class Passes:
         roots = [[region.args(v)[0] for v in siblings] for _, siblings in passes]
         ends_in_a_map = not passes or any(levels[v] == depth for v in whole)
         for level in range(depth + 1):
-            for i, siblings in ((i, p[1]) for i, p in enumerate(passes) if p[0] == level):
+            for i, (own_level, siblings) in enumerate(passes):
+                if own_level != level:
+                    continue
                 if i + 1 == len(passes) and not ends_in_a_map:
                     self._reduce(siblings, self._missing(whole))
                 else:

@@ -61,8 +61,7 @@ class Region(NamedTuple):
     walks: Mapping[int, Walk]  # by reduction
 
     def args(self, value: int) -> Dims:
-        number = value - len(self.program.inputs)
-        return self.program.instructions[number].args if number >= 0 else ()
+        return self.program.instruction(value).args if value >= len(self.program.inputs) else ()
 
     def under(self, roots: Iterable[int], known: Container[int] = ()) -> list[int]:
         """The values that `roots` are computed from, in order, down to those that are `known`."""
@@ -89,7 +88,7 @@ class Region(NamedTuple):
         given = [v for v in values if v in known]
         computed = [v for v in values if v not in known]
         number = {value: i for i, value in enumerate(given + computed)}
-        steps = (self.program.instructions[v - len(self.program.inputs)] for v in computed)
+        steps = (self.program.instruction(v) for v in computed)
         program = Program(
             self.program.shape,
             tuple(known[v] for v in given),

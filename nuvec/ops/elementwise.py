@@ -11,7 +11,7 @@ from nuvec.core.dtype import bool_
 from nuvec.core.node import Node
 from nuvec.frontend.array import array
 from nuvec.ops.common import joint_shape
-from nuvec.ops.primitive import Batch, Operation, Type, require
+from nuvec.ops.primitive import Batch, Operation, Type, require, zero_derivative
 from nuvec.ops.reduce import is_16_bit_float, widened
 
 # The rules that would round on the way.
@@ -57,10 +57,15 @@ def _outputs(row: Op, p: Any, *inputs: array) -> Type:
     return shape, p.dtype if row.name == "AsType" else bool_ if row.promotion == "test" else dtype
 
 
-def _differentiable(row: Op, node: Node) -> bool:
+def _cast_has_derivative(node: Node) -> bool:
+    return node.dtype.kind in "fc" or node.operands[0].dtype.kind not in "fc"
+
+
+def _differentiable(row: Op) -> Callable[[Node], bool] | None:
+    """None where a derivative always passes, which spares a transform a call for each node."""
     if row.name == "AsType":
-        return node.dtype.kind in "fc" or node.operands[0].dtype.kind not in "fc"
-    return row.name in _NOT_HOLOMORPHIC or any(row.derivatives)
+        return _cast_has_derivative
+    return None if row.name in _NOT_HOLOMORPHIC or any(row.derivatives) else zero_derivative
 
 
 def _terms(row: Op, op: Operation, vectors: Sequence[array | None]) -> list[array | None]:
@@ -93,7 +98,7 @@ def _batch(b: Batch) -> array:
 for _row in OPS.values():
     ELEMENTWISE[_row.name].define(
         outputs=functools.partial(_outputs, _row),
-        differentiable=functools.partial(_differentiable, _row),
+        differentiable=_differentiable(_row),
         vjp=functools.partial(_vjp, _row),
         jvp=functools.partial(_jvp, _row),
         batch=_batch,

@@ -196,11 +196,10 @@ class Selection:
         self.rows = fold(indices, lengths, trusted) if self.folded else indices[0]
         self.order = self.axes + [i for i in range(self.view.ndim) if i not in self.axes]
         self.moved = self.view.transpose(self.order)
-        self.table = flatten(self.moved, 0, len(lengths) - 1) if self.folded else self.moved
         # As in NumPy: the indices' axes stay in place if the arrays and integers are neighbours.
         places = [n for n, item in enumerate(items) if isinstance(item, (array, int))]
         before = self.axes[0] if places[-1] - places[0] < len(places) else 0
-        count, ndim = self.rows.ndim, self.rows.ndim + self.table.ndim - 1
+        count, ndim = self.rows.ndim, self.rows.ndim + self.view.ndim - len(self.axes)
         self.placement = [
             *range(count, count + before),
             *range(count),
@@ -218,10 +217,11 @@ class Selection:
             return (
                 value if mode == "set" else COMBINE[mode](self.view, fitted(value, self.view.shape))
             )
-        gathered = self.rows.shape + self.table.shape[1:]
+        table = flatten(self.moved, 0, len(self.axes) - 1) if self.folded else self.moved
+        gathered = self.rows.shape + table.shape[1:]
         updates = fitted(value, tuple(gathered[axis] for axis in self.placement))
         updates = updates.transpose(inverse(self.placement))
-        table = scatter(self.table, self.rows, updates, mode, self.folded)
+        table = scatter(table, self.rows, updates, mode, self.folded)
         return table.reshape(self.moved.shape).transpose(inverse(self.order))
 
 

@@ -30,7 +30,7 @@ from nuvec.ops.common import ArrayLike, Axes, Dims, Place, as_array, on, one_axi
 from nuvec.ops.creation import full
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.primitive import Operation, Type, apply, over_leading_axes, require
-from nuvec.ops.reduction import REDUCTIONS, Reduce
+from nuvec.ops.reduction import REDUCTIONS, Reduce, reduced_shape
 from nuvec.ops.shape import flatten, stop_gradient, swapaxes
 
 P = ParamSpec("P")
@@ -48,19 +48,16 @@ def reduced(
     strategy: Strategy = None,
 ) -> array:
     axes = some_axes(axis, a.ndim, name)
-    if keepdims:
-        shape = [1 if i in axes else n for i, n in enumerate(a.shape)]
-    else:
-        shape = [n for i, n in enumerate(a.shape) if i not in axes]
     length = math.prod([a.shape[i] for i in axes])
     finds = op.startswith("arg")
+    if length > 1:
+        return apply(REDUCTIONS[op], [a], Reduce(axes, bool(keepdims), strategy), stream)
+    shape = reduced_shape(a.shape, axes, keepdims)
     if length == 0:
         if name not in _IDENTITIES:
             raise ValueError(f"[{name}] Cannot reduce an axis of length 0 in shape {a.shape}.")
         return full(shape, _IDENTITIES[name], a.dtype, stream=stream)
-    if length == 1:
-        return full(shape, 0, uint32, stream=stream) if finds else a.reshape(shape, stream=stream)
-    return apply(REDUCTIONS[op], [a], Reduce(axes, bool(keepdims), strategy), stream)
+    return full(shape, 0, uint32, stream=stream) if finds else a.reshape(shape, stream=stream)
 
 
 def summed(a: ArrayLike, name: str, stream: Place) -> array:

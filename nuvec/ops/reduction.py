@@ -7,7 +7,7 @@ from nuvec import ops as m
 from nuvec.core.dtype import float32, promote, uint32
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend.array import array
-from nuvec.lowering.operands import Strategy
+from nuvec.lowering.operands import Strategy, power_of_two
 from nuvec.ops.common import Dims, inverse
 from nuvec.ops.primitive import Batch, Operation, Type, require, zero_derivative
 
@@ -18,13 +18,15 @@ class Reduce(NamedTuple):
     strategy: Strategy
 
 
+def reduced_shape(shape: Dims, axes: Dims, keepdims: bool) -> Dims:
+    return tuple(1 if i in axes else n for i, n in enumerate(shape) if keepdims or i not in axes)
+
+
 def _shape(p: Reduce, a: array) -> Dims:
     shape = a.shape
     require(p.axes and p.axes == tuple(i for i in range(len(shape)) if i in p.axes))
     require(all(shape[axis] for axis in p.axes))
-    return tuple(
-        1 if i in p.axes else n for i, n in enumerate(shape) if p.keepdims or i not in p.axes
-    )
+    return reduced_shape(shape, p.axes, p.keepdims)
 
 
 def _accumulated(p: Reduce, a: array) -> Type:
@@ -44,8 +46,7 @@ def _widened(a: array) -> array:
 
 
 def _kept(op: Operation, reduced: array) -> array:
-    shape, axes = op.inputs[0].shape, op.params.axes
-    return reduced.reshape([1 if axis in axes else n for axis, n in enumerate(shape)])
+    return reduced.reshape(reduced_shape(op.inputs[0].shape, op.params.axes, True))
 
 
 def _sum_vjp(op: Operation, g: array) -> list[array]:
@@ -59,7 +60,7 @@ def _prod_vjp(op: Operation, g: array) -> list[array]:
     moved = _widened(a).transpose(order)
     rows = m.flatten(moved, a.ndim - len(axes))
     length = rows.shape[-1]
-    padding = m.ones((*rows.shape[:-1], (1 << (length - 1).bit_length()) - length), rows.dtype)
+    padding = m.ones((*rows.shape[:-1], power_of_two(length) - length), rows.dtype)
     levels = [m.concatenate([rows, padding], -1)]
     while levels[-1].shape[-1] > 2:
         left, right = m.split(levels[-1], 2, -1)

@@ -8,6 +8,7 @@ from tests.helpers import (
     extra_peak,
     laid_out,
     on_every_device,
+    resident,
     sample,
     values,
 )
@@ -151,7 +152,7 @@ def test_a_scatter_in_which_one_row_takes_most_updates(mode, width):
 
 
 def test_rows_of_a_slice_are_read_in_place(device):
-    mx.eval(x := sample((4, 300, 64)) * 1)
+    x = resident((4, 300, 64))
     i = np.array([0, 3, 1])
     picked = x[:, :-1][i, i]
     assert extra_peak(lambda: mx.eval(picked)) < x.nbytes / 10

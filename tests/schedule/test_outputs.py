@@ -5,13 +5,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import nn
-from tests.helpers import active_memory, assert_close, extra_peak, sample, wide
-
-
-def resident(shape):
-    """A sample in the default device's memory."""
-    mx.eval(a := sample(shape) * 1)
-    return a
+from tests.helpers import active_memory, assert_close, extra_peak, resident, sample, wide
 
 
 def test_outputs_are_freed_one_by_one(on_the_cpu):

@@ -17,17 +17,13 @@ from tests.helpers import (
     laid_out,
     launches,
     on_every_device,
+    resident,
     sample,
     wide,
 )
 from tests.schedule.test_fusion import one_at_a_time
 
 pytestmark = on_every_device
-
-
-def resident(shape, dtype=mx.float32, seed=0):
-    mx.eval(a := sample(shape, dtype, seed) * 1)
-    return a
 
 
 def traffic(*arrays):

@@ -32,7 +32,7 @@ def rows_of(program: Program, first: int, count: int) -> Program:
 
 
 def step(
-    label: str, steps: Sequence[Step], scratch: dict[int, int], strides: dict[int, int], count: int
+    steps: Sequence[Step], scratch: dict[int, int], strides: dict[int, int], count: int
 ) -> Step:
     """`steps` are those of the first block. `scratch` has the bytes of their own slots."""
     starts = [*itertools.accumulate((64 * divide_up(n, 64) for n in scratch.values()), initial=0)]
@@ -52,4 +52,4 @@ def step(
             params += pack("BlockUseParams", binding=binding, offset=offset, stride=strides[slot])
         literals += [(slot, len(params) + position) for slot, position in given]
         params += own
-    return Step(library.kernel("in_blocks", label=label), params, list(bound.values()), literals)
+    return Step(library.kernel("in_blocks", label="rows"), params, list(bound.values()), literals)

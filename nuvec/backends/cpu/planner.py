@@ -35,10 +35,10 @@ class CpuPlanner(Planner):
         """For steps inside one of this planner's. It has that one's slots, and its own scratch."""
         return CpuPlanner(self._slots + len(self._scratch), self._candidates)
 
-    def repeat(self, inner: "CpuPlanner", label: str, strides: dict[int, int], count: int) -> None:
+    def repeat(self, inner: "CpuPlanner", strides: dict[int, int], count: int) -> None:
         """Add a step that runs those of `inner` for each block. `strides` are bytes by slot."""
         scratch = dict(enumerate(inner._scratch, inner._slots))
-        self.steps.append(blocks.step(label, inner.steps, scratch, strides, count))
+        self.steps.append(blocks.step(inner.steps, scratch, strides, count))
         self._extra_cost += inner._extra_cost * count
 
     def launch(
@@ -127,6 +127,6 @@ class CpuPlanner(Planner):
             walks = dict.fromkeys(region.walks, Walk(axes, row_major(part.shape), None))
             passes = Passes(inner, Region(part, dict.fromkeys(region.lacks, axes), walks), True)
             passes.add()
-            self.repeat(inner, "rows", {slot: n * height for slot, n in strides}, count)
+            self.repeat(inner, {slot: n * height for slot, n in strides}, count)
             last.append(passes.written_last)
         return set.intersection(*last)

@@ -113,6 +113,7 @@ class Pass:
         else:
             self.reducer, self.state_size = f"Folding<{OPERATORS[op]}, {value}>", dtype.size
         self.state = f"{self.reducer}::State"
+        self.identity = identity_bits(op.removeprefix("arg"), dtype)
 
     def following(self) -> "Pass":
         """The pass over this one's pieces."""
@@ -123,7 +124,7 @@ class Pass:
         return pack(
             "ReduceParams",
             outer=r.outer, length=r.length, inner=r.inner, piece=s.piece, pieces=s.pieces,
-            down=s.team, identity=identity_bits(r.op.removeprefix("arg"), self.dtype),
+            down=s.team, identity=self.identity,
         )  # fmt: skip
 
     def of_program(self, code: Generated, variant: str, index: str, count: int = 1) -> Shader:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nuvec.backends.gpu.codegen import statement
-from nuvec.backends.gpu.reduction import Pass, chunk_of, identity_bits
+from nuvec.backends.gpu.reduction import Pass, chunk_of
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.lowering.blocks import words
@@ -57,8 +57,7 @@ class _Source:
         return STORED_TYPES[self._dtypes[value].name]
 
     def _statement(self, value: int) -> str:
-        program = self._region.program
-        return statement(value, program.instructions[value - len(program.inputs)], self._dtypes)
+        return statement(value, self._region.program.instruction(value), self._dtypes)
 
     def _access(self, n: int) -> tuple[str, str]:
         """Whether buffer n moves in whole chunks, and the arguments of `load` or `store`."""
@@ -105,7 +104,7 @@ class _Source:
         sources, each = [self._region.args(v)[0] for v in values], []
         for v, source in zip(values, sources, strict=True):
             step = self._passes[v]
-            start = identity_bits(step.reduction.op.removeprefix("arg"), step.dtype)
+            start = step.identity
             yield f"typedef {step.reducer} R{v}; R{v}::State s{v}[kChunk];"
             yield f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) s{v}[j] = R{v}::start({start}ul);"
             lifted = f"R{v}::lift(widen(v{source}), uint(i) + j)"
@@ -162,7 +161,7 @@ def launch(region: Region, first_axis: int, index: str) -> Launch | None:
     program, dtypes, passes = region.program, region.program.dtypes, {}
     rows, length = math.prod(program.shape[:first_axis]), math.prod(program.shape[first_axis:])
     for value in region.walks:
-        op, dtype, (arg,) = program.instructions[value - len(program.inputs)]
+        op, dtype, (arg,) = program.instruction(value)
         reduction = Reduction(op, arg, rows, length, 1)
         passes[value] = Pass(reduction, accumulator(dtypes[arg]), dtype, chunk_of(dtypes[arg]))
     first = next(iter(passes.values()))
