@@ -9,9 +9,12 @@ ifneq ($(shell command -v nvidia-smi),)
 override EXTRAS := $(EXTRAS),cuda
 endif
 comma := ,
+ifeq ($(filter docs,$(MAKECMDGOALS))$(findstring $(comma)docs,$(comma)$(EXTRAS)),docs)
+override EXTRAS := $(EXTRAS),docs
+endif
 INSTALLED := $(VENV)/installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: demo test test-long test-install test-outside sanitize lint bench build clean
+.PHONY: demo test test-long test-install test-outside sanitize lint docs bench build clean
 
 demo: build
 	$(BIN)/python examples/generate.py
@@ -44,6 +47,11 @@ lint: $(INSTALLED)
 	$(BIN)/cython-lint $(shell find nuvec -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
 
+# The manual and the reference as a site. A broken link fails it.
+docs: build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
+	@echo "To read it at http://localhost:8000, run: $(PYTHON) -m http.server -b localhost -d build/site"
+
 bench: build
 	$(BIN)/python -m nuvec.bench
 
@@ -54,14 +62,14 @@ build: $(INSTALLED)
 
 # The dependencies, and a path entry for this folder: pip's editable install would compile twice.
 $(INSTALLED): pyproject.toml
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nuvec needs Python 3.11 or later: set PYTHON.")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nuvec needs Python 3.11 or later: set PYTHON.")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -c 'import tomllib; t = tomllib.load(open("pyproject.toml", "rb")); p = t["project"]; \
+	@$(BIN)/python -c 'import tomllib; t = tomllib.load(open("pyproject.toml", "rb")); p = t["project"]; \
 	  extras = [r for e in "$(EXTRAS)".split(",") for r in p["optional-dependencies"][e]]; \
 	  print(*t["build-system"]["requires"], *p["dependencies"], *extras, sep="\n")' > $@.txt
 	$(BIN)/python -m pip install -q -r $@.txt
-	echo "$(CURDIR)" > "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nuvec.pth"
-	mv $@.txt $@
+	@echo "$(CURDIR)" > "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nuvec.pth"
+	@mv $@.txt $@
 
 clean:
 	rm -rf build

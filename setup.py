@@ -1,6 +1,7 @@
 """Builds the Cython modules, the CPU kernels per vector level, and on macOS the Metal parts."""
 
 import importlib
+import itertools
 import multiprocessing
 import os
 import platform
@@ -197,6 +198,16 @@ class BuildInParallel(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or JOBS
+        self.finished = itertools.count(1)
+
+    def build_extension(self, ext: Extension) -> None:
+        """Shows progress, also under `-q`, for the modules that were not up to date."""
+        target = Path(self.get_ext_fullpath(ext.name))
+        before = target.exists() and target.stat().st_mtime_ns
+        super().build_extension(ext)
+        number = next(self.finished)
+        if target.stat().st_mtime_ns != before:
+            print(f"[{number:2}/{len(self.extensions)}] Compiled {ext.name}\n", end="", flush=True)
 
     def run(self) -> None:
         super().run()

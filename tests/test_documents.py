@@ -1,20 +1,27 @@
-"""Every code block of the README and the docs."""
+"""Every code block of the README and the docs, and every example in a docstring."""
 
+import doctest
+import inspect
 import re
 import shlex
 import sys
 
 import chart
+import numpy as np
 import pytest
 
+import nuvec as mx
+from docs.site import public
+from nuvec import nn, optimizers, utils
 from tests.distributed.test_ranks import mpirun
 from tests.helpers import ROOT, run_python
 
-PAGES = [*ROOT.glob("*.md"), ROOT / "bench/README.md", *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), ROOT / "bench/README.md", *ROOT.glob("docs/**/*.md")]
 # Commands that cannot run inside the suite, by how they start, and what runs them instead.
 ELSEWHERE = {
     "make test": ".ci/run",
     "make lint": ".ci/run",
+    "make docs": ".ci/run",
     "make demo": ".ci/run",
     "pip install": "test_install.py; .ci/long installs mlx-lm and mpi4py",
     "xcodebuild": "the macOS job",
@@ -66,3 +73,25 @@ def test_the_commands_succeed(command):
         assert mpirun(words[2], *words[4:]).stdout
     else:
         assert words[0] == "python" and run_python(*words[1:]).stdout
+
+
+def docstrings(owner, name):
+    """The docstring of a module or a class, and those of all that is public in it."""
+    yield name, owner.__doc__
+    if inspect.ismodule(owner) or inspect.isclass(owner):
+        for key, member in public.members(owner).items():
+            if not public.is_value(member):
+                yield from docstrings(member, f"{name}.{key}")
+
+
+DOCSTRINGS = dict(pair for m in public.modules() for pair in docstrings(m, m.__name__))
+EXAMPLES = {text: name for name, text in DOCSTRINGS.items() if text and ">>>" in text}
+
+
+@pytest.mark.parametrize("text", EXAMPLES, ids=EXAMPLES.values())
+def test_a_docstrings_example_gives_what_it_shows(text, on_the_cpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    imports = {"np": np, "mx": mx, "nn": nn, "optimizers": optimizers, "utils": utils}
+    example = doctest.DocTestParser().get_doctest(text, imports, EXAMPLES[text], None, 0)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.DocTestRunner(verbose=False, optionflags=flags).run(example).failed == 0

@@ -84,17 +84,6 @@ def test_asking_for_a_missing_gpu_says_what_is_missing():
         mx.set_default_device(mx.Device(mx.gpu, 63))
 
 
-def test_the_reference_pages_are_current():
-    script = """
-        import runpy
-        found = runpy.run_path("docs/reference.py")
-        pages = found["pages"]()
-        on_disk = {path.name: path.read_text("utf-8") for path in found["FOLDER"].iterdir()}
-        print([name for name in pages | on_disk if pages.get(name) != on_disk.get(name)])
-    """
-    assert run_script(script).stdout == "[]\n", "Run: python docs/reference.py"
-
-
 def test_every_public_name_is_listed_for_type_checkers():
     public = {name for name, value in vars(mx).items() if not name.startswith("_")}
     modules = {name for name in public if inspect.ismodule(getattr(mx, name))}

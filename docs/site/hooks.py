@@ -1,0 +1,89 @@
+"""MkDocs hooks. The site keeps the repository's paths, so a link works in both."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+from docs.site import public
+
+ROOT = Path(__file__).parents[2]
+SOURCES = "*.md LICENSE bench/README.md bench/*.svg docs/*.md docs/guides/*.md"
+# The pages of `nuvec` itself, each with the modules that define its names.
+TOPICS = {
+    "Arrays and dtypes": "frontend core.dtype ops.dtypes ops.exchange ops.common ops.subscripts",
+    "Creating arrays": "ops.creation",
+    "Shapes and indexing": "ops.shape ops.arrange ops.indexing",
+    "Element-wise": "ops.math",
+    "Reductions and sorting": "ops.reduce ops.scan ops.sorting",
+    "Matmuls and convolutions": "ops.products ops.einstein ops.convolution ops.hadamard ops.linalg",
+    "Quantization": "ops.quantized ops.fp8",
+    "Transforms": "transforms",
+    "Saving and loading": "io",
+    "Devices and memory": "core.device ops.system",
+    "Other functions": "",
+}
+PREFIXES = {"mx": "nuvec", "nuvec": "nuvec", "nn": "nuvec.nn", "optimizers": "nuvec.optimizers"}
+_NAME = re.compile(rf"(?<![\[`])`(({'|'.join(PREFIXES)})(\.[\w.]+)(?:\([^`]*\))?)`(?!\])")
+
+
+def _topic(value: Any) -> str:
+    home = value.__module__.removeprefix("nuvec.")
+    return next(
+        title for title, homes in TOPICS.items() if home.startswith(tuple(homes.split() or [""]))
+    )
+
+
+def _page(title: str, module: ModuleType, names: list[str], preface: str = "") -> str:
+    entries = "".join(f"::: {module.__name__}.{name}\n\n" for name in names)
+    return f"# {title}\n\n{preface}\n\n{entries}"
+
+
+def _preface(module: ModuleType) -> str:
+    values = [f"`{n}`" for n, value in public.members(module).items() if public.is_value(value)]
+    listed = f"\n\nValues: {', '.join(values)}." if values else ""
+    return inspect.cleandoc(module.__doc__ or "") + listed
+
+
+def _reference() -> Iterator[tuple[str, str]]:
+    """The title and the text of each page."""
+    top, *others = public.modules()
+    defined = {
+        module: {n: x for n, x in public.members(module).items() if not public.is_value(x)}
+        for module in (top, *others)
+    }
+    for number, title in enumerate(TOPICS):
+        if names := [name for name, value in defined[top].items() if _topic(value) == title]:
+            yield title, _page(title, top, names, "" if number else _preface(top))
+    for module in others:
+        title = module.__name__
+        yield title, _page(title, module, list(defined[module]), _preface(module))
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    site = Files(file for file in files if file.src_dir != config.docs_dir)  # the theme's
+    for path in (path for pattern in SOURCES.split() for path in ROOT.glob(pattern)):
+        name = path.relative_to(ROOT).as_posix()
+        site.append(File(name, str(ROOT), config.site_dir, config.use_directory_urls))
+    section = next(item["Reference"] for item in config.nav or () if "Reference" in item)
+    for title, text in _reference():
+        name = f"docs/reference/{title.lower().replace(' ', '-')}.md"
+        site.append(File.generated(config, name, content=text))
+        section.append({title: name})
+    return site
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    """Links code such as `mx.sum` to its entry, where it has one."""
+
+    def linked(match: re.Match[str]) -> str:
+        target = PREFIXES[match[2]] + match[3]
+        return f'<autoref identifier="{target}" optional>`{match[1]}`</autoref>'
+
+    parts = re.split(r"(^```.*?^```|^#[^\n]*)", markdown, flags=re.MULTILINE | re.DOTALL)
+    return "".join(part if i % 2 else _NAME.sub(linked, part) for i, part in enumerate(parts))

@@ -1,0 +1,42 @@
+"""nuvec's public names, for the reference and for the tests of their docstrings."""
+
+import importlib
+import inspect
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+_ROOTS = "array_api as_mlx nn nn.distributed nn.utils optimizers utils"
+
+
+def _with_submodules(module: ModuleType) -> Iterator[ModuleType]:
+    yield module
+    for name in module.__all__:
+        if inspect.ismodule(member := getattr(module, name)):
+            yield from _with_submodules(member)
+
+
+def modules() -> list[ModuleType]:
+    """Each public module, after the one that holds it."""
+    roots = map(importlib.import_module, ["nuvec", *(f"nuvec.{name}" for name in _ROOTS.split())])
+    found = {module for root in roots for module in _with_submodules(root)}
+    return sorted(found, key=lambda module: module.__name__)
+
+
+def members(owner: Any) -> dict[str, Any]:
+    """What a module exports, or the methods and properties that a class itself defines."""
+    if inspect.ismodule(owner):
+        found = {name: getattr(owner, name) for name in sorted(owner.__all__, key=str.lower)}
+        return {name: value for name, value in found.items() if not inspect.ismodule(value)}
+    return {
+        name: getattr(owner, name)
+        for name, value in sorted(vars(owner).items())
+        if name[0] != "_" and (inspect.isroutine(value) or inspect.isdatadescriptor(value))
+    }
+
+
+def is_value(member: Any) -> bool:
+    """Whether it is a constant such as `pi`, which has no docstring of its own."""
+    return not (
+        inspect.isclass(member) or inspect.isroutine(member) or inspect.isdatadescriptor(member)
+    )
