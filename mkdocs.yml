@@ -42,9 +42,18 @@ markdown_extensions:
 nav:
   - Start:
       - Overview: README.md
-  - Manual:
-      - docs/api.md
+      - docs/tutorial.md
+      - docs/guides/pytorch.md
+      - docs/guides/jax-and-numpy.md
       - docs/coming-from-mlx.md
+      - docs/glossary.md
+  - Guides:
+      - docs/guides/training.md
+      - docs/guides/language-models.md
+      - docs/guides/speed.md
+      - docs/guides/debugging.md
+  - Details:
+      - docs/api.md
       - docs/transforms.md
       - docs/files.md
       - docs/gpu.md
