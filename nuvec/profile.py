@@ -48,6 +48,13 @@ def recording() -> Iterator[None]:
     """A context manager that records the kernels which any thread starts inside it.
 
     Arrays are lazy, so evaluate them inside. What is recorded adds up until `reset`.
+
+    >>> mx.profile.reset()
+    >>> x = mx.array([1.0, 2.0])
+    >>> with mx.profile.recording():
+    ...     mx.eval(mx.exp(x * 2))
+    >>> [row.calls for row in mx.profile.report()]
+    [1]
     """
     _start()
     try:

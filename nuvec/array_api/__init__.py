@@ -3,6 +3,11 @@
 Where the standard and MLX disagree, this namespace follows the standard, so it has an array class
 of its own. `asarray(a)` and `x.native` go back and forth without a copy or an evaluation. The
 default dtypes are float32, complex64 and int64. Assigning to an array changes no other array.
+
+>>> import nuvec.array_api as xp
+>>> x = xp.asarray(mx.array([3.0, 1.0, 3.0]))
+>>> xp.unique_values(x).native
+array([1, 3], dtype=float32)
 """
 
 from math import e, inf, nan, pi

@@ -105,30 +105,37 @@ class Array:
 
     @property
     def device(self) -> Device:
+        """The device that operations on it run on."""
         return self._device
 
     @property
     def dtype(self) -> Dtype:
+        """The type of the elements."""
         return self._native.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._native.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._native.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._native.size
 
     @property
     def mT(self) -> "Array":
+        """The array with its last two axes exchanged."""
         return lifted(ops.matrix_transpose)(self)
 
     @property
     def T(self) -> "Array":
+        """The transpose of a matrix."""
         if self.ndim != 2:
             raise ValueError(f"[T] Shape {self.shape} is not a matrix's. Use mT or permute_dims.")
         return self.mT

@@ -2,6 +2,13 @@
 
 An operation is lazy like any other. Evaluating it first evaluates those that were built on its
 group before it, so that all ranks take them in one order.
+
+Every process of a group calls each operation, with arrays of one shape and dtype. `group` defaults
+to that of `init()`.
+
+>>> group = mx.distributed.init()
+>>> mx.distributed.all_gather(mx.array([group.rank()])).tolist() == list(range(group.size()))
+True
 """
 
 from nuvec.distributed.group import Group, init, is_available

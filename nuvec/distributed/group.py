@@ -18,7 +18,7 @@ _opening = threading.Lock()
 
 
 class Group:
-    """The processes that take part in an operation."""
+    """The processes that take part in an operation. `init` and `split` give one."""
 
     # MPI's channel serves every array. A GPU's own, where there is one, serves that GPU's.
     _host: mpi.MpiChannel | None = None

@@ -57,7 +57,11 @@ def _with_peer(
 
 
 def all_sum(x: array, *, group: Group | None = None, stream: Place = None) -> array:
-    """The element-wise sum of every process's `x`, in its dtype."""
+    """The element-wise sum of every process's `x`, in its dtype.
+
+    >>> mx.distributed.all_sum(mx.array(1)).item() == mx.distributed.init().size()
+    True
+    """
     return _collective("all_sum", x, group, stream)
 
 
@@ -82,7 +86,10 @@ def sum_scatter(x: array, *, group: Group | None = None, stream: Place = None) -
 
 
 def send(x: array, dst: int, *, group: Group | None = None, stream: Place = None) -> array:
-    """`x`, which is sent to rank `dst` when it is evaluated."""
+    """`x`, which is sent to rank `dst` when it is evaluated.
+
+    Evaluate the result, or nothing is sent. The other process calls `recv` or `recv_like`.
+    """
     x = as_array(x, "send")
     sent = _with_peer("send", x, (1,), uint8, dst, group, stream)
     result: array = m.depends(x, sent)
@@ -97,7 +104,7 @@ def recv(
     group: Group | None = None,
     stream: Place = None,
 ) -> array:
-    """The array that rank `src` sends."""
+    """The array that rank `src` sends, which must have that shape and dtype."""
     given = integers(shape, "recv"), as_dtype(dtype, "recv")
     return _with_peer("recv", array(0), *given, src, group, stream)
 

@@ -139,7 +139,19 @@ cdef class array:
     """An n-dimensional array, computed when its values are needed.
 
     `array(val, dtype=None)` copies a number, nested lists or a NumPy array. Python integers become
-    int32 where they fit, and floats float32.
+    int32 where they fit, and floats float32, as does NumPy's float64. It also takes a PyTorch
+    tensor, or another library's array that offers DLPack.
+
+    Operators, broadcasting and indexing are NumPy's. Assigning to an element changes this array
+    only, never one that it was sliced from. A method such as `sum` is the function of that name,
+    with the array as its first argument. `item`, `tolist`, `print` and `np.array` evaluate.
+
+    >>> a = mx.array([[1, 2], [3, 4]])
+    >>> a[0, 1] = 9
+    >>> a[:, 1] * 0.5
+    array([4.5, 2], dtype=float32)
+    >>> a[a > 3].tolist()
+    [9, 4]
     """
 
     def __init__(self, val, Dtype dtype=None):

@@ -37,7 +37,12 @@ def set_printoptions(precision: int = -1) -> None:
 
 @contextlib.contextmanager
 def printoptions(precision: int = -1) -> Iterator[None]:
-    """A context manager inside which `set_printoptions(precision)` holds."""
+    """A context manager inside which `set_printoptions(precision)` holds.
+
+    >>> with mx.printoptions(precision=2):
+    ...     print(mx.array([mx.pi]))
+    array([3.14], dtype=float32)
+    """
     before = _options.precision
     set_printoptions(precision)
     try:

@@ -36,6 +36,11 @@ def export_to_dot(file: Any, *args: Any, **kwargs: array) -> None:
     """Write the unevaluated graph under the arrays to a path or a text file.
 
     Keywords name arrays.
+
+    The text is in Graphviz's DOT language.
+
+    >>> x = mx.array([1.0, 2.0])
+    >>> mx.export_to_dot("graph.dot", x=x, y=mx.exp(x) + x)
     """
     names = {calls.node_of(a): name for name, a in kwargs.items()}
     text = "\n".join(_lines([calls.node_of(a) for a in arrays_in((args, kwargs))], names))

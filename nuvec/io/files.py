@@ -33,6 +33,12 @@ def load(
     has changed the file by then, that raises. With `mmap` the arrays are backed by the file,
     without a copy and without that check: it must not change while they live. Open files and
     compressed arrays are read at once. Reading happens on the CPU whatever the `stream`.
+
+    `file` is a path or a binary file, and `format` stands in for its extension.
+
+    >>> mx.save_safetensors("a.safetensors", {"w": mx.ones(2)}, metadata={"step": "7"})
+    >>> mx.load("a.safetensors", return_metadata=True)
+    ({'w': array([1, 1], dtype=float32)}, {'step': '7'})
     """
     format = format or os.path.splitext(label_of(file))[1].lower()[1:]
     if format not in _FORMATS:
@@ -64,7 +70,14 @@ def _evaluated(arrays: Any, operation: str) -> Mapping[str, array]:
 
 
 def save(file: File, arr: array) -> None:
-    """Save one array in NumPy's .npy format."""
+    """Save one array in NumPy's .npy format.
+
+    It evaluates the array. A path that lacks the extension gets it, here as in the other formats.
+
+    >>> mx.save("counts", mx.arange(3))
+    >>> mx.load("counts.npy")
+    array([0, 1, 2], dtype=int32)
+    """
     _evaluated({"arr": arr}, "save")
     with writing(file, ".npy", "save") as opened:
         npy.write_array(opened, arr)
@@ -80,7 +93,12 @@ def _savez(name: str, file: File, args: tuple[array, ...], kwargs: dict[str, arr
 
 
 def savez(file: File, *args: array, **kwargs: array) -> None:
-    """Save arrays in NumPy's .npz format. Those without a name are arr_0, arr_1 and so on."""
+    """Save arrays in NumPy's .npz format. Those without a name are arr_0, arr_1 and so on.
+
+    >>> mx.savez("pair.npz", mx.ones(1), bias=mx.zeros(1))
+    >>> sorted(mx.load("pair.npz"))
+    ['arr_0', 'bias']
+    """
     _savez("savez", file, args, kwargs)
 
 
@@ -92,7 +110,15 @@ def savez_compressed(file: File, *args: array, **kwargs: array) -> None:
 def save_safetensors(
     file: File, arrays: Mapping[str, array], metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Save arrays by name in the safetensors format."""
+    """Save arrays by name in the safetensors format.
+
+    `arrays` is a flat dict, and `metadata` a dict of strings. Flatten a tree first:
+
+    >>> tree = {"layers": [{"weight": mx.ones(1)}]}
+    >>> mx.save_safetensors("tree.safetensors", dict(utils.tree_flatten(tree)))
+    >>> utils.tree_unflatten(mx.load("tree.safetensors"))
+    {'layers': [{'weight': array([1], dtype=float32)}]}
+    """
     safetensors.check(_evaluated(arrays, "save_safetensors"), metadata or {})
     with writing(file, ".safetensors", "save_safetensors") as opened:
         safetensors.write(opened, arrays, metadata or {})
@@ -106,6 +132,12 @@ def save_gguf(
     """Save floats and signed integers in the GGUF format.
 
     The metadata holds strings, lists of strings, and arrays with at most one axis.
+
+    It needs the `gguf` extra.
+
+    >>> mx.save_gguf("a.gguf", {"w": mx.ones(2)}, {"general.name": "tiny"})
+    >>> mx.load("a.gguf", return_metadata=True)[1]["general.name"]
+    'tiny'
     """
     header = gguf.header(_evaluated(arrays, "save_gguf"), metadata or {})
     with writing(file, ".gguf", "save_gguf") as opened:

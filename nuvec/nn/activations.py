@@ -29,18 +29,22 @@ def gelu(x: array) -> array:
 
 @in_float32
 def gelu_approx(x: array) -> array:
-    """`gelu` by way of tanh."""
+    """`gelu`, approximated as x * (1 + tanh(sqrt(2 / π) * (x + 0.044715 x³))) / 2."""
     return 0.5 * x * (1 + m.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
 @in_float32
 def gelu_fast_approx(x: array) -> array:
-    """`gelu` by way of one sigmoid."""
+    """`gelu`, approximated as x * sigmoid(1.702 x)."""
     return x * m.sigmoid(1.702 * x)
 
 
 def log_softmax(x: array, axis: int = -1) -> array:
-    """The logarithm of the softmax, without overflow."""
+    """The logarithm of the softmax, without overflow.
+
+    >>> nn.log_softmax(mx.array([1000.0, 0.0]))
+    array([0, -1000], dtype=float32)
+    """
     shift, total = shifted_total(x, some_axes(axis, x.ndim, "log_softmax"))
     return (widened(x) - shift - m.log(total)).astype(at_least_float(x.dtype))
 
@@ -81,7 +85,7 @@ def celu(x: array, alpha: float = 1.0) -> array:
 
 @in_float32
 def selu(x: array) -> array:
-    """`elu` with the constants that keep a mean of 0 and a variance of 1."""
+    """1.0507 * elu(x, 1.67326), which keeps a mean of 0 and a variance of 1."""
     return elu(x, 1.67326) * 1.0507
 
 
@@ -155,7 +159,11 @@ def softmin(x: array, axis: int = -1) -> array:
 
 
 def glu(x: array, axis: int = -1) -> array:
-    """The first half of an axis times the sigmoid of the second."""
+    """The first half of an axis times the sigmoid of the second.
+
+    >>> nn.glu(mx.array([2.0, 6.0, 0.0, 0.0]))
+    array([1, 3], dtype=float32)
+    """
     return _gated(*m.split(x, 2, axis))
 
 
@@ -256,21 +264,21 @@ class Mish(Module):
 
 
 class Softmax(Module):
-    """Applies `softmax`."""
+    """Applies `softmax` along the last axis."""
 
     def __call__(self, x: array) -> array:
         return softmax(x)
 
 
 class Softmin(Module):
-    """Applies `softmin`."""
+    """Applies `softmin` along the last axis."""
 
     def __call__(self, x: array) -> array:
         return softmin(x)
 
 
 class LogSoftmax(Module):
-    """Applies `log_softmax`."""
+    """Applies `log_softmax` along the last axis."""
 
     def __call__(self, x: array) -> array:
         return log_softmax(x)
@@ -343,7 +351,7 @@ class Step(Module):
 
 
 class GLU(Module):
-    """Applies `glu`."""
+    """Applies `glu`, which halves the length of `axis`."""
 
     def __init__(self, axis: int = -1) -> None:
         super().__init__()
@@ -354,7 +362,13 @@ class GLU(Module):
 
 
 class PReLU(Module):
-    """Applies `prelu` with slopes that are learned."""
+    """Applies `prelu` with slopes that are learned.
+
+    `weight` is (num_parameters,): one slope, or one for each channel along the last axis.
+
+    >>> nn.PReLU()(mx.array([-4.0, 4.0]))
+    array([-1, 4], dtype=float32)
+    """
 
     def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
         super().__init__()

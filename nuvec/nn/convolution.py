@@ -57,7 +57,14 @@ class _Convolution(Module):
 
 
 class Conv1d(_Convolution):
-    """A convolution of (batch, length, channels)."""
+    """A convolution of (batch, length, channels).
+
+    `weight` is (out_channels, kernel_size, in_channels / groups), and `bias` (out_channels,). The
+    arguments and the output's length are as for `Conv2d`.
+
+    >>> nn.Conv1d(4, 8, kernel_size=3)(mx.ones((2, 10, 4))).shape
+    (2, 8, 8)
+    """
 
     _function = m.conv1d
 
@@ -77,7 +84,23 @@ class Conv1d(_Convolution):
 
 
 class Conv2d(_Convolution):
-    """A convolution of (batch, height, width, channels)."""
+    """A convolution of (batch, height, width, channels).
+
+    `weight` is (out_channels, kernel height, kernel width, in_channels / groups), and `bias`
+    (out_channels,), which starts at zero. An axis of length n becomes (n + 2 * padding - dilation *
+    (kernel_size - 1) - 1) // stride + 1.
+
+    Args:
+        kernel_size: One number, or one for each spatial axis, as are the next three.
+        stride: The distance between windows.
+        padding: The zeros that are added on each side.
+        dilation: The distance between the elements of a window.
+        groups: Into how many blocks the channels fall. A block of outputs sees one block of inputs.
+
+    >>> layer = nn.Conv2d(3, 16, kernel_size=3, stride=2, padding=1)
+    >>> layer(mx.ones((8, 32, 32, 3))).shape, layer.weight.shape
+    ((8, 16, 16, 16), (16, 3, 3, 3))
+    """
 
     _function = m.conv2d
 
@@ -97,7 +120,14 @@ class Conv2d(_Convolution):
 
 
 class Conv3d(_Convolution):
-    """A convolution of (batch, depth, height, width, channels)."""
+    """A convolution of (batch, depth, height, width, channels).
+
+    `weight` is (out_channels, *kernel_size, in_channels), and `bias` (out_channels,). The arguments
+    and the output's lengths are as for `Conv2d`.
+
+    >>> nn.Conv3d(1, 4, kernel_size=(1, 3, 3))(mx.ones((2, 5, 8, 8, 1))).shape
+    (2, 5, 6, 6, 4)
+    """
 
     _function = m.conv3d
 
@@ -116,7 +146,14 @@ class Conv3d(_Convolution):
 
 
 class ConvTranspose1d(_Convolution):
-    """A transposed convolution of (batch, length, channels)."""
+    """A transposed convolution of (batch, length, channels).
+
+    `weight` is (out_channels, kernel_size, in_channels), and `bias` (out_channels,). The arguments
+    and the output's length are as for `ConvTranspose2d`.
+
+    >>> nn.ConvTranspose1d(4, 8, kernel_size=2, stride=2)(mx.ones((2, 10, 4))).shape
+    (2, 20, 8)
+    """
 
     _function = m.conv_transpose1d
 
@@ -138,7 +175,16 @@ class ConvTranspose1d(_Convolution):
 
 
 class ConvTranspose2d(_Convolution):
-    """A transposed convolution of (batch, height, width, channels)."""
+    """A transposed convolution of (batch, height, width, channels).
+
+    Each input pixel adds a window to the output, and the windows lie `stride` apart. Then `padding`
+    is cut from each side, and `output_padding` added at the end. So an axis of length n becomes (n
+    - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1. `weight` is
+    (out_channels, kernel height, kernel width, in_channels), and `bias` (out_channels,).
+
+    >>> nn.ConvTranspose2d(16, 3, kernel_size=4, stride=2, padding=1)(mx.ones((1, 8, 8, 16))).shape
+    (1, 16, 16, 3)
+    """
 
     _function = m.conv_transpose2d
 
@@ -160,7 +206,14 @@ class ConvTranspose2d(_Convolution):
 
 
 class ConvTranspose3d(_Convolution):
-    """A transposed convolution of (batch, depth, height, width, channels)."""
+    """A transposed convolution of (batch, depth, height, width, channels).
+
+    `weight` is (out_channels, *kernel_size, in_channels), and `bias` (out_channels,). The arguments
+    and the output's lengths are as for `ConvTranspose2d`.
+
+    >>> nn.ConvTranspose3d(4, 1, kernel_size=2, stride=2)(mx.ones((1, 2, 3, 4, 4))).shape
+    (1, 4, 6, 8, 1)
+    """
 
     _function = m.conv_transpose3d
 

@@ -55,6 +55,14 @@ def shard_linear(
 
     A fused weight has `segments`, which are each sharded: their number, or where they begin, as
     positions or as fractions.
+
+    The other `sharding` is "sharded-to-all". One of each in a row, with only element-wise work in
+    between, communicate once.
+
+    >>> expand = nn.distributed.shard_linear(nn.Linear(8, 32), "all-to-sharded")
+    >>> shrink = nn.distributed.shard_linear(nn.Linear(32, 8), "sharded-to-all")
+    >>> shrink(nn.relu(expand(mx.ones((2, 8))))).shape
+    (2, 8)
     """
     _check(sharding)
     group = group or distributed.init()
@@ -127,7 +135,14 @@ def _own_parameters(module: Module) -> dict[str, Any]:
 def fully_shard(
     module: Module, *, group: Group | None = None, compute_dtype: Dtype | None = None
 ) -> Module:
-    """A `FullyShardedModule`, or `module` itself where there is nothing to share."""
+    """A `FullyShardedModule`, or `module` itself where there is nothing to share.
+
+    Wrap each block and then the model, so that one block's parameters are whole at a time.
+
+    >>> blocks = [nn.fully_shard(nn.Linear(8, 8)) for _ in range(2)]
+    >>> nn.fully_shard(nn.Sequential(*blocks))(mx.ones((2, 8))).shape
+    (2, 8)
+    """
     group = group or distributed.init()
     nothing = group.size() == 1 or not leaves(_own_parameters(module))
     if nothing or isinstance(module, FullyShardedModule):
@@ -155,7 +170,14 @@ def average_gradients(
     all_reduce_size: int = 32 * 1024**2,
     communication_stream: Any = None,
 ) -> Any:
-    """The mean of every process's gradients. They travel in buckets of `all_reduce_size` bytes."""
+    """The mean of every process's gradients. They travel in buckets of `all_reduce_size` bytes.
+
+    Call it in every process, between the gradient and the optimizer's update. In a group of one it
+    changes nothing.
+
+    >>> nn.average_gradients({"bias": mx.ones(2)})
+    {'bias': array([1, 1], dtype=float32)}
+    """
     group, arrays = group or distributed.init(), leaves(gradients)
     if group.size() == 1:
         return with_leaves(gradients, map(array, arrays))

@@ -12,7 +12,16 @@ def _scaled(kept: array, x: array, factor: float) -> array:
 
 
 class Dropout(Module):
-    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
+    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
+
+    It takes any shape, has no parameters, and draws from the global random state.
+
+    >>> dropout = nn.Dropout(0.5)
+    >>> sorted(set(dropout(mx.ones(100)).tolist()))
+    [0.0, 2.0]
+    >>> dropout.eval()(mx.ones(3))
+    array([1, 1, 1], dtype=float32)
+    """
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
@@ -42,14 +51,20 @@ def _channels(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
 
 
 class Dropout2d(Dropout):
-    """`Dropout` of whole channels, which are the last axis of images."""
+    """`Dropout` of whole channels, which are the last axis of images.
+
+    The input is (batch, height, width, channels), or the same without a batch.
+    """
 
     def _drawn(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return _channels(shape, 2)
 
 
 class Dropout3d(Dropout):
-    """`Dropout` of whole channels, which are the last axis of volumes."""
+    """`Dropout` of whole channels, which are the last axis of volumes.
+
+    The input is (batch, depth, height, width, channels), or the same without a batch.
+    """
 
     def _drawn(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return _channels(shape, 3)

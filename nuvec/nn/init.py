@@ -1,4 +1,13 @@
-"""Initializers. Each gives a function from an array to a new one of its shape."""
+"""Initializers. Each gives a function from an array to a new one of its shape.
+
+The array's values are not used. Its fan in is the length of its last axis, and its fan out that of
+its first, each times the lengths in between.
+
+>>> layer = nn.Linear(3, 2)
+>>> layer.bias = nn.init.constant(0.5)(layer.bias)
+>>> layer.bias
+array([0.5, 0.5], dtype=float32)
+"""
 
 import math
 from collections.abc import Callable
@@ -84,7 +93,13 @@ def _he(dtype: Dtype, flat: bool) -> Initializer:
 
 
 def glorot_normal(dtype: Dtype = float32) -> Initializer:
-    """Normal samples of variance 2 / (fan in + fan out). The function also takes a `gain`."""
+    """Normal samples of variance 2 / (fan in + fan out). The function also takes a `gain`.
+
+    The gain multiplies the standard deviation.
+
+    >>> round(nn.init.glorot_normal()(mx.zeros((50, 150)), gain=2.0).std().item(), 2)
+    0.2
+    """
     return _glorot(dtype, False)
 
 
@@ -94,7 +109,13 @@ def glorot_uniform(dtype: Dtype = float32) -> Initializer:
 
 
 def he_normal(dtype: Dtype = float32) -> Initializer:
-    """Normal samples of variance 1 / fan. The function also takes a `mode` and a `gain`."""
+    """Normal samples of variance 1 / fan. The function also takes a `mode` and a `gain`.
+
+    The mode is "fan_in", the default, or "fan_out". For a ReLU, pass a gain of sqrt(2).
+
+    >>> round(nn.init.he_normal()(mx.zeros((100, 200)), gain=2**0.5).std().item(), 2)
+    0.1
+    """
     return _he(dtype, False)
 
 
@@ -106,7 +127,11 @@ def he_uniform(dtype: Dtype = float32) -> Initializer:
 def sparse(
     sparsity: float, mean: float = 0.0, std: float = 1.0, dtype: Dtype = float32
 ) -> Initializer:
-    """Normal samples, with that share of each row, rounded up, set to zero."""
+    """Normal samples, with that share of each row, rounded up, set to zero.
+
+    >>> (nn.init.sparse(0.25)(mx.zeros((2, 8))) == 0).sum(axis=1).tolist()
+    [2, 2]
+    """
 
     def initializer(a: array) -> array:
         zeros = math.ceil(sparsity * _matrix(a, "sparse")[1])
@@ -117,7 +142,12 @@ def sparse(
 
 
 def orthogonal(gain: float = 1.0, dtype: Dtype = float32) -> Initializer:
-    """A random matrix with orthonormal rows or columns, times `gain`."""
+    """A random matrix with orthonormal rows or columns, times `gain`.
+
+    >>> w = nn.init.orthogonal()(mx.zeros((2, 5)))
+    >>> mx.allclose(w @ w.T, mx.eye(2), atol=1e-5).item()
+    True
+    """
 
     def initializer(a: array) -> array:
         rows, columns = _matrix(a, "orthogonal")

@@ -21,7 +21,14 @@ class Identity(Module):
 
 
 class Linear(Module):
-    """x @ weight.T + bias. Both start uniform within ±1 / sqrt(input_dims)."""
+    """x @ weight.T + bias. Both start uniform within ±1 / sqrt(input_dims).
+
+    It maps (..., input_dims) to (..., output_dims). `weight` is (output_dims, input_dims), and
+    `bias` (output_dims,).
+
+    >>> nn.Linear(3, 5)(mx.ones((2, 7, 3))).shape
+    (2, 7, 5)
+    """
 
     def __init__(self, input_dims: int, output_dims: int, bias: bool = True) -> None:
         super().__init__()
@@ -50,7 +57,14 @@ class Linear(Module):
 
 
 class Bilinear(Module):
-    """x2 @ weight[i] @ x1 + bias[i] for each output i."""
+    """x2 @ weight[i] @ x1 + bias[i] for each output i.
+
+    It is called with `x1` of (..., input1_dims) and `x2` of (..., input2_dims). `weight` is
+    (output_dims, input2_dims, input1_dims), and `bias` (output_dims,).
+
+    >>> nn.Bilinear(3, 4, 5)(mx.ones((2, 3)), mx.ones((2, 4))).shape
+    (2, 5)
+    """
 
     def __init__(
         self, input1_dims: int, input2_dims: int, output_dims: int, bias: bool = True
@@ -73,7 +87,14 @@ class Bilinear(Module):
 
 
 class Embedding(Module):
-    """A table of vectors, looked up by integer."""
+    """A table of vectors, looked up by integer.
+
+    It maps integers of any shape (...) to (..., dims). `weight` is (num_embeddings, dims), and
+    starts normal with the variance 1 / dims.
+
+    >>> nn.Embedding(100, 8)(mx.array([[5, 0, 99]])).shape
+    (1, 3, 8)
+    """
 
     def __init__(self, num_embeddings: int, dims: int) -> None:
         super().__init__()
@@ -103,7 +124,14 @@ class Embedding(Module):
 
 
 class Sequential(Module):
-    """Calls its `layers` in turn, each on the result of the one before."""
+    """Calls its `layers` in turn, each on the result of the one before.
+
+    A layer may be any function of one argument.
+
+    >>> model = nn.Sequential(lambda x: x.flatten(1), nn.Linear(12, 5), nn.ReLU())
+    >>> model(mx.ones((2, 3, 4))).shape
+    (2, 5)
+    """
 
     def __init__(self, *modules: Callable[[Any], Any]) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""Loss functions. `reduction` is "none", "mean" or "sum"."""
+"""Loss functions.
+
+`reduction` is "none" for a loss per element or example, "mean" or "sum". Its default differs from
+one function to the next. 16-bit inputs are computed in float32.
+"""
 
 import math
 
@@ -53,7 +57,20 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: str = "none",
 ) -> array:
-    """The negative log-likelihood under softmax(logits) of `targets`: classes, or probabilities."""
+    """The negative log-likelihood under softmax(logits) of `targets`: classes, or probabilities.
+
+    Args:
+        logits: Scores, with the classes along `axis`.
+        targets: Integers, in the shape of `logits` without that axis; or probabilities, in its
+            whole shape.
+        weights: A factor for each loss, so one per example and not per class. "mean" still divides
+            by the number of losses.
+        label_smoothing: The share of each target that is spread evenly over all classes.
+
+    >>> logits = mx.log(mx.array([[0.5, 0.25, 0.25], [0.5, 0.25, 0.25]]))
+    >>> nn.losses.cross_entropy(logits, mx.array([0, 2])).round(3)  # log(2) and log(4)
+    array([0.693, 1.386], dtype=float32)
+    """
     if not 0 <= label_smoothing < 1:
         raise ValueError(f"[cross_entropy] label_smoothing={label_smoothing} is not in [0, 1).")
     axis = one_axis(axis, logits.ndim, "cross_entropy")
@@ -76,14 +93,18 @@ def cross_entropy(
 
 @in_float32
 def mse_loss(predictions: array, targets: array, reduction: str = "mean") -> array:
-    """The squared differences."""
+    """The squared differences of two arrays of one shape.
+
+    >>> nn.losses.mse_loss(mx.array([1.0, 3.0]), mx.zeros(2)).item()
+    5.0
+    """
     _same_shapes("mse_loss", predictions, targets)
     return _reduced(m.square(predictions - targets), reduction)
 
 
 @in_float32
 def l1_loss(predictions: array, targets: array, reduction: str = "mean") -> array:
-    """The absolute differences."""
+    """The absolute differences of two arrays of one shape."""
     _same_shapes("l1_loss", predictions, targets)
     return _reduced(m.abs(predictions - targets), reduction)
 
@@ -92,7 +113,11 @@ def l1_loss(predictions: array, targets: array, reduction: str = "mean") -> arra
 def smooth_l1_loss(
     predictions: array, targets: array, beta: float = 1.0, reduction: str = "mean"
 ) -> array:
-    """`huber_loss` over `beta`, so that its slope far from zero is 1."""
+    """`huber_loss` over `beta`, so that its slope far from zero is 1.
+
+    >>> nn.losses.smooth_l1_loss(mx.array([1.0, 4.0]), mx.zeros(2), beta=2.0, reduction="none")
+    array([0.25, 3], dtype=float32)
+    """
     _same_shapes("smooth_l1_loss", predictions, targets)
     if not beta:
         return l1_loss(predictions, targets, reduction)
@@ -101,7 +126,11 @@ def smooth_l1_loss(
 
 @in_float32
 def huber_loss(inputs: array, targets: array, delta: float = 1.0, reduction: str = "none") -> array:
-    """Half the squared difference up to `delta`, and linear beyond."""
+    """Half the squared difference up to `delta`, and linear beyond.
+
+    >>> nn.losses.huber_loss(mx.array([0.5, 3.0]), mx.zeros(2))
+    array([0.125, 2.5], dtype=float32)
+    """
     size = m.abs(inputs - targets)
     near = m.minimum(size, delta)
     return _reduced(near * (size - 0.5 * near), reduction)
@@ -121,7 +150,14 @@ def binary_cross_entropy(
     with_logits: bool = True,
     reduction: str = "mean",
 ) -> array:
-    """The cross entropy of two classes, from logits or probabilities. Logarithms stop at -100."""
+    """The cross entropy of two classes, from logits or probabilities. Logarithms stop at -100.
+
+    `targets` are probabilities of the positive class, such as 0 and 1. They and the `weights` have
+    the shape of `inputs`, which are logits unless `with_logits` is False.
+
+    >>> nn.losses.binary_cross_entropy(mx.zeros(2), mx.array([0.0, 1.0])).round(3)  # log(2)
+    array(0.693, dtype=float32)
+    """
     _same_shapes("binary_cross_entropy", inputs, targets, inputs if weights is None else weights)
     if with_logits:
         loss = m.logaddexp(0.0, inputs) - inputs * targets
@@ -135,7 +171,13 @@ def binary_cross_entropy(
 
 
 def nll_loss(inputs: array, targets: array, axis: int = -1, reduction: str = "none") -> array:
-    """Minus the log-probability that `inputs` gives to each target class."""
+    """Minus the log-probability that `inputs` gives to each target class.
+
+    `inputs` has the classes along `axis`, and the integer `targets` its shape without that axis.
+
+    >>> nn.losses.nll_loss(mx.array([[-0.5, -1.0], [-2.0, -0.25]]), mx.array([1, 0]))
+    array([1, 2], dtype=float32)
+    """
     chosen = m.take_along_axis(inputs, m.expand_dims(targets, axis), axis)
     return _reduced(-m.squeeze(chosen, axis), reduction)
 
@@ -149,7 +191,14 @@ def gaussian_nll_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
 ) -> array:
-    """The negative log-likelihood under normal distributions; with its constant if `full`."""
+    """The negative log-likelihood under normal distributions; with its constant if `full`.
+
+    `inputs` are the means and `vars` the variances, which are raised to at least `eps`. Both have
+    the shape of `targets`.
+
+    >>> nn.losses.gaussian_nll_loss(mx.zeros(1), mx.array([2.0]), mx.ones(1)).item()
+    2.0
+    """
     _same_shapes("gaussian_nll_loss", inputs, targets, vars)
     variance = m.maximum(vars, eps)
     loss = 0.5 * (m.log(variance) + m.square(targets - inputs) / variance)
@@ -158,7 +207,14 @@ def gaussian_nll_loss(
 
 @in_float32
 def kl_div_loss(inputs: array, targets: array, axis: int = -1, reduction: str = "none") -> array:
-    """The Kullback-Leibler divergence KL(targets ‖ inputs), from log-probabilities."""
+    """The Kullback-Leibler divergence KL(targets ‖ inputs), from log-probabilities.
+
+    Both arrays are logarithms. The terms are summed along `axis`.
+
+    >>> inputs, targets = mx.log(mx.array([0.5, 0.5])), mx.log(mx.array([1.0, 0.0]))
+    >>> nn.losses.kl_div_loss(inputs, targets).round(3)  # log(2)
+    array(0.693, dtype=float32)
+    """
     gap = m.where(m.isneginf(targets), 0, targets - inputs)
     return _reduced(m.sum(m.exp(targets) * gap, axis), reduction)
 
@@ -173,7 +229,12 @@ def hinge_loss(inputs: array, targets: array, reduction: str = "none") -> array:
 def margin_ranking_loss(
     inputs1: array, inputs2: array, targets: array, margin: float = 0.0, reduction: str = "none"
 ) -> array:
-    """How far `inputs1` is from leading by `margin` where the target is 1, or trailing where -1."""
+    """How far `inputs1` is from leading by `margin` where the target is 1, or trailing where -1.
+
+    >>> first, second = mx.array([3.0, 3.0]), mx.array([1.0, 1.0])
+    >>> nn.losses.margin_ranking_loss(first, second, mx.array([1, -1]), margin=1.0)
+    array([0, 3], dtype=float32)
+    """
     _same_shapes("margin_ranking_loss", inputs1, inputs2, targets)
     return _reduced(m.maximum(0, margin - targets * (inputs1 - inputs2)), reduction)
 
@@ -189,7 +250,14 @@ def triplet_loss(
     eps: float = 1e-6,
     reduction: str = "none",
 ) -> array:
-    """How far each positive is from being nearer to its anchor than the negative, by `margin`."""
+    """How far each positive is from being nearer to its anchor than the negative, by `margin`.
+
+    Distances are `p`-norms along `axis`, with `eps` added under the root.
+
+    >>> anchor, positive, negative = mx.zeros(2), mx.array([3.0, 4.0]), mx.array([0.0, 2.0])
+    >>> nn.losses.triplet_loss(anchor, positive, negative).round(3)  # 5 - 2 + 1
+    array(4, dtype=float32)
+    """
     near, far = (
         root_of(m.sum(m.abs(anchors - other) ** p, axis) + eps, p)
         for other in (positives, negatives)
@@ -201,6 +269,13 @@ def triplet_loss(
 def cosine_similarity_loss(
     x1: array, x2: array, axis: int = 1, eps: float = 1e-8, reduction: str = "none"
 ) -> array:
-    """The cosine of the angle between vectors along an axis."""
+    """The cosine of the angle between vectors along an axis.
+
+    It is 1 for vectors that agree, so minimize 1 minus it. The product of their lengths is raised
+    to at least `eps`.
+
+    >>> nn.losses.cosine_similarity_loss(mx.array([[3.0, 4.0]]), mx.array([[1.0, 0.0]]))
+    array([0.6], dtype=float32)
+    """
     lengths = vector_norm(x1, 2, [axis], False) * vector_norm(x2, 2, [axis], False)
     return _reduced(m.sum(x1 * x2, axis) / m.maximum(lengths, eps), reduction)

@@ -59,8 +59,19 @@ def _merge(
 class Module(Entries):
     """A model or a part of one.
 
-    Attributes that are arrays, modules, or lists and dicts of them are its entries as a dict. The
-    arrays among them are its parameters, except under names that start with an underscore.
+    A subclass calls `super().__init__()`, assigns its layers and arrays to attributes, and defines
+    `__call__`. Attributes that are arrays, modules, or lists and dicts of them are its entries as a
+    dict. The arrays among them are its parameters, except under names that start with an
+    underscore. Methods that change the module return it, so calls can be chained.
+
+    >>> class Scaled(nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.linear, self.gain = nn.Linear(3, 2, bias=False), mx.ones(2)
+    ...     def __call__(self, x):
+    ...         return self.linear(x) * self.gain
+    >>> utils.tree_map(lambda a: a.shape, Scaled().parameters())
+    {'linear': {'weight': (2, 3)}, 'gain': (2,)}
     """
 
     __call__: Callable[..., Any]
@@ -119,7 +130,15 @@ class Module(Entries):
         map_fn: Callable[[Any], Any] | None = None,
         is_leaf_fn: Filter | None = None,
     ) -> dict[str, Any]:
-        """The tree that `filter_fn(module, key, value)` keeps, with `map_fn` on its leaves."""
+        """The tree that `filter_fn(module, key, value)` keeps, with `map_fn` on its leaves.
+
+        `is_leaf_fn(module, key, value)` says where to stop; by default at whatever is no module,
+        dict or list.
+
+        >>> layer = nn.Linear(3, 2)
+        >>> layer.filter_and_map(lambda module, key, value: key == "bias", lambda a: a.shape)
+        {'bias': (2,)}
+        """
         if filter_fn is self.trainable_parameter_filter:
             tracing.watch(self)
         rules = filter_fn, map_fn, is_leaf_fn
@@ -165,7 +184,11 @@ class Module(Entries):
         return Module.valid_parameter_filter(module, key, value) and key not in module._no_grad
 
     def parameters(self) -> dict[str, Any]:
-        """All parameters, as nested dicts and lists."""
+        """All parameters, as nested dicts and lists.
+
+        >>> [name for name, _ in utils.tree_flatten(nn.Sequential(nn.Linear(3, 2)).parameters())]
+        ['layers.0.weight', 'layers.0.bias']
+        """
         return self.filter_and_map(self.valid_parameter_filter)
 
     def trainable_parameters(self) -> dict[str, Any]:
@@ -173,13 +196,13 @@ class Module(Entries):
         return self.filter_and_map(self.trainable_parameter_filter)
 
     def children(self) -> dict[str, Any]:
-        """The modules directly inside this one."""
+        """The modules directly inside this one, as a tree."""
         return self.filter_and_map(
             self.valid_child_filter, is_leaf_fn=lambda _, __, value: Module.is_module(value)
         )
 
     def leaf_modules(self) -> dict[str, Any]:
-        """The modules inside this one that hold no others."""
+        """The modules inside this one that hold no others, as a tree."""
         return self.filter_and_map(
             self.valid_child_filter,
             is_leaf_fn=lambda _, __, value: (
@@ -189,7 +212,11 @@ class Module(Entries):
         )
 
     def named_modules(self) -> list[tuple[str, "Module"]]:
-        """This module, under the name "", and all inside it under their dotted paths."""
+        """This module, under the name "", and all inside it under their dotted paths.
+
+        >>> sorted(name for name, _ in nn.Sequential(nn.Linear(3, 2), nn.ReLU()).named_modules())
+        ['', 'layers.0', 'layers.1']
+        """
         found: list[tuple[str, Module]] = []
         stack: list[tuple[str, Module]] = [("", self)]
         while stack:
@@ -203,17 +230,34 @@ class Module(Entries):
         return [module for _, module in self.named_modules()]
 
     def update(self, parameters: dict[str, Any], strict: bool = True) -> Self:  # type: ignore[override]
-        """Replace the parameters that the tree holds. With `strict`, one that is unknown raises."""
+        """Replace the parameters that the tree holds. With `strict`, one that is unknown raises.
+
+        The tree is nested like `parameters()`, and may leave any out. Shapes are not checked.
+
+        >>> nn.Linear(3, 2).update({"bias": mx.zeros(2)}).bias
+        array([0, 0], dtype=float32)
+        """
         _merge(self, parameters, lambda value: isinstance(value, array), strict, "parameter")
         return self
 
     def update_modules(self, modules: dict[str, Any], strict: bool = True) -> Self:
-        """Replace the modules that the tree holds. With `strict`, one that is unknown raises."""
+        """Replace the modules that the tree holds. With `strict`, one that is unknown raises.
+
+        >>> nn.Sequential(nn.ReLU()).update_modules({"layers": [nn.Tanh()]}).layers
+        [Tanh()]
+        """
         _merge(self, modules, Module.is_module, strict, "module")
         return self
 
     def apply(self, map_fn: Callable[[array], array], filter_fn: Filter | None = None) -> Self:
-        """Replace each parameter by `map_fn` of it."""
+        """Replace each parameter by `map_fn` of it.
+
+        `filter_fn(module, key, value)` chooses other entries. It must also accept the modules,
+        lists and dicts on the way to them.
+
+        >>> nn.Linear(3, 2).apply(mx.zeros_like).bias
+        array([0, 0], dtype=float32)
+        """
         return self.update(self.filter_and_map(filter_fn or self.valid_parameter_filter, map_fn))
 
     def apply_to_modules(self, apply_fn: Callable[[str, "Module"], Any]) -> Self:
@@ -252,17 +296,29 @@ class Module(Entries):
     def freeze(
         self, *, recurse: bool = True, keys: str | Sequence[str] | None = None, strict: bool = False
     ) -> Self:
-        """Exclude parameters from training: all, or those called `keys`."""
+        """Exclude parameters from training: all, or those called `keys`.
+
+        Args:
+            recurse: Whether the modules inside are frozen too.
+            keys: Names of parameters within their own modules, such as "bias".
+            strict: Whether a key that no module has raises KeyError.
+
+        >>> list(nn.Linear(3, 2).freeze(keys="bias").trainable_parameters())
+        ['weight']
+        """
         return self._set_frozen(True, recurse, keys, strict)
 
     def unfreeze(
         self, *, recurse: bool = True, keys: str | Sequence[str] | None = None, strict: bool = False
     ) -> Self:
-        """Undo `freeze`."""
+        """Undo `freeze`, whose arguments it takes."""
         return self._set_frozen(False, recurse, keys, strict)
 
     def train(self, mode: bool = True) -> Self:
-        """Put this module and all inside it in training mode, or out of it."""
+        """Put this module and all inside it in training mode, or out of it.
+
+        The mode decides what dropout and `BatchNorm` do. It has no effect on gradients.
+        """
         for module in self.modules():
             module._set_training_mode(mode)
         tracing.note_switch()
@@ -272,7 +328,7 @@ class Module(Entries):
         self._training = mode
 
     def eval(self) -> Self:
-        """`train(False)`."""
+        """`train(False)`. It computes nothing: that is `mx.eval`."""
         return self.train(False)
 
     def load_weights(
@@ -283,6 +339,14 @@ class Module(Entries):
         """Take parameters from a .safetensors or .npz file, or from (dotted path, array) pairs.
 
         With `strict`, names and shapes must match exactly, or nothing is changed.
+
+        Without `strict`, parameters that are not given stay as they are, and unknown names are
+        ignored. Each parameter takes the dtype that it is given in.
+
+        >>> saved = nn.Linear(3, 2)
+        >>> saved.save_weights("layer.safetensors")
+        >>> nn.Linear(3, 2).load_weights("layer.safetensors").bias.tolist() == saved.bias.tolist()
+        True
         """
         if isinstance(file_or_weights, (str, os.PathLike)):
             weights, source = load(file_or_weights), os.fspath(file_or_weights)
@@ -296,7 +360,7 @@ class Module(Entries):
         return self.update(tree_map(lambda a: array(a) if isinstance(a, array) else {}, given))
 
     def save_weights(self, file: str | os.PathLike[str]) -> None:
-        """Save the parameters to a .safetensors or .npz file."""
+        """Save the parameters, frozen ones too, by dotted path to a .safetensors or .npz file."""
         name, named = os.fspath(file).lower(), tree_flatten(self.parameters())
         weights = dict(named)
         if len(weights) != len(named):

@@ -38,7 +38,14 @@ class _Norm(Module):
 
 
 class RMSNorm(_Norm):
-    """Divides by the root mean square over the last axis, and scales by `weight`."""
+    """Divides by the root mean square over the last axis, and scales by `weight`.
+
+    The input and the output are (..., dims), and `weight` is (dims,). `eps` is added to the mean
+    square.
+
+    >>> nn.RMSNorm(2)(mx.array([1.0, 7.0])).round(3)
+    array([0.2, 1.4], dtype=float32)
+    """
 
     def __init__(self, dims: int, eps: float = 1e-5) -> None:
         super().__init__(dims, eps, True, False)
@@ -51,7 +58,14 @@ class RMSNorm(_Norm):
 
 
 class LayerNorm(_Norm):
-    """Standardizes over the last axis."""
+    """Standardizes over the last axis.
+
+    The input and the output are (..., dims). `eps` is added to the variance. With `affine` a
+    `weight` of (dims,) scales the result, and with `bias` too, a `bias` of that shape shifts it.
+
+    >>> nn.LayerNorm(2)(mx.array([[1.0, 5.0]])).round(3)
+    array([[-1, 1]], dtype=float32)
+    """
 
     def __init__(
         self, dims: int, eps: float = 1e-5, affine: bool = True, bias: bool = True
@@ -63,7 +77,14 @@ class LayerNorm(_Norm):
 
 
 class InstanceNorm(_Norm):
-    """Standardizes each channel of each example over the axes in between."""
+    """Standardizes each channel of each example over the axes in between.
+
+    The input and the output are (batch, ..., dims). With `affine` it has a `weight` and a `bias` of
+    (dims,).
+
+    >>> nn.InstanceNorm(1)(mx.array([[[1.0], [5.0]]])).round(3).tolist()
+    [[[-1.0], [1.0]]]
+    """
 
     def __init__(self, dims: int, eps: float = 1e-5, affine: bool = False) -> None:
         super().__init__(dims, eps, affine, affine)
@@ -80,6 +101,15 @@ class GroupNorm(_Norm):
     """Standardizes each example within groups of channels.
 
     A group's channels are neighbours if `pytorch_compatible`, and otherwise `num_groups` apart.
+
+    The input and the output are (batch, ..., dims). With `affine` it has a `weight` and a `bias` of
+    (dims,).
+
+    >>> x = mx.array([[0.0, 2.0, 10.0, 30.0]])
+    >>> nn.GroupNorm(2, 4, pytorch_compatible=True)(x).round(3)
+    array([[-1, 1, -1, 1]], dtype=float32)
+    >>> nn.GroupNorm(2, 4)(x).round(3)
+    array([[-1, -1, 1, 1]], dtype=float32)
     """
 
     def __init__(
@@ -111,7 +141,19 @@ class GroupNorm(_Norm):
 
 
 class BatchNorm(_Norm):
-    """Standardizes each channel over the batch; outside training, by its running statistics."""
+    """Standardizes each channel over the batch; outside training, by its running statistics.
+
+    The input and the output are (batch, ..., num_features), with 2 to 4 axes. The parameters are
+    all (num_features,): `weight` and `bias` if `affine`, and the frozen `running_mean` and
+    `running_var` if `track_running_stats`. Each call in training moves those two towards the
+    batch's by the share `momentum`, so a compiled step must list the module's state.
+
+    >>> norm = nn.BatchNorm(1)
+    >>> norm(mx.array([[8.0], [12.0]])).round(3).tolist()
+    [[-1.0], [1.0]]
+    >>> norm.running_mean
+    array([1], dtype=float32)
+    """
 
     _STATISTICS = ("running_mean", "running_var")
 

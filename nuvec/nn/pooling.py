@@ -35,36 +35,68 @@ class _AvgPool(_Pool):
 
 
 class MaxPool1d(_MaxPool):
-    """The maximum of windows of (batch, length, channels)."""
+    """The maximum of windows of (batch, length, channels).
+
+    The arguments are as for `MaxPool2d`.
+
+    >>> nn.MaxPool1d(2)(mx.array([1.0, 4.0, 3.0, 2.0]).reshape(1, 4, 1)).flatten()
+    array([4, 3], dtype=float32)
+    """
 
     _rank = 1
 
 
 class MaxPool2d(_MaxPool):
-    """The maximum of windows of (batch, height, width, channels)."""
+    """The maximum of windows of (batch, height, width, channels).
+
+    `kernel_size`, `stride` and `padding` are one number, or one for each spatial axis. The stride
+    defaults to the kernel's size. An axis of length n becomes (n + 2 * padding - kernel_size) //
+    stride + 1. There are no parameters.
+
+    >>> nn.MaxPool2d(3, stride=2, padding=1)(mx.ones((8, 32, 32, 16))).shape
+    (8, 16, 16, 16)
+    """
 
     _rank = 2
 
 
 class MaxPool3d(_MaxPool):
-    """The maximum of windows of (batch, depth, height, width, channels)."""
+    """The maximum of windows of (batch, depth, height, width, channels).
+
+    The arguments are as for `MaxPool2d`.
+    """
 
     _rank = 3
 
 
 class AvgPool1d(_AvgPool):
-    """The mean, with padding as zeros, of windows of (batch, length, channels)."""
+    """The mean, with padding as zeros, of windows of (batch, length, channels).
+
+    The arguments are as for `MaxPool2d`.
+
+    >>> nn.AvgPool1d(2, padding=1)(mx.array([2.0, 4.0, 6.0, 8.0]).reshape(1, 4, 1)).flatten()
+    array([1, 5, 4], dtype=float32)
+    """
 
     _rank = 1
 
 
 class AvgPool2d(_AvgPool):
-    """The mean, with padding as zeros, of windows of (batch, height, width, channels)."""
+    """The mean, with padding as zeros, of windows of (batch, height, width, channels).
+
+    The arguments are as for `MaxPool2d`.
+
+    >>> nn.AvgPool2d(2)(mx.ones((8, 32, 32, 16))).shape
+    (8, 16, 16, 16)
+    """
 
     _rank = 2
 
 
 class AvgPool3d(_AvgPool):
-    """The mean, with padding as zeros, of windows of (batch, depth, height, width, channels)."""
+    """The mean, with padding as zeros, of windows of (batch, depth, height, width, channels).
+
+    The arguments are as for `MaxPool2d`.
+    """
 
     _rank = 3

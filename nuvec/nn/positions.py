@@ -10,7 +10,14 @@ from nuvec.ops.rotary import rope
 
 
 class RoPE(Module):
-    """Rotary position embedding; see `fast.rope`."""
+    """Rotary position embedding, with the arguments of `mx.fast.rope`. It has no parameters.
+
+    It is called with queries or keys of (batch, ..., length, width), and the `offset` of their
+    first position, such as the length of a KV cache.
+
+    >>> nn.RoPE(2)(mx.array([[[1.0, 0.0]]]), offset=1).round(3)  # cos(1) and sin(1)
+    array([[[0.54, 0.841]]], dtype=float32)
+    """
 
     def __init__(
         self, dims: int, traditional: bool = False, base: float = 10000, scale: float = 1.0
@@ -33,7 +40,15 @@ class RoPE(Module):
 
 
 class SinusoidalPositionalEncoding(Module):
-    """The sines and then the cosines of positions, at frequencies that fall geometrically."""
+    """The sines and then the cosines of positions, at frequencies that fall geometrically.
+
+    It maps positions of any shape (...) to (..., dims), and has no parameters. The frequencies go
+    from `max_freq` to `min_freq`, in radians or with `full_turns` in turns. `scale` multiplies the
+    result, and defaults to sqrt(2 / dims).
+
+    >>> nn.SinusoidalPositionalEncoding(4, scale=1.0)(mx.array([0]))
+    array([[0, 0, 1, 1]], dtype=float32)
+    """
 
     def __init__(
         self,
@@ -60,7 +75,14 @@ class SinusoidalPositionalEncoding(Module):
 
 
 class ALiBi(Module):
-    """Lowers attention scores in proportion to distance, with a slope for each head."""
+    """Lowers attention scores in proportion to distance, with a slope for each head.
+
+    It is called with scores of (batch, heads, queries, keys), the `offset` of the first query, and
+    a `mask` to add as well. It has no parameters.
+
+    >>> nn.ALiBi()(mx.zeros((1, 8, 1, 3)), offset=2)[0, 0]
+    array([[-1, -0.5, 0]], dtype=float32)
+    """
 
     @staticmethod
     def create_alibi_slope(num_heads: int, dtype: Dtype = float32) -> array:

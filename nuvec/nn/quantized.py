@@ -37,7 +37,16 @@ class Packed(Module):
 
 
 class QuantizedLinear(Packed):
-    """`Linear` on packed weights. It starts frozen, and gradients pass through to its input."""
+    """`Linear` on packed weights. It starts frozen, and gradients pass through to its input.
+
+    It maps (..., input_dims) to (..., output_dims). `group_size`, `bits` and `mode` are those of
+    `mx.quantize`. `weight` is (output_dims, input_dims * bits / 32) in uint32, and `scales` and
+    `biases` are (output_dims, input_dims / group_size).
+
+    >>> layer = nn.QuantizedLinear.from_linear(nn.Linear(128, 10), group_size=64, bits=4)
+    >>> layer.weight.shape, layer.scales.shape, layer(mx.ones((3, 128))).shape
+    ((10, 16), (10, 2), (3, 10))
+    """
 
     def __init__(
         self,
@@ -81,7 +90,14 @@ class QuantizedLinear(Packed):
 
 
 class QuantizedEmbedding(Packed):
-    """`Embedding` on a packed table. It starts frozen."""
+    """`Embedding` on a packed table. It starts frozen.
+
+    It maps integers of any shape (...) to (..., dims). Its rows are packed as those of
+    `QuantizedLinear`.
+
+    >>> nn.QuantizedEmbedding(100, 64)(mx.array([5, 7])).shape
+    (2, 64)
+    """
 
     def __init__(
         self,
@@ -123,7 +139,15 @@ class QuantizedEmbedding(Packed):
 
 
 class QQLinear(Packed):
-    """A linear map that quantizes its input too. Its weight is packed only outside training."""
+    """A linear map that quantizes its input too. Its weight is packed only outside training.
+
+    It maps (..., input_dims) to (..., output_dims) by `mx.qqmm`, and has no bias. The mode is
+    "nvfp4" or "mxfp8".
+
+    >>> layer = nn.QQLinear(64, 10)
+    >>> layer.weight.shape, layer.eval().weight.shape
+    ((10, 64), (10, 8))
+    """
 
     def __init__(
         self,
@@ -189,6 +213,15 @@ def quantize(
     """Replace each leaf module that has `to_quantized` by what that gives.
 
     `class_predicate(path, module)` chooses instead, and may give a dict of arguments for it.
+
+    `Linear` and `Embedding` have it, if `group_size` divides their width. `group_size`, `bits` and
+    `mode` are those of `mx.quantize`. With `quantize_input`, a `Linear` becomes a `QQLinear`. To
+    load weights that were saved after this, quantize the new model in the same way first.
+
+    >>> model = nn.Sequential(nn.Linear(64, 10), nn.Linear(10, 2))
+    >>> nn.quantize(model, bits=8, class_predicate=lambda path, layer: path == "layers.0")
+    >>> [type(layer).__name__ for layer in model.layers]
+    ['QuantizedLinear', 'Linear']
     """
     common = {"group_size": group_size, "bits": bits, "mode": mode}
     common |= {"quantize_input": True} if quantize_input else {}

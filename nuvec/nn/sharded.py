@@ -157,13 +157,27 @@ class _Quantized(_Sharded, Packed):
 
 
 class AllToShardedLinear(_Dense):
-    """`Linear`, of which each process computes a share of the outputs from the whole input."""
+    """`Linear`, of which each process computes a share of the outputs from the whole input.
+
+    Among n processes it maps (..., input_dims) to (..., output_dims / n), and `weight` is
+    (output_dims / n, input_dims).
+
+    >>> nn.AllToShardedLinear(8, 32)(mx.ones((2, 8))).shape  # in a group of one
+    (2, 32)
+    """
 
     _by_outputs = True
 
 
 class ShardedToAllLinear(_Dense):
-    """`Linear`, of which each process has a share of the inputs. All get the whole output."""
+    """`Linear`, of which each process has a share of the inputs. All get the whole output.
+
+    Among n processes it maps (..., input_dims / n) to (..., output_dims), and `weight` is
+    (output_dims, input_dims / n).
+
+    >>> nn.ShardedToAllLinear(32, 8)(mx.ones((2, 32))).shape  # in a group of one
+    (2, 8)
+    """
 
     _by_outputs = False
 

@@ -19,7 +19,27 @@ Mask = array | str | None
 
 
 class MultiHeadAttention(Module):
-    """Attention between projections. The mask is that of `fast.scaled_dot_product_attention`."""
+    """Attention between projections of queries, keys and values.
+
+    It is called with `queries` of (batch, length, dims), `keys` and `values` of (batch, keys,
+    dims), and a `mask` as for `mx.fast.scaled_dot_product_attention`: None, "causal", or an array
+    that broadcasts to (batch, num_heads, length, keys). It gives (batch, length, dims). Its layers
+    are the `Linear`s `query_proj`, `key_proj`, `value_proj` and `out_proj`.
+
+    Args:
+        query_input_dims: The width of the queries, if it is not `dims`.
+        key_input_dims: The same for the keys.
+        value_input_dims: The width of the values, if it is not that of the keys.
+        value_dims: The width of the projected values, if it is not `dims`.
+        value_output_dims: The width of the result, if it is not `dims`.
+
+    >>> attention, x = nn.MultiHeadAttention(32, num_heads=4), mx.ones((2, 5, 32))
+    >>> attention(x, x, x, mask="causal").shape
+    (2, 5, 32)
+    >>> real = mx.arange(5) < mx.array([[5], [3]])  # the second sequence is padded
+    >>> attention(x, x, x, mask=real[:, None, None, :]).shape
+    (2, 5, 32)
+    """
 
     def __init__(
         self,
@@ -53,7 +73,7 @@ class MultiHeadAttention(Module):
 
     @staticmethod
     def create_additive_causal_mask(N: int, dtype: Dtype = float32) -> array:
-        """Zeros where a query sees a key, and the dtype's minimum elsewhere."""
+        """An (N, N) mask: zeros where a query sees a key, and the dtype's minimum elsewhere."""
         return (~m.tri(N, N, 0, bool_)).astype(dtype) * m.finfo(dtype).min
 
 
@@ -93,7 +113,15 @@ class _Layer(Module):
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention and an MLP, each with a residual and a norm before or after it."""
+    """Self-attention and an MLP, each with a residual and a norm before or after it.
+
+    It is called with `x` of (batch, length, dims) and a `mask` as for `MultiHeadAttention`, which
+    may be None, and gives the shape of `x`. Its layers are `attention`, `linear1`, `linear2`, `ln1`
+    and `ln2`. `mlp_dims` defaults to 4 * dims.
+
+    >>> nn.TransformerEncoderLayer(32, num_heads=4)(mx.ones((2, 5, 32)), None).shape
+    (2, 5, 32)
+    """
 
     _ATTENTIONS = ("attention",)
 
@@ -103,7 +131,15 @@ class TransformerEncoderLayer(_Layer):
 
 
 class TransformerDecoderLayer(_Layer):
-    """An encoder's layer, with attention to `memory` before its MLP."""
+    """An encoder's layer, with attention to `memory` before its MLP.
+
+    It is called with `x` of (batch, length, dims), `memory` of (batch, keys, dims), and a mask for
+    each. Its attentions are `self_attention` and `cross_attention`.
+
+    >>> x, memory = mx.ones((2, 5, 32)), mx.ones((2, 9, 32))
+    >>> nn.TransformerDecoderLayer(32, num_heads=4)(x, memory, "causal", None).shape
+    (2, 5, 32)
+    """
 
     _ATTENTIONS = ("self_attention", "cross_attention")
 
@@ -139,7 +175,14 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
-    """Encoder layers, and a last norm."""
+    """Encoder layers, and a last norm.
+
+    It is called as a `TransformerEncoderLayer` is. With a causal mask it is the body of a GPT. With
+    `checkpoint`, a gradient keeps only each layer's input.
+
+    >>> nn.TransformerEncoder(2, dims=32, num_heads=4)(mx.ones((2, 5, 32)), "causal").shape
+    (2, 5, 32)
+    """
 
     _LAYER = TransformerEncoderLayer
 
@@ -148,7 +191,11 @@ class TransformerEncoder(_Stack):
 
 
 class TransformerDecoder(_Stack):
-    """Decoder layers, and a last norm."""
+    """Decoder layers, and a last norm.
+
+    It is called as a `TransformerDecoderLayer` is. With `checkpoint`, a gradient keeps only each
+    layer's inputs.
+    """
 
     _LAYER = TransformerDecoderLayer
 
@@ -157,7 +204,17 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Module):
-    """An encoder of `src`, and a decoder of `tgt` that attends to it."""
+    """An encoder of `src`, and a decoder of `tgt` that attends to it.
+
+    It is called with `src` and `tgt`, both (batch, their length, dims), and the masks `src_mask`,
+    `tgt_mask` and `memory_mask`, and gives the shape of `tgt`. It has no embeddings.
+    `custom_encoder` and `custom_decoder` take the place of the `TransformerEncoder` and the
+    `TransformerDecoder`.
+
+    >>> model = nn.Transformer(32, 4, num_encoder_layers=1, num_decoder_layers=1)
+    >>> model(mx.ones((2, 9, 32)), mx.ones((2, 5, 32)), None, "causal", None).shape
+    (2, 5, 32)
+    """
 
     def __init__(
         self,

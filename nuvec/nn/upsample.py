@@ -22,6 +22,14 @@ class Upsample(Module):
 
     `align_corners` keeps the first and last samples in place. `antialias` widens the filter along
     an axis that shrinks.
+
+    The input is (batch, ..., channels), and each axis in between becomes its length times the
+    factor, rounded down. There are no parameters.
+
+    >>> nn.Upsample(2)(mx.array([1.0, 2.0]).reshape(1, 2, 1)).flatten()
+    array([1, 1, 2, 2], dtype=float32)
+    >>> nn.Upsample((2, 3), "linear")(mx.ones((8, 4, 4, 16))).shape
+    (8, 8, 12, 16)
     """
 
     def __init__(

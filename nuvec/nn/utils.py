@@ -12,7 +12,16 @@ __all__ = ["average_gradients", "checkpoint", "clip_grad_norm_sharded", "value_a
 
 
 def value_and_grad(model: Module, fn: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
-    """A function that gives `fn`'s result and its gradient by the model's trainable parameters."""
+    """A function that gives `fn`'s result and its gradient by the model's trainable parameters.
+
+    `fn` takes any arguments, calls `model`, and returns a 0-d array or a tuple that starts with
+    one. The gradient is a tree like `model.trainable_parameters()`.
+
+    >>> model = nn.Linear(2, 1)
+    >>> loss, gradients = nn.value_and_grad(model, lambda x: model(x).sum())(mx.array([3.0, 4.0]))
+    >>> gradients["weight"].tolist(), gradients["bias"].tolist()
+    ([[3.0, 4.0]], [1.0])
+    """
 
     def of_parameters(parameters: dict[str, Any], args: Any, kwargs: Any) -> Any:
         model.update(parameters)
@@ -32,6 +41,14 @@ def value_and_grad(model: Module, fn: Callable[..., Any]) -> Callable[..., tuple
 
 
 def checkpoint(module: Module, fn: Callable[..., Any] | None = None) -> Callable[..., Any]:
-    """`fn`, or else the module, whose intermediate values a gradient computes again."""
+    """`fn`, or else the module, whose intermediate values a gradient computes again.
+
+    The backward pass then needs only its inputs, for the time of a second forward pass.
+
+    >>> block = nn.Sequential(nn.Linear(4, 16), nn.GELU(), nn.Linear(16, 4))
+    >>> loss_of = lambda x: nn.utils.checkpoint(block)(x).sum()
+    >>> nn.value_and_grad(block, loss_of)(mx.ones(4))[1]["layers"][2]["bias"].tolist()
+    [1.0, 1.0, 1.0, 1.0]
+    """
     # A checkpoint also differentiates by what it captures, such as the module's parameters.
     return custom.checkpoint(module if fn is None else fn)

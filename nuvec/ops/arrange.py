@@ -41,7 +41,11 @@ def as_strided(
     *,
     stream: Place = None,
 ) -> array:
-    """A view of the flattened `a` from element `offset` on. Its strides count elements."""
+    """A view of the flattened `a` from element `offset` on. Its strides count elements.
+
+    >>> mx.as_strided(mx.arange(4), shape=(3, 2), strides=(1, 1)).tolist()  # sliding windows
+    [[0, 1], [1, 2], [2, 3]]
+    """
     a = as_array(a, "as_strided")
     dims = a.shape if shape is None else integers(shape, "as_strided")
     steps = row_major(dims) if strides is None else integers(strides, "as_strided")
@@ -70,7 +74,11 @@ def flip(a: array, /, axis: Axes = None, *, stream: Place = None) -> array:
 
 @polymorphic
 def roll(a: array, shift: Shape, axis: Axes = None, *, stream: Place = None) -> array:
-    """`a` shifted along the axes, or flattened, with what leaves one end entering at the other."""
+    """`a` shifted along the axes, or flattened, with what leaves one end entering at the other.
+
+    >>> mx.roll(mx.arange(4), 1)
+    array([3, 0, 1, 2], dtype=int32)
+    """
     a, shifts = as_array(a, "roll"), integers(shift, "roll")
     with on(stream):
         if axis is None:
@@ -97,6 +105,11 @@ def pad(
 
     The mode is "constant", "edge", "reflect" (a mirror on the last element) or "symmetric" (a
     mirror behind it).
+
+    >>> mx.pad(mx.array([1, 2, 3]), (2, 1))
+    array([0, 0, 1, 2, 3, 0], dtype=int32)
+    >>> mx.pad(mx.array([[1, 2, 3]]), [(0, 0), (2, 0)], "reflect")
+    array([[3, 2, 1, 2, 3]], dtype=int32)
     """
     a = as_array(a, "pad")
     try:
@@ -151,7 +164,11 @@ def atleast_3d(*arys: array, stream: Place = None) -> Any:
 
 
 def unstack(x: array, /, *, axis: int = 0, stream: Place = None) -> tuple[array, ...]:
-    """The slices of `x` along an axis."""
+    """The slices of `x` along an axis.
+
+    >>> mx.unstack(mx.array([[1, 2], [3, 4]]), axis=1)
+    (array([1, 3], dtype=int32), array([2, 4], dtype=int32))
+    """
     x = as_array(x, "unstack")
     axis = one_axis(axis, x.ndim, "unstack")
     with on(stream):
@@ -164,6 +181,10 @@ def meshgrid(
     """The coordinates of a grid, one axis per vector. "xy" exchanges the first two, unlike "ij".
 
     With `sparse` they are not broadcast.
+
+    >>> x, y = mx.meshgrid(mx.array([1, 2, 3]), mx.array([8, 9]))
+    >>> x.tolist(), y.tolist()
+    ([[1, 2, 3], [1, 2, 3]], [[8, 8, 8], [9, 9, 9]])
     """
     if indexing not in ("xy", "ij"):
         raise ValueError(f'[meshgrid] The indexing is "xy" or "ij", not {indexing!r}.')
@@ -182,7 +203,11 @@ def meshgrid(
 def diagonal(
     a: array, offset: int = 0, axis1: int = 0, axis2: int = 1, stream: Place = None
 ) -> array:
-    """The elements at (i, i + offset) of two axes, along a new last axis."""
+    """The elements at (i, i + offset) of two axes, along a new last axis.
+
+    >>> mx.diagonal(mx.array([[1, 2, 3], [4, 5, 6]]), offset=1)
+    array([2, 6], dtype=int32)
+    """
     a = as_array(a, "diagonal")
     if a.ndim < 2:
         raise ValueError(f"[diagonal] Needs at least two axes, but the shape is {a.shape}.")
@@ -197,7 +222,13 @@ def diagonal(
 
 
 def diag(a: array, /, k: int = 0, *, stream: Place = None) -> array:
-    """Diagonal `k` of a matrix, or the square matrix that has a vector there."""
+    """Diagonal `k` of a matrix, or the square matrix that has a vector there.
+
+    A positive `k` is above the main diagonal.
+
+    >>> mx.diag(mx.array([1, 2])).tolist()
+    [[1, 0], [0, 2]]
+    """
     a = as_array(a, "diag")
     if a.ndim not in (1, 2):
         raise ValueError(f"[diag] Needs a vector or a matrix, but the shape is {a.shape}.")
@@ -253,7 +284,14 @@ def slice(
     *,
     stream: Place = None,
 ) -> array:
-    """A window of shape `slice_size`. An array says where it starts on `axes`; elsewhere at 0."""
+    """A window of shape `slice_size`. An array says where it starts on `axes`; elsewhere at 0.
+
+    Unlike a Python slice it needs no value at the call, so under `compile` one trace serves every
+    position.
+
+    >>> mx.slice(mx.arange(10), mx.array([4]), axes=[0], slice_size=[3])
+    array([4, 5, 6], dtype=int32)
+    """
     a, size = as_array(a, "slice"), integers(slice_size, "slice")
     with on(stream):
         return a[_moving_window(a, start_indices, axes, size, "slice")]
@@ -262,7 +300,11 @@ def slice(
 def slice_update(
     a: array, update: array, start_indices: array, axes: Sequence[int], *, stream: Place = None
 ) -> array:
-    """`a` with `update` in the window that `slice` would read."""
+    """`a` with `update` in the window that `slice` would read.
+
+    >>> mx.slice_update(mx.zeros(5), mx.ones(2), mx.array([1]), axes=[0])
+    array([0, 1, 1, 0, 0], dtype=float32)
+    """
     a, update = as_array(a, "slice_update"), as_array(update, "slice_update")
     size = a.shape[: max(a.ndim - update.ndim, 0)] + update.shape
     with on(stream):

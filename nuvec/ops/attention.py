@@ -199,6 +199,15 @@ def scaled_dot_product_attention(
     booleans that are true where a key is seen, or floats to add. `sinks` gives each head one more
     score, whose weight is dropped. A query that sees no key averages them all. Scores are never
     stored, except in float64, which `force_fused` therefore refuses.
+
+    `q` is (batch, heads, queries, width), `k` is (batch, key heads, keys, width), and `v` is like
+    `k` with any width. A mask broadcasts to (batch, heads, queries, keys). The result is like `q`,
+    with the width of `v`. The usual `scale` is 1 / sqrt(width).
+
+    >>> q = k = mx.ones((1, 1, 2, 4))
+    >>> v = mx.array([2.0, 4.0]).reshape(1, 1, 2, 1)
+    >>> mx.fast.scaled_dot_product_attention(q, k, v, scale=0.5, mask="causal").flatten()
+    array([2, 3], dtype=float32)
     """
     inputs = [as_array(a, _NAME) for a in (q, k, v)]
     dtype, causal = float_type(_NAME, *inputs), isinstance(mask, str)

@@ -197,6 +197,13 @@ def conv_general(
     `padding` may be a pair of lists, for before and after, and where it is negative, removes
     pixels of the input.
     `input_dilation` puts zeros between the input's pixels.
+
+    Shapes and the other arguments are as for `conv2d`, where `kernel_dilation` is called
+    `dilation`.
+
+    >>> x, w = mx.array([1.0, 2.0, 3.0]).reshape(1, 3, 1), mx.ones((1, 2, 1))
+    >>> mx.conv_general(x, w, padding=([1], [0])).flatten()  # causal: only earlier inputs
+    array([1, 3, 5], dtype=float32)
     """
     x, w = as_array(input, "conv"), as_array(weight, "conv")
     rank = max(x.ndim - 2, 1)
@@ -241,7 +248,15 @@ def _forward(rank: int) -> Any:
         return conv_general(input, weight, stride, padding, dilation, 1, groups, stream=stream)
 
     conv.__name__ = conv.__qualname__ = f"conv{rank}d"
-    conv.__doc__ = f"The cross-correlation over {rank} of (batch, ..., channels)'s middle axes."
+    conv.__doc__ = f"""The {rank}-d cross-correlation of an input whose channels are last.
+
+    `input` is (batch, *lengths, channels), `weight` is (outputs, *kernel, channels / groups), and
+    the result is (batch, *new lengths, outputs). The other arguments and the new lengths are as
+    for `nn.Conv2d`.
+
+    >>> mx.conv{rank}d(mx.ones({(2, *[8] * rank, 4)}), mx.ones({(5, *[3] * rank, 4)})).shape
+    {(2, *[6] * rank, 5)}
+    """
     return polymorphic(conv)
 
 
@@ -270,10 +285,15 @@ def _transposed(rank: int) -> Any:
             return _convolved(input, weight, 1, before, after, gaps, stride, groups, True)
 
     conv.__name__ = conv.__qualname__ = f"conv_transpose{rank}d"
-    conv.__doc__ = (
-        f"The transpose of `conv{rank}d`: each pixel adds its weights to the output, `stride` "
-        "apart."
-    )
+    conv.__doc__ = f"""The transpose of `conv{rank}d`: each pixel adds its weights to the output.
+
+    The arrays have the axes that `conv{rank}d` takes. The other arguments and the new lengths are
+    as for `nn.ConvTranspose2d`.
+
+    >>> x, w = mx.ones({(2, *[8] * rank, 4)}), mx.ones({(5, *[2] * rank, 4)})
+    >>> mx.conv_transpose{rank}d(x, w, stride=2).shape
+    {(2, *[16] * rank, 5)}
+    """
     return polymorphic(conv)
 
 
@@ -282,7 +302,11 @@ conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3
 
 
 def convolve(a: array, v: array, /, mode: str = "full", *, stream: Place = None) -> array:
-    """The convolution of two vectors: "full", the "same" length as the longer, or only "valid"."""
+    """The convolution of two vectors: "full", the "same" length as the longer, or only "valid".
+
+    >>> mx.convolve(mx.array([1.0, 2.0]), mx.array([1.0, 10.0]))
+    array([1, 12, 20], dtype=float32)
+    """
     a, v = sorted((as_array(a, "convolve"), as_array(v, "convolve")), key=lambda x: -x.size)
     if (a.ndim, v.ndim) != (1, 1) or not v.size or mode not in ("full", "same", "valid"):
         raise ValueError(

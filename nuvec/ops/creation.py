@@ -42,7 +42,13 @@ def copy(a: array, /, *, stream: Place = None) -> array:
 def full(
     shape: Shape, vals: ArrayLike, dtype: Dtype | None = None, *, stream: Place = None
 ) -> array:
-    """An array of that shape, filled with `vals`, which is broadcast to it."""
+    """An array of that shape, filled with `vals`, which is broadcast to it.
+
+    Without a `dtype` it has that of `vals`.
+
+    >>> mx.full((2, 2), mx.array([7, 8])).tolist()
+    [[7, 8], [7, 8]]
+    """
     dims = integers(shape, "full")
     with on(stream):
         return apply(_FULL, [array(vals, dtype)], ToShape(dims))
@@ -86,7 +92,13 @@ def arange(
     *,
     stream: Place = None,
 ) -> array:
-    """Values from `start` up to but without `stop`. A single bound is the stop."""
+    """Values from `start` up to but without `stop`. A single bound is the stop.
+
+    Integers give int32, and floats float32.
+
+    >>> mx.arange(3), mx.arange(1, 2, 0.5)
+    (array([0, 1, 2], dtype=int32), array([1, 1.5], dtype=float32))
+    """
     if isinstance(step, Dtype):
         step, dtype = None, step
     given = (*((0, start) if stop is None else (start, stop)), 1 if step is None else step)
@@ -123,7 +135,13 @@ def linspace(
     dtype: Dtype | None = float32,
     stream: Place = None,
 ) -> array:
-    """`num` evenly spaced values from `start` to `stop`."""
+    """`num` evenly spaced values from `start` to `stop`.
+
+    Without `endpoint` the values end one step before `stop`.
+
+    >>> mx.linspace(0, 1, 5)
+    array([0, 0.25, 0.5, 0.75, 1], dtype=float32)
+    """
     if num < 0:
         raise ValueError(f"[linspace] The number of values, {num}, is negative.")
     with on(stream):
@@ -141,7 +159,13 @@ def _diagonals(n: int, m: int, operation: str) -> array:
 def eye(
     n: int, m: int | None = None, k: int = 0, dtype: Dtype | None = float32, *, stream: Place = None
 ) -> array:
-    """An n × m matrix with ones on diagonal `k` and zeros elsewhere."""
+    """An n × m matrix with ones on diagonal `k` and zeros elsewhere.
+
+    `m` defaults to `n`, and a positive `k` is above the main diagonal.
+
+    >>> mx.eye(2, 3, k=1).tolist()
+    [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     with on(stream):
         return (_diagonals(n, n if m is None else m, "eye") == k).astype(dtype or float32)
 
@@ -154,7 +178,11 @@ def identity(n: int, dtype: Dtype | None = float32, *, stream: Place = None) -> 
 def tri(
     n: int, m: int | None = None, k: int = 0, dtype: Dtype | None = float32, *, stream: Place = None
 ) -> array:
-    """An n × m matrix with ones on and below diagonal `k`."""
+    """An n × m matrix with ones on and below diagonal `k`.
+
+    >>> mx.tri(2, dtype=mx.bool_).tolist()
+    [[True, False], [True, True]]
+    """
     with on(stream):
         return (_diagonals(n, n if m is None else m, "tri") <= k).astype(dtype or float32)
 
@@ -168,12 +196,20 @@ def _triangle(x: array, k: int, side: int, operation: str, stream: Place) -> arr
 
 
 def tril(x: array, k: int = 0, *, stream: Place = None) -> array:
-    """`x` with zeros above diagonal `k` of its last two axes."""
+    """`x` with zeros above diagonal `k` of its last two axes.
+
+    >>> mx.tril(mx.array([[1, 2], [3, 4]])).tolist()
+    [[1, 0], [3, 4]]
+    """
     return _triangle(x, k, -1, "tril", stream)
 
 
 def triu(x: array, k: int = 0, *, stream: Place = None) -> array:
-    """`x` with zeros below diagonal `k` of its last two axes."""
+    """`x` with zeros below diagonal `k` of its last two axes.
+
+    >>> mx.triu(mx.array([[1, 2], [3, 4]]), k=1).tolist()
+    [[0, 2], [0, 0]]
+    """
     return _triangle(x, k, 1, "triu", stream)
 
 

@@ -37,7 +37,11 @@ class DtypeCategory(enum.Enum):
 
 
 def issubdtype(arg1: Dtype | DtypeCategory, arg2: Dtype | DtypeCategory) -> bool:
-    """Whether the dtype or category `arg1` lies within `arg2`."""
+    """Whether the dtype or category `arg1` lies within `arg2`.
+
+    >>> mx.issubdtype(mx.bfloat16, mx.floating)
+    True
+    """
     for given in (arg1, arg2):
         if not isinstance(given, (Dtype, DtypeCategory)):
             raise TypeError(f"[issubdtype] Expected a dtype or a category, not {given!r}.")
@@ -76,7 +80,11 @@ def isdtype(dtype: Dtype, kind: Kinds) -> bool:
 
 
 def result_type(*arrays_and_dtypes: array | Dtype) -> Dtype:
-    """The dtype that arrays and dtypes are promoted to when they meet."""
+    """The dtype that arrays and dtypes are promoted to when they meet.
+
+    >>> mx.result_type(mx.int32, mx.float16), mx.result_type(mx.float16, mx.bfloat16)
+    (nuvec.float16, nuvec.float32)
+    """
     dtypes = [x.dtype if isinstance(x, array) else x for x in arrays_and_dtypes]
     if not dtypes or not all(isinstance(dtype, Dtype) for dtype in dtypes):
         raise ValueError(f"[result_type] Expected arrays or dtypes, not {dtypes}.")
@@ -92,16 +100,20 @@ class NamespaceInfo:
     """What `__array_namespace_info__()` tells about nuvec's own namespace."""
 
     def capabilities(self) -> dict[str, bool | int]:
+        """Which of the standard's optional features there are."""
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 32}
 
     def default_device(self) -> devices.Device:
+        """The device that operations run on."""
         return devices.default_device()
 
     def devices(self) -> tuple[Any, ...]:
+        """The devices that can be used."""
         kinds = (devices.cpu, devices.gpu)
         return tuple(devices.Device(k, i) for k in kinds for i in range(devices.device_count(k)))
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Dtype]:
+        """By kind, the dtype that results have unless one is asked for."""
         inexact = {"real floating": float32, "complex floating": complex64}
         return {**inexact, "integral": int32, "indexing": int32}
 
@@ -118,7 +130,14 @@ class NamespaceInfo:
 
 @dataclass(init=False)
 class finfo:
-    """The limits of a float dtype, or of the parts of a complex one."""
+    """The limits of a float dtype, or of the parts of a complex one.
+
+    It has `max`, `min`, `smallest_normal`, `bits`, and `eps`, the distance from 1 to the next
+    float.
+
+    >>> mx.finfo(mx.float16).max
+    65504.0
+    """
 
     dtype: Dtype
     max: float
@@ -142,7 +161,11 @@ class finfo:
 
 @dataclass(init=False)
 class iinfo:
-    """The limits of an integer dtype."""
+    """The limits of an integer dtype: `max`, `min` and `bits`.
+
+    >>> mx.iinfo(mx.int8).min
+    -128
+    """
 
     dtype: Dtype
     max: int

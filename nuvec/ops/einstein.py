@@ -108,13 +108,25 @@ def einsum_path(subscripts: str, *operands: array) -> tuple[list[tuple[int, ...]
     """The order in which `einsum` combines its operands, and a report of the cost.
 
     Each step names positions in the list of operands, and appends its result to that list.
+
+    >>> mx.einsum_path("ij,jk,k->i", mx.ones((50, 50)), mx.ones((50, 50)), mx.ones(50))[0]
+    [(1, 2), (0, 1)]
     """
     return _path(*_parse(subscripts, operands))
 
 
 @polymorphic
 def einsum(subscripts: str, *operands: array, stream: Place = None) -> array:
-    """The product of the operands, summed over the labels that the result lacks: "ij,jk->ik"."""
+    """The product of the operands, summed over the labels that the result lacks: "ij,jk->ik".
+
+    Each letter labels an axis, and "..." stands for the axes that have none. Without "->" the
+    result has the labels that occur once, in alphabetical order.
+
+    >>> mx.einsum("bqd,bkd->bqk", mx.ones((2, 5, 8)), mx.ones((2, 7, 8))).shape
+    (2, 5, 7)
+    >>> mx.einsum("ii", mx.array([[1, 2], [3, 4]])).item()
+    5
+    """
     terms, result = _parse(subscripts, operands)
     with on(stream):
         for step in _path(terms, result)[0] if len(terms) > 2 else [tuple(range(len(terms)))]:

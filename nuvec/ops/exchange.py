@@ -46,6 +46,9 @@ def from_dlpack(x: Any, /, *, copy: bool | None = None) -> array:
 
     That memory is never written, and must not change while work on the array is outstanding.
     Double precision becomes single, in a copy, unless `copy` is False.
+
+    >>> mx.from_dlpack(np.arange(3, dtype=np.float32))
+    array([0, 1, 2], dtype=float32)
     """
     a = shared(x, None if copy else copy)
     if isinstance(x, array) or copy is False or not (copy or a.dtype in _NARROWED):

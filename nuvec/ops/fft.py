@@ -167,7 +167,11 @@ def frequencies(n: int, d: float, half: bool, dtype: Dtype) -> array:
 
 
 def fftfreq(n: int, d: float = 1.0, stream: Place = None) -> array:
-    """The frequency of each result of `fft`, for `n` samples that lie `d` apart."""
+    """The frequency of each result of `fft`, for `n` samples that lie `d` apart.
+
+    >>> mx.fft.fftfreq(4)
+    array([0, 0.25, -0.5, -0.25], dtype=float32)
+    """
     with on(stream):
         return frequencies(n, d, False, float32)
 
@@ -186,7 +190,11 @@ def _shifted(a: array, axes: Axes, direction: int, stream: Place) -> array:
 
 
 def fftshift(a: array, axes: Axes = None, stream: Place = None) -> array:
-    """A spectrum with frequency zero in the middle of the axes, or of all."""
+    """A spectrum with frequency zero in the middle of the axes, or of all.
+
+    >>> mx.fft.fftshift(mx.fft.fftfreq(4))
+    array([-0.5, -0.25, 0, 0.25], dtype=float32)
+    """
     return _shifted(a, axes, 1, stream)
 
 

@@ -8,7 +8,13 @@ from nuvec.ops.shape import view
 
 
 def to_fp8(x: array, *, stream: Place = None) -> array:
-    """The nearest 8-bit float, with ties to even. Larger values, and infinities, give ±448."""
+    """The nearest 8-bit float, with ties to even. Larger values, and infinities, give ±448.
+
+    The format is E4M3, and the result is its bytes, as uint8.
+
+    >>> mx.from_fp8(mx.to_fp8(mx.array([1.1, 1000.0])))
+    array([1.125, 448], dtype=bfloat16)
+    """
     x = as_array(x, "to_fp8")
     if x.dtype.kind != "f":
         raise ValueError(f"[to_fp8] Needs real floats, not {x.dtype.name}.")
@@ -22,7 +28,7 @@ def to_fp8(x: array, *, stream: Place = None) -> array:
 
 
 def from_fp8(x: array, dtype: Dtype = bfloat16, *, stream: Place = None) -> array:
-    """The values of 8-bit floats."""
+    """The values of 8-bit floats in the format E4M3, which `x` holds as uint8."""
     x = as_array(x, "from_fp8")
     if x.dtype is not uint8 or as_dtype(dtype, "from_fp8").kind != "f":
         raise ValueError(

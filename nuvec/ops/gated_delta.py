@@ -23,6 +23,13 @@ def gated_delta_update(
     q and k are (batch, length, key heads, key width), v is (batch, length, heads, width), and the
     state S is (batch, heads, width, key width). A step scales S by `gamma`, moves S @ k towards v
     by the share `beta`, and gives S @ q. Where `mask` is false it changes nothing and gives zeros.
+
+    `gamma` and `beta` are (batch, length, heads), and `mask` is (batch, length).
+
+    >>> k, v, one = mx.ones((1, 1, 1, 1)), mx.full((1, 1, 1, 1), 6.0), mx.ones((1, 1, 1))
+    >>> output, state = mx.fast.gated_delta_update(k, k, v, gamma=one, beta=one / 2)
+    >>> output.item()
+    3.0
     """
     name = "gated_delta_update"
     q, k, v, gamma, beta = (as_array(a, name) for a in (q, k, v, gamma, beta))

@@ -35,6 +35,9 @@ def hadamard_transform(a: array, scale: float | None = None, stream: Place = Non
     """The transform along the last axis, whose length is 1, 12, 20 or 28 times a power of two.
 
     The default `scale` makes it orthonormal.
+
+    >>> mx.hadamard_transform(mx.array([3.0, 1.0]), scale=1.0)
+    array([4, 2], dtype=float32)
     """
     a = as_array(a, "hadamard_transform")
     length = a.shape[-1] if a.ndim else 1

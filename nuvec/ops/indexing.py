@@ -228,7 +228,13 @@ class Selection:
 def take(
     a: array, /, indices: int | array, axis: int | None = None, *, stream: Place = None
 ) -> array:
-    """The elements at `indices` along an axis, or of the flattened array."""
+    """The elements at `indices` along an axis, or of the flattened array.
+
+    The axes of `indices` take the place of that axis. Negative indices count from the end.
+
+    >>> mx.take(mx.array([[1, 2, 3], [4, 5, 6]]), mx.array([2, 0]), axis=1).tolist()
+    [[3, 1], [6, 4]]
+    """
     with on(stream):
         a = flatten(a) if axis is None else as_array(a, "take")
         index: Any = indices if isinstance(indices, int) else positions_of(indices, "take")
@@ -253,7 +259,13 @@ def _along_axis(a: array, indices: array, axis: int, operation: str) -> Selectio
 def take_along_axis(
     a: array, /, indices: array, axis: int | None = -1, *, stream: Place = None
 ) -> array:
-    """For each position on the other axes, the elements at `indices` along `axis`."""
+    """For each position on the other axes, the elements at `indices` along `axis`.
+
+    `indices` has as many axes as `a`, and the others broadcast.
+
+    >>> mx.take_along_axis(mx.array([[1, 2, 3], [4, 5, 6]]), mx.array([[2], [0]]), 1).tolist()
+    [[3], [4]]
+    """
     with on(stream):
         a = flatten(a) if axis is None else as_array(a, "take_along_axis")
         return _along_axis(a, indices, axis or 0, "take_along_axis").get()
@@ -262,7 +274,11 @@ def take_along_axis(
 def put_along_axis(
     a: array, /, indices: array, values: array, axis: int | None = None, *, stream: Place = None
 ) -> array:
-    """`a` with `values` set at the places that `take_along_axis` would read."""
+    """`a` with `values` set at the places that `take_along_axis` would read.
+
+    >>> mx.put_along_axis(mx.zeros((2, 2)), mx.array([[1], [0]]), mx.array(7), axis=1).tolist()
+    [[0.0, 7.0], [7.0, 0.0]]
+    """
     a = as_array(a, "put_along_axis")
     with on(stream):
         selection = _along_axis(

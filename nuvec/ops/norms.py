@@ -127,7 +127,13 @@ def _norm(
 
 @polymorphic
 def rms_norm(x: array, weight: array | None, eps: float, *, stream: Place = None) -> array:
-    """x / sqrt(mean(x²) + eps) over the last axis, times `weight`."""
+    """x / sqrt(mean(x²) + eps) over the last axis, times `weight`.
+
+    `weight` is a vector as long as that axis, or None.
+
+    >>> mx.fast.rms_norm(mx.array([1.0, 7.0]), None, eps=0.0)
+    array([0.2, 1.4], dtype=float32)
+    """
     with on(stream):
         return _norm(RMS_NORM, "rms_norm", x, weight, None, eps)
 
@@ -136,6 +142,12 @@ def rms_norm(x: array, weight: array | None, eps: float, *, stream: Place = None
 def layer_norm(
     x: array, weight: array | None, bias: array | None, eps: float, *, stream: Place = None
 ) -> array:
-    """(x - mean) / sqrt(variance + eps) over the last axis, times `weight`, plus `bias`."""
+    """(x - mean) / sqrt(variance + eps) over the last axis, times `weight`, plus `bias`.
+
+    Each of those is a vector as long as that axis, or None.
+
+    >>> mx.fast.layer_norm(mx.array([1.0, 5.0]), None, None, eps=0.0)
+    array([-1, 1], dtype=float32)
+    """
     with on(stream):
         return _norm(LAYER_NORM, "layer_norm", x, weight, bias, eps)

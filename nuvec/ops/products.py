@@ -20,6 +20,11 @@ def matmul(a: array, b: array, /, *, stream: Place = None) -> array:
     """The matmul over the last two axes; the others broadcast.
 
     Sums have at least 32 bits.
+
+    It is `a @ b`. A vector counts as a row on the left and as a column on the right.
+
+    >>> mx.matmul(mx.ones((8, 2, 3)), mx.ones((3, 5))).shape
+    (8, 2, 5)
     """
     with on(stream):
         return as_array(a, "matmul") @ as_array(b, "matmul")
@@ -57,6 +62,9 @@ def tensordot(
     """The products summed over pairs of axes, with the other axes of `a` and then those of `b`.
 
     `axes` is a list for each array, or how many of the last of `a` meet the first of `b`.
+
+    >>> mx.tensordot(mx.ones((2, 3, 4)), mx.ones((5, 3)), axes=[[1], [1]]).shape
+    (2, 4, 5)
     """
     a, b = as_array(a, "tensordot"), as_array(b, "tensordot")
     if isinstance(axes, int):
@@ -83,7 +91,11 @@ def tensordot(
 
 
 def inner(a: array, b: array, /, *, stream: Place = None) -> array:
-    """The products summed over the last axis of each."""
+    """The products summed over the last axis of each.
+
+    >>> mx.inner(mx.array([1.0, 2.0]), mx.array([3.0, 4.0])).item()
+    11.0
+    """
     a, b = as_array(a, "inner"), as_array(b, "inner")
     return tensordot(a, b, ([-1], [-1]) if a.ndim and b.ndim else 0, stream=stream)
 
@@ -99,7 +111,11 @@ def vecdot(a: array, b: array, /, *, axis: int = -1, stream: Place = None) -> ar
 
 
 def kron(a: array, b: array, *, stream: Place = None) -> array:
-    """The Kronecker product: a block per element of `a`, which is that element times `b`."""
+    """The Kronecker product: a block per element of `a`, which is that element times `b`.
+
+    >>> mx.kron(mx.array([1, 10]), mx.array([1, 2]))
+    array([1, 2, 10, 20], dtype=int32)
+    """
     a, b = as_array(a, "kron"), as_array(b, "kron")
     rank = max(a.ndim, b.ndim)
     left, right = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
@@ -147,6 +163,12 @@ def gather_mm(
     """The matmuls of chosen matrices, which the indices number over all batch axes.
 
     The matrices of `b` are read in place. `sorted_indices` makes no difference.
+
+    For stacks of matrices it equals `a[lhs_indices] @ b[rhs_indices]`, as in a mixture of experts.
+
+    >>> tokens, experts = mx.ones((3, 1, 4)), mx.stack([mx.ones((4, 1)), -mx.ones((4, 1))])
+    >>> mx.gather_mm(tokens, experts, rhs_indices=mx.array([1, 0, 1])).flatten()
+    array([-4, 4, -4], dtype=float32)
     """
     with on(stream):
         if lhs_indices is None and rhs_indices is None:
@@ -157,7 +179,12 @@ def gather_mm(
 
 
 def segmented_mm(a: array, b: array, /, segments: array, *, stream: Place = None) -> array:
-    """a[:, start:end] @ b[start:end], for each (start, end) along the last axis of `segments`."""
+    """a[:, start:end] @ b[start:end], for each (start, end) along the last axis of `segments`.
+
+    >>> a, b = mx.array([[1.0, 2.0, 4.0]]), mx.ones((3, 1))
+    >>> mx.segmented_mm(a, b, mx.array([[0, 2], [2, 3]])).tolist()
+    [[[3.0]], [[4.0]]]
+    """
     with on(stream):
         a, b = _matrices(a, b, "segmented_mm")
         segments = positions_of(segments, "segmented_mm")
@@ -194,7 +221,14 @@ def block_masked_mm(
     *,
     stream: Place = None,
 ) -> array:
-    """a @ b, where each mask scales, or as booleans keeps, square blocks of 32 or 64."""
+    """a @ b, where each mask scales, or as booleans keeps, square blocks of 32 or 64.
+
+    A mask has one element for each block of the result, of `a` or of `b`.
+
+    >>> a, keep = mx.ones((64, 64)), mx.array([[True, False], [False, True]])
+    >>> mx.block_masked_mm(a, a, block_size=32, mask_out=keep)[::32, ::32].tolist()
+    [[64.0, 0.0], [0.0, 64.0]]
+    """
     with on(stream):
         if mask_out is None and mask_lhs is None and mask_rhs is None:
             return matmul(a, b)

@@ -131,8 +131,19 @@ def quantize(
 ) -> list[array]:
     """The packed uint32 words and the scales; for "affine", also the biases.
 
-    "affine" takes groups of 32, 64 (default) or 128 and 1 to 8 bits (4). `global_scale`, for
-    "nvfp4", is the largest magnitude that the scales are to reach.
+    `w` has at least two axes, and each group of `group_size` elements along the last shares a
+    scale. For a `w` of (..., n) the words are (..., n * bits / 32), and the scales and biases (...,
+    n / group_size). `global_scale`, for "nvfp4", is the largest magnitude that the scales are to
+    reach.
+
+    | mode | an element stands for | bits | group size |
+    | --- | --- | --- | --- |
+    | "affine" | scale * integer + bias | 1 to 8; by default 4 | 32, 64 (the default) or 128 |
+    | "mxfp4", "mxfp8" | a small float times a power of two | 4, 8 | 32 |
+    | "nvfp4" | a small float times an 8-bit float | 4 | 16 |
+
+    >>> [part.shape for part in mx.quantize(mx.ones((10, 128)), group_size=64, bits=4)]
+    [(10, 16), (10, 2), (10, 2)]
     """
     w, format = as_array(w, "quantize"), format_of(group_size, bits, mode, "quantize")
     if w.ndim < 2 or w.shape[-1] % format.group or w.dtype.kind != "f":
@@ -240,7 +251,15 @@ def dequantize(
     *,
     stream: Place = None,
 ) -> array:
-    """The values that `quantize` packed: by default in the scales' dtype, or else in bfloat16."""
+    """The values that `quantize` packed: by default in the scales' dtype, or else in bfloat16.
+
+    `group_size`, `bits`, `mode` and `global_scale` must be those that `quantize` was given.
+
+    >>> w = mx.linspace(0, 1, 64)[None]
+    >>> back = mx.dequantize(*mx.quantize(w, bits=8), bits=8)
+    >>> mx.allclose(back, w, atol=1 / 255).item()
+    True
+    """
     format = format_of(group_size, bits, mode, "dequantize")
     parts = checked(w, scales, biases, format, "dequantize")
     own = promote(parts[1].dtype, parts[2].dtype) if mode == "affine" else dtype or bfloat16

@@ -116,7 +116,13 @@ def quantized_matmul(
     *,
     stream: Place = None,
 ) -> array:
-    """x @ dequantize(w).T, or without `transpose`, x @ dequantize(w)."""
+    """x @ dequantize(w).T, or without `transpose`, x @ dequantize(w).
+
+    `w`, `scales` and `biases` come from `quantize`, with the same `group_size`, `bits` and `mode`.
+
+    >>> mx.quantized_matmul(mx.ones((3, 64)), *mx.quantize(mx.ones((10, 64)))).shape
+    (3, 10)
+    """
     format = q.format_of(group_size, bits, mode, "quantized_matmul")
     with on(stream):
         x, *parts = _operands(x, w, scales, biases, format, "quantized_matmul")
@@ -142,7 +148,14 @@ def gather_qmm(
     sorted_indices: bool = False,
     stream: Place = None,
 ) -> array:
-    """`gather_mm` with quantized matrices. `global_scale` is one value, or one per matrix."""
+    """`gather_mm` with quantized matrices. `global_scale` is one value, or one per matrix.
+
+    The other arguments are those of `quantized_matmul`.
+
+    >>> experts = mx.quantize(mx.ones((4, 10, 64)))
+    >>> mx.gather_qmm(mx.ones((3, 1, 64)), *experts, rhs_indices=mx.array([3, 0, 3])).shape
+    (3, 1, 10)
+    """
     format = q.format_of(group_size, bits, mode, "gather_qmm")
     with on(stream):
         x, *parts = _operands(x, w, scales, biases, format, "gather_qmm")
@@ -181,7 +194,12 @@ def gather_qqmm(
     sorted_indices: bool = False,
     stream: Place = None,
 ) -> array:
-    """`qqmm` of chosen matrices, as in `gather_mm`."""
+    """`qqmm` of chosen matrices, as in `gather_mm`.
+
+    >>> x, experts = mx.ones((3, 1, 64)), mx.ones((4, 10, 64))
+    >>> mx.gather_qqmm(x, experts, rhs_indices=mx.array([3, 0, 3])).shape
+    (3, 1, 10)
+    """
     x, w, format = (
         as_array(x, "qqmm"),
         as_array(w, "qqmm"),
@@ -223,6 +241,11 @@ def qqmm(
     """x @ w.T with both quantized: `x` now, and `w` too unless it comes packed, with `scales`.
 
     Gradients pass through the rounding as if it were not there.
+
+    The mode is one of `quantize`'s other than "affine", and each global scale is as for `quantize`.
+
+    >>> mx.qqmm(mx.ones((3, 64)), *mx.quantize(mx.ones((10, 64)), mode="nvfp4")).shape
+    (3, 10)
     """
     x = as_array(x, "qqmm")
     with on(stream):

@@ -108,7 +108,15 @@ def root_of(total: array, order: float = 2) -> array:
 def sum(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
-    """The sum over the axes, or over all."""
+    """The sum over the axes, or over all.
+
+    Booleans and integers of fewer than 32 bits are summed in 32. The result of 16-bit floats is
+    rounded once.
+
+    >>> a = mx.array([[1, 2], [3, 4]])
+    >>> mx.sum(a).item(), mx.sum(a, axis=0).tolist(), mx.sum(a, 1, keepdims=True).tolist()
+    (10, [4, 6], [[3], [7]])
+    """
     return reduced("sum", "sum", summed(a, "sum", stream), axis, keepdims, stream)
 
 
@@ -164,7 +172,13 @@ def _find(name: str, a: ArrayLike, axis: int | None, keepdims: bool, stream: Pla
 def argmax(
     a: ArrayLike, /, axis: int | None = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
-    """The position of the first largest element, or of the first NaN, as uint32."""
+    """The position of the first largest element, or of the first NaN, as uint32.
+
+    Without an axis it is a position in the flattened array.
+
+    >>> mx.argmax(mx.array([[1, 9, 9], [8, 2, 3]]), axis=1)
+    array([1, 0], dtype=uint32)
+    """
     return _find("argmax", a, axis, keepdims, stream)
 
 
@@ -172,7 +186,10 @@ def argmax(
 def argmin(
     a: ArrayLike, /, axis: int | None = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
-    """The position of the first smallest element, or of the first NaN, as uint32."""
+    """The position of the first smallest element, or of the first NaN, as uint32.
+
+    Without an axis it is a position in the flattened array.
+    """
     return _find("argmin", a, axis, keepdims, stream)
 
 
@@ -224,6 +241,9 @@ def var(
     """The variance: the squared deviations from the mean, over their number minus `ddof`.
 
     `correction` is another name for `ddof`.
+
+    >>> mx.var(mx.array([1.0, 3.0])).item(), mx.var(mx.array([1.0, 3.0]), ddof=1).item()
+    (1.0, 2.0)
     """
     with on(stream):
         variance, dtype = _variance(as_array(a, "var"), axis, keepdims, ddof, correction, "var")
@@ -258,7 +278,11 @@ def shifted_total(a: array, axes: Dims, keepdims: bool = True) -> tuple[array, a
 def logsumexp(
     a: ArrayLike, /, axis: Axes = None, keepdims: bool = False, *, stream: Place = None
 ) -> array:
-    """log(sum(exp(a))), without overflow."""
+    """log(sum(exp(a))), without overflow.
+
+    >>> mx.logsumexp(mx.array([1000.0, 0.0])).item()
+    1000.0
+    """
     a = as_array(a, "logsumexp")
     axes = some_axes(axis, a.ndim, "logsumexp")
     with on(stream):
@@ -299,7 +323,13 @@ SOFTMAX = Primitive(
 def softmax(
     a: ArrayLike, /, axis: Axes = None, *, precise: bool = False, stream: Place = None
 ) -> array:
-    """exp(a), scaled to sum to 1 over the axes. It is always `precise`: computed in float32."""
+    """exp(a), scaled to sum to 1 over the axes. It is always `precise`: computed in float32.
+
+    Without an axis all elements together sum to 1; `nn.softmax` defaults to the last axis.
+
+    >>> mx.softmax(mx.zeros((2, 2)), axis=-1).tolist()
+    [[0.5, 0.5], [0.5, 0.5]]
+    """
     a = as_array(a, "softmax")
     axes = some_axes(axis, a.ndim, "softmax")
     with on(stream):
@@ -336,13 +366,13 @@ def allclose(
     equal_nan: bool = False,
     stream: Place = None,
 ) -> array:
-    """Whether `isclose` holds everywhere."""
+    """Whether `isclose` holds everywhere, as a 0-d array."""
     with on(stream):
         return all(m.isclose(a, b, rtol, atol, equal_nan=equal_nan))
 
 
 def array_equal(a: ArrayLike, b: ArrayLike, equal_nan: bool = False, stream: Place = None) -> array:
-    """Whether the shapes and all values are equal."""
+    """Whether the shapes and all values are equal, as a 0-d array."""
     a, b = as_array(a, "array_equal"), as_array(b, "array_equal")
     if a.shape != b.shape:
         return array(False)

@@ -86,6 +86,13 @@ def rope(
     Pair i rotates by (position + offset) * scale / base^(2i / dims), or over `freqs[i]` instead
     of that power. The pairs are neighbours if `traditional`, and otherwise dims / 2 apart. An
     array `offset` may hold one value per sequence.
+
+    Exactly one of `base` and `freqs` is None.
+
+    >>> x = mx.array([[[1.0, 0.0], [1.0, 0.0]]])
+    >>> y = mx.fast.rope(x, 2, traditional=False, base=10000.0, scale=mx.pi / 2, offset=0)
+    >>> mx.allclose(y, mx.array([[[1.0, 0.0], [0.0, 1.0]]]), atol=1e-6).item()
+    True
     """
     if (base is None) == (freqs is None) or (base is not None and not base > 0):
         raise ValueError("[rope] Give either a positive base or freqs, and None for the other.")

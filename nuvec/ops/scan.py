@@ -100,7 +100,17 @@ def cumsum(
     dtype: Dtype | None = None,
     stream: Place = None,
 ) -> array:
-    """Running sums, of the elements as `dtype` if that is given. Booleans give int32."""
+    """Running sums, of the elements as `dtype` if that is given. Booleans give int32.
+
+    Without an axis the array is flattened. With `reverse` the sums start at the end, and without
+    `inclusive` each leaves out its own element.
+
+    >>> a = mx.array([1, 2, 3])
+    >>> mx.cumsum(a).tolist(), mx.cumsum(a, inclusive=False).tolist()
+    ([1, 3, 6], [0, 1, 3])
+    >>> mx.cumsum(a, reverse=True).tolist()
+    [6, 5, 3]
+    """
     with on(stream):
         a = array(as_array(a, "cumsum"), dtype)
         return _scan("sum", a.astype(int32) if a.dtype is bool_ else a, axis, reverse, inclusive)
@@ -117,7 +127,10 @@ def cumprod(
     dtype: Dtype | None = None,
     stream: Place = None,
 ) -> array:
-    """Running products, of the elements as `dtype` if that is given."""
+    """Running products, of the elements as `dtype` if that is given.
+
+    The other arguments are as for `cumsum`.
+    """
     with on(stream):
         return _scan("prod", array(as_array(a, "cumprod"), dtype), axis, reverse, inclusive)
 
@@ -132,7 +145,7 @@ def cummax(
     inclusive: bool = True,
     stream: Place = None,
 ) -> array:
-    """Running maxima. From a NaN on they are NaN."""
+    """Running maxima, with the arguments of `cumsum`. From a NaN on they are NaN."""
     with on(stream):
         return _scan("max", as_array(a, "cummax"), axis, reverse, inclusive)
 
@@ -147,7 +160,7 @@ def cummin(
     inclusive: bool = True,
     stream: Place = None,
 ) -> array:
-    """Running minima. From a NaN on they are NaN."""
+    """Running minima, with the arguments of `cumsum`. From a NaN on they are NaN."""
     with on(stream):
         return _scan("min", as_array(a, "cummin"), axis, reverse, inclusive)
 
@@ -162,7 +175,7 @@ def logcumsumexp(
     inclusive: bool = True,
     stream: Place = None,
 ) -> array:
-    """log(cumsum(exp(a))), without overflow."""
+    """log(cumsum(exp(a))), without overflow, and with the arguments of `cumsum`."""
     a = as_array(a, "logcumsumexp")
     with on(stream):
         return _scan("logsum", a.astype(at_least_float(a.dtype)), axis, reverse, inclusive)
@@ -170,7 +183,11 @@ def logcumsumexp(
 
 @polymorphic
 def diff(a: array, /, n: int = 1, axis: int = -1, *, stream: Place = None) -> array:
-    """Each element minus the one before it along an axis, `n` times over."""
+    """Each element minus the one before it along an axis, `n` times over.
+
+    >>> mx.diff(mx.array([1, 4, 9, 16]))
+    array([3, 5, 7], dtype=int32)
+    """
     a = as_array(a, "diff")
     axis = one_axis(axis, a.ndim, "diff")
     if n < 0:

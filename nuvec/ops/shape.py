@@ -35,12 +35,22 @@ def along(axis: int, index: slice | int) -> tuple[slice | int, ...]:
 
 
 def reshape(a: array, /, shape: Shape, *, stream: Place = None) -> array:
-    """The same elements, in row-major order, in another shape. One length may be -1."""
+    """The same elements, in row-major order, in another shape. One length may be -1.
+
+    >>> mx.reshape(mx.arange(6), (2, -1)).tolist()
+    [[0, 1, 2], [3, 4, 5]]
+    """
     return as_array(a, "reshape").reshape(shape, stream=stream)
 
 
 def transpose(a: array, /, axes: Sequence[int] | None = None, *, stream: Place = None) -> array:
-    """The axes in the order given, or reversed."""
+    """The axes in the order given, or reversed.
+
+    `axes` names every axis once. To exchange two, use `swapaxes`.
+
+    >>> mx.transpose(mx.zeros((8, 3, 32, 64)), (0, 2, 3, 1)).shape
+    (8, 32, 64, 3)
+    """
     return as_array(a, "transpose").transpose(axes, stream=stream)
 
 
@@ -56,7 +66,11 @@ def swapaxes(a: array, /, axis1: int, axis2: int, *, stream: Place = None) -> ar
 
 @polymorphic
 def moveaxis(a: array, /, source: int, destination: int, *, stream: Place = None) -> array:
-    """`a` with one axis moved, and the others in their order."""
+    """`a` with one axis moved, and the others in their order.
+
+    >>> mx.moveaxis(mx.zeros((8, 3, 32, 64)), 1, -1).shape
+    (8, 32, 64, 3)
+    """
     a = as_array(a, "moveaxis")
     axes = list(range(a.ndim))
     moved = axes.pop(one_axis(source, a.ndim, "moveaxis"))
@@ -66,7 +80,11 @@ def moveaxis(a: array, /, source: int, destination: int, *, stream: Place = None
 
 @polymorphic
 def flatten(a: array, /, start_axis: int = 0, end_axis: int = -1, *, stream: Place = None) -> array:
-    """`a` with the axes from `start_axis` to `end_axis`, inclusive, merged into one."""
+    """`a` with the axes from `start_axis` to `end_axis`, inclusive, merged into one.
+
+    >>> mx.flatten(mx.zeros((2, 3, 4)), start_axis=1).shape
+    (2, 12)
+    """
     a = as_array(a, "flatten")
     if a.ndim == 0:
         return a.reshape(1, stream=stream)
@@ -78,7 +96,11 @@ def flatten(a: array, /, start_axis: int = 0, end_axis: int = -1, *, stream: Pla
 
 
 def unflatten(a: array, /, axis: int, shape: Sequence[int], *, stream: Place = None) -> array:
-    """`a` with one axis split into `shape`."""
+    """`a` with one axis split into `shape`.
+
+    >>> mx.unflatten(mx.zeros((2, 12)), 1, (3, -1)).shape
+    (2, 3, 4)
+    """
     a = as_array(a, "unflatten")
     axis = one_axis(axis, a.ndim, "unflatten")
     return a.reshape((*a.shape[:axis], *shape, *a.shape[axis + 1 :]), stream=stream)
@@ -96,7 +118,11 @@ def squeeze(a: array, /, axis: Axes = None, *, stream: Place = None) -> array:
 
 @polymorphic
 def expand_dims(a: array, /, axis: int | Sequence[int], *, stream: Place = None) -> array:
-    """`a` with new axes of length 1 at those positions of the result."""
+    """`a` with new axes of length 1 at those positions of the result.
+
+    >>> mx.expand_dims(mx.zeros(3), (0, -1)).shape
+    (1, 3, 1)
+    """
     a = as_array(a, "expand_dims")
     shape, given = list(a.shape), integers(axis, "expand_dims")
     for position in some_axes(given, a.ndim + len(given), "expand_dims"):
@@ -105,12 +131,20 @@ def expand_dims(a: array, /, axis: int | Sequence[int], *, stream: Place = None)
 
 
 def broadcast_to(a: ArrayLike, /, shape: Shape, *, stream: Place = None) -> array:
-    """`a` repeated along its axes of length 1, and along new leading ones, without a copy."""
+    """`a` repeated along its axes of length 1, and along new leading ones, without a copy.
+
+    >>> mx.broadcast_to(mx.array([1, 2]), (2, 2)).tolist()
+    [[1, 2], [1, 2]]
+    """
     return calls.broadcast(as_array(a, "broadcast_to"), shape, "broadcast_to", stream)
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> Dims:
-    """The shape that all of `shapes` broadcast to."""
+    """The shape that all of `shapes` broadcast to.
+
+    >>> mx.broadcast_shapes((4, 1), (3,))
+    (4, 3)
+    """
     if not shapes:
         raise ValueError("[broadcast_shapes] Needs at least one shape.")
     return joint_shape([integers(s, "broadcast_shapes") for s in shapes], "broadcast_shapes")
@@ -134,7 +168,11 @@ def contiguous(a: array, /, allow_col_major: bool = False, *, stream: Place = No
 
 @polymorphic
 def stop_gradient(a: array, /, *, stream: Place = None) -> array:
-    """`a` as a constant: no derivative passes through it."""
+    """`a` as a constant: no derivative passes through it.
+
+    >>> mx.grad(lambda x: x * mx.stop_gradient(x))(mx.array(3.0)).item()
+    3.0
+    """
     a = as_array(a, "stop_gradient")
     return apply(STOP_GRADIENT, [a], stream=stream)
 
@@ -148,7 +186,13 @@ def depends(inputs: Any, dependencies: array | Sequence[array]) -> Any:
 
 
 def view(a: ArrayLike, dtype: Dtype, stream: Place = None) -> array:
-    """The bytes of `a` as another dtype. The last axis scales by the ratio of the item sizes."""
+    """The bytes of `a` as another dtype. The last axis scales by the ratio of the item sizes.
+
+    It converts no values, which `astype` does, and takes no shape, which `reshape` does.
+
+    >>> hex(mx.view(mx.array([1.0]), mx.uint32).item())
+    '0x3f800000'
+    """
     a = as_array(a, "view")
     return (
         array(a) if as_dtype(dtype, "view") is a.dtype else apply(VIEW, [a], ToDtype(dtype), stream)
@@ -165,7 +209,11 @@ def _parts(arrays: Sequence[array], operation: str) -> list[array]:
 
 @polymorphic
 def concatenate(arrays: Sequence[array], axis: int | None = 0, *, stream: Place = None) -> array:
-    """The arrays joined along an axis, or flattened and joined if it is None."""
+    """The arrays joined along an axis, or flattened and joined if it is None.
+
+    >>> mx.concatenate([mx.zeros((2, 3)), mx.ones((2, 1))], axis=1).shape
+    (2, 4)
+    """
     parts = _parts(arrays, "concatenate")
     if axis is None:
         parts, axis = [flatten(a, stream=stream) for a in parts], 0
@@ -178,7 +226,11 @@ def concatenate(arrays: Sequence[array], axis: int | None = 0, *, stream: Place 
 
 @polymorphic
 def stack(arrays: Sequence[array], axis: int = 0, *, stream: Place = None) -> array:
-    """Arrays of one shape, joined along a new axis."""
+    """Arrays of one shape, joined along a new axis.
+
+    >>> mx.stack([mx.array([1, 2]), mx.array([3, 4])], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     parts = _parts(arrays, "stack")
     if len({a.shape for a in parts}) > 1:
         raise ValueError(f"[stack] Shapes {', '.join(str(a.shape) for a in parts)} differ.")
@@ -190,7 +242,13 @@ def stack(arrays: Sequence[array], axis: int = 0, *, stream: Place = None) -> ar
 def split(
     a: array, /, indices_or_sections: int | Sequence[int], axis: int = 0, *, stream: Place = None
 ) -> list[array]:
-    """`a` cut along an axis, into that many equal parts or at those positions."""
+    """`a` cut along an axis, into that many equal parts or at those positions.
+
+    >>> [part.tolist() for part in mx.split(mx.arange(6), 2)]
+    [[0, 1, 2], [3, 4, 5]]
+    >>> [part.tolist() for part in mx.split(mx.arange(6), [1, 4])]
+    [[0], [1, 2, 3], [4, 5]]
+    """
     a = as_array(a, "split")
     axis = one_axis(axis, a.ndim, "split")
     length, cuts = a.shape[axis], integers(indices_or_sections, "split")
@@ -208,7 +266,11 @@ def split(
 
 
 def repeat(array: array, repeats: int, axis: int | None = None, *, stream: Place = None) -> array:
-    """Each element repeated along an axis, or along the flattened array."""
+    """Each element repeated along an axis, or along the flattened array.
+
+    >>> mx.repeat(mx.array([1, 2]), 2)
+    array([1, 1, 2, 2], dtype=int32)
+    """
     if repeats < 0:
         raise ValueError(f"[repeat] The count, {repeats}, is negative.")
     with on(stream):
@@ -219,7 +281,11 @@ def repeat(array: array, repeats: int, axis: int | None = None, *, stream: Place
 
 
 def tile(a: array, reps: Shape, /, *, stream: Place = None) -> array:
-    """The whole of `a` repeated that many times along each of its last axes."""
+    """The whole of `a` repeated that many times along each of its last axes.
+
+    >>> mx.tile(mx.array([1, 2]), 2)
+    array([1, 2, 1, 2], dtype=int32)
+    """
     a, counts = as_array(a, "tile"), integers(reps, "tile")
     ndim = max(a.ndim, len(counts))
     pairs = list(

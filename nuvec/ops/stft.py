@@ -40,7 +40,22 @@ def stft(
     onesided: bool | None = None,
     stream: Place = None,
 ) -> array:
-    """The spectra of the frames along the last axis: `onesided` by default for real samples."""
+    """The spectra of the frames along the last axis: `onesided` by default for real samples.
+
+    The result is (..., frequencies, frames).
+
+    Args:
+        n_fft: The samples of a frame.
+        hop_length: The distance between frames; by default a quarter of one.
+        win_length: The length of the default window, which is all ones; by default a frame.
+        window: A vector that multiplies each frame, such as `mx.hanning(n_fft)`. A shorter one is
+            centred.
+        center: Whether half a frame is first added at each end, by the `pad_mode` of `mx.pad`.
+        onesided: Whether only the n_fft // 2 + 1 frequencies from zero on are kept.
+
+    >>> mx.fft.stft(mx.ones(1024), n_fft=256, window=mx.hanning(256)).shape
+    (129, 17)
+    """
     x = as_array(x, "stft")
     onesided = x.dtype.kind != "c" if onesided is None else onesided
     if x.ndim == 0 or (onesided and x.dtype.kind == "c"):
@@ -80,7 +95,14 @@ def istft(
     length: int | None = None,
     stream: Place = None,
 ) -> array:
-    """The real samples whose `stft` is nearest to the given one, cut or padded to `length`."""
+    """The real samples whose `stft` is nearest to the given one, cut or padded to `length`.
+
+    The other arguments must be those that `stft` was given.
+
+    >>> x = mx.random.normal((256,))
+    >>> mx.allclose(mx.fft.istft(mx.fft.stft(x, n_fft=64)), x, atol=1e-5).item()
+    True
+    """
     spectra, onesided = as_array(stft_matrix, "istft"), onesided is None or onesided
     bins = spectra.shape[-2] if spectra.ndim > 1 else 0
     n_fft = (2 * (bins - 1) if onesided else bins) if n_fft is None else n_fft

@@ -50,6 +50,10 @@ def reduce(
     """The "sum", "prod", "mean", "argmax" or "argmin" along an axis, which stays with length 1.
 
     Without a `strategy` the planner picks one, as for `sum`. The CPU ignores it.
+
+    >>> by_simd_groups = mx.fast.ReduceStrategy(use_planes=True, shared=False)
+    >>> mx.fast.reduce(mx.ones((2, 64)), "sum", 1, by_simd_groups).tolist()
+    [[64.0], [64.0]]
     """
     a = as_array(a, "reduce")
     axis = one_axis(axis, a.ndim, "reduce")

@@ -47,7 +47,13 @@ def _places(mask: array, operation: str) -> tuple[array, ...]:
 
 
 def nonzero(a: array, /, *, stream: Place = None) -> tuple[array, ...]:
-    """For each axis, the uint32 positions of the non-zero elements, in row-major order."""
+    """For each axis, the uint32 positions of the non-zero elements, in row-major order.
+
+    It evaluates `a`, so it raises inside `compile` and `vmap`.
+
+    >>> mx.nonzero(mx.array([[0, 5], [6, 0]]))
+    (array([0, 1], dtype=uint32), array([1, 0], dtype=uint32))
+    """
     a = as_array(a, "nonzero")
     if a.ndim == 0:
         raise ValueError("[nonzero] A 0-d array has no positions.")
@@ -56,7 +62,13 @@ def nonzero(a: array, /, *, stream: Place = None) -> tuple[array, ...]:
 
 
 def argwhere(a: array, /, *, stream: Place = None) -> array:
-    """The positions of the non-zero elements, one per row."""
+    """The positions of the non-zero elements, one per row.
+
+    It evaluates `a`, so it raises inside `compile` and `vmap`.
+
+    >>> mx.argwhere(mx.array([[0, 5], [0, 6]])).tolist()
+    [[0, 1], [1, 1]]
+    """
     a = as_array(a, "argwhere")
     with on(stream):
         return stack(_places(a.astype(bool_)[None], "argwhere"), 1)[:, 1:]
@@ -65,7 +77,14 @@ def argwhere(a: array, /, *, stream: Place = None) -> array:
 def bincount(
     x: array, /, weights: array | None = None, minlength: int = 0, *, stream: Place = None
 ) -> array:
-    """How often each number from 0 on occurs in `x`, as int32; or the sum of its `weights`."""
+    """How often each number from 0 on occurs in `x`, as int32; or the sum of its `weights`.
+
+    The result has at least `minlength` elements. It evaluates `x`, so it raises inside `compile`
+    and `vmap`; there, use `zeros(n).at[x].add(1)`.
+
+    >>> mx.bincount(mx.array([0, 2, 2]))
+    array([1, 0, 2], dtype=int32)
+    """
     x = as_array(x, "bincount")
     terms = full(x.shape, 1, stream=stream) if weights is None else as_array(weights, "bincount")
     if x.ndim != 1 or x.dtype.kind not in "bui" or terms.shape != x.shape or minlength < 0:
@@ -156,7 +175,13 @@ def _masked(a: array, mask: array, value: array, mode: str) -> array:
 
 
 class ArrayAt:
-    """`a.at[index]`: updates that return a new array, and in which repeated indices all count."""
+    """`a.at[index]`: updates that return a new array, and in which repeated indices all count.
+
+    The index is anything that `a[index]` takes. With `a[index] += v`, a repeated index counts once.
+
+    >>> mx.zeros(3).at[mx.array([0, 0, 2])].add(1)
+    array([2, 0, 1], dtype=float32)
+    """
 
     def __init__(self, a: array, items: tuple[Any, ...] | None = None) -> None:
         self._array, self._items = array(a), items

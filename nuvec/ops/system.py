@@ -15,12 +15,26 @@ def _bytes(limit: int, operation: str) -> int:
 
 
 def eval(*args: Any) -> None:
-    """Compute the arrays in `args`, which may be nested in lists, tuples and dicts, and wait."""
+    """Compute the arrays in `args`, which may be nested in lists, tuples and dicts, and wait.
+
+    Whatever is no array is skipped. One call for several arrays lets them share kernels.
+
+    >>> a = mx.ones(2) + 1
+    >>> mx.eval({"result": a})
+    >>> mx.graph.primitive(a) is None
+    True
+    """
     calls.evaluate(args, True)
 
 
 def async_eval(*args: Any) -> None:
-    """Start computing the arrays in `args`. Reading one of them waits for it."""
+    """Start computing the arrays in `args`. Reading one of them waits for it.
+
+    >>> a = mx.ones(2) + 1
+    >>> mx.async_eval(a)
+    >>> a.tolist()
+    [2.0, 2.0]
+    """
     calls.evaluate(args, False)
 
 
@@ -28,6 +42,8 @@ def synchronize(stream: Place = None) -> None:
     """Wait for all work on the stream's device. By default, for the default device and the CPU.
 
     If some of it has failed, and no wait has raised since, this does.
+
+    It starts no work: arrays that are still lazy stay so.
     """
     device.backend(stream).synchronize()
     if stream is None:
@@ -52,7 +68,13 @@ def get_active_memory() -> int:
 
 
 def get_peak_memory() -> int:
-    """The most bytes that arrays have held on the default device since the last reset."""
+    """The most bytes that arrays have held on the default device since the last reset.
+
+    >>> mx.reset_peak_memory()
+    >>> mx.eval(mx.arange(1000.0))
+    >>> mx.get_peak_memory() >= 4000
+    True
+    """
     return device.backend(None).peak
 
 

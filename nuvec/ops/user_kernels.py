@@ -135,6 +135,23 @@ def metal_kernel(
     The body sees its arrays by name, Metal's positions such as `thread_position_in_grid`, and for
     an input `a`, `a_shape`, `a_strides` and `a_ndim`. A 0-d input is a value. Math is always
     "safe", whichever `math_mode` the options ask for.
+
+    With `ensure_row_contiguous`, inputs in another layout are copied first. `header` is source that
+    goes before the function. The kernel is called with keywords, and gives a list of its outputs:
+
+    - `inputs`, `output_shapes` and `output_dtypes`: lists in the order of the names.
+    - `grid` and `threadgroup`: the threads in all, and in each group, along up to three axes.
+    - `template`: pairs of a name for the body, and a dtype, an integer or a boolean.
+    - `init_value`: what the outputs hold at the start. `verbose`: whether to print the source.
+
+    It has no derivative unless `mx.custom_function` gives it one.
+
+    >>> body = "uint i = thread_position_in_grid.x; y[i] = 2 * x[i];"
+    >>> doubled = mx.fast.metal_kernel("doubled", ["x"], ["y"], body)
+    >>> if mx.default_device() == mx.gpu:
+    ...     (y,) = doubled(inputs=[mx.arange(64.0)], output_shapes=[(64,)],
+    ...                    output_dtypes=[mx.float32], grid=(64, 1, 1), threadgroup=(32, 1, 1))
+    ...     assert y.tolist() == list(range(0, 128, 2))
     """
     for key, value in (compile_options or {}).items():
         if key != "math_mode" or value not in ("safe", "relaxed", "fast"):
@@ -157,6 +174,15 @@ def cuda_kernel(
     """A kernel from the body of a CUDA function, with that many bytes of dynamic shared memory.
 
     It sees its arrays as a Metal kernel does. Its grid is rounded up to whole blocks.
+
+    The other arguments, and those of a call, are as for `metal_kernel`.
+
+    >>> body = "int i = blockIdx.x * blockDim.x + threadIdx.x; y[i] = 2 * x[i];"
+    >>> doubled = mx.fast.cuda_kernel("doubled", ["x"], ["y"], body)
+    >>> if mx.default_device() == mx.gpu and mx.cuda.is_available():
+    ...     (y,) = doubled(inputs=[mx.arange(64.0)], output_shapes=[(64,)],
+    ...                    output_dtypes=[mx.float32], grid=(64, 1, 1), threadgroup=(32, 1, 1))
+    ...     assert y.tolist() == list(range(0, 128, 2))
     """
     names = (tuple(input_names), tuple(output_names))
     return Kernel(
@@ -184,6 +210,9 @@ def precompiled_cuda_kernel(
     """Run a kernel in PTX or a cubin, whose arguments are the inputs, the outputs and the scalars.
 
     A scalar is passed as a `bool`, an `int` or a `float`.
+
+    `name` is the kernel's symbol, and `compiled_source` its bytes. The rest is as for `cuda_kernel`
+    and its call.
     """
     if len(scalars) > 64 or not all(isinstance(x, (int, float)) for x in scalars):
         raise ValueError(f"[{name}] The scalars are up to 64 Python numbers, not {scalars}.")

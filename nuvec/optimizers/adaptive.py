@@ -50,7 +50,14 @@ class _Scaled(Optimizer):
 
 
 class RMSprop(_Scaled):
-    """Divides the gradient by the root of its running square "v"."""
+    """Divides the gradient by the root of its running square "v".
+
+    v = alpha * v + (1 - alpha) * g², and p loses rate * g / (sqrt(v) + eps).
+
+    >>> optimizer = optimizers.RMSprop(0.1, alpha=0.75)
+    >>> optimizer.apply_gradients({"p": mx.array(8.0)}, {"p": mx.array(0.0)})
+    {'p': array(-0.2, dtype=float32)}
+    """
 
     def __init__(
         self, learning_rate: float | array | Schedule, alpha: float = 0.99, eps: float = 1e-8
@@ -64,7 +71,13 @@ class RMSprop(_Scaled):
 
 
 class Adagrad(_Scaled):
-    """Divides the gradient by the root of the sum "v" of its squares."""
+    """Divides the gradient by the root of the sum "v" of its squares.
+
+    v = v + g², and p loses rate * g / (sqrt(v) + eps).
+
+    >>> optimizers.Adagrad(0.1).apply_gradients({"p": mx.array(8.0)}, {"p": mx.array(0.0)})
+    {'p': array(-0.1, dtype=float32)}
+    """
 
     def __init__(self, learning_rate: float | array | Schedule, eps: float = 1e-8) -> None:
         super().__init__(learning_rate, eps=eps)
@@ -76,7 +89,14 @@ class Adagrad(_Scaled):
 
 
 class AdaDelta(_Scaled):
-    """Scales the gradient by the root of its steps' running square "u" over its own, "v"."""
+    """Scales the gradient by the root of its steps' running square "u" over its own, "v".
+
+    p loses rate * g * sqrt((u + eps) / (v + eps)). A step keeps the share `rho` of u and v.
+
+    >>> optimizer = optimizers.AdaDelta(1.0, rho=0.0, eps=9.0)
+    >>> optimizer.apply_gradients({"p": mx.array(4.0)}, {"p": mx.array(0.0)})
+    {'p': array(-2.4, dtype=float32)}
+    """
 
     _SQUARES = "vu"
 
@@ -94,7 +114,14 @@ class AdaDelta(_Scaled):
 
 
 class Lion(_Scaled):
-    """Steps by the sign of a blend of the gradient and its running mean "m"."""
+    """Steps by the sign of a blend of the gradient and its running mean "m".
+
+    p loses the rate times that sign plus weight_decay * p. `betas` are the shares of m in the
+    blend, and in the next m. Every step has the full size, so it needs a lower rate than Adam.
+
+    >>> optimizers.Lion(0.1).apply_gradients({"p": mx.array(8.0)}, {"p": mx.array(0.0)})
+    {'p': array(-0.1, dtype=float32)}
+    """
 
     _MEANS, _SQUARES = "m", ""
 
@@ -114,7 +141,18 @@ class Lion(_Scaled):
 
 
 class Muon(_Scaled):
-    """Momentum "v" whose matrices are made nearly orthogonal by Newton-Schulz steps."""
+    """Momentum "v" whose matrices are made nearly orthogonal by Newton-Schulz steps.
+
+    It is meant for the weights of hidden layers; give the rest to another optimizer through
+    `MultiOptimizer`. Axes after the first count as one, and a vector gets plain momentum. First g
+    gains weight_decay * p, and `ns_steps` is the number of iterations.
+
+    >>> hidden = lambda path, a: a.ndim == 2 and "embed" not in path
+    >>> both = optimizers.MultiOptimizer([optimizers.Muon(0.02), optimizers.Adam(1e-3)], [hidden])
+    >>> both.init(nn.Linear(3, 2).parameters())
+    >>> ["weight" in state for state in both.state["states"]]
+    [True, False]
+    """
 
     _MEANS, _SQUARES = "v", ""
 
@@ -148,7 +186,13 @@ class Muon(_Scaled):
 
 
 class Adamax(Adam):
-    """Adam with a decaying maximum "v" of the gradient's size, and no bias correction."""
+    """Adam with a decaying maximum "v" of the gradient's size, and no bias correction.
+
+    v = max(betas[1] * v, |g|), and p loses rate * m / (v + eps).
+
+    >>> optimizers.Adamax(1.0).apply_gradients({"p": mx.array(8.0)}, {"p": mx.array(0.0)})
+    {'p': array(-0.1, dtype=float32)}
+    """
 
     def __init__(
         self,
@@ -172,6 +216,19 @@ class Adafactor(Optimizer):
     """Adam with a matrix's running square kept only by rows and by columns (Shazeer and Stern).
 
     With `relative_step` the rate is min(0.01, 1 / sqrt(step)), and `learning_rate` is not used.
+
+    Args:
+        eps: What is added to each square, and the least size that `scale_parameter` assumes.
+        clip_threshold: The largest root mean square of a step, before the rate.
+        decay_rate: A step keeps the share 1 - step^decay_rate of the running square.
+        beta_1: If given, steps go through a running mean that keeps this share.
+        scale_parameter: Whether the rate is multiplied by the parameter's root mean square.
+        warmup_init: With `relative_step`, puts 1e-6 * step in the place of 0.01.
+
+    >>> optimizer = optimizers.Adafactor()
+    >>> optimizer.init({"p": mx.zeros((30, 20))})
+    >>> [a.shape for a in optimizer.state["p"].values()]
+    [(30,), (20,)]
     """
 
     def __init__(

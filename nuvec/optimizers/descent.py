@@ -20,7 +20,14 @@ from nuvec.optimizers.optimizer import (
 
 
 class SGD(Optimizer):
-    """Steps along the gradient or, with `momentum`, along its decaying sum "v"."""
+    """Steps along the gradient or, with `momentum`, along its decaying sum "v".
+
+    First g gains weight_decay * p. Then v = momentum * v + (1 - dampening) * g, and p loses the
+    rate times v or, with `nesterov`, times g + momentum * v.
+
+    >>> optimizers.SGD(0.5).apply_gradients({"p": mx.array(4.0)}, {"p": mx.array(3.0)})
+    {'p': array(1, dtype=float32)}
+    """
 
     def __init__(
         self,
@@ -53,7 +60,18 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Steps along the gradient's running mean "m", over the root of its running square "v"."""
+    """Steps along the gradient's running mean "m", over the root of its running square "v".
+
+    `betas` are the shares of m and v that a step keeps, and p loses rate * m / (sqrt(v) + eps).
+    With `bias_correction`, each is first divided by 1 - beta^step, as in the published algorithm.
+    It is off by default, which makes the first steps larger.
+
+    >>> g, p = {"p": mx.array(5.0)}, {"p": mx.array(0.0)}
+    >>> optimizers.Adam(0.1, bias_correction=True).apply_gradients(g, p)["p"].round(3)
+    array(-0.1, dtype=float32)
+    >>> optimizers.Adam(0.1).apply_gradients(g, p)["p"].round(3)
+    array(-0.316, dtype=float32)
+    """
 
     def __init__(
         self,
@@ -100,7 +118,15 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam, after shrinking each parameter by learning_rate * weight_decay."""
+    """Adam, after shrinking each parameter by learning_rate * weight_decay.
+
+    The other arguments are those of `Adam`: note `bias_correction`. It decays every parameter;
+    `MultiOptimizer` can spare some.
+
+    >>> optimizer = optimizers.AdamW(0.5, weight_decay=0.5, bias_correction=True)
+    >>> optimizer.apply_gradients({"p": mx.array(0.0)}, {"p": mx.array(4.0)})
+    {'p': array(3, dtype=float32)}
+    """
 
     def __init__(
         self,

@@ -25,6 +25,12 @@ class MultiOptimizer(Optimizer):
     """Gives each parameter to the first optimizer whose `filter(path, gradient)` holds.
 
     The last optimizer has no filter, and takes the rest. The step and rate are the first's.
+
+    >>> fast, slow = optimizers.SGD(1.0), optimizers.SGD(0.5)
+    >>> optimizer = optimizers.MultiOptimizer([fast, slow], [lambda path, _: path == "head"])
+    >>> ones = {"body": mx.array(1.0), "head": mx.array(1.0)}
+    >>> optimizer.apply_gradients(ones, ones)
+    {'body': array(0.5, dtype=float32), 'head': array(0, dtype=float32)}
     """
 
     def __init__(

@@ -42,6 +42,17 @@ class Optimizer:
     """Keeps a `state` tree shaped like the parameters.
 
     A subclass supplies the rule for one array.
+
+    `schedulers` maps names in the state to functions of the step, which set them before each
+    update.
+
+    >>> class SignDescent(optimizers.Optimizer):
+    ...     def init_single(self, parameter, state):
+    ...         pass
+    ...     def apply_single(self, gradient, parameter, state):
+    ...         return parameter - 0.5 * mx.sign(gradient)
+    >>> SignDescent().apply_gradients({"p": mx.array(8.0)}, {"p": mx.array(2.0)})
+    {'p': array(1.5, dtype=float32)}
     """
 
     _given_rate: float | None = None  # before the state rounded it to float32
@@ -60,7 +71,7 @@ class Optimizer:
 
     @property
     def state(self) -> State:
-        """The step, the learning rate and each parameter's state."""
+        """The step, the learning rate and each parameter's state. Assign it to resume a run."""
         return self._state
 
     @state.setter
@@ -75,7 +86,7 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> array:
-        """The rate of the latest update, or of the first."""
+        """The rate of the latest update, or of the first. Without a schedule it can be assigned."""
         rate: array = self._state["learning_rate"]
         return rate
 
@@ -101,7 +112,7 @@ class Optimizer:
         self._state[name] = array(value, float32)
 
     def init(self, parameters: Any) -> None:
-        """Create the state of each parameter that has none yet."""
+        """Create the state of each parameter that has none yet. An update does so by itself."""
         self._extend(self._state, parameters)
 
     def _extend(self, state: Any, parameters: Any) -> Any:
@@ -132,10 +143,19 @@ class Optimizer:
         return tree_map(self.apply_single, gradients, parameters, self._state)
 
     def update(self, model: Module | dict[str, Any], gradients: Any) -> None:
-        """Take one step, and put the new parameters into `model`."""
+        """Take one step, and put the new parameters into `model`.
+
+        `model` is a module or a dict of parameters, and `gradients` a tree like it. The step is
+        lazy: evaluate the model's state and this one's.
+        """
         model.update(self.apply_gradients(gradients, model))
 
 
 def clip_grad_norm(grads: Any, max_norm: float) -> tuple[Any, array]:
-    """The gradients scaled to a joint norm of at most `max_norm`, and the norm that they had."""
+    """The gradients scaled to a joint norm of at most `max_norm`, and the norm that they had.
+
+    >>> gradients, norm = optimizers.clip_grad_norm({"a": mx.array(3.0), "b": mx.array(4.0)}, 1.0)
+    >>> round(gradients["a"].item(), 3), norm.item()
+    (0.6, 5.0)
+    """
     return clipped(grads, max_norm, lambda squares: squares)
