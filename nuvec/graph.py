@@ -15,7 +15,11 @@ def _operation(a: array) -> Node:
 
 
 def primitive(a: array) -> Primitive | None:
-    """The operation that will produce `a`, which has a `name`; None once `a` is evaluated."""
+    """The operation that will produce `a`, which has a `name`; None once `a` is evaluated.
+
+    >>> mx.graph.primitive(mx.exp(mx.array([1.0, 2.0]))).name
+    'Exp'
+    """
     node = _operation(a)
     return None if node.evaluated else node.primitive
 

@@ -32,6 +32,9 @@ def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = No
     """Apply `fn` to each leaf of `tree` and the matching parts of `rest`, keeping the structure.
 
     The trees in `rest` may hold more than `tree` does. `is_leaf` marks containers as leaves.
+
+    >>> utils.tree_map(lambda a, b: a + b, {"w": [1, 2]}, {"w": [10, 20]})
+    {'w': [11, 22]}
     """
     if is_leaf is None or not is_leaf(tree):
         if isinstance(tree, dict):
@@ -57,6 +60,9 @@ def tree_flatten(
     """The leaves as `(dotted.path, leaf)` pairs, added to `destination` (a new list by default).
 
     `prefix` starts each path; its first character stands for the separator and is dropped.
+
+    >>> utils.tree_flatten({"layers": [{"w": 1}, {"w": 2}]})
+    [('layers.0.w', 1), ('layers.1.w', 2)]
     """
     found = [] if destination is None else destination
     if not isinstance(found, (list, dict)):
@@ -74,7 +80,11 @@ def tree_flatten(
 
 
 def tree_unflatten(tree: list[tuple[str, Any]] | dict[str, Any]) -> Any:
-    """The tree whose flat form is `tree`. Keys that are all numbers become list positions."""
+    """The tree whose flat form is `tree`. Keys that are all numbers become list positions.
+
+    >>> utils.tree_unflatten({"layers.0.w": 1, "layers.1.w": 2})
+    {'layers': [{'w': 1}, {'w': 2}]}
+    """
     pairs = list(tree.items() if isinstance(tree, dict) else tree)
     if len(pairs) == 1 and pairs[0][0] == "":
         return pairs[0][1]
@@ -123,14 +133,22 @@ def tree_map_with_path(
 def tree_reduce(
     fn: Callable[[Any, Any], Any], tree: Any, initializer: Any = None, is_leaf: IsLeaf = None
 ) -> Any:
-    """Fold `fn(so_far, leaf)` over the leaves, from `initializer` or else the first of them."""
+    """Fold `fn(so_far, leaf)` over the leaves, from `initializer` or else the first of them.
+
+    >>> utils.tree_reduce(lambda count, a: count + a.size, nn.Linear(3, 2).parameters(), 0)
+    8
+    """
     for _, leaf in tree_flatten(tree, is_leaf=is_leaf):
         initializer = leaf if initializer is None else fn(initializer, leaf)
     return initializer
 
 
 def tree_merge(tree_a: Any, tree_b: Any, merge_fn: Callable[[Any, Any], Any] | None = None) -> Any:
-    """A tree with the leaves of both. Where both have one, `merge_fn` decides."""
+    """A tree with the leaves of both. Where both have one, `merge_fn` decides.
+
+    >>> utils.tree_merge({"a": 1, "b": 2}, {"b": 5, "c": 3}, merge_fn=max)
+    {'a': 1, 'b': 5, 'c': 3}
+    """
     for mine, other in ((tree_a, tree_b), (tree_b, tree_a)):
         if other is None or (isinstance(other, (dict, list, tuple)) and not other):
             return mine

@@ -298,5 +298,12 @@ cdef StreamContext UNCHANGED = StreamContext.__new__(StreamContext)
 
 
 def stream(s):
-    """A context manager that makes `s`, a stream or a device, the default inside it."""
+    """A context manager that makes `s`, a stream or a device, the default inside it.
+
+    It decides where the operations that are called inside run, whenever they are evaluated.
+
+    >>> with mx.stream(mx.cpu):
+    ...     mx.default_device() == mx.cpu
+    True
+    """
     return UNCHANGED if s is None else StreamContext(s)

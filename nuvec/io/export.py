@@ -175,7 +175,14 @@ class FunctionExporter:
 def exporter(
     file: File, fun: Callable[..., Any], *, shapeless: bool = False, metadata: str | None = None
 ) -> FunctionExporter:
-    """A context manager for exporting several traces of `fun`, which share their constants."""
+    """A context manager for exporting several traces of `fun`, which share their constants.
+
+    >>> with mx.exporter("total.fn", lambda x: x.sum()) as trace:
+    ...     trace(mx.zeros(2))
+    ...     trace(mx.zeros((2, 3)))
+    >>> mx.import_function("total.fn")(mx.ones((2, 3)))[0].item()
+    6.0
+    """
     return FunctionExporter(file, fun, shapeless, metadata)
 
 
@@ -192,6 +199,11 @@ def export_function(
     With `shapeless` it takes other lengths too, unless it reads a shape, reshapes or indexes. A
     callback in place of the file gets a dict for the inputs, keywords, outputs, constants and each
     primitive.
+
+    >>> scale = mx.array(3.0)
+    >>> mx.export_function("scaled.fn", lambda x: scale * x, mx.zeros(2))
+    >>> mx.import_function("scaled.fn")(mx.array([1.0, 2.0]))
+    (array([3, 6], dtype=float32),)
     """
     writer, arguments = Writer(), _arguments(args, kwargs, "export_function")
     if not callable(file_or_callback):
@@ -246,7 +258,11 @@ def _described(types: list[Type], keywords: list[str]) -> str:
 
 
 def import_function(file: File, return_metadata: bool = False) -> Any:
-    """The function in a file, which returns a tuple of arrays; or that and the metadata."""
+    """The function in a file, which returns a tuple of arrays; or that and the metadata.
+
+    `export_function` writes the file. The arguments must have the shapes and dtypes of a trace in
+    it, or any lengths if that is shapeless.
+    """
     with reading(file, "import_function") as source:
         tensors, fields = safetensors.read(source)
         if fields.get(_KEY) not in ("1", "2"):

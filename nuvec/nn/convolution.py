@@ -178,8 +178,8 @@ class ConvTranspose2d(_Convolution):
     """A transposed convolution of (batch, height, width, channels).
 
     Each input pixel adds a window to the output, and the windows lie `stride` apart. Then `padding`
-    is cut from each side, and `output_padding` added at the end. So an axis of length n becomes (n
-    - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1. `weight` is
+    is cut from each side, and `output_padding` added at the end. So an axis of length n becomes
+    (n - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1. `weight` is
     (out_channels, kernel height, kernel width, in_channels), and `bias` (out_channels,).
 
     >>> nn.ConvTranspose2d(16, 3, kernel_size=4, stride=2, padding=1)(mx.ones((1, 8, 8, 16))).shape

@@ -92,7 +92,13 @@ def before_widening(logits: array) -> array:
 
 @polymorphic
 def cross_entropy(logits: array, targets: array, *, stream: Place = None) -> array:
-    """-log(softmax(logits))[target] over the last axis, in at least float32."""
+    """-log(softmax(logits))[target] over the last axis, in at least float32.
+
+    `targets` are integers, in the shape of `logits` without that axis, which is the result's.
+
+    >>> mx.fast.cross_entropy(mx.zeros((1, 4)), mx.array([2])).round(3)  # log(4)
+    array([1.386], dtype=float32)
+    """
     logits, targets = as_array(logits, "cross_entropy"), as_array(targets, "cross_entropy")
     float_type("cross_entropy", logits)
     if not logits.ndim or targets.shape != logits.shape[:-1] or targets.dtype.kind not in "ui":

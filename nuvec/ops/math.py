@@ -210,14 +210,25 @@ def divmod(a: ArrayLike, b: ArrayLike, stream: Place = None) -> list[array]:
 
 
 def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /, *, stream: Place = None) -> array:
-    """x where the condition is non-zero, and y elsewhere."""
+    """x where the condition is non-zero, and y elsewhere.
+
+    Both sides are computed.
+
+    >>> x = mx.array([-1.0, 2.0])
+    >>> mx.where(x > 0, x, 0)
+    array([0, 2], dtype=float32)
+    """
     return calls.select(as_array(condition, "where"), x, y, stream)
 
 
 def clip(
     a: ArrayLike, /, a_min: ArrayLike | None, a_max: ArrayLike | None, *, stream: Place = None
 ) -> array:
-    """a kept between two bounds. One of them may be None."""
+    """a kept between two bounds. One of them may be None.
+
+    >>> mx.clip(mx.array([-5, 1, 5]), 0, None)
+    array([0, 1, 5], dtype=int32)
+    """
     if a_min is None and a_max is None:
         raise ValueError("[clip] At least one of a_min and a_max must be given.")
     a = as_array(a, "clip")
@@ -281,7 +292,11 @@ def nan_to_num(
     *,
     stream: Place = None,
 ) -> array:
-    """a with NaN and the infinities replaced; the latter by the dtype's limits unless given."""
+    """a with NaN and the infinities replaced; the latter by the dtype's limits unless given.
+
+    >>> mx.nan_to_num(mx.array([mx.nan, mx.inf, 1.0]), posinf=9.0)
+    array([0, 9, 1], dtype=float32)
+    """
     a = as_array(a, "nan_to_num")
     if a.dtype.kind not in "fc":
         return array(a)

@@ -75,7 +75,14 @@ def _bits(shape: Dims, key: array | None, dtype: Dtype = uint32) -> array:
 
 
 def split(key: array, num: int = 2, stream: Place = None) -> array:
-    """`num` new keys, as the rows of an array."""
+    """`num` new keys, as the rows of an array.
+
+    A key gives the same numbers each time, so split it for each further use.
+
+    >>> key, for_noise = mx.random.split(mx.random.key(0))
+    >>> mx.random.normal((2, 3), key=for_noise).shape
+    (2, 3)
+    """
     with on(stream):
         return _bits((num, 2), key)
 
@@ -109,7 +116,13 @@ def uniform(
     key: array | None = None,
     stream: Place = None,
 ) -> array:
-    """Numbers spread evenly from `low` up to but without `high`."""
+    """Numbers spread evenly from `low` up to but without `high`.
+
+    The bounds may be arrays that broadcast to `shape`.
+
+    >>> mx.random.uniform(2, 4, shape=(10_000,)).mean().round(1).item()
+    3.0
+    """
     dtype = _float_dtype(dtype, "uniform")
     with on(stream):
         exact, limits = False, m.finfo(dtype)
@@ -134,7 +147,12 @@ def normal(
     key: array | None = None,
     stream: Place = None,
 ) -> array:
-    """Normally distributed numbers with mean `loc` (0) and standard deviation `scale` (1)."""
+    """Normally distributed numbers with mean `loc` (0) and standard deviation `scale` (1).
+
+    >>> x = mx.random.normal((10_000,), loc=5.0, scale=2.0)
+    >>> x.mean().round(1).item(), x.std().round(1).item()
+    (5.0, 2.0)
+    """
     with on(stream):
         if dtype is complex64:
             pairs = normal((*integers(shape, "normal"), 2), float32, None, math.sqrt(0.5), key)
@@ -158,7 +176,13 @@ def truncated_normal(
     key: array | None = None,
     stream: Place = None,
 ) -> array:
-    """Standard normal numbers, restricted to lie between `lower` and `upper`."""
+    """Standard normal numbers, restricted to lie between `lower` and `upper`.
+
+    Without a `shape` the result has that of the bounds.
+
+    >>> (mx.abs(mx.random.truncated_normal(-2, 2, (1000,))) <= 2).all().item()
+    True
+    """
     dtype = _float_dtype(dtype, "truncated_normal")
     with on(stream):
         numbers = [x for x in (lower, upper) if isinstance(x, (int, float))]
@@ -202,7 +226,11 @@ def randint(
     key: array | None = None,
     stream: Place = None,
 ) -> array:
-    """Integers from `low` up to but without `high`."""
+    """Integers from `low` up to but without `high`.
+
+    >>> sorted(set(mx.random.randint(1, 4, shape=(100,)).tolist()))
+    [1, 2, 3]
+    """
     dtype = as_dtype(dtype or int32, "randint")
     if dtype.kind not in "bui":
         raise ValueError(f"[randint] Needs an integer dtype, not {dtype.name}.")
@@ -239,7 +267,13 @@ def _share_of(width: array, upper: array, lower: array) -> array:
 def bernoulli(
     p: ArrayLike = 0.5, shape: Shape | None = None, key: array | None = None, stream: Place = None
 ) -> array:
-    """Booleans that are true with probability `p`."""
+    """Booleans that are true with probability `p`.
+
+    Without a `shape` the result has that of `p`.
+
+    >>> mx.random.bernoulli(mx.array([0.0, 1.0])).tolist()
+    [False, True]
+    """
     p = as_array(p, "bernoulli")
     _float_dtype(p.dtype, "bernoulli")
     with on(stream):
@@ -279,7 +313,13 @@ def multivariate_normal(
     key: array | None = None,
     stream: Place = None,
 ) -> array:
-    """Normal float32 vectors with that mean and covariance. Batch axes broadcast to `shape`."""
+    """Normal float32 vectors with that mean and covariance. Batch axes broadcast to `shape`.
+
+    `mean` is (..., n) and `cov` (..., n, n), and the result is (*shape, n).
+
+    >>> mx.random.multivariate_normal(mx.zeros(2), mx.eye(2), shape=(5,)).shape
+    (5, 2)
+    """
     name = "multivariate_normal"
     mean, cov = as_array(mean, name), as_array(cov, name)
     if dtype not in (None, float32) or not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
@@ -298,7 +338,11 @@ def multivariate_normal(
 def permutation(
     x: int | array, axis: int = 0, key: array | None = None, stream: Place = None
 ) -> array:
-    """The numbers below `x` in a random order, as uint32; or an array shuffled along an axis."""
+    """The numbers below `x` in a random order, as uint32; or an array shuffled along an axis.
+
+    >>> sorted(mx.random.permutation(4).tolist())
+    [0, 1, 2, 3]
+    """
     with on(stream):
         if not isinstance(x, array):
             return m.argsort(_bits(integers(x, "permutation"), key))
@@ -320,6 +364,12 @@ def categorical(
     """Positions along `axis`, drawn with the probabilities softmax(logits), as uint32.
 
     The result has the logits' other axes: broadcast to `shape`, or followed by `num_samples`.
+
+    >>> logits = mx.log(mx.array([[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]))
+    >>> mx.random.categorical(logits).tolist()
+    [1, 2]
+    >>> mx.random.categorical(logits, num_samples=3).tolist()
+    [[1, 1, 1], [2, 2, 2]]
     """
     logits = as_array(logits, "categorical")
     axis = one_axis(axis, logits.ndim, "categorical")

@@ -19,7 +19,12 @@ _private: contextvars.ContextVar[list[array] | None] = contextvars.ContextVar("k
 
 
 def key(seed: int) -> array:
-    """The key for a seed from 0 to 2^64 - 1."""
+    """The key for a seed from 0 to 2^64 - 1.
+
+    >>> first, again = (mx.random.normal((3,), key=mx.random.key(7)) for _ in range(2))
+    >>> first.tolist() == again.tolist()
+    True
+    """
     seed = operator.index(seed)
     if not 0 <= seed < 2**64:
         raise TypeError(f"[random] The seed {seed} is not between 0 and 2^64 - 1.")

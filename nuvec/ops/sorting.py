@@ -91,7 +91,11 @@ def _as_rows(a: array, axis: int | None, name: str) -> tuple[array, int]:
 
 @polymorphic
 def argsort(a: array, /, axis: int | None = -1, *, stream: Place = None) -> array:
-    """The uint32 positions that sort along an axis, or the flattened array."""
+    """The uint32 positions that sort along an axis, or the flattened array.
+
+    >>> mx.argsort(mx.array([30, 10, 20]))
+    array([1, 2, 0], dtype=uint32)
+    """
     with on(stream):
         rows, axis = _as_rows(a, axis, "argsort")
         return swapaxes(_order(rows), axis, -1)
@@ -164,7 +168,12 @@ def median(
 def searchsorted(
     sorted_sequence: array, values: array, /, side: str = "left", *, stream: Place = None
 ) -> array:
-    """How many of a sorted vector's elements are below each value; on the "right", not above."""
+    """How many of a sorted vector's elements are below each value; on the "right", not above.
+
+    >>> edges, values = mx.array([1, 2, 3]), mx.array([2, 9])
+    >>> mx.searchsorted(edges, values).tolist(), mx.searchsorted(edges, values, "right").tolist()
+    ([1, 3], [2, 3])
+    """
     table, values = as_array(sorted_sequence, "searchsorted"), as_array(values, "searchsorted")
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError(
@@ -207,6 +216,10 @@ def unique(
 
     The flags add the first position of each value, the value's number for each element of `a`, and
     how often each occurs. Each NaN is distinct. Nothing is evaluated, since `size` gives the shape.
+
+    >>> values, counts = mx.unique(mx.array([7, 5, 7]), size=3, return_counts=True, fill_value=-1)
+    >>> values.tolist(), counts.tolist()
+    ([5, 7, -1], [1, 2, 0])
     """
     a = as_array(a, "unique")
     if size < 0 or (size and not a.size and fill_value is None):

@@ -41,9 +41,8 @@ def async_eval(*args: Any) -> None:
 def synchronize(stream: Place = None) -> None:
     """Wait for all work on the stream's device. By default, for the default device and the CPU.
 
-    If some of it has failed, and no wait has raised since, this does.
-
-    It starts no work: arrays that are still lazy stay so.
+    If some of it has failed, and no wait has raised since, this does. It starts no work: arrays
+    that are still lazy stay so.
     """
     device.backend(stream).synchronize()
     if stream is None:

@@ -72,6 +72,10 @@ def jvp(
 
     Each primal and output is an array or a tree of arrays and None. A tangent has the structure of
     its primal, with None for zero.
+
+    >>> (y,), (slope,) = mx.jvp(lambda x: x**3, [mx.array(2.0)], [mx.array(1.0)])
+    >>> y.item(), slope.item()
+    (8.0, 12.0)
     """
     primals = _listed(primals)
     inputs = arrays_of(primals, "jvp", "The primals")
@@ -97,6 +101,11 @@ def vjp(
 
     Each primal and output is an array or a tree of arrays and None. A cotangent has the structure
     of its output, with None for zero.
+
+    >>> x, cotangent = mx.array([1.0, 2.0]), mx.array([1.0, 10.0])
+    >>> (y,), (gradient,) = mx.vjp(mx.square, [x], [cotangent])
+    >>> y.tolist(), gradient.tolist()
+    ([1.0, 4.0], [2.0, 40.0])
     """
     primals = _listed(primals)
     with Trace() as trace:
@@ -133,6 +142,11 @@ def value_and_grad(
     `fun` returns a 0-d array, or a tuple that starts with one. The gradient is taken by the first
     argument, or by those at `argnums`, each an array, a tree of arrays or a module. With `argnames`
     it is a pair: that by the positional arguments, and a dict for those keywords.
+
+    >>> both = mx.value_and_grad(lambda p, x: (p["w"] * x, "anything else"))
+    >>> (value, rest), gradient = both({"w": mx.array(2.0)}, mx.array(3.0))
+    >>> value.item(), rest, gradient
+    (6.0, 'anything else', {'w': array(3, dtype=float32)})
     """
     numbers, names = _chosen(argnums, argnames)
 
@@ -173,6 +187,11 @@ def grad(
     """A function that gives the gradient of `fun`, whose result is a 0-d array.
 
     The arguments are chosen as in `value_and_grad`.
+
+    >>> mx.grad(lambda a, b: a * b**2, argnums=(0, 1))(mx.array(2.0), mx.array(3.0))
+    (array(9, dtype=float32), array(12, dtype=float32))
+    >>> mx.grad(mx.grad(lambda x: x**3))(mx.array(2.0)).item()
+    12.0
     """
     both = value_and_grad(fun, argnums, argnames)
 

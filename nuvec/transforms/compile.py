@@ -229,6 +229,17 @@ def compile(
 
     With `shapeless`, new lengths do not run `fun` again, unless it reads a shape, reshapes or
     indexes.
+
+    >>> state = {"total": mx.array(0)}
+    >>> def add(x):
+    ...     print("traced")
+    ...     state["total"] += x
+    >>> compiled = mx.compile(add, inputs=state, outputs=state)
+    >>> for number in (1, 2, 3):
+    ...     compiled(mx.array(number))
+    traced
+    >>> state["total"].item()
+    6
     """
     if not callable(fun):
         raise TypeError(f"[compile] Expected a function, not {type(fun).__name__}.")

@@ -36,7 +36,14 @@ def _as_one_operation(
 
 
 def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
-    """`fun`, whose intermediate values a gradient computes again instead of keeping them."""
+    """`fun`, whose intermediate values a gradient computes again instead of keeping them.
+
+    The backward pass then needs only its inputs, for the time of a second forward pass.
+
+    >>> block = mx.checkpoint(lambda x: mx.square(mx.square(x)))
+    >>> mx.grad(block)(mx.array(2.0)).item()
+    32.0
+    """
 
     @functools.wraps(fun, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
@@ -139,6 +146,15 @@ class custom_function:
     derived as usual. A rule gets the positional arguments as one tree, or a single one as it is,
     and the keyword arguments as keywords. To a rule, any other array that the function uses is a
     constant.
+
+    >>> @mx.custom_function
+    ... def rounded(x):
+    ...     return mx.round(x)
+    >>> @rounded.vjp
+    ... def straight_through(x, cotangent, output):
+    ...     return cotangent
+    >>> mx.value_and_grad(lambda x: 3 * rounded(x))(mx.array(1.2))
+    (array(3, dtype=float32), array(3, dtype=float32))
     """
 
     def __init__(self, f: Callable[..., Any]) -> None:

@@ -92,6 +92,9 @@ def jacfwd(
     For a result `y` and an argument `x` it has the shape `y.shape + x.shape`. Both may be trees of
     real floats: each leaf of the result then holds a tree like the argument, or a tuple of them for
     several `argnums`. With `has_aux`, `fun` returns a pair, whose second part is passed through.
+
+    >>> mx.jacfwd(lambda t: mx.stack([t, t**2, t**3]))(mx.array(2.0)).tolist()
+    [1.0, 4.0, 12.0]
     """
     return _jacobian("jacfwd", _forward, fun, argnums, has_aux)
 
@@ -99,7 +102,11 @@ def jacfwd(
 def jacrev(
     fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """Like `jacfwd`, but by reverse mode, which suits few outputs."""
+    """Like `jacfwd`, but by reverse mode, which suits few outputs.
+
+    >>> mx.jacrev(lambda x: x * x[0])(mx.array([2.0, 3.0])).tolist()
+    [[4.0, 0.0], [3.0, 2.0]]
+    """
     return _jacobian("jacrev", _reverse, fun, argnums, has_aux)
 
 
@@ -109,6 +116,9 @@ def hessian(
     """A function that gives the second derivatives of `fun`: `jacfwd` of `jacrev`.
 
     For a result `y` and an argument `x` they have the shape `y.shape + x.shape + x.shape`.
+
+    >>> mx.hessian(lambda x: x[0] ** 2 * x[1])(mx.array([2.0, 3.0])).tolist()
+    [[6.0, 4.0], [4.0, 0.0]]
     """
     first = _jacobian("hessian", _reverse, fun, argnums, has_aux)
     return _jacobian("hessian", _forward, first, argnums, has_aux)

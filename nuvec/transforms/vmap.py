@@ -106,6 +106,11 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
 
     The results are stacked along `out_axes`. Both are an axis for all, or a tree of axes that
     matches the arguments or the results as deep as it goes; None marks what has no batch axis.
+
+    >>> loss = lambda w, example: mx.square(w @ example)
+    >>> per_example = mx.vmap(mx.grad(loss), in_axes=(None, 0))
+    >>> per_example(mx.ones(2), mx.array([[1.0, 0.0], [1.0, 2.0]])).tolist()
+    [[2.0, 0.0], [6.0, 12.0]]
     """
 
     @functools.wraps(fun, updated=())
