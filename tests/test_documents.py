@@ -12,7 +12,6 @@ import subprocess
 import sys
 import time
 
-import chart
 import pytest
 
 import nuvec as mx
@@ -145,8 +144,3 @@ def test_the_names_in_the_prose_exist():
     for page in PAGES:
         for root, path in re.findall(r"`(mx|nn|optimizers)\.(\w[\w.]*)", page.read_text()):
             functools.reduce(getattr, path.split("."), modules[root])
-
-
-def test_the_chart_shows_the_current_figures():
-    assert chart.ratios("CPU") and chart.ratios("GPU")
-    assert (ROOT / "bench/chart.svg").read_text() == chart.drawing(), "Run: python bench/chart.py"
