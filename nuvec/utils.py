@@ -1,4 +1,4 @@
-"""Functions over trees: values nested in lists, tuples and dicts."""
+"""Functions over trees: values nested in lists, tuples, dicts and dataclasses."""
 
 from nuvec.base.trees import (
     tree_flatten,

@@ -1,5 +1,10 @@
-"""Trees: values nested in lists, tuples and dicts."""
+"""Trees: values nested in lists, tuples, dicts and dataclasses.
 
+A dataclass's children are its fields, except those with `metadata={"static": True}`. One that
+holds a module is a leaf.
+"""
+
+import copy
 import dataclasses
 import types
 from collections.abc import Callable, Iterable
@@ -7,11 +12,55 @@ from itertools import zip_longest
 from typing import Any
 
 IsLeaf = Callable[[Any], bool] | None
+_CONTAINERS = (dict, list, tuple)
 _CODE = (type, types.ModuleType, types.FunctionType)
 
 
-def rebuild(like: list[Any] | tuple[Any, ...], children: Iterable[Any]) -> Any:
-    """A list, tuple or named tuple of the same type as `like`."""
+def is_record(value: Any) -> bool:
+    """Whether it is a dataclass that is a tree. A copy would turn a module in it into a dict."""
+    return (
+        hasattr(type(value), "__dataclass_fields__")
+        and not isinstance(value, _CONTAINERS)
+        and not _holds_module(fields_of(value))
+    )
+
+
+def _holds_module(value: Any) -> bool:
+    if isinstance(value, dict):
+        return has_attributes(value) or any(map(_holds_module, value.values()))
+    if hasattr(type(value), "__dataclass_fields__"):
+        return _holds_module(fields_of(value))
+    return isinstance(value, (list, tuple)) and any(map(_holds_module, value))
+
+
+def fields_of(record: Any, static: bool = False) -> dict[str, Any]:
+    return {
+        field.name: getattr(record, field.name)
+        for field in dataclasses.fields(record)
+        if bool(field.metadata.get("static")) == static and hasattr(record, field.name)
+    }
+
+
+def children_of(tree: Any) -> dict[Any, Any] | None:
+    """By key, position or name. None for a leaf."""
+    if isinstance(tree, _CONTAINERS):
+        return tree if isinstance(tree, dict) else dict(enumerate(tree))
+    return fields_of(tree) if is_record(tree) else None
+
+
+def _by_key(tree: Any) -> Any:
+    return fields_of(tree) if is_record(tree) else tree
+
+
+def rebuild(like: Any, children: Iterable[Any]) -> Any:
+    """A container like that one. A dataclass is copied, so its `__init__` sees no tracer."""
+    if isinstance(like, dict):
+        return dict(zip(like, children, strict=True))
+    if not isinstance(like, _CONTAINERS):
+        made = copy.copy(like)
+        for name, child in zip(fields_of(like), children, strict=True):
+            object.__setattr__(made, name, child)
+        return made
     return type(like)(*children) if hasattr(like, "_fields") else type(like)(children)
 
 
@@ -38,6 +87,7 @@ def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = No
     """
     if is_leaf is None or not is_leaf(tree):
         if isinstance(tree, dict):
+            rest = rest and tuple([r if isinstance(r, dict) else _by_key(r) for r in rest])
             return {
                 key: tree_map(fn, child, *[r[key] for r in rest], is_leaf=is_leaf)
                 for key, child in tree.items()
@@ -46,6 +96,12 @@ def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = No
             children = [
                 tree_map(fn, child, *[r[i] for r in rest], is_leaf=is_leaf)
                 for i, child in enumerate(tree)
+            ]
+            return rebuild(tree, children)
+        if is_record(tree):
+            children = [
+                tree_map(fn, child, *[_by_key(r)[name] for r in rest], is_leaf=is_leaf)
+                for name, child in fields_of(tree).items()
             ]
             return rebuild(tree, children)
     return fn(tree, *rest)
@@ -69,8 +125,8 @@ def tree_flatten(
         raise ValueError(
             f"[tree_flatten] destination is a {type(found).__name__}, no list or dict."
         )
-    if isinstance(tree, (dict, list, tuple)) and not (is_leaf and is_leaf(tree)):
-        for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+    if (children := children_of(tree)) is not None and not (is_leaf and is_leaf(tree)):
+        for key, child in children.items():
             tree_flatten(child, f"{prefix}.{key}", is_leaf, found)
     elif isinstance(found, dict):
         found[prefix[1:]] = tree
@@ -115,19 +171,19 @@ def tree_map_with_path(
     fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None, path: Any = None
 ) -> Any:
     """`tree_map`, where `fn` first gets each leaf's dotted path, which starts with `path`."""
-    if not isinstance(tree, (dict, list, tuple)) or (is_leaf and is_leaf(tree)):
+    if (children := children_of(tree)) is None or (is_leaf and is_leaf(tree)):
         return fn(path, tree, *rest)
-    children = {
-        key: tree_map_with_path(
+    mapped = [
+        tree_map_with_path(
             fn,
             child,
-            *[r[key] for r in rest],
+            *[_by_key(r)[key] for r in rest],
             is_leaf=is_leaf,
             path=f"{path}.{key}" if path else str(key),
         )
-        for key, child in (tree.items() if isinstance(tree, dict) else enumerate(tree))
-    }
-    return children if isinstance(tree, dict) else rebuild(tree, children.values())
+        for key, child in children.items()
+    ]
+    return rebuild(tree, mapped)
 
 
 def tree_reduce(
@@ -156,6 +212,8 @@ def tree_merge(tree_a: Any, tree_b: Any, merge_fn: Callable[[Any, Any], Any] | N
         return {k: tree_merge(tree_a.get(k), tree_b.get(k), merge_fn) for k in {**tree_a, **tree_b}}
     if isinstance(tree_a, (list, tuple)) and isinstance(tree_b, (list, tuple)):
         return rebuild(tree_a, [tree_merge(a, b, merge_fn) for a, b in zip_longest(tree_a, tree_b)])
+    if is_record(tree_a) and type(tree_a) is type(tree_b):
+        return rebuild(tree_a, tree_merge(fields_of(tree_a), fields_of(tree_b), merge_fn).values())
     if merge_fn is None:
         raise ValueError(
             "[tree_merge] Both trees have a leaf in one place, and there is no merge_fn."

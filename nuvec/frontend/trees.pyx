@@ -6,15 +6,35 @@ A skeleton is a copy of a tree with a mark in place of each array.
 from nuvec.core.node cimport Node
 from nuvec.frontend.array cimport array
 
-from nuvec.base.trees import has_attributes, rebuild
+from nuvec.base.trees import fields_of, has_attributes, is_record, rebuild
 
 cdef int MAX_DEPTH = 500
 cdef object SLOT = object()
 cdef frozenset PLAIN = frozenset([tuple, list, dict, int, float, bool, str, type(None)])
 
 
+cdef class Record:
+    """The skeleton of a dataclass with arrays. One without any is a constant, and stays itself."""
+
+    cdef object like
+    cdef dict fields
+
+    def __cinit__(self, like, dict fields):
+        self.like, self.fields = rebuild(like, fields.values()), fields
+
+
+cdef inline bint has_fields(object tree) except -1:
+    return type(tree) not in PLAIN and not isinstance(tree, array) and is_record(tree)
+
+
+cdef inline object children(object tree):
+    if isinstance(tree, (list, tuple)):
+        return tree
+    return tree.values() if isinstance(tree, dict) else fields_of(tree).values()
+
+
 cdef inline bint is_branch(object tree, int depth) except -1:
-    if not isinstance(tree, (list, tuple, dict)):
+    if not (isinstance(tree, (list, tuple, dict)) or has_fields(tree)):
         return False
     if depth > MAX_DEPTH:
         raise ValueError("[eval] The arguments are nested too deeply, or contain themselves.")
@@ -25,7 +45,7 @@ cdef int collect(object tree, list found, int depth) except -1:
     if isinstance(tree, array):
         found.append(tree)
     elif is_branch(tree, depth):
-        for child in tree.values() if isinstance(tree, dict) else tree:
+        for child in children(tree):
             collect(child, found, depth + 1)
     return 0
 
@@ -51,8 +71,11 @@ cpdef int describe(tree, list arrays, list words, list objects=None, int depth=0
         words.append(SLOT)
     elif is_branch(tree, depth):
         words.append(type(tree))
-        words.append(tuple(tree) if isinstance(tree, dict) else len(tree))
-        for child in tree.values() if isinstance(tree, dict) else tree:
+        if has_fields(tree):
+            describe(fields_of(tree, True), [], words, None, depth + 1)
+        else:
+            words.append(tuple(tree) if isinstance(tree, dict) else len(tree))
+        for child in children(tree):
             describe(child, arrays, words, objects, depth + 1)
     else:
         # By its text, a NaN equals itself and -0.0 differs from 0.0.
@@ -75,6 +98,8 @@ cpdef skeleton(tree, int depth=0):
         return SLOT if isinstance(tree, array) else tree
     if isinstance(tree, dict):
         return {key: skeleton(child, depth + 1) for key, child in tree.items()}
+    if has_fields(tree):
+        return Record(tree, skeleton(fields_of(tree), depth)) if arrays_in(tree) else tree
     return rebuild(tree, [skeleton(child, depth + 1) for child in tree])
 
 
@@ -84,16 +109,18 @@ cpdef filled(bones, arrays):
         return next(arrays)
     if type(bones) is dict:
         return {key: filled(child, arrays) for key, child in (<dict>bones).items()}
+    if type(bones) is Record:
+        return rebuild((<Record>bones).like, filled((<Record>bones).fields, arrays).values())
     if not isinstance(bones, (list, tuple)):
         return bones
-    cdef list children = [filled(child, arrays) for child in bones]
+    cdef list parts = [filled(child, arrays) for child in bones]
     if type(bones) is list:
-        return children
-    return tuple(children) if type(bones) is tuple else rebuild(bones, children)
+        return parts
+    return tuple(parts) if type(bones) is tuple else rebuild(bones, parts)
 
 
 cpdef write(tree, bones, arrays):
-    """Put the arrays where the skeleton has them, in the very dicts and lists of `tree`.
+    """Put the arrays where the skeleton has them, in the very containers of `tree`.
 
     Returns `tree`, or what must take its place if it cannot be changed.
     """
@@ -101,11 +128,15 @@ cpdef write(tree, bones, arrays):
         for key, child in (<dict>bones).items():
             tree[key] = next(arrays) if child is SLOT else write(tree.get(key), child, arrays)
         return tree
+    if type(bones) is Record and type(tree) is type((<Record>bones).like):
+        for name, child in write(fields_of(tree), (<Record>bones).fields, arrays).items():
+            object.__setattr__(tree, name, child)
+        return tree
     if not (isinstance(bones, (list, tuple)) and isinstance(tree, (list, tuple))):
         return filled(bones, arrays)
-    cdef list children = [
+    cdef list parts = [
         write(tree[i] if i < len(tree) else None, child, arrays) for i, child in enumerate(bones)]
     if isinstance(tree, tuple):
-        return rebuild(bones, children)
-    tree[:] = children
+        return rebuild(bones, parts)
+    tree[:] = parts
     return tree

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nuvec.base.trees import tree_flatten, tree_map, tree_map_with_path
+from nuvec.base.trees import fields_of, is_record, tree_flatten, tree_map, tree_map_with_path
 from nuvec.frontend.array import array
 from nuvec.optimizers.optimizer import Optimizer, State
 
 
 def _pruned(tree: Any) -> Any:
     """Without the leaves that are None. In a list, an empty dict holds the place of one."""
+    tree = fields_of(tree) if is_record(tree) else tree
     if isinstance(tree, dict):
         kept = {key: _pruned(child) for key, child in tree.items()}
         return {key: child for key, child in kept.items() if child is not None} or None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import tree_map
+from nuvec.base.trees import fields_of, is_record, tree_map
 from nuvec.core.dtype import Dtype, float32, float64, promote, real_dtype, uint64
 from nuvec.frontend.array import array
 from nuvec.nn.clipping import clipped
@@ -116,6 +116,8 @@ class Optimizer:
         self._extend(self._state, parameters)
 
     def _extend(self, state: Any, parameters: Any) -> Any:
+        if not isinstance(parameters, (array, dict)) and is_record(parameters):
+            parameters = fields_of(parameters)
         if isinstance(parameters, dict):
             state = state if isinstance(state, dict) else {}
             for key, child in parameters.items():
@@ -132,9 +134,10 @@ class Optimizer:
 
     def apply_gradients(self, gradients: Any, parameters: Any) -> Any:
         """The parameters after one step. `gradients` may cover only some of them."""
-        if not isinstance(gradients, dict):
+        if not (isinstance(gradients, dict) or is_record(gradients)):
             raise ValueError(
-                f"[optimizer] The gradients must be a dict, not {type(gradients).__name__}."
+                "[optimizer] The gradients must be a dict or a dataclass, not "
+                f"{type(gradients).__name__}."
             )
         self.init(gradients)
         for name, schedule in self._schedulers.items():

@@ -7,7 +7,7 @@ do not see those. What it stores in a copy is then stored in the original.
 from collections.abc import Callable
 from typing import Any
 
-from nuvec.base.trees import has_attributes, rebuild, tree_map
+from nuvec.base.trees import fields_of, has_attributes, is_record, rebuild, tree_map
 from nuvec.core.node import Node, Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
@@ -17,7 +17,9 @@ def _is_module(value: Any) -> bool:
     return isinstance(value, dict) and hasattr(value, "parameters") and has_attributes(value)
 
 
-def _items(container: dict[Any, Any] | list[Any]) -> dict[Any, Any]:
+def _items(container: Any) -> dict[Any, Any]:
+    if is_record(container):
+        return fields_of(container)
     return dict(container if isinstance(container, dict) else enumerate(container))
 
 
@@ -36,7 +38,7 @@ class Arguments:
             if not isinstance(leaf, array):
                 raise ValueError(
                     f"[grad] The leaves of argument {name!r} must be arrays, but one is a "
-                    f"{type(leaf).__name__}."
+                    f"{type(leaf).__name__}. A dataclass's field can be marked as static."
                 )
             tracer = calls.tracer(self._trace, leaf)
             self.nodes.append(calls.node_of(tracer))
@@ -46,7 +48,7 @@ class Arguments:
         return self._copied(tree, traced)
 
     def _copied(self, tree: Any, leaf: Callable[[Any], Any]) -> tuple[Any, Any]:
-        if not isinstance(tree, (dict, list, tuple)):
+        if not (isinstance(tree, (dict, list, tuple)) or is_record(tree)):
             return leaf(tree), None
         copy: Any
         if _is_module(tree):
@@ -55,7 +57,7 @@ class Arguments:
             pairs = {key: self._copied(child, leaf) for key, child in tree.items()}
             copy, shape = ({key: pair[i] for key, pair in pairs.items()} for i in (0, 1))
         else:
-            parts = [self._copied(child, leaf) for child in tree]
+            parts = [self._copied(child, leaf) for child in _items(tree).values()]
             copy, shape = (rebuild(tree, [part[i] for part in parts]) for i in (0, 1))
         self._note(tree, copy)
         return copy, shape
@@ -107,5 +109,8 @@ class Arguments:
                     original.pop(key, None)
                 for key, value in changed.items():
                     original[key] = value
+            elif is_record(original):
+                for key, value in changed.items():
+                    object.__setattr__(original, key, value)
             elif changed or len(now) != len(before):
                 original[:] = map(self._original, copy)

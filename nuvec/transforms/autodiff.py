@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import leaves, tree_map, with_leaves
+from nuvec.base.trees import fields_of, is_record, leaves, tree_map, with_leaves
 from nuvec.core.node import Node, Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
@@ -38,6 +38,8 @@ def _matched(given: Any, expected: Any, what: str, partner: str, path: str = "")
     """For each array of the tree `expected`, the one in its place in `given`, or None for zero."""
     if given is None:
         return [None for leaf in leaves(expected) if leaf is not None]
+    if is_record(expected) and type(given) is type(expected):
+        given, expected = fields_of(given), fields_of(expected)
     keys: Any = None
     if isinstance(expected, dict) and isinstance(given, dict) and given.keys() == expected.keys():
         keys = expected

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import leaves, with_leaves
+from nuvec.base.trees import is_record, leaves, tree_flatten, tree_map
 from nuvec.core.node import is_tracing
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, filled, skeleton
@@ -71,7 +71,9 @@ class _Rules:
 
     def _matching(self, rule: str, tree: Any, bones: Any) -> Flat:
         """The leaves of `tree` at the places where `bones` has arrays."""
-        places, values = leaves(filled(bones, itertools.repeat(_HERE))), leaves(tree)
+        shape = filled(bones, itertools.repeat(_HERE))
+        places = [leaf for _, leaf in tree_flatten(shape, is_leaf=_is_constant)]
+        values = leaves(tree)
         if len(values) == len(places):
             values = [value for value, place in zip(values, places, strict=True) if place is _HERE]
         if len(values) != sum(place is _HERE for place in places) or not all(
@@ -114,11 +116,11 @@ class _Rules:
                 f"[custom_function] The vmap rule of {self.owner._name} cannot see a batched array "
                 "that is captured or passed by keyword."
             )
-        given = leaves(filled(self.arguments, iter(0 if flag else None for flag in flags)))
-        places = leaves(filled(self.arguments, itertools.repeat(_HERE)))
-        axes = with_leaves(
-            self.arguments,
-            [axis if place is _HERE else None for axis, place in zip(given, places, strict=True)],
+        given = iter(0 if flag else None for flag in flags)
+        axes = tree_map(
+            lambda place: next(given) if place is _HERE else None,
+            filled(self.arguments, itertools.repeat(_HERE)),
+            is_leaf=_is_constant,
         )
         tree, out_axes = self._run("vmap", inputs, axes)
         size = len(inputs[list(flags).index(True)])
@@ -137,6 +139,11 @@ class _Rules:
 
 
 _HERE: Any = object()
+
+
+def _is_constant(part: Any) -> bool:
+    """A dataclass without arrays, for which a rule gives one None."""
+    return is_record(part) and not any(leaf is _HERE for leaf in leaves(part))
 
 
 class custom_function:

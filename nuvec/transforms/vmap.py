@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import leaves, tree_flatten, with_leaves
+from nuvec.base.trees import fields_of, is_record, leaves, tree_flatten, with_leaves
 from nuvec.core.builtin import OUTPUT
 from nuvec.core.node import Node, Trace
 from nuvec.frontend import calls
@@ -74,6 +74,8 @@ def leaf_axes(axes: Any, tree: Any, what: str, path: str = "") -> list[int | Non
     """One axis per leaf of `tree`, from `axes`, which may stop at any level of it."""
     if axes is None or isinstance(axes, int):
         return [axes] * len(leaves(tree))
+    if is_record(tree):
+        axes, tree = fields_of(axes) if type(axes) is type(tree) else axes, fields_of(tree)
     if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
         keys: Any = tree
     elif (
