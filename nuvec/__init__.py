@@ -99,15 +99,20 @@ __all__ = [
     "set_default_device", "set_default_stream", "set_printoptions", "signedinteger", "stream",
     "uint16", "uint32", "uint64", "uint8", "unsignedinteger", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
+__all__ += ["associative_scan", "cond", "debug", "scan", "while_loop"]
 __all__ += ops.__all__
 
 if _typing.TYPE_CHECKING:
     from nuvec import as_mlx as as_mlx
-    from nuvec import distributed
+    from nuvec import debug, distributed
+    from nuvec.transforms.control import associative_scan, cond, scan, while_loop
 else:
 
     def __getattr__(name: str) -> object:
-        # Most programs need neither, so `import nuvec` alone should not cost their time.
-        if name in ("as_mlx", "distributed"):
+        # Most programs need none of these, so `import nuvec` alone should not cost their time.
+        if name in ("as_mlx", "debug", "distributed"):
             return _importlib.import_module(f"nuvec.{name}")
+        if name in ("associative_scan", "cond", "scan", "while_loop"):
+            control = _importlib.import_module("nuvec.transforms.control")
+            return globals().setdefault(name, getattr(control, name))
         raise AttributeError(f"module 'nuvec' has no attribute {name!r}")

@@ -19,7 +19,7 @@ LAYERS = [
     "frontend",
     "ops",
     "transforms",
-    "io distributed",
+    "io distributed debug",
     "nn",
     "optimizers",
     "array_api as_mlx bench doctor",

@@ -34,8 +34,9 @@ cdef Node representative(Node node, dict found, int depth):
     return found[node]
 
 
-cdef int find_common_subexpressions(Graph graph) except -1:
-    cdef dict first = {}, alike = {}
+cdef int find_common_subexpressions(Graph graph, bint bare) except -1:
+    """With `bare`, a step that only transforms care about counts as the value that it shows."""
+    cdef dict first = {}, alike = {}, shown = {}
     cdef vector[int] firsts = range(len(graph.types))
     cdef Node node
     for node in graph.constants:
@@ -44,20 +45,31 @@ cdef int find_common_subexpressions(Graph graph) except -1:
         inputs = []
         for position in sources:
             inputs.append(firsts[position])
+        if bare and node.primitive.kind == Kind.CALL:
+            shown[firsts.size()] = inputs
+        elif bare and node.primitive.name in ("Argument", "StopGradient"):
+            firsts.push_back(inputs[0])
+            continue
+        elif node.primitive.kind == Kind.OUTPUT and sources[0] in shown:
+            firsts.push_back(shown[sources[0]][node.position])
+            continue
         key = node if node.primitive.unique else operation_key(node, tuple(inputs))
         firsts.push_back(first.setdefault(key, firsts.size()))
     graph.firsts = firsts
     return 0
 
 
-cdef int prepare(Graph graph) except -1:
+cdef int prepare(Graph graph, bint is_body) except -1:
+    """For a call, or for the body of a loop or a branch."""
     cdef int first_step = len(graph.types) + len(graph.constants)
     cdef Node step
-    find_common_subexpressions(graph)
-    graph.communicates = <int>Kind.EXCHANGE in [step.primitive.kind for step in graph.steps]
+    find_common_subexpressions(graph, is_body)
+    kinds = {step.primitive.kind for step in graph.steps}
+    graph.communicates = <int>Kind.EXCHANGE in kinds
     devices, graph.scripts = {step.stream.device for step in graph.steps}, {}
     # Before each exchange the ranks agree on it, which a script would skip.
-    if len(devices) == 1 and len(graph.steps) >= SCRIPT_STEPS and not graph.communicates:
+    if (len(devices) == 1 and (is_body or len(graph.steps) >= SCRIPT_STEPS)
+            and not graph.communicates and <int>Kind.CONTROL not in kinds):
         graph.device = devices.pop()
     graph.likes = [graph.steps[at - first_step] if at >= first_step else None
                    for at in graph.results]
@@ -85,7 +97,7 @@ cdef list call(Graph graph, list arguments):
     cdef int count = len(arguments), i, at
     cdef bint traced = False
     if graph.likes is None:
-        prepare(graph)
+        prepare(graph, False)
     if not graph.settled:
         find_captures(graph)
     for node in arguments:

@@ -62,6 +62,29 @@ cdef class Graph:
             at += 1 + self.edges[at]
         return found
 
+    def sources(self, results):
+        """The positions of the arguments that the results with those numbers are a function of."""
+        cdef set needed = {self.results[i] for i in results}
+        cdef int at = len(self.types) + len(self.constants) + len(self.steps)
+        for _, inputs in reversed(self.listing()):
+            at -= 1
+            if at in needed:
+                needed.update(inputs)
+        return {at for at in needed if at < len(self.types)}
+
+    def values(self, list arguments not None):
+        """The node at each position, built anew over `arguments`."""
+        return self.replay(arguments + self.constants, reserve_serials(len(self.steps)), False)
+
+    def with_results(self, results):
+        """The same steps, with the values at those positions as results."""
+        cdef Graph graph = Graph([], [], [])
+        graph.types, graph.constants = list(self.types), list(self.constants)
+        graph.steps, graph.edges, graph.results = self.steps, self.edges, results
+        for node in graph.constants:
+            (<Node>node).handles += 1
+        return graph
+
     def lift(self):
         """Make the constants further arguments, and return them."""
         constants, self.constants = self.constants, []

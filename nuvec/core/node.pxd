@@ -10,7 +10,7 @@ from nuvec.core.storage cimport Storage
 cdef class Trace:
     cdef readonly bint alive
     cdef public int64_t shape_reads  # how often a result could have come to depend on a shape
-    cdef uint64_t serial
+    cdef readonly uint64_t serial
     cdef PyObject* retained  # the first of the evaluated nodes that keep their inputs for it
 
 
@@ -20,7 +20,7 @@ cdef class Node:
     cdef readonly Dtype dtype
     cdef readonly Stream stream
     cdef readonly Trace trace  # the outermost transform that it depends on
-    cdef object site  # (code, instruction) of the user's call, where evaluation may fail
+    cdef object site  # of the user's call: its code, its instruction, and whether this derives it
     cdef readonly uint64_t serial  # grows with the time of creation, so inputs have lower ones
 
     cdef int ndim
@@ -91,4 +91,5 @@ cdef Node new_operation(Primitive primitive, object params, list likes, PyObject
                         int arity, Stream stream)
 cdef uint64_t reserve_serials(uint64_t count) noexcept
 cdef object user_site()
+cpdef bint is_watching() noexcept
 cdef object named(object kind, tuple values)

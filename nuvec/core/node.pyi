@@ -7,10 +7,14 @@ from nuvec.core.primitive import Primitive
 class Trace:
     alive: bool
     shape_reads: int
+    serial: int
     def __enter__(self) -> Trace: ...
     def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
 
 def is_tracing() -> bool: ...
+def watch(nodes: list[Node] | None) -> None: ...
+def is_watching() -> bool: ...
+def blame(node: Node | None, derivative: bool = False) -> None: ...
 
 class Node:
     primitive: Primitive  # None once an evaluated node has let go of its inputs
@@ -24,3 +28,8 @@ class Node:
     evaluated: bool
     dims: tuple[int, ...]
     operands: list[Node]
+    is_number: bool
+    is_held: bool
+    living: list[Node]
+    origin: str
+    def extend(self, params: Any, more: list[Node]) -> None: ...

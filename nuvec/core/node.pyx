@@ -34,6 +34,8 @@ cdef uint64_t next_serial = 1
 cdef int live_traces = 0
 cdef PyObject* dying = NULL  # a list through `next_dying`, so that freeing needs no memory
 cdef bint draining = False
+cdef list watched = None  # if set, every new operation joins it, and remembers where it was built
+cdef object blamed = None  # a site that takes the place of the caller's
 
 
 @cython.final
@@ -61,6 +63,23 @@ def is_tracing():
     return live_traces > 0
 
 
+def watch(list nodes):
+    """Add each new operation to the list, until this is called with None."""
+    global watched
+    watched = nodes
+
+
+cpdef bint is_watching() noexcept:
+    return watched is not None
+
+
+def blame(Node node, bint derivative=False):
+    """Give new nodes the site of that one, until this is called with None."""
+    global blamed
+    blamed = None if node is None or node.site is None else (
+        *node.site[:2], derivative or node.site[2])
+
+
 @cython.final
 @cython.no_gc
 @cython.freelist(256)
@@ -82,6 +101,40 @@ cdef class Node:
     @property
     def operands(self):
         return [self.input(i) for i in range(self.arity)]
+
+    @property
+    def is_number(self):
+        """Whether it is a literal that no transform follows."""
+        return self.literal and not self.traced()
+
+    @property
+    def is_held(self):
+        """Whether an array shows it, or one of its outputs."""
+        cdef int i
+        for i in range(len(self.likes or ())):
+            if self.outputs[i] != NULL and (<Node>self.outputs[i]).handles:
+                return True
+        return self.handles > 0
+
+    @property
+    def living(self):
+        """Itself, or else those of its outputs that are alive and have no value yet."""
+        if self.likes is None:
+            return [self]
+        return [node for i in range(len(self.likes)) if (node := self.awaited(i)) is not None]
+
+    @property
+    def origin(self):
+        return origin(self.site)
+
+    def extend(self, params, list more not None):
+        """Give an operation further outputs, with parameters that leave the others as they are."""
+        cdef PyObject** before = self.outputs
+        cdef size_t count = len(self.likes)
+        self.expect(self.likes + more)
+        memcpy(self.outputs, before, count * sizeof(PyObject*))
+        PyMem_Free(before)
+        self.params = params
 
     cdef int connect(self, PyObject** inputs, int arity) except -1:
         """Give the node these inputs, in place of any others."""
@@ -150,10 +203,10 @@ cdef class Node:
             self.trace.retained = <PyObject*>self
 
     cdef int expect(self, list likes) except -1:
-        self.outputs = <PyObject**>PyMem_Calloc(len(likes) + 1, sizeof(PyObject*))
-        if self.outputs == NULL:
+        cdef PyObject** outputs = <PyObject**>PyMem_Calloc(len(likes) + 1, sizeof(PyObject*))
+        if outputs == NULL:
             raise MemoryError()
-        self.likes = likes
+        self.outputs, self.likes = outputs, likes
         return 0
 
     cdef Node output(self, int position):
@@ -188,9 +241,10 @@ cdef str origin(object site):
     """A sentence that says where the user built a node, if that is known."""
     if site is None:
         return ""
-    code, instruction = site
+    code, instruction, derivative = site
     line = PyCode_Addr2Line(<PyCodeObject*>code, instruction)
-    return f" The array was built at {code.co_filename}:{line}."
+    what = "is part of the derivative of one that " if derivative else ""
+    return f" The array {what}was built at {code.co_filename}:{line}."
 
 
 cdef uint64_t reserve_serials(uint64_t count) noexcept:
@@ -201,11 +255,13 @@ cdef uint64_t reserve_serials(uint64_t count) noexcept:
 
 
 cdef object user_site():
+    if blamed is not None:
+        return blamed
     cdef PyFrameObject* top = PyEval_GetFrame()
     frame = None if top == NULL else <object>top
     while frame is not None and (<str>frame.f_code.co_filename).startswith(PACKAGE):
         frame = frame.f_back
-    return None if frame is None else (frame.f_code, PyFrame_GetLasti(<PyFrameObject*>frame))
+    return frame and (frame.f_code, PyFrame_GetLasti(<PyFrameObject*>frame), False)
 
 
 cdef Node new_leaf(Dtype dtype, const int64_t* shape, int ndim):
@@ -256,6 +312,9 @@ cdef Node new_node(Primitive primitive, object params, Dtype dtype, const int64_
     cdef bint always_a_view = Kind.TRANSPOSE <= primitive.kind <= Kind.SLICE
     if (node.size >= LARGE and not always_a_view) or arity == 0 or primitive.fallible:
         node.site = user_site()
+    if watched is not None:
+        node.site = user_site()
+        watched.append(node)
     return node
 
 

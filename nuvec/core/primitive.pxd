@@ -19,6 +19,7 @@ cpdef enum Kind:
     REINTERPRET
     CALL  # its outputs show its first inputs, which are a function of the others
     COMPILED  # (graph, captured)
+    CONTROL  # runs the graphs among its parameters, as `schedule/control.pyx` describes
     OUTPUT  # one of the several of its input
     PLACEHOLDER  # (label): an argument of a function that is being traced
 
@@ -27,7 +28,7 @@ cdef class Primitive:
     cdef readonly str name
     cdef readonly int kind  # a Kind, whose conversion for Python would run an import each time
     cdef readonly object params
-    cdef bint fallible, unique
+    cdef readonly bint fallible, unique
     cdef readonly object outputs, vjp, jvp, batch, composed, differentiable, rebuild
     cdef readonly str unexportable
     # Element-wise: its row in the table with that row's number, and one bit per dtype code.

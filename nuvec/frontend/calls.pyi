@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from nuvec.core.device import Stream
 from nuvec.core.dtype import Dtype
 from nuvec.core.graph import Graph
 from nuvec.core.node import Node, Trace
@@ -8,6 +9,7 @@ from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import _Operand, _Place, array
 
 def as_array(value: object, operation: str) -> array: ...
+def like(dims: Sequence[int], dtype: Dtype, stream: Stream) -> Node: ...
 def make(
     primitive: Primitive, inputs: Sequence[array], params: Any, types: Any, stream: _Place = None
 ) -> Any: ...

@@ -48,6 +48,11 @@ cdef Node typed_leaf(tuple given, str name, Stream stream):
     return node
 
 
+def like(dims, Dtype dtype not None, Stream stream not None):
+    """What an operation with several outputs knows of one."""
+    return typed_leaf((dims, dtype), "scan", stream)
+
+
 def make(Primitive primitive not None, inputs, params, types, stream=None):
     """The array of the type (shape, dtype), or for a list of types the arrays. Nothing is checked.
 

@@ -13,7 +13,7 @@ from libc.string cimport memcpy
 from nuvec.core.device cimport Stream, current_stream
 from nuvec.core.dtype cimport Dtype
 from nuvec.core.graph cimport Graph, since
-from nuvec.core.node cimport Node, reserve_serials, user_site
+from nuvec.core.node cimport Node, is_watching, reserve_serials, user_site
 from nuvec.core.primitive cimport Kind
 from nuvec.core.signature cimport Signature
 from nuvec.frontend.array cimport array, wrap
@@ -112,7 +112,7 @@ cdef class Shortcuts:
         cdef bint known = describe(args, nodes, 0)
         for name, value in kwargs.items():
             known = known and describe(name, nodes, 0) and describe(value, nodes, 1)
-        if not known:
+        if not known or is_watching():
             return self.function(*args, **kwargs)
         cdef tuple found = self.graphs.get(probe)
         if found is not None:

@@ -7,7 +7,8 @@ this JSON, with types and graphs as in `graph_format.py`:
     {"constants": [type, ...],
      "traces": [{"graph": graph, "keywords": [name, ...], "shapeless": bool}, ...]}
 
-A graph's last inputs are those of the keywords.
+A graph's last inputs are those of the keywords. A trace with "prints": true has one more input and
+output, the token of `transforms/effects.py`.
 """
 
 import contextlib
@@ -31,6 +32,7 @@ from nuvec.ops import polymorphic
 from nuvec.ops.common import on
 from nuvec.ops.exchange import raw
 from nuvec.ops.primitive import Type, apply
+from nuvec.transforms import effects
 from nuvec.transforms.call import CALL
 from nuvec.transforms.compile import compile
 from nuvec.transforms.shapeless import for_any_shape
@@ -89,6 +91,7 @@ def _traced(
     with (
         Trace() as trace,
         polymorphic.logging(trace) if shapeless else contextlib.nullcontext() as log,
+        effects.Scope(trace) as scope,
     ):
         given = placeholders(trace, [(a.shape, a.dtype) for a in arrays])
         handles = [array(a) for a in given]
@@ -98,9 +101,11 @@ def _traced(
             raise ValueError(
                 "[export_function] The function must return an array, or a list of them."
             )
+        given, outputs = given + scope.tokens, outputs + scope.results()
         any_shape = None if log is None else for_any_shape(trace, log, given, outputs)
         graph = any_shape or rewritten(calls.nodes_of(given), calls.nodes_of(outputs), stand_in)
-        return {"graph": writer.graph(graph), "keywords": keywords, "shapeless": bool(any_shape)}
+        found = {"graph": writer.graph(graph), "keywords": keywords, "shapeless": bool(any_shape)}
+        return found | {"prints": True} if scope.tokens else found
 
 
 def _write(file: File, constants: list[array], traces: list[Json], metadata: str | None) -> None:
@@ -122,8 +127,9 @@ def _parts(trace: Json, constants: list[array]) -> Iterator[dict[str, Any]]:
     named = {i: (f"v{i}", *kind) for i, kind in enumerate(types)}
     named |= {~i: (f"c{i}", a.shape, a.dtype) for i, a in enumerate(constants)}
     count = len(graph["inputs"])
+    first = count - len(keywords) - ("prints" in trace)
     yield {"type": "inputs", "inputs": [named[i] for i in range(count)]}
-    pairs = [(key, f"v{i}") for i, key in enumerate(keywords, count - len(keywords))]
+    pairs = [(key, f"v{i}") for i, key in enumerate(keywords, first)]
     yield {"type": "keyword_inputs", "keywords": pairs}
     yield {"type": "outputs", "outputs": [named[i] for i in graph["outputs"]]}
     yield {"type": "constants", "constants": [(f"c{i}", a) for i, a in enumerate(constants)]}
@@ -223,6 +229,12 @@ def _constant(data: array, kind: Type) -> array:
     return data if shape else calls.literal(data.item(), dtype)
 
 
+def _printing(run: Callable[..., list[array]], *inputs: array) -> list[array]:
+    *results, given_back = run(*inputs, effects.token())
+    effects.complete(given_back)
+    return results
+
+
 class _Imported:
     """One trace of a file."""
 
@@ -233,6 +245,10 @@ class _Imported:
         # Building the graph once, without computing it, checks every step.
         with on(cpu):
             run(*(m.zeros(*kind) for kind in self.types))
+        if trace.get("prints"):
+            if self.types.pop() != ((), bool_):
+                raise ValueError("its last input is no token")
+            run = functools.partial(_printing, run)
         self.run = compile(run)
 
     def takes(self, types: list[Type], keywords: list[str]) -> bool:
@@ -243,6 +259,8 @@ class _Imported:
 
 
 def _opened(tensors: dict[str, array], fields: dict[str, str]) -> list[_Imported]:
+    from nuvec.transforms import control  # noqa: F401 (a file may name its primitives)
+
     content = json.loads(fields["graph"])
     kinds, traces = types_of(content["constants"]), content["traces"]
     if fields[_KEY] == "1":

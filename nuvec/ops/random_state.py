@@ -73,6 +73,16 @@ def private_if_among(tree: Any) -> Iterator[None]:
         _private.reset(entered)
 
 
+@contextlib.contextmanager
+def private(key: array) -> Iterator[None]:
+    """In this thread, start from that key."""
+    entered = _private.set([key])
+    try:
+        yield
+    finally:
+        _private.reset(entered)
+
+
 def _after_fork_in_child() -> None:
     global lock
     lock = threading.RLock()

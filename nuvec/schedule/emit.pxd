@@ -11,6 +11,8 @@ cdef int emit_node(Sink sink, Node node) except -1
 cdef void settle(Node node, Storage storage) noexcept
 cdef void take_strides(Node node, Node like) noexcept
 cdef Node alias(Node like, Storage storage)
+cdef Node fresh(Sink sink, Backend backend, Node node, Node like)
+cdef int copy(Sink sink, Backend backend, Node source, Node target, bint partial) except -1
 cdef bint is_private(Backend backend, Node source, int uses) noexcept
 cdef bint can_donate(Backend backend, Node source, int uses, Node target) noexcept
 

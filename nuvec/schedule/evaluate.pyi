@@ -1,1 +1,5 @@
-"""Used from Cython only: see the `.pxd` file."""
+from collections.abc import Callable
+
+from nuvec.core.node import Node
+
+def inspect(function: Callable[[list[Node]], None] | None) -> None: ...

@@ -8,6 +8,7 @@ from nuvec.core.node cimport Node
 from nuvec.core.primitive cimport Kind
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.backend cimport Backend
+from nuvec.schedule.control cimport run_control
 from nuvec.schedule.copies cimport adopt, copies_of
 from nuvec.schedule.emit cimport backend_for, emit_view
 from nuvec.schedule.fuse cimport ANY_SIZE, Fuser
@@ -30,6 +31,13 @@ cdef extern from "Python.h":
 cdef object scheduling = threading.RLock()
 cdef uint64_t first_walk = 0  # of the evaluation that is being scheduled, if there is one
 cdef uint64_t evaluations = 0
+cdef object inspector = None
+
+
+def inspect(function):
+    """Have `function(roots)` called before each evaluation, until this is called with None."""
+    global inspector
+    inspector = function
 
 
 cdef uint64_t evaluation_count() noexcept:
@@ -48,6 +56,8 @@ cdef int evaluate(list roots, bint synchronous) except -1:
             if is_inside():
                 raise RuntimeError("[eval] A finalizer cannot evaluate arrays while the garbage "
                                    "collector runs it in the middle of a kernel.")
+            if inspector is not None and not first_walk:
+                inspector(roots)
             with scheduling:
                 if first_walk:
                     copies = copies_of(roots)
@@ -105,7 +115,7 @@ cdef int submit(Sink sink, list roots) except -1:
         node, tape[i] = tape[i], None
         if node.evaluated:
             continue  # an output of an operation that has just run
-        if node.primitive.kind == Kind.COMPILED:
+        if node.primitive.kind in (Kind.COMPILED, Kind.CONTROL):
             call(fuser, node)
             continue
         sink.use(backend_for(node))
@@ -118,12 +128,14 @@ cdef int submit(Sink sink, list roots) except -1:
 
 
 cdef int call(Fuser fuser, Node operation) except -1:
-    """Queue a compiled call by itself: as a script if it can be."""
+    """Queue a loop, a branch or a compiled call by itself: as a script if it can be."""
     cdef int i
     fuser.close_regions(ANY_SIZE)
     for i in range(operation.arity):
         fuser.require(operation.input(i))
-    if not run_script(fuser.sink, operation, submit):
+    if operation.primitive.kind == Kind.CONTROL:
+        run_control(fuser.sink, operation, submit)
+    elif not run_script(fuser.sink, operation, submit):
         outputs = expand(operation)
         operation.detach()  # so that the body alone reads the inputs, and can take them over
         submit(fuser.sink, outputs)

@@ -21,7 +21,6 @@ from nuvec.runtime.plan cimport Part, Plan, Step, Use
 from nuvec.runtime.replay cimport Replays
 from nuvec.schedule.assign cimport FOREVER, UNPLACED, Value, assign, live_peak
 from nuvec.schedule.emit cimport emit_view, is_private, settle, take_strides
-from nuvec.schedule.listing cimport Listing
 
 # A shorter call gains more from fusing with the graph around it.
 cdef int LEAST_LAUNCHES = 8
@@ -31,14 +30,6 @@ cdef int MAX_SCRIPTS = 8
 @cython.final
 cdef class Script:
     """The slots of its plan are the call's inputs, the literals, and new buffers for results."""
-
-    cdef Plan plan
-    cdef list literals
-    cdef vector[int64_t] result_bytes  # per new buffer
-    cdef vector[int] overwritten  # inputs
-    cdef list layouts  # per output, a node with its strides and offset, or a literal
-    cdef vector[int] slots  # per output
-    cdef int64_t cost
 
     cdef int run(self, Backend backend, list inputs, list outputs) except -1:
         cdef list nodes = inputs + self.literals
@@ -93,11 +84,6 @@ cdef list list_body(Listing listing, Node operation, list outputs, vector[bint]&
 @cython.final
 cdef class Builder:
     """Turns a listing into a script. A value that fills a slot has that slot as its host."""
-
-    cdef Listing listing
-    cdef Script script
-    cdef vector[int64_t] capacities  # per slot: the bytes that other values may use
-    cdef int inputs
 
     cdef int new_slot(self, int number, int64_t capacity) except -1:
         self.listing.values[number].host = self.capacities.size()

@@ -18,7 +18,7 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, describe, filled, shapes_of, skeleton, write
 from nuvec.ops import polymorphic, random_state, tracing
-from nuvec.transforms import shapeless
+from nuvec.transforms import effects, shapeless
 from nuvec.transforms.objects import Contents
 
 MAX_TRACES = 128
@@ -32,6 +32,7 @@ class _Traced(NamedTuple):
     outputs: Any
     any_shape: Graph | None  # what gives the graphs for other shapes, if anything can
     sources: list[Callable[[], array]]  # of further arguments
+    prints: bool  # whether its last argument and result are a token
 
 
 class _Modes:
@@ -150,7 +151,15 @@ class Compiled:
     def _replay(self, traced: _Traced, arrays: list[array]) -> Any:
         if traced.sources:
             arrays += map(tracing.at_each_call, traced.sources)
-        values = iter(calls.call(traced.graph, arrays))
+        if traced.prints:
+            arrays.append(effects.token())
+        # In a trace without values it joins the graph, so that a branch can hold all of it.
+        found = (calls.call if effects.current.get() is None else calls.inline)(
+            traced.graph, arrays
+        )
+        if traced.prints:
+            effects.complete(found.pop())
+        values = iter(found)
         result = filled(traced.result, values)
         if self._outputs is not None:
             write(self._outputs, traced.outputs, values)
@@ -193,18 +202,19 @@ class Compiled:
             for handle, placeholder in zip(held.arrays, handles, strict=True):
                 calls.assign(handle, placeholder)
             given = Contents(objects)
-            with polymorphic.logging(trace) if self._any_shape else contextlib.nullcontext() as log:
+            logging = polymorphic.logging(trace) if self._any_shape else contextlib.nullcontext()
+            with logging as log, effects.Scope(trace) as scope:
                 result = self._fun(*args, **kwargs)
             if not given.equals(Contents(objects)):
                 return False
-            placeholders, produced = tracer.placeholders, arrays_in((result, self._outputs))
+            placeholders = tracer.placeholders + scope.tokens
+            produced = arrays_in((result, self._outputs)) + scope.results()
             any_shape = (
                 None if log is None else shapeless.for_any_shape(trace, log, placeholders, produced)
             )
             graph = calls.record(trace, placeholders, produced)
-            return _Traced(
-                graph, skeleton(result), skeleton(self._outputs), any_shape, tracer.sources
-            )
+            bones = skeleton(result), skeleton(self._outputs)
+            return _Traced(graph, *bones, any_shape, tracer.sources, bool(scope.tokens))
         finally:
             tracing.current.reset(entered)
             for handle, value in zip(before, values, strict=True):
@@ -255,6 +265,16 @@ def disable_compile() -> None:
     """Make every compiled function run as plain Python, so that it can be debugged."""
     global _enabled
     _enabled = False
+
+
+@contextlib.contextmanager
+def disabled() -> Iterator[None]:
+    global _enabled
+    before, _enabled = _enabled, False
+    try:
+        yield
+    finally:
+        _enabled = before
 
 
 def enable_compile() -> None:

@@ -61,7 +61,8 @@ def _step(node: Node, sources: list[Node], tangents: Flat) -> Any:
 
 def push_forward(trace: Trace, known: dict[Node, Any], outputs: Flat) -> Flat:
     """The tangents of `outputs`, or None for zero, from those of the arguments of `trace`."""
-    for node, sources in tape.between(trace, known, outputs, derivative=True).items():
+    steps = tape.between(trace, known, outputs, derivative=True)
+    for node, sources in tape.blaming(steps.items(), derivative=True):
         tangents = [known.get(source) for source in sources]
         if any(t is not None for t in tangents):
             with on(node.stream):

@@ -106,7 +106,7 @@ def _propagate(trace: Trace, arguments: list[Node], outputs: Flat, cotangents: F
     sums = _Cotangents({*arguments, *steps})
     for output, g in pairs:
         sums.add(calls.node_of(output), g)
-    for node, sources in reversed(steps.items()):
+    for node, sources in tape.blaming(reversed(steps.items()), derivative=True):
         primitive, g = node.primitive, sums.take(node)
         if g is None:
             continue

@@ -1,9 +1,9 @@
 """The part of the graph that a transform has to rewrite."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from nuvec.core.node import Node, Trace
+from nuvec.core.node import Node, Trace, blame, is_watching
 from nuvec.core.primitive import Kind
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
@@ -11,6 +11,7 @@ from nuvec.ops.views import STOP_GRADIENT, VIEW
 
 # Flat lists of arrays. A tangent or cotangent may be None for zero.
 Flat = list[Any]
+Step = tuple[Node, list[Node]]  # with its sources
 
 
 def sources(node: Node) -> list[Node]:
@@ -59,3 +60,17 @@ def between(
             # Its rule reads shapes, which a shapeless `compile` around this transform must know.
             (node.trace or trace).shape_reads += 1
     return tape
+
+
+def blaming(steps: Iterable[Step], derivative: bool) -> Iterable[Step]:
+    """The steps. Under `debug.nans`, what is built for each gets the line that built that one."""
+    return _blaming(steps, derivative) if is_watching() else steps
+
+
+def _blaming(steps: Iterable[Step], derivative: bool) -> Iterator[Step]:
+    try:
+        for step in steps:
+            blame(step[0], derivative)
+            yield step
+    finally:
+        blame(None)

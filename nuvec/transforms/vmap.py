@@ -12,11 +12,11 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import on, one_axis
 from nuvec.ops.primitive import Batch, spread
-from nuvec.transforms import tape
+from nuvec.transforms import effects, tape
 from nuvec.transforms.tape import Flat, as_list
 
 
-def _batched(
+def batched(
     function: Callable[[Flat], Flat],
     inputs: Flat,
     flags: Sequence[bool],
@@ -31,17 +31,23 @@ def _batched(
                 label = f"{labels[i] if labels else 'an argument'} of a function that vmap traced"
                 examples[i] = calls.placeholder(trace, a.shape[1:], a.dtype, label)
                 known[calls.node_of(examples[i])] = a
-        outputs = function(examples)
+        with effects.Scope(trace) as scope:
+            outputs = function(examples)
         nodes = [calls.node_of(out) if isinstance(out, array) else None for out in outputs]
-        for node, sources in tape.between(
-            trace, known, [out for out in outputs if isinstance(out, array)], derivative=False
-        ).items():
+        printed = scope.results()
+        if scope.token is not None:
+            known[calls.node_of(scope.token)] = spread(effects.token(), False, size)
+        ends = [out for out in outputs if isinstance(out, array)] + printed
+        steps = tape.between(trace, known, ends, derivative=False)
+        for node, sources in tape.blaming(steps.items(), derivative=False):
             with on(node.stream):
                 values = [
                     known[source] if source in known else calls.array_of(source)
                     for source in sources
                 ]
                 known[node] = _step(node, values, [source in known for source in sources], size)
+    for given_back in calls.nodes_of(printed):
+        effects.complete(effects.token() & (known[given_back].any() | True))
     return [
         (known[node], True) if node in known else (out, False)
         for node, out in zip(nodes, outputs, strict=True)
@@ -53,7 +59,7 @@ def over_batch(
 ) -> Flat:
     return [
         a if a is None else spread(a, flag, size)
-        for a, flag in _batched(function, inputs, flags, size)
+        for a, flag in batched(function, inputs, flags, size)
     ]
 
 
@@ -147,7 +153,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             results.append(fun(*with_leaves(args, examples)))
             return leaves(results[0])
 
-        outputs = _batched(
+        outputs = batched(
             flat,
             inputs,
             [axis is not None for axis in axes],

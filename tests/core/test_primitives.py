@@ -3,7 +3,8 @@
 import pytest
 
 import nuvec as mx
-import nuvec.distributed  # noqa: F401 (it defines a primitive)
+import nuvec.distributed
+import nuvec.transforms.control  # noqa: F401 (they define primitives)
 from nuvec.core import device as registry
 from nuvec.core.primitive import PRIMITIVES, Kind, Primitive
 from nuvec.ops.primitive import apply

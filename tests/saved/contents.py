@@ -128,6 +128,19 @@ SINCE_VERSION_2 = {
 }
 
 
+def loops(x):
+    def step(c, row):
+        mx.debug.print("{:.1f}", row[0])
+        return mx.cond(row[0] > 0.55, lambda: mx.sin(c * row), lambda: c + x[0]), c
+
+    halved = mx.while_loop(lambda c: c.sum() > 1, lambda c: c / 2, x)
+    return [halved, *with_gradient(lambda x: mx.scan(step, x[1], x, reverse=True)[1])(x)]
+
+
+# With primitives that came after the archive of version 2. Each has a file in `functions/`.
+SINGLE_FILES = {"loops": loops}
+
+
 def shapeless(x):
     """It takes any number of rows."""
     scaled = mx.softmax(x @ mx.array(data(32, 4)), -1) * x.mean(1, keepdims=True)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+import nuvec.transforms.control  # noqa: F401 (it defines primitives)
 from nuvec.core.primitive import PRIMITIVES
 from nuvec.ops import polymorphic
 from nuvec.utils import tree_flatten
@@ -42,6 +43,7 @@ def test_shapeless_functions_find_the_operations_that_they_may_name(functions):
 def test_the_functions_of_version_2_hold_every_primitive_that_a_file_may():
     with zipfile.ZipFile(HERE / "functions" / "version_2.zip") as archive:
         files = [io.BytesIO(archive.read(n)) for n in archive.namelist() if n.endswith("nuvecfn")]
+    files += [HERE / "functions" / f"{name}.nuvecfn" for name in contents.SINGLE_FILES]
     graphs = "".join(mx.load(file, "safetensors", True)[1]["graph"] for file in files)
     held = set(re.findall(r'"primitive": "(\w+)"', graphs))
     assert held == {name for name, p in PRIMITIVES.items() if not p.unexportable}
@@ -57,6 +59,16 @@ def test_an_exported_function_gives_what_its_python_gives(functions, name):
         # Attention's gradient was traced for a kernel in bfloat16.
         assert_close(got, values(direct), 2**16 if name == "attention" and got.itemsize > 2 else 32)
         assert got.dtype is direct.dtype
+
+
+@pytest.mark.parametrize("name", contents.SINGLE_FILES)
+def test_a_later_function_gives_and_prints_what_its_python_does(name, capsys, on_the_cpu):
+    x = mx.array(contents.data(8, 32)[::-1])
+    expected, printed = contents.SINGLE_FILES[name](x), capsys.readouterr().out
+    found = mx.import_function(HERE / "functions" / f"{name}.nuvecfn")(x)
+    for got, direct in zip(found, expected, strict=True):
+        assert_close(got, values(direct), 32)
+    assert capsys.readouterr().out == printed
 
 
 def test_a_shapeless_function_takes_other_lengths(functions):

@@ -171,7 +171,35 @@ DECOMPOSITIONS = {
         lambda s, w: without_phases(*linalg.eig(s / 4), linalg.eigvals(s / 4)), as_complex
     ),
 }
-FUNCTIONS = ELEMENTWISE | OTHERS | ORDERED | COMPLEX | DECOMPOSITIONS
+
+
+def _scanned(a, b):
+    def step(carry, row):
+        h = mx.tanh(carry["h"] * row + b)
+        return {"h": h, "n": carry["n"] + 1}, h * carry["n"] / 2
+
+    last, ys = mx.scan(step, {"h": b * b, "n": 0}, a, reverse=True)
+    return ys + last["h"]
+
+
+def _nested(a, b):
+    def inner(c, x):
+        return mx.cond(x > 0.55, lambda: mx.sin(c * x), lambda: c * mx.sqrt(b)), None
+
+    return mx.scan(lambda c, row: (mx.scan(mx.checkpoint(inner), c, row[:2])[0], c), b, a)[1]
+
+
+CONTROL = {
+    "scan": _scanned,
+    "cond": lambda a, b: mx.vmap(
+        lambda x: mx.cond(x[0] > 0.55, lambda: mx.log(x[0] - 0.1) * b, lambda: x * x[1])
+    )(a),
+    "nested loops": _nested,
+    "associative_scan": lambda a, b: mx.associative_scan(
+        lambda p, q: (p[0] * q[0], p[1] * q[0] + q[1]), (a, a * b), 1
+    )[1],
+}
+FUNCTIONS = ELEMENTWISE | OTHERS | ORDERED | COMPLEX | DECOMPOSITIONS | CONTROL
 # These have no half-precision form.
 SINGLE = COMPLEX | DECOMPOSITIONS
 # For the software GPUs, where each new kernel takes a C++ compiler.

@@ -68,6 +68,12 @@ def test_results_axes_and_carries():
     assert [numbers(gradient(line())) for _ in range(2)] == [GRADIENT] * 2
     many = dataclasses.replace(line(), slope=mx.array([1.0, 3.0]))
     assert numbers(mx.vmap(gradient, (Line(0, None),))(many)) == Line([2, 6], Pair([1, 9], [1, 1]))
+    last, ys = mx.scan(lambda p, _: (Line(loss(p), p.ends), Box(p.slope)), line(), length=2)
+    assert (numbers(last), numbers(ys)) == (Line(123, Pair(1, 2)), Box([3, 11]))
+    with pytest.raises(ValueError, match=r"at held\.slope starts as float32"):
+        mx.scan(
+            lambda p, _: (Box(Line(p.held.slope > 0, p.held.ends)), None), Box(line()), length=2
+        )
 
 
 def test_state_is_written_in_place_and_evaluated():
@@ -99,3 +105,5 @@ def test_one_that_holds_a_module_is_a_leaf():
         0,
         1,
     ]
+    with pytest.raises(ValueError, match="holds a module"):
+        mx.scan(lambda c, _: (c, None), box, length=1)

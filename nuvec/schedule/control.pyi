@@ -1,0 +1,3 @@
+from nuvec.core.graph import Graph
+
+def needed_results(body: Graph, carries: int, wanted: tuple[int, ...]) -> tuple[int, ...]: ...
