@@ -235,7 +235,8 @@ cdef Node transpose(Node node, object wanted, Stream stream):
         for axis in range(ndim):
             axes[axis] = ndim - 1 - axis
     elif layout.from_sequence(wanted, axes, "transpose") != ndim:
-        raise ValueError(f"[transpose] The axes {wanted} do not fit shape {node.dims}.")
+        raise ValueError(f"[transpose] The axes {wanted} do not fit shape {node.dims}: name every "
+                         "axis, or exchange two with swapaxes.")
     for axis in range(ndim):
         if not -ndim <= axes[axis] < ndim:
             raise IndexError(

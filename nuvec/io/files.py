@@ -41,6 +41,11 @@ def load(
     ({'w': array([1, 1], dtype=float32)}, {'step': '7'})
     """
     format = format or os.path.splitext(label_of(file))[1].lower()[1:]
+    if format in ("pt", "pth", "ckpt"):
+        raise ValueError(
+            f"[load] Cannot read {label_of(file)}: it is a pickle, which can run code. Open "
+            "it with torch.load, and convert each tensor with nuvec.array."
+        )
     if format not in _FORMATS:
         raise ValueError(
             f"[load] Cannot read {label_of(file)} as {format or 'its name says'}: give one of the "

@@ -30,6 +30,11 @@ class _Convolution(Module):
         groups, taps = settings.get("groups", 1), per_axis(kernel, rank, "kernel size")
         if inputs % groups:
             raise ValueError(f"[nn] {inputs} input channels do not divide into {groups} groups.")
+        if isinstance(settings["padding"], str):
+            raise ValueError(
+                f"[{type(self).__name__}] The padding is a number, not {settings['padding']!r}. "
+                "With kernel_size // 2, an odd kernel keeps the size."
+            )
         self.weight = initial_weights(
             (outputs, *taps, inputs // groups),
             inputs // groups * math.prod(taps),

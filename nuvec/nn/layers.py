@@ -135,6 +135,8 @@ class Sequential(Module):
 
     def __init__(self, *modules: Callable[[Any], Any]) -> None:
         super().__init__()
+        if any(isinstance(module, (list, tuple)) for module in modules):
+            raise TypeError("[Sequential] Each layer is an argument: write Sequential(*layers).")
         self.layers = list(modules)
 
     def __call__(self, x: Any) -> Any:

@@ -11,6 +11,7 @@ from nuvec.frontend.array import array
 from nuvec.io.files import load, save_safetensors, savez
 from nuvec.nn.entries import Entries
 from nuvec.ops import tracing
+from nuvec.ops.common import is_foreign_array
 
 Filter = Callable[["Module", str, Any], bool]
 
@@ -21,6 +22,10 @@ def _is_branch(value: Any) -> bool:
 
 def _keys(container: dict[Any, Any] | list[Any]) -> Any:
     return container.keys() if isinstance(container, dict) else range(len(container))
+
+
+def _unconverted(name: str, value: Any) -> str:
+    return f"The value for {name!r} is of type {type(value).__name__}: convert it with nuvec.array."
 
 
 def _merge(
@@ -49,6 +54,8 @@ def _merge(
             target[key] = new
         elif _is_branch(target[key]):
             _merge(target[key], new, is_leaf, strict, what, f"{path}{key}.")
+        elif is_foreign_array(new) and isinstance(target[key], array):
+            raise ValueError(f"[update] {_unconverted(f'{path}{key}', new)}")
         elif strict and not (_is_branch(new) and not new):
             raise ValueError(
                 f"[update] A {type(new).__name__} cannot replace the {type(target[key]).__name__} "
@@ -352,8 +359,11 @@ class Module(Entries):
             weights, source = load(file_or_weights), os.fspath(file_or_weights)
         else:
             weights, source = dict(file_or_weights), "The list of weights"
+        expected = tree_flatten(self.parameters(), destination={})
+        for name in filter(lambda name: is_foreign_array(weights.get(name)), expected):
+            raise ValueError(f"[load_weights] {_unconverted(name, weights[name])}")
         if strict:
-            _check_weights(weights, tree_flatten(self.parameters(), destination={}), source)
+            _check_weights(weights, expected, source)
         # A path alone does not tell a list from a dict, or a dot in a name from a level.
         own = self.filter_and_map(lambda _, __, value: isinstance(value, (dict, list, array)))
         given = tree_map_with_path(lambda path, _: weights.get(path), own)

@@ -30,6 +30,15 @@ class _Norm(Module):
     def _extra_repr(self) -> str:
         return f"{self.dims}, eps={self.eps}, affine={'weight' in self}"
 
+    def _check_channels(self, x: array) -> None:
+        """Parameters of one channel would broadcast over any number."""
+        held = self.get("weight", self.get("running_mean"))
+        if held is not None and held.shape[-1:] != x.shape[-1:]:
+            raise ValueError(
+                f"[{type(self).__name__}] It has {held.size} channels, but the input is {x.shape}. "
+                "Channels must be the last axis."
+            )
+
     def _affine(self, standardized: array, x: array, channels: Dims = (-1,)) -> array:
         if "weight" not in self:
             return standardized.astype(at_least_float(x.dtype))
@@ -94,6 +103,7 @@ class InstanceNorm(_Norm):
             raise ValueError(
                 f"[InstanceNorm] Needs (batch, ..., channels) with 3 axes or more, not {x.shape}."
             )
+        self._check_channels(x)
         return self._affine(_standardized(x, range(1, x.ndim - 1), self.eps), x)
 
 
@@ -132,6 +142,7 @@ class GroupNorm(_Norm):
         )
 
     def __call__(self, x: array) -> array:
+        self._check_channels(x)
         groups, size = self.num_groups, x.shape[-1] // self.num_groups
         channels, axis = ((groups, size), 3) if self.pytorch_compatible else ((size, groups), 2)
         grouped = x.reshape(len(x), -1, *channels)
@@ -190,6 +201,7 @@ class BatchNorm(_Norm):
     def __call__(self, x: array) -> array:
         if not 2 <= x.ndim <= 4:
             raise ValueError(f"[BatchNorm] Needs 2 to 4 axes, but the shape is {x.shape}.")
+        self._check_channels(x)
         wide, axes, count = widened(x), range(x.ndim - 1), x.size // x.shape[-1]
         if self.track_running_stats and not self.training:
             mean, var = self.running_mean, widened(self.running_var)

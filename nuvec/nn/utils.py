@@ -23,6 +23,11 @@ def value_and_grad(model: Module, fn: Callable[..., Any]) -> Callable[..., tuple
     ([[3.0, 4.0]], [1.0])
     """
 
+    if not hasattr(model, "trainable_parameters"):
+        raise TypeError(
+            f"[value_and_grad] The first argument must be a module, not a {type(model).__name__}."
+        )
+
     def of_parameters(parameters: dict[str, Any], args: Any, kwargs: Any) -> Any:
         model.update(parameters)
         return fn(*args, **kwargs)

@@ -30,6 +30,11 @@ Dims: TypeAlias = tuple[int, ...]
 __all__ = ["as_array", "on"]
 
 
+def is_foreign_array(value: Any) -> bool:
+    """Whether it is another library's array, such as NumPy's or PyTorch's."""
+    return not isinstance(value, (array, type)) and hasattr(value, "__dlpack__")
+
+
 def as_dtype(dtype: Any, operation: str) -> Dtype:
     if not isinstance(dtype, Dtype):
         raise TypeError(f"[{operation}] Expected a dtype such as nuvec.float32, not {dtype!r}.")

@@ -153,7 +153,7 @@ def _convolved(
     if groups < 1 or x.shape[-1] != groups * w.shape[-1] or w.shape[0] % groups:
         raise ValueError(
             f"[conv] The channels of input {x.shape} and weights {w.shape} do not fit {groups} "
-            "groups."
+            "groups. Channels must be the last axis of both."
         )
     steps = _per_axis(stride, rank, "stride", 1)
     dilation = _per_axis(kernel_dilation, rank, "dilation", 1)

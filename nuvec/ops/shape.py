@@ -194,6 +194,8 @@ def view(a: ArrayLike, dtype: Dtype, stream: Place = None) -> array:
     '0x3f800000'
     """
     a = as_array(a, "view")
+    if isinstance(dtype, (int, tuple, list)):
+        raise TypeError(f"[view] Expected a dtype, not {dtype!r}. For another shape, use reshape.")
     return (
         array(a) if as_dtype(dtype, "view") is a.dtype else apply(VIEW, [a], ToDtype(dtype), stream)
     )

@@ -14,7 +14,7 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops import math as m
 from nuvec.ops import reduce
-from nuvec.ops.common import ArrayLike, Place, as_array, on
+from nuvec.ops.common import ArrayLike, Place, as_array, is_foreign_array, on
 from nuvec.ops.creation import arange, full, zeros
 from nuvec.ops.dtypes import finfo
 from nuvec.ops.indexing import COMBINE, Selection, fitted, gather, scatter
@@ -113,6 +113,8 @@ def _as_mask(item: Any) -> array | None:
 
 def _without_masks(a: array, items: Sequence[Any]) -> tuple[array, list[Any]]:
     """The index with positions for each mask, and `a` with an axis for each mask that has none."""
+    # A tensor of one element would pass for an integer, and lose its axis.
+    items = [array(item) if is_foreign_array(item) else item for item in items]
     masks = [_as_mask(item) for item in items]
     if all(mask is None for mask in masks):
         return a, list(items)

@@ -1,8 +1,8 @@
 """Optimizers and schedules: `optimizer.update(model, gradients)` takes one step.
 
-A `learning_rate` is a number, or a schedule: a function of the number of updates so far. The
-formulas below write p for a parameter, g for its gradient, and "m" or "v" for entries of its state,
-which start at zero.
+A `learning_rate` is a number, or a schedule: a function of the number of updates so far, which it
+gets as an int64 array. The formulas below write p for a parameter, g for its gradient, and "m" or
+"v" for entries of its state, which start at zero.
 
 >>> model, optimizer = nn.Linear(2, 1), optimizers.SGD(learning_rate=0.25)
 >>> loss_of = lambda x: (model(x) - 3).square().sum()

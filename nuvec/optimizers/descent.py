@@ -80,10 +80,10 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         bias_correction: bool = False,
     ) -> None:
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"[Adam] betas={betas} must be two numbers in [0, 1).")
         super().__init__()
         self._maybe_schedule("learning_rate", learning_rate)
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"[Adam] betas={betas} must be two numbers in [0, 1).")
         self.betas, self.eps, self.bias_correction = list(betas), eps, bias_correction
         self._corrected: tuple[Any, ...] | None = None
 

@@ -1,11 +1,11 @@
 """The base class of optimizers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import fields_of, is_record, tree_map
-from nuvec.core.dtype import Dtype, float32, float64, promote, real_dtype, uint64
+from nuvec.base.trees import fields_of, is_record, rebuild, tree_map
+from nuvec.core.dtype import Dtype, float32, float64, int64, promote, real_dtype, uint64
 from nuvec.frontend.array import array
 from nuvec.nn.clipping import clipped
 from nuvec.nn.module import Module
@@ -102,11 +102,19 @@ class Optimizer:
             return rate
         return m.where(rate == given, given, rate.astype(float64))
 
+    def _scheduled(self, schedule: Schedule) -> array:
+        return schedule(self.step.astype(int64))  # unsigned, `step - warm_up` would wrap around
+
     def _maybe_schedule(self, name: str, value: float | array | Schedule) -> None:
         """Put a setting in the state. A function of the step is called before each update."""
+        if isinstance(value, (dict, Iterator)):
+            raise ValueError(
+                f"[optimizer] The {name} is a {type(value).__name__}. An optimizer is made "
+                "without parameters: give the model to its update."
+            )
         if callable(value):
             self._schedulers[name] = value
-            value = value(self.step)
+            value = self._scheduled(value)
         elif name == "learning_rate" and isinstance(value, float):
             self._given_rate = value
         self._state[name] = array(value, float32)
@@ -141,7 +149,7 @@ class Optimizer:
             )
         self.init(gradients)
         for name, schedule in self._schedulers.items():
-            self._state[name] = array(schedule(self.step), float32)
+            self._state[name] = array(self._scheduled(schedule), float32)
         self._state["step"] = self.step + 1
         return tree_map(self.apply_single, gradients, parameters, self._state)
 
@@ -151,7 +159,19 @@ class Optimizer:
         `model` is a module or a dict of parameters, and `gradients` a tree like it. The step is
         lazy: evaluate the model's state and this one's.
         """
-        model.update(self.apply_gradients(gradients, model))
+        updated = self.apply_gradients(gradients, model)
+        model.update(updated if isinstance(model, Module) else _merged(model, updated))
+
+
+def _merged(old: Any, new: Any) -> Any:
+    """`new`, with the parameters of `old` that had no gradient."""
+    if isinstance(old, Module):
+        return old.update(new)
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: _merged(old[key], new[key]) if key in new else old[key] for key in old}
+    if isinstance(old, (list, tuple)) and isinstance(new, (list, tuple)):
+        return rebuild(old, [*map(_merged, old, new), *old[len(new) :]])
+    return old if isinstance(new, dict) and not new else new
 
 
 def clip_grad_norm(grads: Any, max_norm: float) -> tuple[Any, array]:

@@ -18,6 +18,7 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, describe, filled, shapes_of, skeleton, write
 from nuvec.ops import polymorphic, random_state, tracing
+from nuvec.ops.common import is_foreign_array
 from nuvec.transforms import effects, shapeless
 from nuvec.transforms.objects import Contents
 
@@ -70,6 +71,14 @@ class _Tracer:
     def argument(self, source: Callable[[], array]) -> array:
         self.sources.append(source)
         return self.placeholder((), int64, "an exchange")
+
+
+def _refuse_foreign_arrays(words: list[Any]) -> None:
+    """A tensor has a hash, so it would be a constant, and a change to it would go unseen."""
+    for word in filter(is_foreign_array, words):
+        raise ValueError(
+            f"[compile] An argument is of type {type(word).__name__}: convert it with nuvec.array."
+        ) from None
 
 
 class Compiled:
@@ -141,11 +150,14 @@ class Compiled:
         try:
             traced = self._traces.pop(key, None)
         except TypeError as error:
+            _refuse_foreign_arrays(words)
             raise ValueError(
                 f"[compile] Arguments must be trees of arrays and constants: {error}."
             ) from None
         if traced is not None:
             self._traces[key] = traced
+        else:
+            _refuse_foreign_arrays(words)
         return key, traced
 
     def _replay(self, traced: _Traced, arrays: list[array]) -> Any:

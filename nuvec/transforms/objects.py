@@ -9,6 +9,7 @@ import numpy as np
 from nuvec.base.trees import has_attributes
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.ops.common import is_foreign_array
 
 _OPAQUE = object()  # for what may change unseen
 
@@ -23,7 +24,7 @@ def _word(value: Any) -> Any:
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, (float, complex)):
         return repr(value)
-    return value if isinstance(value, Hashable) else _OPAQUE
+    return value if isinstance(value, Hashable) and not is_foreign_array(value) else _OPAQUE
 
 
 class Contents:
