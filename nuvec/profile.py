@@ -10,6 +10,7 @@ import dataclasses
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator
 
 from nuvec.base import config
@@ -35,7 +36,8 @@ class Report(list[Row]):
                 f"{1e3 * row.seconds:10.3f} {row.calls:8} {1e6 * row.seconds / row.calls:9.1f} "
                 f"{rate:8.1f}  {row.device:6}  {row.kernel}{chosen}"
             )
-        return "\n".join(lines)
+        seconds, calls = sum(row.seconds for row in self), sum(row.calls for row in self)
+        return "\n".join([*lines, f"{1e3 * seconds:10.3f} {calls:8}  in all"])
 
 
 def _start() -> None:
@@ -105,6 +107,11 @@ def save(path: str | os.PathLike[str]) -> None:
         file.write(json.dumps({"traceEvents": events}).encode())
 
 
+def _print_report(start: float) -> None:
+    elapsed = f"{1e3 * (time.perf_counter() - start):10.3f} {'':8}  since nuvec was imported"
+    print(report(), elapsed, sep="\n", file=sys.stderr)
+
+
 if config.flag("NUVEC_PROFILE"):
     _start()
-    atexit.register(lambda: print(report(), file=sys.stderr))
+    atexit.register(_print_report, time.perf_counter())

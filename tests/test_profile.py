@@ -1,6 +1,8 @@
 import json
 import time
 
+import pytest
+
 import nuvec as mx
 from nuvec import profile
 from tests.helpers import run_script, sample
@@ -43,6 +45,8 @@ def test_a_decomposition_shows_on_the_cpu(device):
 def test_the_variable_prints_the_report_at_exit():
     done = run_script("import nuvec as mx; mx.eval(mx.exp(mx.array([1.0])))", NUVEC_PROFILE="1")
     assert "nuvec_unary_exp_float32" in done.stderr
+    *rows, total, elapsed = (float(line.split()[0]) for line in done.stderr.splitlines()[1:])
+    assert total == pytest.approx(sum(rows), abs=0.001 * len(rows)) and total < elapsed
 
 
 def test_a_capture_is_a_trace(tmp_path):
