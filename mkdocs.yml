@@ -15,6 +15,7 @@ theme:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
 
+extra_css: [docs/site/style.css]
 hooks: [docs/site/hooks.py]
 plugins:
   - search:

@@ -4,7 +4,7 @@ import html
 import math
 
 # In pixels.
-ROW, TOP, LABELS, PANEL, MARGIN = 19, 56, 220, 330, 44
+ROW, TOP, LABELS, PANEL, MARGIN = 19, 56, 200, 300, 44
 WIN, LOSS = "#2b7bba", "#d9622b"
 TITLE = "Whole programs: the fastest peer's time over nuvec's. Above 1, nuvec is faster."
 

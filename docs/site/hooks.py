@@ -13,9 +13,9 @@ from mkdocs.structure.files import File, Files
 from docs.site import public
 
 ROOT = Path(__file__).parents[2]
-SOURCES = "*.md LICENSE bench/README.md bench/*.svg docs/*.md docs/guides/*.md"
-# The pages of `nuvec` itself, each with the modules that define its names.
-TOPICS = {
+SOURCES = "*.md LICENSE bench/README.md bench/*.svg docs/*.md docs/guides/*.md docs/site/*.css"
+# The pages of a large module, each with the modules that define its names. The last has the rest.
+_OPERATIONS = {
     "Arrays and dtypes": "frontend core.dtype ops.dtypes ops.exchange ops.common ops.subscripts",
     "Creating arrays": "ops.creation",
     "Shapes and indexing": "ops.shape ops.arrange ops.indexing",
@@ -28,14 +28,25 @@ TOPICS = {
     "Devices and memory": "core.device ops.system",
     "Other functions": "",
 }
+_LAYERS = {
+    "nn: Modules and basic layers": "nn.module nn.utils nn.layers",
+    "nn: Activations": "nn.activations ops",
+    "nn: Convolution and pooling": "nn.convolution nn.pooling nn.upsample",
+    "nn: Attention": "nn.transformer nn.positions",
+    "nn: Norms and dropout": "nn.norms nn.dropout",
+    "nn: Recurrent": "nn.recurrent",
+    "nn: Quantized and sharded": "nn.quantized nn.sharded nn.distributed",
+    "nn: Other layers": "",
+}
+TOPICS = {"nuvec": _OPERATIONS, "nuvec.nn": _LAYERS}
 PREFIXES = {"mx": "nuvec", "nuvec": "nuvec", "nn": "nuvec.nn", "optimizers": "nuvec.optimizers"}
 _NAME = re.compile(rf"(?<![\[`])`(({'|'.join(PREFIXES)})(\.[\w.]+)(?:\([^`]*\))?)`(?!\])")
 
 
-def _topic(value: Any) -> str:
+def _topic(value: Any, topics: dict[str, str]) -> str:
     home = value.__module__.removeprefix("nuvec.")
     return next(
-        title for title, homes in TOPICS.items() if home.startswith(tuple(homes.split() or [""]))
+        title for title, homes in topics.items() if home.startswith(tuple(homes.split() or [""]))
     )
 
 
@@ -52,17 +63,12 @@ def _preface(module: ModuleType) -> str:
 
 def _reference() -> Iterator[tuple[str, str]]:
     """The title and the text of each page."""
-    top, *others = public.modules()
-    defined = {
-        module: {n: x for n, x in public.members(module).items() if not public.is_value(x)}
-        for module in (top, *others)
-    }
-    for number, title in enumerate(TOPICS):
-        if names := [name for name, value in defined[top].items() if _topic(value) == title]:
-            yield title, _page(title, top, names, "" if number else _preface(top))
-    for module in others:
-        title = module.__name__
-        yield title, _page(title, module, list(defined[module]), _preface(module))
+    for module in public.modules():
+        defined = {n: x for n, x in public.members(module).items() if not public.is_value(x)}
+        topics = TOPICS.get(module.__name__, {module.__name__: ""})
+        for number, title in enumerate(topics):
+            if names := [name for name, x in defined.items() if _topic(x, topics) == title]:
+                yield title, _page(title, module, names, "" if number else _preface(module))
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -72,7 +78,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         site.append(File(name, str(ROOT), config.site_dir, config.use_directory_urls))
     section = next(item["Reference"] for item in config.nav or () if "Reference" in item)
     for title, text in _reference():
-        name = f"docs/reference/{title.lower().replace(' ', '-')}.md"
+        name = f"docs/reference/{re.sub('[ :]+', '-', title.lower())}.md"
         site.append(File.generated(config, name, content=text))
         section.append({title: name})
     return site

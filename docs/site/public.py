@@ -28,10 +28,13 @@ def members(owner: Any) -> dict[str, Any]:
     if inspect.ismodule(owner):
         found = {name: getattr(owner, name) for name in sorted(owner.__all__, key=str.lower)}
         return {name: value for name, value in found.items() if not inspect.ismodule(value)}
+    fields = getattr(owner, "_fields", ())  # a named tuple's docstring describes them
     return {
         name: getattr(owner, name)
         for name, value in sorted(vars(owner).items())
-        if name[0] != "_" and (inspect.isroutine(value) or inspect.isdatadescriptor(value))
+        if name[0] != "_"
+        and name not in fields
+        and (inspect.isroutine(value) or inspect.isdatadescriptor(value))
     }
 
 
