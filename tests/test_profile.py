@@ -33,12 +33,12 @@ def test_rows_count_calls_bytes_and_time_of_what_ran_inside(device, tmp_path):
     assert profile.report() == []
 
 
-def test_a_decomposition_shows_on_the_cpu(device):
+def test_a_hosted_decomposition_shows_on_the_cpu(device):
     profile.reset()
     with profile.recording():
-        mx.eval(mx.linalg.det(sample((2, 2))))
+        mx.eval(mx.linalg.pinv(sample((2, 2))))
     assert [(row.kernel, row.device) for row in profile.report()] == [
-        ("nuvec_lapack_det_float32", "cpu")
+        ("nuvec_lapack_pinv_float32", "cpu")
     ]
 
 

@@ -3,7 +3,7 @@ cpdef enum Kind:
     ELEMENTWISE  # a row of the table; inputs broadcast to the node's shape
     REDUCTION  # (axes, strategy)
     KERNEL  # one of the back end's candidates writes new arrays
-    HOSTED  # a KERNEL that a library runs on the CPU
+    HOSTED  # a KERNEL that runs on the CPU where the device has no candidate
     UPDATE  # like KERNEL, but the output starts as input 0, which the kernel does not see
     EXCHANGE  # a KERNEL between processes (channel, op, peer); inputs: x, its sequence number
     ASSIGN  # input 0 with input 1 written to a window (starts, steps)

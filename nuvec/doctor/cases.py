@@ -66,6 +66,8 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "atomic additions": lambda a: mx.zeros(4, mx.int32).at[_ROWS].add(1),
     "GEMM": lambda a: a @ a.T,
     "GEMV": lambda a: a[:1] @ a.T @ a / 100,
+    "small solves": lambda a: mx.linalg.solve(a[:36].reshape(3, 12, 12) + 24 * mx.eye(12), a[:12]),
+    "large solve": lambda a: mx.linalg.solve(mx.tile(a[:36], 3) + 72 * mx.eye(36), a[:36]),
     "gather": lambda a: a[_ROWS],
     "scatter": lambda a: a.at[_ROWS].add(1),
     "sorted scatter": lambda a: a.at[mx.arange(40) % 7].add(a[:40]),

@@ -49,7 +49,8 @@ class Gemm(NamedTuple):
         )  # fmt: skip
 
 
-def _matrix_layout(x: Operand, prefer_transposed: bool) -> tuple[bool, int] | None:
+def matrix_layout(x: Operand, prefer_transposed: bool) -> tuple[bool, int] | None:
+    """Whether its matrices are column-major, and their leading dimension; None if neither."""
     for transposed in (prefer_transposed, not prefer_transposed):
         slow, fast = (-1, -2) if transposed else (-2, -1)
         step = x.strides[slow] if x.shape[slow] > 1 else x.shape[fast]
@@ -61,10 +62,10 @@ def _matrix_layout(x: Operand, prefer_transposed: bool) -> tuple[bool, int] | No
 def _matrix(
     planner: Planner, x: Operand, batch: Dims, prefer_transposed: bool
 ) -> tuple[Operand, bool, int]:
-    if _matrix_layout(x, prefer_transposed) is None:
+    if matrix_layout(x, prefer_transposed) is None:
         x = planner.contiguous(x)
     x = walkable(planner, x.broadcast(batch + x.shape[-2:]), BATCH)
-    layout = _matrix_layout(x, prefer_transposed)
+    layout = matrix_layout(x, prefer_transposed)
     assert layout is not None
     return x, *layout
 

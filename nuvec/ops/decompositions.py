@@ -13,10 +13,11 @@ from nuvec.core.dtype import complex64, promote, real_dtype, uint32
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend.array import array
 from nuvec.ops import linalg
-from nuvec.ops.common import Dims
-from nuvec.ops.primitive import Operation, Type, apply, over_leading_axes, require
+from nuvec.ops.common import Dims, inverse
+from nuvec.ops.primitive import Batch, Operation, Type, apply, over_leading_axes, require, spread
 
 Arrays = Sequence[array]
+_CHOLESKY_BLOCK = 256
 
 
 class Named(NamedTuple):
@@ -58,7 +59,7 @@ def _square(p: Any, a: array) -> Type:
 
 
 def _define(name: str, params: type | None = None, **rules: Any) -> Primitive:
-    return Primitive(name, Kind.HOSTED, params, batch=over_leading_axes, **rules)
+    return Primitive(name, Kind.HOSTED, params, **{"batch": over_leading_axes, **rules})
 
 
 def adjoint(a: array) -> array:
@@ -84,7 +85,8 @@ def _gaps(values: array) -> array:
 
 def _from_lower(t: array) -> array:
     """The Hermitian matrix that a lower triangle stands for."""
-    return m.tril(t, -1) + adjoint(m.tril(t, -1)) + _on_diagonal(m.real(_diagonal(t)))
+    n = t.shape[-1]
+    return m.where(m.eye(n), m.real(t), m.where(m.tri(n), t, adjoint(t)))
 
 
 def _over_upper(a: array, upper: array) -> array:
@@ -104,12 +106,59 @@ def _cholesky(op: Operation, tangents: Arrays) -> array:
     return op.out @ (m.tril(inner, -1) + _on_diagonal(0.5 * _diagonal(inner)))
 
 
-CHOLESKY = _define("Cholesky", outputs=_square, jvp=_cholesky)
+def _cholesky_back(factor: array, g: array, smallest: int) -> array:
+    """The cotangent of a Hermitian matrix from that of its factor's lower triangle, conjugated.
+
+    It follows the factorization by blocks backwards (Murray, "Differentiation of the Cholesky
+    decomposition"), which takes a fifth of the work of the formula for a whole matrix.
+    """
+    n, upper = factor.shape[-1], adjoint(factor)
+    if n <= smallest:
+        inner = _from_lower(upper @ m.tril(g))
+        half = adjoint(linalg.solve_triangular(upper, inner, upper=True))
+        return linalg.solve_triangular(upper, half, upper=True)
+    k = n // 128 * 64
+    last = _cholesky_back(factor[..., k:, k:], g[..., k:, k:], smallest)
+    below = g[..., k:, :k] - last @ factor[..., k:, :k]
+    corner = linalg.solve_triangular(upper[..., :k, :k], adjoint(below), upper=True)
+    rest = g[..., :k, :k] - corner @ factor[..., k:, :k]
+    first = _cholesky_back(factor[..., :k, :k], rest, smallest)
+    rows = [m.concatenate([first, corner], -1), m.concatenate([adjoint(corner), last], -1)]
+    return m.concatenate(rows, -2)
+
+
+def _cholesky_vjp(op: Operation, g: array) -> list[array]:
+    """The lower triangle stands for both, and so gets all of the cotangent off the diagonal."""
+    n, conjugate = g.shape[-1], m.conj if g.dtype.kind == "c" else lambda x: x
+    whole = conjugate(_cholesky_back(op.out, conjugate(g), max(_CHOLESKY_BLOCK, n // 6)))
+    return [m.where(m.eye(n), 0.5 * m.real(whole), m.tril(whole))]
+
+
+CHOLESKY = _define("Cholesky", outputs=_square, jvp=_cholesky, vjp=_cholesky_vjp)
 
 
 def _solution(p: Any, a: array, b: array) -> Type:
     require(_square(p, a)[1] is b.dtype and a.shape[:-1] == b.shape[:-1])
     return b.shape, b.dtype
+
+
+def solved(primitive: Primitive, a: array, b: array, params: Any) -> array:
+    """The batch of `a` broadcasts to that of `b`. Systems that share a matrix are solved as one."""
+    rank = b.ndim - 2
+    batch = (1,) * (b.ndim - a.ndim) + a.shape[:-2]
+    shared = [axis for axis in range(rank) if batch[axis] != b.shape[axis]]
+    if not shared:
+        return apply(primitive, [m.broadcast_to(a, batch + a.shape[-2:]), b], params)
+    order = [*(axis for axis in range(rank + 1) if axis not in shared), *shared, rank + 1]
+    moved = b.transpose(order)
+    sides = m.flatten(moved, rank + 1 - len(shared))
+    found = apply(primitive, [a.reshape(*sides.shape[:-1], a.shape[-1]), sides], params)
+    return found.reshape(moved.shape).transpose(inverse(order))
+
+
+def _solve_batch(b: Batch) -> array:
+    sides = spread(b.inputs[1], b.flags[1], b.size)
+    return solved(b.primitive, b.inputs[0], sides, b.params)
 
 
 def _solve(op: Operation, g: array) -> list[array]:
@@ -123,8 +172,10 @@ def _solve_triangular(op: Operation, g: array) -> list[array]:
 
 
 # The forward rules solve systems, so these two have reverse rules to transpose.
-SOLVE = _define("Solve", Named, outputs=_solution, vjp=_solve)
-SOLVE_TRIANGULAR = _define("SolveTriangular", Triangle, outputs=_solution, vjp=_solve_triangular)
+SOLVE = _define("Solve", Named, outputs=_solution, vjp=_solve, batch=_solve_batch)
+SOLVE_TRIANGULAR = _define(
+    "SolveTriangular", Triangle, outputs=_solution, vjp=_solve_triangular, batch=_solve_batch
+)
 
 
 def _cofactors(op: Operation, tangents: Arrays) -> array:

@@ -1,10 +1,10 @@
-"""Norms, and dense decompositions, which LAPACK computes on the CPU."""
+"""Norms, dense decompositions, and what is solved with them."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from nuvec.core.device import cpu
+from nuvec.core.device import backend, cpu
 from nuvec.core.dtype import at_least_float, promote, real_dtype
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
@@ -48,8 +48,7 @@ def _solved(primitive: Primitive, a: array, b: array, name: str, params: Any) ->
             f"[linalg.{name}] Right-hand sides {b.shape} do not fit matrices {a.shape}."
         )
     batch = joint_shape([a.shape[:-2], b.shape[:-2]], f"linalg.{name}")
-    inputs = [broadcast_to(x.astype(a.dtype), batch + x.shape[-2:]) for x in (a, b)]
-    return apply(primitive, inputs, params)
+    return d.solved(primitive, a, broadcast_to(b.astype(a.dtype), batch + b.shape[-2:]), params)
 
 
 def solve(a: array, b: array, *, stream: Place = None) -> array:
@@ -64,19 +63,24 @@ def solve_triangular(a: array, b: array, *, upper: bool = False, stream: Place =
         return _solved(d.SOLVE_TRIANGULAR, a, b, "solve_triangular", d.Triangle(bool(upper)))
 
 
+def _identity(a: array) -> array:
+    """On the CPU where the device lacks the dtype, as what is solved for it will be."""
+    lacking = backend(None).lacks_float64 and real_dtype(a.dtype).size == 8
+    return eye(a.shape[-1], dtype=a.dtype, stream=cpu if lacking else None)
+
+
 def inv(a: array, *, stream: Place = None) -> array:
     """The inverse."""
     a = matrices(a, "inv")
     with on(stream):
-        unit = eye(a.shape[-1], dtype=a.dtype, stream=cpu)
-        return _solved(d.SOLVE, a, unit, "inv", d.Named("inv"))
+        return _solved(d.SOLVE, a, _identity(a), "inv", d.Named("inv"))
 
 
 def tri_inv(a: array, upper: bool = False, *, stream: Place = None) -> array:
     """The inverse of the lower triangle of `a`, or of the `upper` one."""
     a = matrices(a, "tri_inv")
-    unit = eye(a.shape[-1], dtype=a.dtype, stream=cpu)
-    return solve_triangular(a, unit, upper=upper, stream=stream)
+    with on(stream):
+        return solve_triangular(a, _identity(a), upper=upper)
 
 
 def cholesky_inv(a: array, upper: bool = False, *, stream: Place = None) -> array:
@@ -90,7 +94,7 @@ def pinv(a: array, *, stream: Place = None) -> array:
     """The pseudo-inverse. A singular value below the others' rounding error counts as zero."""
     a = matrices(a, "pinv", False)
     cutoff = max(a.shape[-2:]) * finfo(a.dtype).eps
-    return apply(d.PSEUDO_INVERSE, [a], d.Cutoff(cutoff))
+    return apply(d.PSEUDO_INVERSE, [a], d.Cutoff(cutoff), stream)
 
 
 def _widened(a: array, name: str) -> array:
@@ -113,14 +117,14 @@ def slogdet(a: array, *, stream: Place = None) -> tuple[array, array]:
 
 def lu_factor(a: array, *, stream: Place = None) -> tuple[array, array]:
     """Both triangular factors in one matrix, and the row that each step exchanged its own with."""
-    both, pivots, _ = apply(d.LU, [matrices(a, "lu_factor", False)])
+    both, pivots, _ = apply(d.LU, [matrices(a, "lu_factor", False)], (), stream)
     return both, pivots
 
 
 def lu(a: array, *, stream: Place = None) -> tuple[array, array, array]:
     """Row numbers p, a lower L with ones on its diagonal and an upper U, with L[p] @ U = a."""
     a = matrices(a, "lu", False)
-    (both, _, order), k = apply(d.LU, [a]), min(a.shape[-2:])
+    (both, _, order), k = apply(d.LU, [a], (), stream), min(a.shape[-2:])
     with on(stream):
         lower = tril(both[..., :k], -1) + eye(a.shape[-2], k, dtype=a.dtype)
         return argsort(order), lower, triu(both[..., :k, :])
@@ -128,13 +132,13 @@ def lu(a: array, *, stream: Place = None) -> tuple[array, array, array]:
 
 def qr(a: array, *, stream: Place = None) -> tuple[array, array]:
     """Q with orthonormal columns and an upper R, with Q @ R = a, in their reduced shapes."""
-    q, r = apply(d.QR, [matrices(a, "qr", False)], d.Full(False))
+    q, r = apply(d.QR, [matrices(a, "qr", False)], d.Full(False), stream)
     return q, r
 
 
 def svd(a: array, compute_uv: bool = True, *, stream: Place = None) -> Any:
     """Square unitary U, descending S and square Vᴴ, with U @ diag(S) @ Vᴴ = a; or only S."""
-    found = apply(d.SVD, [matrices(a, "svd", False)], d.Singular(bool(compute_uv), True))
+    found = apply(d.SVD, [matrices(a, "svd", False)], d.Singular(bool(compute_uv), True), stream)
     return tuple(found) if compute_uv else found[0]
 
 

@@ -56,8 +56,11 @@ def apply(
         if not has_kernel(candidates, primitive.name, inputs, types, params):
             with on(stream):
                 return primitive.composed(params, *inputs)
-    place = device.cpu if primitive.kind == Kind.HOSTED else stream
-    return calls.make(primitive, inputs, params, types, place)
+    if primitive.kind == Kind.HOSTED:
+        candidates = device.backend(stream).candidates
+        if not has_kernel(candidates, primitive.name, inputs, types, params):
+            stream = device.cpu
+    return calls.make(primitive, inputs, params, types, stream)
 
 
 def rebuilt(primitive: Primitive, inputs: Sequence[array], params: Any) -> Any:

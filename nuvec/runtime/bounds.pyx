@@ -1,4 +1,4 @@
-"""Which results depend on an index that was out of range.
+"""Which results depend on an index that was out of range, or on a matrix that was singular.
 
 A kernel that meets one sets a cell of its own in a ring that the host can read, and goes on. So the
 device never waits, and the host learns of it only after later work has been queued. Until then each
@@ -117,7 +117,7 @@ cdef class Checks:
             own, count = None, step.buffers.size()
             if step.bad_index is not None:
                 if cells[check]:
-                    own = self.unreported = IndexError, step.bad_index + origin(verdict.site)
+                    own = self.unreported = step.error, step.bad_index + origin(verdict.site)
                 check += 1
             before = [faults.get(step.buffers[i].slot) for i in range(count)]
             for i in range(count):

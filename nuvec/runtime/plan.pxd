@@ -28,7 +28,8 @@ cdef class Step:
     cdef vector[Use] literals
     cdef uint64_t reads, writes
     cdef vector[uint64_t] sources  # as in a command, or empty
-    cdef str bad_index  # the message for an index out of range, if it checks any
+    cdef str bad_index  # the message for an index out of range, or for another failed check
+    cdef object error  # the class that is raised with it
     cdef int64_t work  # in a script, which joins plans: its share of its own plan's cost
     cdef public tuple candidates  # the names of those that planned it
     cdef uint32_t groups[3]

@@ -22,7 +22,7 @@ class Step:
         literals: Sequence[tuple[int, int]] = (),
         groups: tuple[int, ...] = ...,
         threads: tuple[int, ...] = ...,
-        bad_index: str | None = None,
+        bad_index: str | Exception | None = None,
     ) -> None: ...
     def depend(self, sources: Sequence[int]) -> None: ...
 

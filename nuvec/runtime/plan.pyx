@@ -41,13 +41,15 @@ cdef class Step:
     `buffers` holds (slot, byte offset, access, bytes) with access "r", "w" or "rw".
     `literals` holds
     (slot, position): that input's value is copied to the 8 bytes of `params` at the position.
-    With `bad_index` it gets STATUS as its last buffer, and its cell as its first parameter.
+    With `bad_index` it gets STATUS as its last buffer, and its cell as its first parameter. That is
+    the message of an IndexError, or an exception for any other check.
     """
 
     def __init__(self, Kernel kernel not None, bytes params not None, buffers, literals=(),
-                 groups=(1, 1, 1), threads=(1, 1, 1), str bad_index=None):
+                 groups=(1, 1, 1), threads=(1, 1, 1), bad_index=None):
         if bad_index is not None:
-            buffers, self.bad_index = [*buffers, (STATUS, 0, "", 0)], bad_index
+            buffers, self.bad_index = [*buffers, (STATUS, 0, "", 0)], str(bad_index)
+            self.error = IndexError if isinstance(bad_index, str) else type(bad_index)
         if len(buffers) > kMaxBindings:
             raise RuntimeError(f"[eval] {kernel.name} would take {len(buffers)} buffers.")
         self.kernel, self.params, self.listed = kernel, params, buffers
@@ -79,7 +81,7 @@ cdef class Step:
         step.kernel, step.params, step.listed = self.kernel, bytes(params), self.listed
         step.buffers, step.reads, step.writes = self.buffers, self.reads, self.writes
         step.groups, step.threads, step.sources = self.groups, self.threads, self.sources
-        step.candidates = self.candidates
+        step.candidates, step.error = self.candidates, self.error
         if self.bad_index is not None:
             step.bad_index = self.bad_index + origin((<Node>nodes[-1]).site)
         return step

@@ -22,3 +22,11 @@ struct BlockStepParams {
 struct BlockUseParams {
   long binding, offset, stride;  // in bytes, from one block to the next. Binding -1 is the scratch.
 };
+
+// A `Blas` follows, with the routine in the place of its GEMM. An argument is a value, or where
+// `buffers` has its bit a binding, which moves by some bytes from matrix to matrix and piece to
+// piece. The last piece has `shortfall` less in the argument `cut`.
+struct LapackParams {
+  long batch, pieces, cut, shortfall, own_threads, buffers;
+  long values[11], by_matrix[11], by_piece[11];
+};

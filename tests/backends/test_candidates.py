@@ -5,6 +5,7 @@ The cases lie on both sides of the edges of the predicates.
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 
 import nuvec as mx
@@ -96,7 +97,24 @@ def fourier(name, length):
     return lambda: [getattr(mx.fft, name)(x)], [getattr(np.fft, name)(wide(x))]
 
 
+def decomposition(name, n):
+    a, b = sample((2, n, n)) / n + mx.eye(n), sample((2, n, 3), seed=1)
+    if name in ("solve", "solve_triangular"):
+        read = wide(a) if name == "solve" else np.tril(wide(a))
+        return lambda: [getattr(mx.linalg, name)(a, b)], [np.linalg.solve(read, wide(b))]
+    if name == "lu_factor":
+        return lambda: [mx.linalg.lu_factor(a[0])[0]], [scipy.linalg.lu_factor(wide(a)[0])[0]]
+    if name == "slogdet":
+        return lambda: mx.linalg.slogdet(a), np.linalg.slogdet(wide(a))
+    return lambda: [getattr(mx.linalg, name)(a)], [getattr(np.linalg, name)(wide(a))]
+
+
+DECOMPOSITIONS = {
+    "Cholesky": "cholesky", "Solve": "solve", "SolveTriangular": "solve_triangular",
+    "LU": "lu_factor", "Determinant": "det", "LogDeterminant": "slogdet",
+}  # fmt: skip
 CASES = {
+    **{key: (decomposition, [(name, 32), (name, 33)]) for key, name in DECOMPOSITIONS.items()},
     "Matmul": (matmul, [
         *((F32, m, 24, 9) for m in (4, 5, 8, 9)), *((F32, 9, k, 12) for k in (60, 64, 1024, 1028)),
         *((BF16, m, 64, 40) for m in (16, 17, 32, 33)), (BF16, 16, 60, 40), (BF16, 16, 4096, 16),

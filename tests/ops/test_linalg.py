@@ -1,4 +1,4 @@
-"""The decompositions run on the CPU whatever the device, so most tests stay there."""
+"""The operations of `linalg` on the CPU. `test_decompositions.py` has each device's kernels."""
 
 import signal
 import threading
@@ -72,15 +72,6 @@ def test_the_results_of_one_decomposition_share_their_operation():
     assert mx.graph.id(q) == mx.graph.id(r) != mx.graph.id(linalg.qr(sample((3, 3)))[0])
 
 
-def test_a_singular_matrix_raises_with_the_line_that_built_it_and_harms_nothing_else():
-    bad, good = linalg.inv(mx.zeros((2, 2))), linalg.inv(mx.eye(2) * 2)
-    with pytest.raises(RuntimeError, match=r"linalg.inv\] Singular matrix.*test_linalg.py:\d+"):
-        mx.eval(bad + 1, good)
-    assert good.tolist() == [[0.5, 0], [0, 0.5]]
-    with pytest.raises(RuntimeError, match="not positive definite"):
-        mx.eval(linalg.cholesky(-mx.eye(2)))
-
-
 def test_a_matrix_with_nan_spoils_only_its_own_results():
     a = mx.stack([mx.eye(2) * 3, mx.full((2, 2), mx.nan)])
     for function in (linalg.eigvalsh, lambda a: linalg.svd(a, False)):
@@ -100,15 +91,15 @@ def test_ctrl_c_inside_the_library_leaves_the_result_usable(monkeypatch, request
     # A process that was started in the background ignores the signal.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
-    original, calls = np.linalg.det, []
+    original, calls = np.linalg.eigvalsh, []
 
     def interrupted(a):
         calls.append(threading.current_thread())
         signal.raise_signal(signal.SIGINT)
         return original(a)
 
-    monkeypatch.setattr(np.linalg, "det", interrupted)
-    result = linalg.det(mx.eye(2) * 3)
+    monkeypatch.setattr(np.linalg, "eigvalsh", interrupted)
+    result = linalg.eigvalsh(mx.eye(1) * 9)
     with pytest.raises(KeyboardInterrupt):
         mx.eval(result)
         threading.Event().wait(5)
@@ -118,7 +109,7 @@ def test_ctrl_c_inside_the_library_leaves_the_result_usable(monkeypatch, request
 def test_a_gpu_hands_its_matrices_to_the_host_and_back(gpu):
     with mx.stream(gpu):
         a = sample((3, 3))
-        assert_close(linalg.inv(a * 2) * 2, np.linalg.inv(wide(a)), 256)
+        assert_close(linalg.pinv(a * 2) * 2, np.linalg.inv(wide(a)), 256)
 
 
 @pytest.mark.parametrize("shape", [(2000, 4), (4, 2000)])

@@ -4,8 +4,9 @@ import functools
 import re
 
 from nuvec.backends.cuda.backend import backend as backend
+from nuvec.backends.cuda.cusolver import Solver
 from nuvec.backends.cuda.driver import CudaDriver, open_api
-from tests.software import toolchain
+from tests.software import cusolver, toolchain
 from tests.software.toolchain import BUILTINS
 
 
@@ -35,6 +36,11 @@ class Compiler:
 
 class SoftwareCuda(CudaDriver):
     blas = fft = None
+
+    @functools.cached_property
+    def solver(self):
+        library, kernel = cusolver.Library(), functools.partial(self._kernel, "routine")
+        return Solver(library, library, 0, self._current, kernel)
 
 
 @functools.cache

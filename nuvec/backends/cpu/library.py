@@ -57,12 +57,12 @@ def _symbol(library: ctypes.CDLL, *names: str) -> int:
 
 
 @functools.cache
-def blas(routine: str) -> tuple[int, int, int]:
-    """The addresses of a BLAS routine and of the functions that get and set its threads, or 0."""
+def blas(routine: str, part: str = "blas") -> tuple[int, int, int]:
+    """The addresses of a routine of "blas" or "lapack", and to get and set its threads, or 0."""
     if sys.platform == "darwin":
         accelerate = ctypes.CDLL("/System/Library/Frameworks/Accelerate.framework/Accelerate")
         return _symbol(accelerate, routine + "_"), 0, 0
-    module = importlib.import_module("scipy.linalg.cython_blas")
+    module = importlib.import_module(f"scipy.linalg.cython_{part}")
     linked = ctypes.CDLL(module.__file__)  # a search through it reaches the BLAS that it links
     get, set_ = (
         _symbol(linked, f"scipy_openblas_{verb}_num_threads", f"openblas_{verb}_num_threads")

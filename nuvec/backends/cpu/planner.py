@@ -49,7 +49,7 @@ class CpuPlanner(Planner):
         outputs: Sequence[Operand],
         *,
         access: str = "w",
-        bad_index: str | None = None,
+        bad_index: str | Exception | None = None,
         literals: Any = (),
     ) -> None:
         buffers = [x.bind("r") for x in inputs] + [x.bind(access) for x in outputs]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nuvec.backends.cuda import attention, cublas, cufft, gemm, quantized
+from nuvec.backends.cuda import attention, cublas, cufft, cusolver, gemm, quantized
 from nuvec.backends.cuda.driver import CudaDriver
 from nuvec.backends.gpu import lowerings
 from nuvec.backends.gpu.backend import GpuBackend
@@ -30,6 +30,7 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
         ],
         "FFT": [fourier, *shared["FFT"]],
         "RealFFT": [fourier, *shared["RealFFT"]],
+        **cusolver.candidates(lambda: driver.solver),
     }
 
 

@@ -8,7 +8,17 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from nuvec.backends.cuda import attention, compiler, cublas, cufft, gemm, libraries, nccl, quantized
+from nuvec.backends.cuda import (
+    attention,
+    compiler,
+    cublas,
+    cufft,
+    cusolver,
+    gemm,
+    libraries,
+    nccl,
+    quantized,
+)
 from nuvec.backends.cuda.stream import (
     EVENTS,
     FUNCTIONS,
@@ -152,6 +162,7 @@ class CudaDriver(Driver):
         yield from attention.catalogue(True) if self.hopper else ()
         yield from gemm.catalogue()
         yield from quantized.catalogue()
+        yield from cusolver.catalogue()
 
     def _binary(self, *shaders: Shader) -> bytes:
         special = any(compiler.HOPPER_ONLY in shader.files for shader in shaders)
@@ -260,12 +271,25 @@ class CudaDriver(Driver):
             kernel = functools.partial(self._kernel, "multiply")
             return cublas.Blas(library, self._current, kernel) if library else None
 
+    @functools.cached_property
+    def solver(self) -> cusolver.Solver | None:
+        # cuSOLVER needs cuBLAS, which comes first so that both are of one installation.
+        blas = None if self.portable else libraries.find("cublas", "cublas", self._version)
+        library = blas and libraries.find("cusolver", "cusolver", self._version)
+        if not (blas and library):
+            return None
+        stream, kernel = self.shared_stream or 0, functools.partial(self._kernel, "routine")
+        with self._current():
+            return cusolver.Solver(library, blas, stream, self._current, kernel)
+
     def libraries(self) -> dict[str, str]:
         absent = "turned off" if self.portable else "not found, so {} are slow: pip install {}"
-        blas, fft = (libraries.wheel(package, self._version) for package in ("cublas", "cufft"))
+        packages = ("cublas", "cufft", "cusolver")
+        blas, fft, solver = (libraries.wheel(package, self._version) for package in packages)
         return {
             "cuBLASLt": "in use" if self.blas else absent.format("matmuls", blas),
             "cuFFT": "in use" if self.fft else absent.format("transforms", fft),
+            "cuSOLVER": "in use" if self.solver else absent.format("decompositions", solver),
         }
 
     def free_memory(self) -> int:

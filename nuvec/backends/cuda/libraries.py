@@ -45,7 +45,7 @@ def find(name: str, package: str, newest: int = MAJOR_VERSIONS[0]) -> ctypes.CDL
     for major in MAJOR_VERSIONS:
         for folder in _folders(package, major) if major <= newest else ():
             with contextlib.suppress(OSError):
-                version = {"cufft": major - 1, "nccl": 2}.get(name, major)
+                version = {"cufft": major - 1, "cusolver": major - 1, "nccl": 2}.get(name, major)
                 library = ctypes.CDLL(str(folder / f"lib{name}.so.{version}"))
                 # NVRTC opens this by name, which finds it in a wheel only once it is loaded.
                 for helper in folder.glob(f"lib{name}-builtins.so.{major}.*"):

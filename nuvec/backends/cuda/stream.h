@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "command.h"
 #include "overlap.h"
@@ -175,6 +176,15 @@ struct Transform {
   int64_t plan, inverse;
 };
 
+// A function of cuSOLVER or cuBLAS, called once for each matrix. Each argument is a word: a value,
+// or where `buffers` has its bit a binding, which moves by its stride.
+struct Routine {
+  static constexpr int kArguments = 16;
+  Stream* stream;
+  void* call;
+  int64_t matrices, buffers, values[kArguments], strides[kArguments];
+};
+
 struct Exchange {
   Stream* stream;
   void *call, *comm;
@@ -264,6 +274,29 @@ inline const char* run_transform(const Command* c) {
     t.stream->in_order();
     const int status = t.set_work_area(t.plan, c->buffer(2));
     return status ? status : t.call(t.plan, c->buffer(0), c->buffer(1), t.inverse ? 1 : -1);
+  }));
+}
+
+// A function ignores the words beyond its own arguments, and the upper half of one for an int.
+template <size_t... kAll>
+inline int call_with_words(void* function, const int64_t* words, std::index_sequence<kAll...>) {
+  return reinterpret_cast<int (*)(decltype(kAll)...)>(function)(words[kAll]...);
+}
+
+inline const char* run_routine(const Command* c) {
+  const Routine& r = *static_cast<const Routine*>(c->kernel);
+  return library_failure("[linalg] cuSOLVER or cuBLAS", r.stream->within([&] {
+    r.stream->in_order();
+    int status = 0;
+    for (int64_t matrix = 0; matrix < r.matrices && !status; matrix++) {
+      int64_t words[Routine::kArguments];
+      for (int i = 0; i < Routine::kArguments; i++) {
+        const bool bound = r.buffers >> i & 1;
+        words[i] = bound ? int64_t(c->buffer(r.values[i]) + matrix * r.strides[i]) : r.values[i];
+      }
+      status = call_with_words(r.call, words, std::make_index_sequence<Routine::kArguments>());
+    }
+    return status;
   }));
 }
 

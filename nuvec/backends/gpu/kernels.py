@@ -272,6 +272,35 @@ def pool(function: str, mode: str, dtype: str, aligned: bool, index: str) -> Sha
     )  # fmt: skip
 
 
+# Small matrices
+
+MATRIX_THREADS = 4 * SIMD
+REAL_PARTS = {"float32": "float", "float64": "double", "complex64": "float", "complex128": "double"}
+
+
+def tile_capacity(dtype: str) -> int:
+    """The elements of all tiles of a threadgroup."""
+    return 4096 if dtype == "float32" else 2048
+
+
+def over_matrices(dtype: str) -> dict[str, Any]:
+    """The buffers and parameters of a kernel over `matrices.metal`."""
+    t = STORED_TYPES[dtype]
+    writes = [t, REAL_PARTS[dtype], "uint", "uint", "int"]
+    return {"reads": [t, t, "int"], "writes": writes, "params": "MatrixParams"}
+
+
+@instances(("Cholesky", "Solve", "SolveTriangular", "LU"), REAL_PARTS)
+@instances(("Determinant", "LogDeterminant"), REAL_PARTS)
+def small_matrices(job: str, dtype: str) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("small", job.lower(), dtype), "matrices.metal decompositions.metal",
+        "small_matrices", (f"k{job}", t, REAL_PARTS[dtype], MATRIX_THREADS),
+        scratch=(t, str(tile_capacity(dtype))), threads=MATRIX_THREADS, **over_matrices(dtype),
+    )  # fmt: skip
+
+
 # Quantized matrices
 
 _QUANTIZED = "tile.metal packed.metal quantized.metal"

@@ -43,7 +43,7 @@ class GpuPlanner(Planner):
         buffers: list[Binding],
         groups: int,
         literals: Any = (),
-        bad_index: str | None = None,
+        bad_index: str | Exception | None = None,
     ) -> None:
         if groups > MAX_GROUPS:
             raise ValueError(
@@ -65,7 +65,7 @@ class GpuPlanner(Planner):
         groups: int,
         access: str = "w",
         *,
-        bad_index: str | None = None,
+        bad_index: str | Exception | None = None,
         literals: Any = (),
     ) -> None:
         """Add a step whose operands are read or written as the shader's buffer types say."""

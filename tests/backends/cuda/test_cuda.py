@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import nuvec as mx
-from nuvec.backends.cuda import attention, compiler, gemm, libraries, quantized
+from nuvec.backends.cuda import attention, compiler, cusolver, gemm, libraries, quantized
 from nuvec.backends.gpu import kernels
 from nuvec.core import device as registry
 from tests import devices
@@ -22,6 +22,7 @@ for shader in [
     *attention.catalogue(False),
     *gemm.catalogue(),
     *quantized.catalogue(),
+    *cusolver.catalogue(),
 ]:
     FAMILIES[shader.function].append(shader)
 
@@ -82,8 +83,9 @@ def test_the_wheels_that_are_advised_suit_the_driver(version, suffix, monkeypatc
         compiler.Nvrtc(version)
     driver = registry.backend(devices.find("software-cuda")).driver
     monkeypatch.setattr(driver, "_version", version)
+    monkeypatch.setattr(driver, "solver", None)
     advised = [text.split()[-1] for text in driver.libraries().values()]
-    assert advised == [f"nvidia-cublas{suffix}", f"nvidia-cufft{suffix}"]
+    assert advised == [f"nvidia-{name}{suffix}" for name in ("cublas", "cufft", "cusolver")]
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):

@@ -13,6 +13,17 @@ struct Blas {
   void (*set_threads)(int);
 };
 
+struct OneThread {
+  const Blas& blas;
+  int usual = blas.set_threads ? blas.get_threads() : 1;
+  explicit OneThread(const Blas& given) : blas(given) {
+    if (usual > 1) blas.set_threads(1);
+  }
+  ~OneThread() {
+    if (usual > 1) blas.set_threads(usual);
+  }
+};
+
 template <typename T>
 struct Matrix {
   const T* first;
@@ -121,16 +132,7 @@ void for_tiles(const Blas& blas, long batch, long m, long n, long k, long limit,
   across = divide_up(n, width);
   const long tiles = batch * down * across;
 
-  struct OneThread {
-    const Blas& blas;
-    int usual = blas.set_threads ? blas.get_threads() : 1;
-    explicit OneThread(const Blas& given) : blas(given) {
-      if (usual > 1) blas.set_threads(1);
-    }
-    ~OneThread() {
-      if (usual > 1) blas.set_threads(usual);
-    }
-  } one_thread(blas);
+  OneThread one_thread(blas);
   const long grain = threads > 1 ? long(2e5 / height / width / k) : tiles;
   parallel_for(tiles, grain, [&](long first, long last) {
     for (long tile = first; tile < last; tile++) {
