@@ -179,16 +179,12 @@ def by_small_kernel(name: str, launch: Callable[[Any, Work], None], dtypes: Any)
     return Candidate("small matrices", lower, applies, dtypes=dtypes)
 
 
-def fits_library(task: Task) -> bool:
-    """Its sizes are 32-bit, and so are some of its offsets."""
-    sizes = [math.prod(x.shape[-2:]) for x in (*task.inputs, *task.outputs)]
-    return task.inputs[0].size > 0 and max(*sizes, math.prod(task.inputs[0].shape[:-1])) < 2**31
-
-
-def by_library(name: str, label: str, library: Callable[[], Library | None]) -> Candidate:
+def by_library(
+    name: str, label: str, library: Callable[[], Library | None], fits: Callable[[Task], bool]
+) -> Candidate:
     def lower(planner: Planner, task: Task) -> None:
         found = library()
         assert found is not None
         _by_library(found, planner, _work(name, planner, task))
 
-    return Candidate(label, lower, lambda task: fits_library(task) and library() is not None)
+    return Candidate(label, lower, lambda task: fits(task) and library() is not None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nuvec.core.device import backend, cpu
-from nuvec.core.dtype import at_least_float, promote, real_dtype
+from nuvec.core.dtype import at_least_float, promote, real_dtype, uint32
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
 from nuvec.ops import decompositions as d
@@ -13,7 +13,7 @@ from nuvec.ops import math as m
 from nuvec.ops import reduce
 from nuvec.ops.arrange import pad
 from nuvec.ops.common import Axes, Place, as_array, integers, joint_shape, on, one_axis
-from nuvec.ops.creation import eye, tril, triu
+from nuvec.ops.creation import arange, eye, ones, tril, triu
 from nuvec.ops.dtypes import finfo
 from nuvec.ops.primitive import apply
 from nuvec.ops.shape import broadcast_to, moveaxis, stack
@@ -90,15 +90,58 @@ def cholesky_inv(a: array, upper: bool = False, *, stream: Place = None) -> arra
         return inverse @ d.adjoint(inverse) if upper else d.adjoint(inverse) @ inverse
 
 
+def _rounding_error(a: array) -> float:
+    """Of singular values, as a share of the largest. Errors along a long side mostly cancel."""
+    side = max(a.shape[-2:])
+    return min(side, 4 * math.sqrt(side)) * finfo(a.dtype).eps
+
+
 def pinv(a: array, *, stream: Place = None) -> array:
     """The pseudo-inverse. A singular value below the others' rounding error counts as zero."""
     a = matrices(a, "pinv", False)
-    cutoff = max(a.shape[-2:]) * finfo(a.dtype).eps
-    return apply(d.PSEUDO_INVERSE, [a], d.Cutoff(cutoff), stream)
+    return apply(d.PSEUDO_INVERSE, [a], d.Cutoff(_rounding_error(a)), stream)
+
+
+def lstsq(
+    a: array, b: array, rcond: float | None = None, *, stream: Place = None
+) -> tuple[array, array, array, array]:
+    """The shortest x that minimizes the length of b - a @ x, where `b` is one vector or matrices.
+
+    It also gives that length's square for each column of `b`, the rank of `a` as int32, and its
+    singular values. Those up to `rcond` times the largest count as zero; by default, those that
+    rounding could have made. The derivative of x holds while the rank stays the same.
+
+    >>> a = mx.array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0]])
+    >>> x, squares, rank, values = mx.linalg.lstsq(a, mx.array([1.0, 3.0, 5.0]))
+    >>> mx.round(x, 3).tolist(), rank.item()
+    ([1.0, 2.0], 2)
+    """
+    a, b = as_array(a, "linalg.lstsq"), as_array(b, "linalg.lstsq")
+    with on(stream):
+        a = matrices(a.astype(promote(a.dtype, b.dtype)), "lstsq", False)
+        if b.ndim == 1:
+            x, squares, rank, values = lstsq(a, b[:, None], rcond)
+            return x[..., 0], squares, rank, values
+        if b.ndim == 0 or b.shape[-2] != a.shape[-2]:
+            raise ValueError(
+                f"[linalg.lstsq] Right-hand sides {b.shape} do not fit matrices {a.shape}."
+            )
+        joint_shape([a.shape[:-2], b.shape[:-2]], "linalg.lstsq")
+        cutoff = _rounding_error(a) if rcond is None else float(rcond)
+        if not cutoff >= 0:
+            raise ValueError(f"[linalg.lstsq] rcond={rcond} must not be negative.")
+        inverse, values = apply(d.PSEUDO_INVERSE, [a], d.Cutoff(cutoff)), svd(a, False)
+        x = inverse @ b
+        # The rounding of an inverse leaves a residual that a solver would not.
+        x = x + inverse @ (b - a @ x)
+        rank = reduce.sum(values > cutoff * values[..., :1], -1)
+        return x, reduce.sum(m.square(m.abs(b - a @ x)), -2), rank, values
 
 
 def _widened(a: array, name: str) -> array:
-    return matrices(reduce.widened(as_array(a, f"linalg.{name}")), name)
+    """Without rows, a matrix has the identity's determinant."""
+    a = matrices(reduce.widened(as_array(a, f"linalg.{name}")), name)
+    return a if a.shape[-1] else ones((*a.shape[:-2], 1, 1), a.dtype)
 
 
 def det(a: array, *, stream: Place = None) -> array:
@@ -127,7 +170,8 @@ def lu(a: array, *, stream: Place = None) -> tuple[array, array, array]:
     (both, _, order), k = apply(d.LU, [a], (), stream), min(a.shape[-2:])
     with on(stream):
         lower = tril(both[..., :k], -1) + eye(a.shape[-2], k, dtype=a.dtype)
-        return argsort(order), lower, triu(both[..., :k, :])
+        rows = argsort(order) if k else broadcast_to(arange(a.shape[-2], dtype=uint32), order.shape)
+        return rows, lower, triu(both[..., :k, :])
 
 
 def qr(a: array, *, stream: Place = None) -> tuple[array, array]:

@@ -22,3 +22,17 @@ inline void list_addresses(const uchar* first, Address* out, const AddressParams
   const long i = thread_number<long>(at);
   if (i < p.count) out[i] = Address(first + i * p.bytes);
 }
+
+struct CutoffParams {
+  long size, rows, columns;
+  Real cutoff;
+};
+
+// Divides each row by its singular value, or clears it if that is too small beside the first.
+template <typename T, typename F>
+inline void over_singular_values(const F* values, T* rows, const CutoffParams& p, Position at) {
+  const long i = thread_number<long>(at), row = i / p.columns;
+  if (i >= p.size) return;
+  const bool counts = values[row] > F(p.cutoff.value) * values[row - row % p.rows];
+  rows[i] = counts ? rows[i] / T(values[row]) : T(F(0));
+}

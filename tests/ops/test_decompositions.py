@@ -227,7 +227,32 @@ def test_cusolver_gives_qr_svd_and_eigh(at_any_size, shape, dtype):
         np.testing.assert_allclose(got, expected, 0, 32 * k * EPSILON[dtype])
 
 
+@pytest.mark.parametrize("shape, dtype", [((2, 9, 5), F32), ((5, 9), C64)], ids=str)
+def test_cusolver_gives_least_squares_of_a_lower_rank(at_any_size, shape, dtype):
+    a = sample((*shape[:-1], 3), dtype) @ sample((3, shape[-1]), dtype, 1)
+    b = sample((*shape[:-1], 2), dtype, 2)
+    x = linalg.lstsq(a, b, 1e-4)[0]
+    assert {row.device for row in kernels_of(x)} == {"gpu"}
+    assert_close(x, np.linalg.pinv(wide(a), 1e-4) @ wide(b), 256)
+
+
 def test_cusolver_never_iterates_on_nan(at_any_size):
     a = mx.stack([mx.eye(2) * 3, mx.array([[1, 0], [mx.nan, 1]]), mx.full((2, 2), mx.inf)])
     for function in (linalg.eigvalsh, lambda a: linalg.svd(a)[1]):
         np.testing.assert_array_equal(function(a), [[3, 3], *[[np.nan] * 2] * 2])
+
+
+def test_expm_and_lstsq():
+    a, b = sample((2, 4, 4)), sample((2, 4, 1), seed=1)
+    assert_close(linalg.expm(a, max_squarings=3), scipy.linalg.expm(wide(a)), 256)
+    assert_close(linalg.lstsq(a, b)[0], np.linalg.solve(wide(a), wide(b)), 256)
+
+
+def test_matrices_without_elements():
+    empty, none = mx.zeros((2, 0, 0)), mx.zeros((0, 3, 3))
+    assert linalg.det(empty).tolist() == [1, 1] and linalg.slogdet(empty)[1].tolist() == [0, 0]
+    assert linalg.lu(mx.zeros((3, 0)))[0].tolist() == [0, 1, 2]
+    for function in (linalg.inv, linalg.cholesky, linalg.expm):
+        assert (function(empty).tolist(), function(none).tolist()) == ([[], []], [])
+    assert linalg.lstsq(mx.zeros((0, 2)), mx.zeros(0))[0].tolist() == [0, 0]
+    assert [x.tolist() for x in linalg.lu_factor(mx.zeros((3, 0)))] == [[[]] * 3, []]

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import nuvec as mx
 from nuvec import linalg
@@ -113,8 +114,55 @@ def test_a_gpu_hands_its_matrices_to_the_host_and_back(gpu):
 
 
 @pytest.mark.parametrize("shape", [(2000, 4), (4, 2000)])
-def test_the_gradient_of_a_thin_pseudo_inverse_needs_linear_memory(shape, on_the_cpu):
+def test_the_gradient_of_a_thin_pseudo_inverse_needs_linear_memory(shape):
     a = sample(shape)
     assert (
         extra_peak(lambda: mx.eval(mx.grad(lambda x: mx.linalg.pinv(x).sum())(a))) < 40 * a.nbytes
     )
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float64, mx.complex64], ids=str)
+def test_expm_serves_each_norm_of_a_batch(dtype):
+    scales = np.array([0, 1e-4, 0.3, 2, 9])[:, None, None]
+    a = mx.array(wide(sample((5, 6, 6), dtype)) * scales, dtype)
+    expected = scipy.linalg.expm(wide(a))
+    size = np.abs(expected).max((1, 2), keepdims=True)
+    assert_close(linalg.expm(a) / mx.array(size, dtype), expected / size, 256, dtype)
+
+
+def test_expm_of_stiff_and_lopsided_matrices():
+    assert linalg.expm(mx.array([[-50.0]])).item() == pytest.approx(np.exp(-50), 1e-4, 0)
+    corner = linalg.expm(mx.array([[1.0, 1e5], [0, -1]]))
+    np.testing.assert_allclose(corner, [[np.e, 1e5 * np.sinh(1)], [0, 1 / np.e]], 3e-5)
+    rates = mx.array([[-1e7, 1e7], [3e7, -3e7]], mx.float64)
+    assert np.isnan(wide(linalg.expm(rates))).all()
+    np.testing.assert_allclose(linalg.expm(rates, max_squarings=30), [[0.75, 0.25]] * 2, 1e-7)
+    spoilt = linalg.expm(mx.array([0, mx.nan, mx.inf])[:, None, None] * mx.ones((2, 2)))
+    np.testing.assert_array_equal(spoilt, [np.eye(2), *[np.full((2, 2), np.nan)] * 2])
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.complex128], ids=str)
+@pytest.mark.parametrize("rows, columns, rank", [(9, 4, 4), (4, 9, 4), (9, 6, 3), (5, 5, 0)])
+def test_lstsq_gives_the_shortest_best_solution(rows, columns, rank, dtype):
+    a = sample((rows, rank), dtype) @ sample((rank, columns), dtype, 1)
+    for b in (sample(rows, dtype, 2), sample((rows, 3), dtype, 2)):
+        x, _, _, singular = np.linalg.lstsq(wide(a), wide(b), 1e-5)
+        squares = np.atleast_1d((np.abs(wide(a) @ x - wide(b)) ** 2).sum(0))
+        for got, expected in zip(linalg.lstsq(a, b), (x, squares, rank, singular), strict=True):
+            assert_close(got, expected, 256)
+
+
+def test_lstsq_cuts_off_where_it_is_told_and_by_default_only_rounding():
+    tall = sample((200_000, 2)) * mx.array([1, 1e-3])
+    x, _, rank, _ = linalg.lstsq(tall, tall @ mx.array([1.0, 2.0]))
+    np.testing.assert_allclose([*x.tolist(), rank.item()], [1, 2, 2], 1e-4)
+    assert linalg.lstsq(tall, tall[:, 0], 0.01)[2].item() == 1
+    assert_close(linalg.pinv(tall) @ tall, np.eye(2), 2**13)
+    with pytest.raises(ValueError, match=r"lstsq\] Right-hand sides \(3, 1\)"):
+        linalg.lstsq(tall, mx.ones(3))
+
+
+def test_lstsq_has_its_derivative_at_equal_singular_values():
+    b = sample(3)
+    slope = mx.grad(lambda a: linalg.lstsq(a, b)[0].sum())(mx.eye(3))
+    assert_close(slope, -np.outer(np.ones(3), wide(b)))

@@ -149,6 +149,8 @@ _LINALG = {
     "det": lambda s, w: joined(linalg.det(s / 4), *linalg.slogdet(s)),
     "lu": lambda s, w: joined(*linalg.lu(w[::-1])[1:], linalg.lu_factor(w.T)[0]),
     "qr": lambda s, w: joined(*linalg.qr(w), *linalg.qr(w.T)),
+    "expm": lambda s, w: joined(linalg.expm(-s, max_squarings=2)),
+    "lstsq": lambda s, w: joined(*linalg.lstsq(w.T, w.T[::-1, 0])[:2], linalg.lstsq(w, s)[0]),
     "eigh": lambda s, w: without_phases(*linalg.eigh(s / 4), linalg.eigvalsh(s / 4, "U")),
     "svd": lambda s, w: without_phases(
         *linalg.svd(w / 4), *linalg.svd(w.T / 4), linalg.norm(w / 4, 2)

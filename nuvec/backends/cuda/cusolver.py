@@ -24,7 +24,6 @@ from nuvec.lowering.decompositions import (
     by_library,
     column_major,
     failure,
-    fits_library,
     matrix_bytes,
 )
 from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, divide_up
@@ -44,6 +43,14 @@ def _finishing(dtype: str) -> Shader:
     return call(name, _FILES, "finish_matrices", template, **kernels.over_matrices(dtype))
 
 
+def _dividing(dtype: str) -> Shader:
+    t, real = STORED_TYPES[dtype], kernels.REAL_PARTS[dtype]
+    return call(
+        label("over_singular_values", dtype), _FILES, "over_singular_values", (t, real),
+        reads=[real], writes=[t], params="CutoffParams",
+    )  # fmt: skip
+
+
 _ADDRESSES = call(
     label("list_addresses"), _FILES, "list_addresses", ["ulong"],
     reads=["uchar"], writes=["ulong"], params="AddressParams",
@@ -52,6 +59,7 @@ _ADDRESSES = call(
 
 def catalogue() -> Iterator[Shader]:
     yield from map(_finishing, kernels.REAL_PARTS)
+    yield from map(_dividing, kernels.REAL_PARTS)
     yield _ADDRESSES
 
 
@@ -209,11 +217,8 @@ class Solver:
                 planner.map_in_memory_order(Program(out.shape, inputs, steps, ((3, out),)))
 
     def eigh(self, planner: GpuPlanner, task: Task) -> None:
-        a, n, vectors = (
-            column_major(planner, task.inputs[0]),
-            task.out.shape[-1],
-            task.params.vectors,
-        )
+        a = column_major(planner, task.inputs[0])
+        n, vectors = a.shape[-1], task.params.vectors
         self._keep_upper(planner, a.mT)
         marks, info = _screen(planner, a.mT), _per_matrix(planner, a)
         values = planner.scratch(task.out.dtype, task.out.shape)
@@ -228,20 +233,23 @@ class Solver:
         )
 
     def svd(self, planner: GpuPlanner, task: Task) -> None:
-        given, outputs = task.inputs[0], list(task.outputs)
+        self._svd(planner, task.inputs[0], list(task.outputs), task.params.full)
+
+    def _svd(self, planner: GpuPlanner, given: Operand, outputs: list[Operand], full: bool) -> None:
+        """The outputs are U, S and Vᴴ, or else only S."""
+        vectors = len(outputs) > 1
         if given.shape[-2] < given.shape[-1]:
             # The routine takes only tall matrices.
-            given, outputs = (
-                given.mT,
-                [outputs[-1].mT, outputs[1], outputs[0].mT] if task.params.vectors else outputs,
-            )
+            given = given.mT
+            outputs = [outputs[2].mT, outputs[1], outputs[0].mT] if vectors else outputs
         a, (m, n) = column_major(planner, given), given.shape[-2:]
         marks, info = _screen(planner, a.mT), _per_matrix(planner, a)
         values = planner.scratch(real_dtype(a.dtype), (*a.shape[:-2], n))
-        results, job, factors = [values], "N", [0, 0]
-        if task.params.vectors:
+        results, job = [values], "N"
+        factors: Sequence[_Pointer | int] = [0, 0]
+        if vectors:
             left, right = (planner.scratch(a.dtype, x.mT.shape).mT for x in outputs[::2])
-            results, job = [left, values, right], "A" if task.params.full else "S"
+            results, job = [left, values, right], "A" if full else "S"
             factors = [_Pointer(left, "w"), _Pointer(right, "w")]
         space = self._workspace(planner, "gesvd", a, m, n)
         self._call(
@@ -250,6 +258,20 @@ class Solver:
             _vectors(planner.scratch(values.dtype, values.shape)), _Pointer(info, "w"),
         )  # fmt: skip
         self._deliver(planner, "svd", marks, info, list(zip(results, outputs, strict=True)))
+
+    def pinv(self, planner: GpuPlanner, task: Task) -> None:
+        (a,), out, (*batch, m, n) = task.inputs, task.out, task.inputs[0].shape
+        k = min(m, n)
+        left, right = (planner.scratch(a.dtype, (*batch, *sides)) for sides in ((m, k), (k, n)))
+        values = planner.scratch(real_dtype(a.dtype), (*batch, k))
+        self._svd(planner, a, [left, values, right], False)
+        block = pack("CutoffParams", size=right.size, rows=k, columns=n, cutoff=task.params.cutoff)
+        groups = divide_up(right.size, THREADS)
+        planner.launch(_dividing(a.dtype.name), block, [values, right], groups, "rw")
+        planner.run("Matmul", [right.mT, left.mT], [out])
+        if a.dtype.kind == "c":
+            conjugate = Instruction("Conjugate", a.dtype, (0,))
+            planner.map(Program(out.shape, (out,), (conjugate,), ((1, out),)))
 
     def qr(self, planner: GpuPlanner, task: Task) -> None:
         (given,), (q, r), (m, n) = task.inputs, task.outputs, task.inputs[0].shape[-2:]
@@ -294,11 +316,25 @@ def _screen(planner: GpuPlanner, a: Operand) -> Operand:
     return marks
 
 
+def _fits(task: Task) -> bool:
+    """The libraries' sizes are 32-bit, and so are some of their offsets."""
+    sizes = [math.prod(x.shape[-2:]) for x in (*task.inputs, *task.outputs)]
+    return task.inputs[0].size > 0 and max(*sizes, math.prod(task.inputs[0].shape[:-1])) < 2**31
+
+
+_WHEN_LARGE = {
+    "Eigh": Solver.eigh,
+    "SVD": Solver.svd,
+    "QR": Solver.qr,
+    "PseudoInverse": Solver.pinv,
+}
+
+
 def candidates(solver: Callable[[], Solver | None]) -> dict[str, Sequence[Candidate]]:
     def is_large(task: Task) -> bool:
         rows, columns = task.inputs[0].shape[-2:]
         large = rows * columns * min(rows, columns) >= LEAST_WORK
-        return large and fits_library(task) and solver() is not None
+        return large and _fits(task) and solver() is not None
 
     def lower(method: Callable[..., None], planner: GpuPlanner, task: Task) -> None:
         (a,) = task.inputs
@@ -307,11 +343,11 @@ def candidates(solver: Callable[[], Solver | None]) -> dict[str, Sequence[Candid
 
     return {
         **{
-            name: [*listed, by_library(name, "cuSOLVER", solver)]
+            name: [*listed, by_library(name, "cuSOLVER", solver, _fits)]
             for name, listed in shared.candidates(None).items()
         },
         **{
             name: [Candidate("cuSOLVER", functools.partial(lower, method), is_large)]
-            for name, method in (("Eigh", Solver.eigh), ("SVD", Solver.svd), ("QR", Solver.qr))
+            for name, method in _WHEN_LARGE.items()
         },
     }

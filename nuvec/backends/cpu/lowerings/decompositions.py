@@ -85,9 +85,16 @@ def _small(planner: CpuPlanner, work: Work) -> None:
     planner.steps.append(Step(kernel, block, work.buffers("w"), bad_index=work.failure))
 
 
+def _fits_lapack(task: Task) -> bool:
+    return task.inputs[0].size > 0 and max(n for x in task.inputs for n in x.shape[-2:]) < 2**31
+
+
 CANDIDATES = {
     **{
-        name: [by_small_kernel(name, _small, None), by_library(name, "LAPACK", Lapack)]
+        name: [
+            by_small_kernel(name, _small, None),
+            by_library(name, "LAPACK", Lapack, _fits_lapack),
+        ]
         for name in PRIMITIVES
     },
     **{
