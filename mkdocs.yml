@@ -56,6 +56,7 @@ nav:
   - Details:
       - docs/api.md
       - docs/transforms.md
+      - docs/numerics.md
       - docs/files.md
       - docs/gpu.md
       - docs/distributed.md

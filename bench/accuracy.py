@@ -14,12 +14,13 @@ import nuvec as mx
 
 _NUMPY = """sqrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan
     arcsinh arccosh arctanh"""
+_SCIPY = ["erf", "erfc", "erfinv", "digamma", "log_ndtr", "i0e", "i1e"]
 UNARY: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(np, name) for name in _NUMPY.split()},
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": scipy.special.expit,
-    "erf": scipy.special.erf,
-    "erfinv": scipy.special.erfinv,
+    "lgamma": lambda x: scipy.special.gammaln(np.where(x == -np.inf, np.inf, x)),
+    **{name: getattr(scipy.special, name) for name in _SCIPY},
 }
 BINARY = {name: getattr(np, name) for name in ("divide", "power", "arctan2", "logaddexp")}
 
@@ -30,6 +31,9 @@ def ulps(name: str, got: np.ndarray, exact: np.ndarray, *given: np.ndarray) -> f
         limits, rounded = np.finfo(got.dtype), exact.astype(got.dtype)
     # Its two terms can cancel, so the larger sets the scale.
     size = np.maximum(abs(exact), abs(np.maximum(*given))) if name == "logaddexp" else abs(exact)
+    if name in ("lgamma", "digamma"):
+        # So can those of the reflection to a negative argument.
+        size = np.where(given[0] < 0, np.fmax(size, 1 + abs(UNARY[name](1 - given[0]))), size)
     unit = np.ldexp(float(limits.eps) / 2, np.frexp(np.clip(size, limits.tiny, limits.max))[1])
     same = (got == rounded) & np.isinf(got) | np.isnan(got) & np.isnan(exact)
     errors = np.where(same, 0, abs(got - exact) / unit)

@@ -1,7 +1,7 @@
 """The table of element-wise operations. The build, both back ends and autodiff all read it.
 
-An expression is in the shader dialect, which is also C++; `scalar`, `special` and `complex` in
-`shaders/` define what it calls. Its operands are `a`, `b` and `c`, of type `T`, and
+An expression is in the shader dialect, which is also C++; `scalar`, `special`, `statistics` and
+`complex` in `shaders/` define what it calls. Its operands are `a`, `b` and `c`, of type `T`, and
 `U` is the type in which `T` wraps around. Half-precision values are computed as floats.
 
 A derivative maps `g` (a tangent or a cotangent: the Jacobian is diagonal) through one operand. It
@@ -74,6 +74,10 @@ def _library(
     name: str, call: str, derivative: Derivative, vector: bool = False, kinds: str = "fc"
 ) -> Op:
     return Op(name, name.lower(), "float", {kinds: f"{call}(a)"}, (derivative,), vector)
+
+
+def _statistical(name: str, function: str, call: str, derivative: Derivative) -> Op:
+    return Op(name, function, "float", {"f": f"statistics::{call}(a)"}, (derivative,), True)
 
 
 def _rounding(name: str, call: str) -> Op:
@@ -188,6 +192,14 @@ _TABLE = [
              lambda m, g, out, a: g * (2 / math.sqrt(math.pi) * m.exp(-a * a)), True, "f"),
     _library("ErfInv", "inverse_error_function",
              lambda m, g, out, a: g * (math.sqrt(math.pi) / 2 * m.exp(out * out)), True, "f"),
+    _statistical("Erfc", "erfc", "erfc",
+                 lambda m, g, out, a: g * (-2 / math.sqrt(math.pi) * m.exp(-a * a))),
+    _statistical("LogGamma", "lgamma", "log_gamma", lambda m, g, out, a: g * m.digamma(a)),
+    _statistical("Digamma", "digamma", "digamma", lambda m, g, out, a: g * m.slopes.trigamma(a)),
+    _statistical("LogNdtr", "log_ndtr", "log_ndtr",
+                 lambda m, g, out, a: g * m.slopes.of_log_ndtr(out, a)),
+    _statistical("BesselI0e", "i0e", "i0e", lambda m, g, out, a: g * (m.i1e(a) - m.sign(a) * out)),
+    _statistical("BesselI1e", "i1e", "i1e", lambda m, g, out, a: g * m.slopes.of_i1e(out, a)),
     _library("Sin", "precise::sin", lambda m, g, out, a: g * m.cos(a), True),
     _library("Cos", "precise::cos", lambda m, g, out, a: -g * m.sin(a), True),
     _library("Tan", "precise::tan", lambda m, g, out, a: g * (1 + out * out)),

@@ -43,6 +43,7 @@ def _pooled(a: mx.array) -> mx.array:
 # Together these run every kernel template that the GPUs share. Each takes a float32 matrix.
 CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "element-wise": lambda a: mx.where(a > 0, mx.erf(a), mx.exp(a) * mx.sin(a)).T + a[:, 0],
+    "special functions": lambda a: mx.lgamma(a + 3) + mx.log_ndtr(a),
     "saturation": lambda a: mx.tanh(100 * a) + mx.sigmoid(200 * a),
     "half precision": lambda a: a.astype(mx.float16) + a.astype(mx.bfloat16),
     "64-bit integers": lambda a: (a.astype(mx.int64) << 40).max(0) // 7 % 1000,
@@ -74,6 +75,8 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "shared sum": lambda a: mx.fast.shared_sum(mx.round(a), 3),
     "range": lambda a: mx.arange(a.size),
     "random": lambda a: mx.random.uniform(shape=a.shape, key=mx.random.key(0)),
+    "gamma distribution": lambda a: mx.random.gamma(a[:9] + 3, key=mx.random.key(0)),
+    "gated delta rule": _gated_delta,
     "softmax": lambda a: mx.softmax(a, -1),
     "norms": lambda a: mx.fast.layer_norm(a, a[0], a[1], 1e-5) + mx.fast.rms_norm(a, None, 1e-5),
     "gradient of a norm": mx.grad(lambda a: (mx.fast.rms_norm(a, None, 1e-5) * a[0]).sum()),

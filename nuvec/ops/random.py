@@ -60,18 +60,22 @@ _BITS = Primitive(
 
 def _next_key() -> array:
     with random_state.lock:
-        state[0], drawn = _bits((2, 2), state[0])
+        state[0], drawn = random_bits((2, 2), state[0])
     return drawn
 
 
-def _bits(shape: Dims, key: array | None, dtype: Dtype = uint32) -> array:
-    """Random words or, as float32, the standard normal numbers that `normal` makes of them."""
+def given_or_next(key: array | None) -> array:
     if key is None:
         key = _next_key()
     if not isinstance(key, array) or key.dtype is not uint32 or key.shape != (2,):
         found = f"{key.dtype.name} {key.shape}" if isinstance(key, array) else type(key).__name__
         raise ValueError(f"[random] A key is a uint32 array of shape (2,), not {found}.")
-    return apply(_BITS, [key], _Draw(tuple(shape), dtype))
+    return key
+
+
+def random_bits(shape: Dims, key: array | None, dtype: Dtype = uint32) -> array:
+    """Random words or, as float32, the standard normal numbers that `normal` makes of them."""
+    return apply(_BITS, [given_or_next(key)], _Draw(tuple(shape), dtype))
 
 
 def split(key: array, num: int = 2, stream: Place = None) -> array:
@@ -84,10 +88,10 @@ def split(key: array, num: int = 2, stream: Place = None) -> array:
     (2, 3)
     """
     with on(stream):
-        return _bits((num, 2), key)
+        return random_bits((num, 2), key)
 
 
-def _float_dtype(dtype: Dtype | None, operation: str) -> Dtype:
+def float_dtype(dtype: Dtype | None, operation: str) -> Dtype:
     dtype = as_dtype(dtype or float32, operation)
     if dtype.kind != "f":
         raise ValueError(f"[{operation}] Needs a float dtype, not {dtype.name}.")
@@ -97,10 +101,10 @@ def _float_dtype(dtype: Dtype | None, operation: str) -> Dtype:
 def _unit(shape: Dims, dtype: Dtype, key: array | None) -> array:
     """Uniform numbers in [0, 1), with the precision of float32 at most."""
     below_one = 1 - max(m.finfo(dtype).eps, 2.0**-23) / 2
-    return m.minimum(_bits(shape, key).astype(float32) * 2.0**-32, below_one).astype(dtype)
+    return m.minimum(random_bits(shape, key).astype(float32) * 2.0**-32, below_one).astype(dtype)
 
 
-def _fitting(shape: Shape, operation: str, *parameters: array) -> Dims:
+def fitting(shape: Shape, operation: str, *parameters: array) -> Dims:
     dims = integers(shape, operation)
     if joint_shape([dims, *(p.shape for p in parameters)], operation) != dims:
         shapes = " and ".join(str(p.shape) for p in parameters)
@@ -123,7 +127,7 @@ def uniform(
     >>> mx.random.uniform(2, 4, shape=(10_000,)).mean().round(1).item()
     3.0
     """
-    dtype = _float_dtype(dtype, "uniform")
+    dtype = float_dtype(dtype, "uniform")
     with on(stream):
         exact, limits = False, m.finfo(dtype)
         if isinstance(low, (int, float)) and isinstance(high, (int, float)):
@@ -131,7 +135,7 @@ def uniform(
                 return 2 * uniform(low / 2, high / 2, shape, dtype, key)
             exact = (low, high) == (0, 1)
         low, high = array(low, dtype), array(high, dtype)
-        drawn = low + (high - low) * _unit(_fitting(shape, "uniform", low, high), dtype, key)
+        drawn = low + (high - low) * _unit(fitting(shape, "uniform", low, high), dtype, key)
         if exact:
             return drawn
         # Rounding can reach the bound. This is the number before it.
@@ -158,9 +162,9 @@ def normal(
             pairs = normal((*integers(shape, "normal"), 2), float32, None, math.sqrt(0.5), key)
             samples = m.view(pairs, complex64)[..., 0] * (1 if scale is None else scale)
             return samples if loc is None else samples + loc
-        dtype = _float_dtype(dtype, "normal")
+        dtype = float_dtype(dtype, "normal")
         if dtype is float32 and scale is None:
-            samples = _bits(integers(shape, "normal"), key, float32)
+            samples = random_bits(integers(shape, "normal"), key, float32)
             return samples if loc is None else samples + array(loc, dtype)
         spread = m.erfinv(uniform(2.0**-24 - 1, 1, shape, float32, key)).astype(dtype)
         width = array(math.sqrt(2), dtype)
@@ -183,7 +187,7 @@ def truncated_normal(
     >>> (mx.abs(mx.random.truncated_normal(-2, 2, (1000,))) <= 2).all().item()
     True
     """
-    dtype = _float_dtype(dtype, "truncated_normal")
+    dtype = float_dtype(dtype, "truncated_normal")
     with on(stream):
         numbers = [x for x in (lower, upper) if isinstance(x, (int, float))]
         central = len(numbers) == 2 and max(numbers[0], -numbers[1]) < _TAIL
@@ -191,7 +195,7 @@ def truncated_normal(
         if shape is None:
             shape = joint_shape([lower.shape, upper.shape], "truncated_normal")
         a, b, root = widened(lower), widened(upper), math.sqrt(2)
-        unit = _unit(_fitting(shape, "truncated_normal", a, b), a.dtype, key)
+        unit = _unit(fitting(shape, "truncated_normal", a, b), a.dtype, key)
         first, last = m.erf(a / root), m.erf(b / root)
         drawn = root * m.erfinv(first + (last - first) * unit)
         if central:
@@ -236,11 +240,13 @@ def randint(
         raise ValueError(f"[randint] Needs an integer dtype, not {dtype.name}.")
     with on(stream):
         first, width = _first_and_width(low, high)
-        dims = _fitting(shape, "randint", first, width)
-        key = _next_key() if key is None else key
+        dims = fitting(shape, "randint", first, width)
+        key = given_or_next(key)
         offset = m.minimum((_unit(dims, float32, key) * width).astype(uint64), width - 1)
         if not (isinstance(low, int) and isinstance(high, int) and high - low <= _FEW_INTEGERS):
-            upper, lower = (_bits(dims, k).astype(uint64) for k in (key, _bits((3, 2), key)[2]))
+            upper, lower = (
+                random_bits(dims, k).astype(uint64) for k in (key, random_bits((3, 2), key)[2])
+            )
             offset = m.where(width <= _FEW_INTEGERS, offset, _share_of(width, upper, lower))
         return (first + offset).astype(int64).astype(dtype)
 
@@ -275,11 +281,9 @@ def bernoulli(
     [False, True]
     """
     p = as_array(p, "bernoulli")
-    _float_dtype(p.dtype, "bernoulli")
+    float_dtype(p.dtype, "bernoulli")
     with on(stream):
-        return (
-            _unit(_fitting(p.shape if shape is None else shape, "bernoulli", p), float32, key) < p
-        )
+        return _unit(fitting(p.shape if shape is None else shape, "bernoulli", p), float32, key) < p
 
 
 def gumbel(
@@ -287,7 +291,7 @@ def gumbel(
 ) -> array:
     """Numbers from the standard Gumbel distribution."""
     with on(stream):
-        return -m.log(-m.log(_unit(integers(shape, "gumbel"), _float_dtype(dtype, "gumbel"), key)))
+        return -m.log(-m.log(_unit(integers(shape, "gumbel"), float_dtype(dtype, "gumbel"), key)))
 
 
 def laplace(
@@ -299,7 +303,7 @@ def laplace(
     stream: Place = None,
 ) -> array:
     """Numbers whose density falls as exp(-|x - loc| / scale)."""
-    dtype = _float_dtype(dtype, "laplace")
+    dtype = float_dtype(dtype, "laplace")
     with on(stream):
         shares = uniform(2.0**-24 - 1, 1, shape, float32, key)
         return (m.sign(shares) * m.log1p(-m.abs(shares))).astype(dtype) * scale + loc
@@ -345,7 +349,7 @@ def permutation(
     """
     with on(stream):
         if not isinstance(x, array):
-            return m.argsort(_bits(integers(x, "permutation"), key))
+            return m.argsort(random_bits(integers(x, "permutation"), key))
         return m.take(x, permutation(x.shape[one_axis(axis, x.ndim, "permutation")], 0, key), axis)
 
 

@@ -189,6 +189,18 @@ def random_bits(dtype: str, index: str) -> Shader:
     )  # fmt: skip
 
 
+@instances(["poisson"], ["float32"])
+@instances(["gamma"], ("float32", "float64"))
+def draws(distribution: str, dtype: str) -> Shader:
+    f = STORED_TYPES[dtype]
+    t = "int" if distribution == "poisson" else f
+    return call(
+        label("random", distribution, dtype), "statistics.metal sampling.metal draws.metal",
+        "draws", (f"{distribution.title()}Draw", f, t),
+        reads=["uint", f], writes=[t, "int"], params="SamplingParams",
+    )  # fmt: skip
+
+
 @instances(["logsum"], ("float32", "float64", *COMPLEXES), BOTH)
 @instances(("sum", "prod", "max", "min"), WIDE, BOTH)
 def scan(op: str, dtype: str, by_rows: bool) -> Shader:

@@ -73,5 +73,6 @@ def read(name: str) -> str:
 
 def in_namespace(files: Iterable[str], definitions: str) -> str:
     """The shared files, then those given, then generated code. There is no include path."""
-    texts = "".join(read(name) for name in dict.fromkeys((*COMMON, *files)))
+    seldom = ["statistics.metal"] * ("statistics::" in definitions)
+    texts = "".join(read(name) for name in dict.fromkeys((*COMMON, *seldom, *files)))
     return f'namespace nuvec {{\n{texts}#line 1 "generated"\n{definitions}}}\n'

@@ -23,6 +23,7 @@ namespace nuvec {
 #define constant const
 #include "scalar.metal"
 #include "special.metal"
+#include "statistics.metal"
 #include "complex.metal"
 #include "params.metal"
 #include "cpu_params.h"
