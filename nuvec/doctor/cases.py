@@ -57,6 +57,8 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "running product": lambda a: mx.cumprod(a[:9], 0),
     "sort": lambda a: mx.sort(a, 0),
     "long sort": lambda a: mx.argsort(mx.tile(a.flatten(), 8)),
+    "partition": lambda a: mx.argpartition(a, 3, 0),
+    "long partition": lambda a: mx.argpartition(mx.tile(a.flatten(), 8), 1000),
     "convolution": lambda a: mx.conv1d(a[None], a[:18].reshape(6, 3, 12), padding=1),
     "direct convolution": lambda a: mx.conv1d(a[None, :, :8], a[:8, :8].reshape(4, 2, 8)),
     "Fourier transform": lambda a: mx.fft.fft2(a, (17, 12), norm="ortho").real,

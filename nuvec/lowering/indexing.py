@@ -64,6 +64,16 @@ def range_block(task: Task) -> tuple[bytes, list[tuple[int, int]]]:
     return pack(name, count=task.out.size, start=0, step=0), literals
 
 
+def partition_block(task: Task) -> bytes:
+    (keys,), p = task.inputs, task.params
+    length = keys.shape[-1]
+    return pack(
+        "PartitionParams",
+        rows=keys.size // length, length=length, bits=p.bits, kth=p.kth,
+        first=length - task.out.shape[-1],
+    )  # fmt: skip
+
+
 def random_block(planner: Planner, task: Task) -> tuple[Operand, bytes]:
     """The keys of RandomBits as rows, and its parameters."""
     keys = planner.as_rows(task.inputs[0]) if len(task.inputs[0].shape) > 1 else task.inputs[0]

@@ -1,9 +1,10 @@
 """Sorting, and what builds on it. Sorts are stable, -0 equals 0, and NaN comes last.
 
-The one kernel sorts unsigned keys. Derivatives go through a gather by its result.
+The kernels sort or partition unsigned keys. Derivatives go through a gather by their result.
 """
 
 import math
+import operator
 from typing import Any, Literal, NamedTuple
 
 from nuvec.core.dtype import BY_NAME, at_least_float, int32, int64, promote, uint32, uint64
@@ -25,7 +26,13 @@ class _Keys(NamedTuple):
     bits: Literal[8, 16, 32, 64]  # only that many low ones can be set
 
 
-def _positions(p: _Keys, keys: array) -> Type:
+class _Pivot(NamedTuple):
+    bits: Literal[8, 16, 32, 64]
+    kth: int
+    whole: bool  # or else the result starts at `kth`
+
+
+def _positions(p: _Keys | _Pivot, keys: array) -> Type:
     require(keys.ndim and keys.dtype in (uint32, uint64) and p.bits <= 8 * keys.itemsize)
     if keys.shape[-1] >= 2**32:
         raise ValueError(f"[sort] Positions in an axis of length {keys.shape[-1]} exceed uint32.")
@@ -37,6 +44,19 @@ def _carried(p: _Keys, keys: array, values: array) -> Type:
     return values.shape, values.dtype
 
 
+def _partitioned(p: _Pivot, keys: array) -> Type:
+    *batch, length = _positions(p, keys)[0]
+    require(0 <= p.kth < length)
+    return (*batch, length if p.whole else length - p.kth), uint32
+
+
+ARG_PARTITION = Primitive(
+    "ArgPartition",
+    params=_Pivot,
+    outputs=_partitioned,
+    differentiable=zero_derivative,
+    batch=over_leading_axes,
+)
 ARG_SORT = Primitive(
     "ArgSort",
     params=_Keys,
@@ -66,14 +86,27 @@ def _keys(a: array) -> array:
     return m.where(size > infinite, 2 * middle - 1, ordered)
 
 
+def _wide_keys(rows: array) -> tuple[array, Any]:
+    """Keys of at least 32 bits, and how many of those they use."""
+    keys = _keys(rows)
+    return keys.astype(promote(keys.dtype, uint32)), 8 * keys.itemsize
+
+
 def _order(rows: array) -> array:
     """The positions that sort along the last axis."""
     if rows.dtype.kind == "c":
         minor = _order(m.imag(rows))
         return _permuted(minor, _order(m.real(_permuted(rows, minor))))
-    keys = _keys(rows)
-    bits: Any = 8 * keys.itemsize
-    return apply(ARG_SORT, [keys.astype(promote(keys.dtype, uint32))], _Keys(bits))
+    keys, bits = _wide_keys(rows)
+    return apply(ARG_SORT, [keys], _Keys(bits))
+
+
+def _selection(rows: array, kth: int, whole: bool = True) -> array:
+    """The positions that partition along the last axis. Ties fall as in a stable sort."""
+    if rows.dtype.kind == "c" or kth == rows.shape[-1]:
+        return _order(rows)[..., 0 if whole else kth :]
+    keys, bits = _wide_keys(rows)
+    return apply(ARG_PARTITION, [keys], _Pivot(bits, kth, whole))
 
 
 def _permuted(rows: array, order: array) -> array:
@@ -111,39 +144,44 @@ def sort(a: array, /, axis: int | None = -1, *, stream: Place = None) -> array:
         return swapaxes(apply(SORT, [_keys(rows), rows], _Keys(32)), axis, -1)
 
 
-def _length(a: array, axis: int | None, name: str) -> int:
-    a = as_array(a, name)
-    return a.size if axis is None else a.shape[one_axis(axis, a.ndim, name)]
-
-
-def _check_kth(a: array, kth: int, axis: int | None, name: str) -> None:
-    if not -(length := _length(a, axis, name)) <= kth < length:
+def _around_kth(rows: array, kth: int, name: str) -> array:
+    if not -(length := rows.shape[-1]) <= kth < length:
         raise ValueError(f"[{name}] kth={kth} is out of range for an axis of length {length}.")
+    return _selection(rows, operator.index(kth) % length)
 
 
 @polymorphic
 def partition(a: array, /, kth: int, axis: int | None = -1, *, stream: Place = None) -> array:
-    """`a` with element `kth` in its sorted place, none larger before it and none smaller after."""
-    _check_kth(a, kth, axis, "partition")
-    return sort(a, axis, stream=stream)
+    """`a` with element `kth` in its sorted place, none larger before it and none smaller after.
+
+    The two sides are not sorted. It takes linear time, and gives the same order on every device.
+
+    >>> mx.partition(mx.array([7, 1, 9, 0, 3]), 2).tolist()
+    [1, 0, 3, 7, 9]
+    """
+    with on(stream):
+        rows, axis = _as_rows(a, axis, "partition")
+        return swapaxes(_permuted(rows, _around_kth(rows, kth, "partition")), axis, -1)
 
 
 @polymorphic
 def argpartition(a: array, /, kth: int, axis: int | None = -1, *, stream: Place = None) -> array:
     """The uint32 positions that `partition` takes its elements from."""
-    _check_kth(a, kth, axis, "argpartition")
-    return argsort(a, axis, stream=stream)
+    with on(stream):
+        rows, axis = _as_rows(a, axis, "argpartition")
+        return swapaxes(_around_kth(rows, kth, "argpartition"), axis, -1)
 
 
 @polymorphic
 def topk(a: array, /, k: int, axis: int | None = -1, *, stream: Place = None) -> array:
-    """The `k` largest elements along an axis, in ascending order."""
-    length = _length(a, axis, "topk")
-    if not 0 <= k <= length:
-        raise ValueError(f"[topk] Cannot take {k} elements from an axis of length {length}.")
+    """The `k` largest elements along an axis, in ascending order. Only they are sorted."""
     with on(stream):
         rows, axis = _as_rows(a, axis, "topk")
-        return swapaxes(_permuted(rows, _order(rows)[..., length - k :]), axis, -1)
+        length = rows.shape[-1]
+        if not 0 <= k <= length:
+            raise ValueError(f"[topk] Cannot take {k} elements from an axis of length {length}.")
+        largest = _permuted(rows, _selection(rows, length - operator.index(k), False))
+        return swapaxes(sort(largest), axis, -1)
 
 
 @polymorphic

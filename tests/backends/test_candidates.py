@@ -92,6 +92,11 @@ def sort(name, length):
     return lambda: [getattr(mx, name)(x)], [getattr(np, name)(values(x), kind="stable")]
 
 
+def topk(length):
+    x = sample((3, length))
+    return lambda: [mx.topk(x, 5)], [np.sort(wide(x))[:, -5:]]
+
+
 def fourier(name, length):
     x = sample((2, length), F32 if name == "rfft" else mx.complex64) / 8
     return lambda: [getattr(mx.fft, name)(x)], [getattr(np.fft, name)(wide(x))]
@@ -134,6 +139,7 @@ CASES = {
     "Scatter": (scatter, [(mx.int32, 7, 99), (F32, 7, 99), (F16, 48, 3), (F16, 49, 3)]),
     "Sort": (sort, [("sort", 2048), ("sort", 2049)]),
     "ArgSort": (sort, [("argsort", 2048), ("argsort", 2049)]),
+    "ArgPartition": (topk, [(128,), (129,), (512,), (513,)]),
     "FFT": (fourier, [("fft", 12), ("ifft", 17)]),
     "RealFFT": (fourier, [("rfft", 12), ("rfft", 17), ("irfft", 7)]),
 }  # fmt: skip

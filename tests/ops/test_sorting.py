@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+from nuvec import profile
 from tests import devices
 from tests.helpers import assert_close, laid_out, need, on_every_device, sample, values
 
@@ -52,3 +53,51 @@ def test_many_updates_of_few_places_all_count():
     latest = np.zeros(300, np.float32)
     latest[places] = np.arange(count)
     assert_close(mx.zeros(300).at[mx.array(places)].set(mx.arange(count)), latest, 0)
+
+
+def partitioned(rows, kth):
+    """The positions on each side of a stable sort's `kth`, in their order."""
+    order = np.argsort(rows, kind="stable")
+    sides = np.sort(order[..., :kth]), order[..., kth : kth + 1], np.sort(order[..., kth + 1 :])
+    return np.concatenate(sides, -1)
+
+
+@pytest.mark.parametrize(
+    "shape, dtype",
+    [
+        ((9, 1), mx.float32),
+        ((11, 128), mx.float32),
+        ((3, 500), mx.int64),
+        ((2, 513), mx.int8),
+        ((2, 4500), mx.bfloat16),
+        ((7000,), mx.float32),
+        ((2100,), mx.int64),
+    ],
+    ids=str,
+)
+def test_a_partition_splits_ties_as_a_stable_sort_does(shape, dtype):
+    a, n = laid_out(shape, "reversed", dtype), shape[-1]
+    places = {n // 40, n - 1 - n // 70} | (set() if devices.is_software() else {0, n // 2, n - 1})
+    for kth in places:
+        assert_close(mx.argpartition(a, kth), partitioned(values(a), kth), dtype=mx.uint32)
+        assert_close(mx.topk(a, n - kth), np.sort(values(a))[..., kth:], 0)
+
+
+@pytest.mark.parametrize("length", [70, 3003])
+def test_selection_among_nan_zeros_and_ordered_rows(length):
+    special = np.resize([np.nan, 1, -0.0, np.inf, 0.0, -np.nan, -np.inf], length)
+    ramp = np.arange(length)
+    rows = np.stack([special, ramp, -ramp, ramp * 0, ramp * np.nan]).astype(np.float32)
+    for kth in (3, length // 3, length - 5):
+        expected = np.take_along_axis(rows, partitioned(rows, kth), -1)
+        assert_close(mx.partition(mx.array(rows.T), kth - length, 0), expected.T, 0)
+    extremes = mx.array(np.resize(np.array([2**32 - 1, 0], np.uint32), length))
+    assert mx.topk(extremes, 2).tolist() == [2**32 - 1] * 2
+
+
+def test_topk_sorts_only_what_it_has_selected():
+    a = sample((2, 5000))
+    profile.reset()
+    with profile.recording():
+        mx.eval(mx.topk(a, 5), mx.argpartition(a, 5))
+    assert 0 < sum(row.bytes for row in profile.report() if "sort" in row.kernel) < 1000

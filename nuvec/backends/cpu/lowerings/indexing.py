@@ -1,4 +1,4 @@
-"""Gathers, scatters, ranges, random bits, scans and sorts."""
+"""Gathers, scatters, ranges, random bits, scans, sorts and partitions."""
 
 import functools
 
@@ -7,7 +7,7 @@ from nuvec.backends.cpu.planner import CpuPlanner
 from nuvec.core.dtype import float32, int64
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS_16, Candidate, Task
-from nuvec.lowering.indexing import SCANS, Indexing, random_block, range_block
+from nuvec.lowering.indexing import SCANS, Indexing, partition_block, random_block, range_block
 from nuvec.lowering.operands import around
 from nuvec.runtime.plan import Step
 
@@ -80,6 +80,12 @@ def _sort(planner: CpuPlanner, task: Task) -> None:
     planner.steps.append(Step(library.kernel(f"argsort.{keys.dtype.name}"), block, buffers))
 
 
+def _partition(planner: CpuPlanner, task: Task) -> None:
+    keys = planner.contiguous(task.inputs[0])
+    planner.count(256 * keys.size, keys.dtype)
+    planner.launch(f"argpartition.{keys.dtype.name}", partition_block(task), [keys], task.outputs)
+
+
 CANDIDATES = {
     "Gather": [Candidate("by rows", _gather)],
     "Scatter": [
@@ -89,6 +95,7 @@ CANDIDATES = {
     "Arange": [Candidate("count", _arange)],
     "RandomBits": [Candidate("Threefry", _random_bits)],
     "ArgSort": [Candidate("radix sort", _sort)],
+    "ArgPartition": [Candidate("bisection", _partition)],
     "Sort": [Candidate("radix sort", _sort)],
     **{name: [Candidate("serial", functools.partial(_scan, op))] for name, op in SCANS.items()},
 }

@@ -1,4 +1,4 @@
-"""Scans and sorts."""
+"""Scans, sorts and partitions."""
 
 import functools
 from collections.abc import Callable
@@ -10,12 +10,14 @@ from nuvec.backends.gpu.shader import SIMD, THREADS
 from nuvec.core.dtype import uint32
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import Candidate, Task
-from nuvec.lowering.indexing import SCANS
+from nuvec.lowering.indexing import SCANS, partition_block
 from nuvec.lowering.operands import Operand, around, divide_up, power_of_two
 
 # With fewer than half as many threads a large GPU waits for memory, and a scan's axis is cut up.
 ENOUGH_THREADS = 1 << 18
 SORT_TILE, DIGITS = 2048, 256
+# Each tile of a radix selection reads the records of all its row's tiles.
+MOST_TILES, RECORD = 256, DIGITS + 4
 
 
 def scan(planner: GpuPlanner, x: Operand, out: Operand, op: str, axis: int) -> None:
@@ -98,6 +100,30 @@ def _sort(method: Callable[..., object], planner: GpuPlanner, task: Task) -> Non
     method(planner, keys, carried, task.out, task.params.bits)
 
 
+def _partition_short(planner: GpuPlanner, task: Task) -> None:
+    keys = planner.contiguous(task.inputs[0])
+    length = keys.shape[-1]
+    held = next(n for n in kernels.HELD_KEYS if n * SIMD >= length)
+    shader = kernels.partition_short(keys.dtype.name, held)
+    groups = divide_up(keys.size // length * SIMD, THREADS)
+    planner.launch(shader, partition_block(task), [keys, task.out], groups)
+
+
+def _radix_selection(planner: GpuPlanner, task: Task) -> None:
+    keys, bits = planner.contiguous(task.inputs[0]), task.params.bits
+    rows, length = keys.size // keys.shape[-1], keys.shape[-1]
+    wanted = min(MOST_TILES, divide_up(ENOUGH_THREADS, rows * THREADS))
+    tile = SORT_TILE * divide_up(length, SORT_TILE * wanted)
+    tiles = divide_up(length, tile)
+    records = [planner.scratch(uint32, (rows, tiles, RECORD)) for _ in range(2)]
+    shader, source, whole = kernels.partition_long(keys.dtype.name), keys, partition_block(task)
+    for known in range(0, bits + 8, 8):
+        target = task.out if known == bits else records[known // 8 % 2]
+        block = pack("SelectionParams", partition=whole, tiles=tiles, tile=tile, known=known)
+        planner.launch(shader, block, [keys, source, target], rows * tiles)
+        source = target
+
+
 def _scan(op: str, planner: GpuPlanner, task: Task) -> None:
     scan(planner, task.inputs[0], task.out, op, task.params.axis)
 
@@ -113,5 +139,13 @@ _SORTS = [
 CANDIDATES = {
     "ArgSort": _SORTS,
     "Sort": _SORTS,
+    "ArgPartition": [
+        Candidate(
+            "in registers",
+            _partition_short,
+            lambda t: t.inputs[0].shape[-1] <= kernels.HELD_KEYS[-1] * SIMD,
+        ),
+        Candidate("radix selection", _radix_selection),
+    ],
     **{name: [Candidate("in pieces", functools.partial(_scan, op))] for name, op in SCANS.items()},
 }
