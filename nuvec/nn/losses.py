@@ -9,9 +9,8 @@ import math
 from nuvec import ops as m
 from nuvec.core.dtype import at_least_float, promote
 from nuvec.frontend.array import array
+from nuvec.ops import entropy
 from nuvec.ops.common import one_axis
-from nuvec.ops.entropy import before_widening
-from nuvec.ops.entropy import cross_entropy as of_classes
 from nuvec.ops.linalg import vector_norm
 from nuvec.ops.reduce import in_float32, root_of, widened
 
@@ -33,20 +32,19 @@ def _same_shapes(name: str, *arrays: array) -> None:
         raise ValueError(f"[{name}] Shapes {' and '.join(str(a.shape) for a in arrays)} differ.")
 
 
-def _score(logits: array, targets: array, axis: int, smoothing: float) -> array:
-    """The logits' mean under the targets' distribution."""
-    shape = logits.shape[:axis] + logits.shape[axis + 1 :]
-    if targets.shape == logits.shape:
-        # A class that is masked out, and not wanted, adds nothing.
-        score = m.sum(m.where(m.isneginf(logits) & (targets == 0), 0, logits) * targets, axis)
-    elif targets.shape == shape:
-        score = m.take_along_axis(logits, m.expand_dims(targets, axis), axis).reshape(shape)
-    else:
-        raise ValueError(
-            f"[cross_entropy] Targets of shape {targets.shape} do not fit logits of shape "
-            f"{logits.shape}."
-        )
-    return (1 - smoothing) * score + smoothing * m.mean(logits, axis) if smoothing else score
+def _of_probabilities(logits: array, targets: array, smoothing: float) -> array:
+    wide = widened(logits)
+    # A class that is masked out, and not wanted, adds nothing.
+    score = m.sum(m.where(m.isneginf(wide) & (targets == 0), 0, wide) * targets, -1)
+    score = (1 - smoothing) * score + smoothing * m.mean(wide, -1) if smoothing else score
+    return m.logsumexp(wide, -1) - score
+
+
+def _of_classes(logits: array, targets: array, smoothing: float) -> array:
+    if not smoothing:
+        return entropy.cross_entropy(logits, targets)
+    loss, total = entropy.loss_and_logsumexp(logits, targets)
+    return (1 - smoothing) * loss + smoothing * (total - m.mean(widened(logits), -1))
 
 
 def cross_entropy(
@@ -56,6 +54,8 @@ def cross_entropy(
     axis: int = -1,
     label_smoothing: float = 0.0,
     reduction: str = "none",
+    *,
+    ignore_index: int | None = None,
 ) -> array:
     """The negative log-likelihood under softmax(logits) of `targets`: classes, or probabilities.
 
@@ -66,6 +66,8 @@ def cross_entropy(
         weights: A factor for each loss, so one per example and not per class. "mean" still divides
             by the number of losses.
         label_smoothing: The share of each target that is spread evenly over all classes.
+        ignore_index: A target, such as -100 for padding, that gives no loss and no gradient. "mean"
+            divides by the number of the others, and is 0 if there are none.
 
     >>> logits = mx.log(mx.array([[0.5, 0.25, 0.25], [0.5, 0.25, 0.25]]))
     >>> nn.losses.cross_entropy(logits, mx.array([0, 2])).round(3)  # log(2) and log(4)
@@ -75,19 +77,33 @@ def cross_entropy(
         raise ValueError(f"[cross_entropy] label_smoothing={label_smoothing} is not in [0, 1).")
     axis = one_axis(axis, logits.ndim, "cross_entropy")
     shape = logits.shape[:axis] + logits.shape[axis + 1 :]
-    plain = logits.dtype.kind == "f" and targets.dtype.kind in "ui" and not label_smoothing
-    dtype = at_least_float(promote(logits.dtype, targets.dtype))
-    if plain and targets.shape == shape:
-        loss = of_classes(m.moveaxis(before_widening(logits), axis, -1), targets)
+    dtype, kept = at_least_float(promote(logits.dtype, targets.dtype)), None
+    rows = m.moveaxis(entropy.before_widening(logits), axis, -1)
+    rows = rows.astype(at_least_float(rows.dtype))
+    if targets.shape == logits.shape:
+        if ignore_index is not None:
+            raise ValueError("[cross_entropy] ignore_index needs classes, not probabilities.")
+        loss = _of_probabilities(rows, m.moveaxis(targets, axis, -1), label_smoothing)
+    elif targets.shape == shape and targets.dtype.kind in "ui":
+        if ignore_index is not None:
+            kept = entropy.is_kept(targets, ignore_index)
+            targets = m.where(kept, targets, 0)
+        loss = _of_classes(rows, targets, label_smoothing)
     else:
-        wide = widened(logits)
-        loss = m.logsumexp(wide, axis) - _score(wide, targets, axis, label_smoothing)
+        raise ValueError(
+            f"[cross_entropy] Targets of {targets.dtype.name} {targets.shape} do not fit logits of "
+            f"shape {logits.shape}."
+        )
     if weights is not None and weights.shape != shape:
         raise ValueError(
             f"[cross_entropy] Weights of shape {weights.shape} do not fit the losses, {shape}."
         )
     if weights is not None:
         loss, dtype = loss * weights, promote(dtype, weights.dtype)
+    if kept is not None:
+        loss = m.where(kept, loss, 0)
+        if reduction == "mean":
+            return (m.sum(loss) / m.maximum(m.sum(kept), 1)).astype(dtype)
     return _reduced(loss, reduction).astype(dtype)
 
 

@@ -82,19 +82,36 @@ def _with_aligned_rows(logits: array) -> array:
 
 
 def before_widening(logits: array) -> array:
-    """The half-precision array that a transform has seen cast to `logits`, or else `logits`."""
+    """The half-precision array that is still to be cast to `logits`, or else `logits`."""
     node = calls.node_of(logits)
-    if calls.is_traced(logits) and logits.dtype is float32 and node.primitive.name == "AsType":
+    has_inputs = calls.is_traced(logits) or not node.evaluated
+    if has_inputs and logits.dtype is float32 and node.primitive.name == "AsType":
         source = calls.array_of(node.operands[0])
         return source if source.dtype.kind == "f" and source.itemsize == 2 else logits
     return logits
 
 
+def is_kept(targets: array, ignore_index: int) -> array:
+    if not isinstance(ignore_index, int) or not -(2**63) <= ignore_index < 2**63:
+        raise ValueError(f"[cross_entropy] ignore_index={ignore_index!r} is no 64-bit integer.")
+    return targets.astype(int64) != ignore_index
+
+
+def loss_and_logsumexp(logits: array, targets: array) -> tuple[array, array]:
+    """Both come from one pass, and so do their derivatives."""
+    inputs = [_with_aligned_rows(logits), positions_of(targets, "cross_entropy")]
+    loss, shift, total, _ = apply(CROSS_ENTROPY, inputs, Classes(logits.shape[-1]))
+    return loss, m.log(total) + shift
+
+
 @polymorphic
-def cross_entropy(logits: array, targets: array, *, stream: Place = None) -> array:
+def cross_entropy(
+    logits: array, targets: array, *, ignore_index: int | None = None, stream: Place = None
+) -> array:
     """-log(softmax(logits))[target] over the last axis, in at least float32.
 
-    `targets` are integers, in the shape of `logits` without that axis, which is the result's.
+    `targets` are integers, in the shape of `logits` without that axis, which is the result's. A row
+    whose target is `ignore_index` has no loss and no gradient.
 
     >>> mx.fast.cross_entropy(mx.zeros((1, 4)), mx.array([2])).round(3)  # log(4)
     array([1.386], dtype=float32)
@@ -109,5 +126,7 @@ def cross_entropy(logits: array, targets: array, *, stream: Place = None) -> arr
     if not logits.shape[-1]:
         raise ValueError(f"[cross_entropy] Logits of shape {logits.shape} have no classes.")
     with on(stream):
-        inputs = [_with_aligned_rows(logits), positions_of(targets, "cross_entropy")]
-        return apply(CROSS_ENTROPY, inputs, Classes(logits.shape[-1]))[0]
+        if ignore_index is None:
+            return loss_and_logsumexp(logits, targets)[0]
+        kept = is_kept(targets, ignore_index)
+        return m.where(kept, cross_entropy(logits, m.where(kept, targets, 0)), 0)

@@ -109,6 +109,14 @@ ORDERED = {
     ),
     "segmented_mm": lambda a, b: mx.segmented_mm(a, (a * b).T, mx.array([[0, 1], [1, 4]])),
     "cross_entropy": lambda a, b: mx.fast.cross_entropy(a * b, mx.array(ROWS)).astype(a.dtype),
+    "smoothed cross_entropy": lambda a, b: nn.losses.cross_entropy(
+        a * b, mx.array(ROWS), label_smoothing=0.25, ignore_index=0
+    ),
+    "gated delta": lambda a, b: joined(
+        *mx.fast.gated_delta_update(
+            *(x[None, :, None] for x in (a, a * b, a[::-1, :2], a[:, 0], b[:3]))
+        )
+    ).astype(a.dtype),
     "quantized_matmul": lambda a, b: joined(
         mx.quantized_matmul(mx.tile(a, 8), WORDS, b[:, None] / 99, b[::-1, None] / 9, True, 32, 3),
         mx.gather_qmm(
