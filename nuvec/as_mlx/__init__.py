@@ -9,6 +9,7 @@ from pathlib import Path
 
 import nuvec
 from nuvec import nn, optimizers
+from nuvec.as_mlx import recurrences
 
 __all__ = ["install"]
 
@@ -54,6 +55,7 @@ def install() -> None:
     for name in [name for name in sys.modules if name.startswith("mlx.")]:
         parent, _, child = name.rpartition(".")
         setattr(sys.modules[parent], child, sys.modules[name])
+    recurrences.install()
     # A child finds the module `mlx` in this folder: by the variable, or by multiprocessing's copy
     # of the path.
     folder, others = str(Path(__file__).parent / "path"), os.environ.get("PYTHONPATH", "")

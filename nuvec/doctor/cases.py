@@ -40,6 +40,11 @@ def _pooled(a: mx.array) -> mx.array:
     return nn.MaxPool1d(3, 2)(a[None]) + nn.AvgPool1d(3, 2)(a[None])
 
 
+def _gated_delta(a: mx.array) -> mx.array:
+    x, shares = a[None, :9, None] / 4, mx.sigmoid(a[None, :9, :1])
+    return mx.fast.gated_delta_update(x, x, x, shares, shares)[0]
+
+
 # Together these run every kernel template that the GPUs share. Each takes a float32 matrix.
 CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "element-wise": lambda a: mx.where(a > 0, mx.erf(a), mx.exp(a) * mx.sin(a)).T + a[:, 0],

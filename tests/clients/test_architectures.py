@@ -81,3 +81,12 @@ def test_lora_learns_over_a_quantized_base(architectures):
         optimizer.update(model, gradients)
         losses.append(loss.item())
     assert losses[0] > 3 and losses[-1] < 1
+
+
+def test_a_gated_delta_layer_reads_a_prompt_in_one_kernel(architectures):
+    model = architectures.build("qwen3_next")
+    mx.profile.reset()
+    with mx.profile.recording():
+        mx.eval(model(mx.arange(30)[None]))
+    assert [row.calls for row in mx.profile.report() if "gated_delta" in row.kernel] == [1]
+    assert mx.metal.is_available() == (mx.device_info().get("driver") == "metal")

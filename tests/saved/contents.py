@@ -137,8 +137,29 @@ def loops(x):
     return [halved, *with_gradient(lambda x: mx.scan(step, x[1], x, reverse=True)[1])(x)]
 
 
+def statistics(x):
+    key, names = (
+        mx.array([1, 2], mx.uint32),
+        ["lgamma", "digamma", "erfc", "log_ndtr", "i0e", "i1e"],
+    )
+    return [
+        *(getattr(mx, name)(x) for name in names),
+        *with_gradient(lambda x: mx.random.gamma(2 * x, key=key))(x),
+        mx.random.poisson(20 * x, key=key),
+    ]
+
+
+def selection(x):
+    return [mx.argpartition(x, 5), mx.topk(x, 3)]
+
+
+def gated_delta(x):
+    q, shares = x.reshape(1, 8, 2, 16) / 4, x[None, :, :2]
+    return mx.fast.gated_delta_update(q, q[:, ::-1], q, shares, shares)
+
+
 # With primitives that came after the archive of version 2. Each has a file in `functions/`.
-SINGLE_FILES = {"loops": loops}
+SINGLE_FILES = {f.__name__: f for f in (loops, statistics, selection, gated_delta)}
 
 
 def shapeless(x):

@@ -123,6 +123,20 @@ def rope(dtype: str, index: str) -> Shader:
     )  # fmt: skip
 
 
+DELTA_CHUNKS = (2, 4)
+
+
+@instances(FLOATS, DELTA_CHUNKS, BOTH)
+def gated_delta(dtype: str, chunks: int, per_column: bool) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("gated_delta", f"held{chunks}", "columns" * per_column, dtype),
+        "delta_params.metal gated_delta.metal", "gated_delta",
+        (t, chunks, per_column, BLOCK_THREADS), reads=[t, t, t, "float", "float", "float"],
+        writes=[t, "float"], params="DeltaParams", threads=BLOCK_THREADS,
+    )  # fmt: skip
+
+
 # Indexing, scans and sorts
 
 
