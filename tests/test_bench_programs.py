@@ -24,8 +24,9 @@ def first_step(way, case):
     return results()
 
 
-@pytest.mark.parametrize("dtype", table.DTYPES)
-@pytest.mark.parametrize("name", table.PROGRAMS)
+@pytest.mark.parametrize(
+    "name, dtype", [(name, dtype) for name, p in table.PROGRAMS.items() for dtype in p.tolerances]
+)
 def test_each_program_agrees_with_pytorch(beside_torch, name, dtype):
     case = table.drawn(name, "cpu", seed=0).shrunk(100)._replace(dtype=dtype)
     expected = entrant.reference(case)
@@ -53,7 +54,7 @@ def test_a_seed_draws_sizes_that_are_near_the_usual_and_not_round(name, device_n
     usual = table.usual(name, device_name)
     cases = [table.drawn(name, device_name, seed) for seed in range(30)]
     assert cases[0] == table.drawn(name, device_name, 0) != cases[1]
-    assert {case.dtype for case in cases} == {"float16", "bfloat16", "float32"}
+    assert {case.dtype for case in cases} == table.PROGRAMS[name].tolerances.keys()
     for case in cases:
         assert case.target == 0.85 * usual.target
         for key, size in case.sizes.items():

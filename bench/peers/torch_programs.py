@@ -169,3 +169,36 @@ def clipped_adamw(setting: Setting, weights: Tensors, gradients: Tensors) -> Wor
 
     # An optimizer's step is always a graph of its own.
     return setting.prepare(step, fullgraph=False), kept
+
+
+def gaussian_process(setting: Setting, logs: Tensors, x: Any, y: Any) -> Work:
+    """Here and below, the form that does not wait for the device to check for a failure."""
+
+    def likelihood(logs: Tensors, x: Any, y: Any) -> Any:
+        scaled, (signal, noise) = x / logs["lengths"].exp(), logs["variances"].exp()
+        squares = (scaled * scaled).sum(1)
+        distances = squares[:, None] + squares - 2 * scaled @ scaled.T
+        kernel = signal * torch.exp(-0.5 * distances) + noise * torch.eye(len(x), device=x.device)
+        factor = torch.linalg.cholesky_ex(kernel).L
+        white = torch.linalg.solve_triangular(factor, y[:, None], upper=False)
+        return -0.5 * (white * white).sum() - factor.diagonal().log().sum()
+
+    leaves, prepared = [log.requires_grad_() for log in logs.values()], setting.prepare(likelihood)
+
+    def step() -> Tensors:
+        value = prepared(logs, x, y)
+        gradients = torch.autograd.grad(value, leaves)
+        return {"likelihood": value.detach(), **dict(zip(logs, gradients, strict=True))}
+
+    return step, dict
+
+
+def small_solves(setting: Setting, a: Any, b: Any) -> Work:
+    def step(a: Any, b: Any) -> Tensors:
+        return {"output": torch.linalg.solve_ex(a, b).result}
+
+    return partial(setting.prepare(step), a, b), dict
+
+
+def top_k(setting: Setting, scores: Any, k: int) -> Work:
+    return partial(setting.prepare(lambda scores: {"output": scores.topk(k).values}), scores), dict

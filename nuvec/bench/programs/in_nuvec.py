@@ -154,3 +154,27 @@ def clipped_adamw(parameters: Arrays, gradients: Arrays) -> Work:
 
     state = [parameters, optimizer.state]
     return Work(step, (gradients,), state, lambda: _with_moments(parameters, optimizer.state))
+
+
+def gaussian_process(logs: Arrays, x: mx.array, y: mx.array) -> Work:
+    def likelihood(logs: Arrays, x: mx.array, y: mx.array) -> mx.array:
+        scaled, (signal, noise) = x / mx.exp(logs["lengths"]), mx.exp(logs["variances"])
+        squares = (scaled * scaled).sum(1)
+        distances = squares[:, None] + squares - 2 * scaled @ scaled.T
+        factor = mx.linalg.cholesky(signal * mx.exp(-0.5 * distances) + noise * mx.eye(len(x)))
+        white = mx.linalg.solve_triangular(factor, y[:, None])
+        return -0.5 * (white * white).sum() - mx.log(mx.diagonal(factor)).sum()
+
+    def step(logs: Arrays, x: mx.array, y: mx.array) -> Arrays:
+        value, gradients = mx.value_and_grad(likelihood)(logs, x, y)
+        return {"likelihood": value, **gradients}
+
+    return Work(step, (logs, x, y))
+
+
+def small_solves(a: mx.array, b: mx.array) -> Work:
+    return Work(lambda a, b: {"output": mx.linalg.solve(a, b)}, (a, b))
+
+
+def top_k(scores: mx.array, k: int) -> Work:
+    return Work(lambda scores: {"output": mx.topk(scores, k)[:, ::-1]}, (scores,))

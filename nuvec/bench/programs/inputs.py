@@ -99,3 +99,21 @@ def clipped_adamw(width: int, classes: int) -> tuple[Any, ...]:
         return {f"p{i}": part.reshape(shapes[i]) for i, part in enumerate(parts)}
 
     return drawn(0), drawn(1)
+
+
+def gaussian_process(points: int, features: int) -> tuple[Any, ...]:
+    """The logarithms of its hyperparameters, the points, and what was observed at them."""
+    x = noise(points, features)
+    logs = {"lengths": 1 + noise(features, seed=1) / 5, "variances": np.log([1, 0.1], dtype="f")}
+    return logs, x, np.sin(x.sum(1) / 2) + noise(points, seed=2) / 10
+
+
+def small_solves(systems: int, unknowns: int) -> tuple[Any, ...]:
+    """Well-conditioned matrices whose rows are in no order, and a right-hand side for each."""
+    order = noise(systems, unknowns, seed=1).argsort(1)
+    dominant = 2 * unknowns * np.eye(unknowns, dtype=np.float32)[order]
+    return noise(systems, unknowns, unknowns) + dominant, noise(systems, unknowns, 1, seed=2)
+
+
+def top_k(rows: int, columns: int, kept: int) -> tuple[Any, ...]:
+    return noise(rows, columns), kept

@@ -16,7 +16,6 @@ FIRST_CALL_LIMIT = 0.2  # of torch.compile's
 # Of an error's norm over the result's. Rounding flips some of a ReLU's gradients between 0 and 1.
 _SMOOTH = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 3e-2}
 _THROUGH_RELU = {"float32": 3e-3, "float16": 5e-2, "bfloat16": 0.15}
-DTYPES = tuple(_SMOOTH)
 
 
 class Program(NamedTuple):
@@ -27,7 +26,7 @@ class Program(NamedTuple):
     cpu_target: float = 1
     gpu_dtype: str = "float32"
     compiled: bool = False  # whether the target is for our time with `compile`
-    tolerances: dict[str, float] = _SMOOTH
+    tolerances: dict[str, float] = _SMOOTH  # by each dtype that it takes
 
 
 _IMAGES = {"batch": 128, "height": 56, "width": 56}
@@ -63,6 +62,23 @@ PROGRAMS = {
         ("width", "width"),
         compiled=True,
     ),
+    "gaussian-process": Program(
+        {"points": 8192, "features": 8},
+        {"points": 2048},
+        ("points", "points"),
+        gpu_target=0.95,
+        cpu_target=0.95,
+        tolerances={"float32": 2e-3},
+    ),
+    "small-solves": Program(
+        {"systems": 100_000, "unknowns": 6},
+        {},
+        ("systems", "unknowns", "unknowns"),
+        gpu_target=1.5,
+        cpu_target=1.5,
+        tolerances={"float32": 1e-5},
+    ),
+    "top-k": Program({"rows": 64, "columns": 152_000, "kept": 50}, {}, ("rows", "columns")),
 }
 
 
@@ -105,12 +121,13 @@ def usual(name: str, device: str) -> Case:
 
 
 def drawn(name: str, device: str, seed: int) -> Case:
-    """Any dtype, and sizes that neither 4 nor 5 divides, within a factor of two of the usual.
+    """Any of its dtypes, and sizes that neither 4 nor 5 divides, from half to twice the usual.
 
     So is the largest array, which could otherwise outgrow the device.
     """
     case, generator = usual(name, device), random.Random(f"{name} {seed}")
-    dtype, volume = generator.choice(DTYPES), PROGRAMS[name].volume or case.sizes
+    dtype = generator.choice([*PROGRAMS[name].tolerances])
+    volume = PROGRAMS[name].volume or case.sizes
 
     def near(size: int) -> int:
         while True:
