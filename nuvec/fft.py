@@ -1,7 +1,6 @@
 """Discrete Fourier transforms of any length.
 
-`n` or `s` cuts each axis, or pads it with zeros. `norm` names the direction that is divided by the
-number of points, or is "ortho". Results have single precision, unless the input is complex128.
+Results have single precision, unless the input is complex128.
 
 A real transform of n points keeps the n // 2 + 1 frequencies from zero on. Its inverse assumes an
 even n unless one is given.

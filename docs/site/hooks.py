@@ -16,9 +16,9 @@ ROOT = Path(__file__).parents[2]
 SOURCES = "*.md LICENSE bench/README.md bench/*.svg docs/*.md docs/guides/*.md docs/site/*.css"
 # The pages of a large module, each with the modules that define its names. The last has the rest.
 _OPERATIONS = {
-    "Arrays and dtypes": "frontend core.dtype ops.dtypes ops.exchange ops.common ops.subscripts",
+    "Arrays and dtypes": "frontend core.dtype ops.dtypes ops.exchange ops.common",
     "Creating arrays": "ops.creation",
-    "Shapes and indexing": "ops.shape ops.arrange ops.indexing",
+    "Shapes and indexing": "ops.shape ops.arrange ops.indexing ops.subscripts",
     "Element-wise": "ops.math",
     "Reductions and sorting": "ops.reduce ops.scan ops.sorting",
     "Matmuls and convolutions": "ops.products ops.einstein ops.convolution ops.hadamard ops.linalg",

@@ -23,10 +23,14 @@ def modules() -> list[ModuleType]:
     return sorted(found, key=lambda module: module.__name__)
 
 
+def _order(name: str) -> tuple[bool, str]:
+    return name.startswith("_"), name.lower()
+
+
 def members(owner: Any) -> dict[str, Any]:
     """What a module exports, or the methods and properties that a class itself defines."""
     if inspect.ismodule(owner):
-        found = {name: getattr(owner, name) for name in sorted(owner.__all__, key=str.lower)}
+        found = {name: getattr(owner, name) for name in sorted(owner.__all__, key=_order)}
         return {name: value for name, value in found.items() if not inspect.ismodule(value)}
     fields = getattr(owner, "_fields", ())  # a named tuple's docstring describes them
     return {

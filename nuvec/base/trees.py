@@ -170,7 +170,11 @@ def with_leaves(tree: Any, values: Iterable[Any]) -> Any:
 def tree_map_with_path(
     fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None, path: Any = None
 ) -> Any:
-    """`tree_map`, where `fn` first gets each leaf's dotted path, which starts with `path`."""
+    """`tree_map`, where `fn` first gets each leaf's dotted path, which starts with `path`.
+
+    >>> utils.tree_map_with_path(lambda path, leaf: f"{path}={leaf}", {"w": [1, 2]})
+    {'w': ['w.0=1', 'w.1=2']}
+    """
     if (children := children_of(tree)) is None or (is_leaf and is_leaf(tree)):
         return fn(path, tree, *rest)
     mapped = [

@@ -46,7 +46,8 @@ class Group:
     def split(self, color: int, key: int = -1) -> "Group":
         """The processes that give the same `color`, in the order of their keys, or of their ranks.
 
-        Every process of this group must call it.
+        Every process of this group must call it. With `group.split(group.rank() // 4)`, each four
+        neighbours form a group. A group of one cannot be split.
         """
         if self._host is None:
             raise RuntimeError("[distributed] A group of one cannot be split.")

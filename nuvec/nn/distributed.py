@@ -42,6 +42,11 @@ def shard_inplace(
 
     `sharding` is as for `shard_linear`, or a function of a parameter's path and value that gives an
     axis, a pair of an axis and segments, or None to keep it whole.
+
+    >>> layer = nn.Linear(8, 32)
+    >>> nn.distributed.shard_inplace(layer, "all-to-sharded")
+    >>> layer.weight.shape == (32 // mx.distributed.init().size(), 8)
+    True
     """
     _check(sharding)
     rule = sharding if callable(sharding) else _LAYERS[sharding][0]._rule(segments)

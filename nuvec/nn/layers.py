@@ -107,7 +107,11 @@ class Embedding(Module):
         return self.weight[x]
 
     def as_linear(self, x: array) -> array:
-        """The scores of `x` against every vector, for an output layer tied to this table."""
+        """The scores of `x` against every vector, for an output layer tied to this table.
+
+        >>> nn.Embedding(100, 8).as_linear(mx.ones((2, 8))).shape
+        (2, 100)
+        """
         return x @ self.weight.T
 
     def to_quantized(

@@ -278,7 +278,13 @@ class Module(Entries):
         dtype: Dtype,
         predicate: Callable[[Dtype], bool] | None = lambda dtype: dtype.kind == "f",
     ) -> None:
-        """Convert the parameters whose dtype passes `predicate`: by default the floats."""
+        """Convert the parameters whose dtype passes `predicate`: by default the floats.
+
+        >>> layer = nn.Linear(3, 2)
+        >>> layer.set_dtype(mx.bfloat16)
+        >>> layer.weight.dtype
+        nuvec.bfloat16
+        """
         self.apply(lambda a: a.astype(dtype) if predicate is None or predicate(a.dtype) else a)
 
     def _set_frozen(

@@ -195,6 +195,10 @@ class TransformerDecoder(_Stack):
 
     It is called as a `TransformerDecoderLayer` is. With `checkpoint`, a gradient keeps only each
     layer's inputs.
+
+    >>> x, memory = mx.ones((2, 5, 32)), mx.ones((2, 9, 32))
+    >>> nn.TransformerDecoder(2, dims=32, num_heads=4)(x, memory, "causal", None).shape
+    (2, 5, 32)
     """
 
     _LAYER = TransformerDecoderLayer

@@ -252,7 +252,11 @@ def trace(
     *,
     stream: Place = None,
 ) -> array:
-    """The sum of a `diagonal`, whose elements are first converted to `dtype` if that is given."""
+    """The sum of a `diagonal`, whose elements are first converted to `dtype` if that is given.
+
+    >>> mx.trace(mx.array([[1, 2], [3, 4]])).item()
+    5
+    """
     with on(stream):
         return reduce.sum(array(diagonal(a, offset, axis1, axis2), dtype), -1)
 

@@ -15,7 +15,10 @@ from nuvec.frontend.calls import as_array
 
 @runtime_checkable
 class Convertible(Protocol):
-    """An object that operations accept in place of the array that it gives."""
+    """An object that operations accept in place of the array that it gives.
+
+    It has a method `__mlx_array__`, without arguments, which returns that array.
+    """
 
     def __mlx_array__(self) -> array: ...
 

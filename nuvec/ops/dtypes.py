@@ -97,7 +97,7 @@ def can_cast(from_: array | Dtype, to: Dtype) -> bool:
 
 
 class NamespaceInfo:
-    """What `__array_namespace_info__()` tells about nuvec's own namespace."""
+    """What the array API standard lets a library ask about nuvec's own namespace."""
 
     def capabilities(self) -> dict[str, bool | int]:
         """Which of the standard's optional features there are."""

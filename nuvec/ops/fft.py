@@ -121,7 +121,15 @@ def transform(
     return x.transpose(undoing(order))
 
 
-def _family(name: str, doc: str) -> tuple[Any, ...]:
+_ARGUMENTS = """
+
+`{}` gives the number of points; the input is cut, or padded with zeros, to fit. `norm` names the
+direction that is divided by their number: "backward", "forward", or "ortho" for both, by its root.
+
+"""
+
+
+def _family(name: str, doc: str, *examples: str) -> tuple[Any, ...]:
     def one(
         a: array, n: int | None = None, axis: int = -1, norm: str = "backward", stream: Place = None
     ) -> array:
@@ -144,19 +152,45 @@ def _family(name: str, doc: str) -> tuple[Any, ...]:
         with on(stream):
             return transform(name + "n", a, s, axes, norm)
 
-    return (
-        polymorphic(named(one, name, doc.format("along an axis"))),
-        polymorphic(named(two, name + "2", doc.format("over two axes"))),
-        polymorphic(
-            named(many, name + "n", doc.format("over the axes, or the last len(s), or all"))
-        ),
+    members = (
+        (one, "", "along an axis", "n"),
+        (two, "2", "over two axes", "s"),
+        (many, "n", "over the axes, or the last len(s), or all", "s"),
+    )
+    return tuple(
+        polymorphic(named(f, name + end, doc.format(where) + _ARGUMENTS.format(size) + example))
+        for (f, end, where, size), example in zip(members, examples, strict=True)
     )
 
 
-fft, fft2, fftn = _family("fft", "The transform {}.")
-ifft, ifft2, ifftn = _family("ifft", "The inverse transform {}.")
-rfft, rfft2, rfftn = _family("rfft", "The transform of real values {}; half of the last is kept.")
-irfft, irfft2, irfftn = _family("irfft", "The real values whose half spectrum is given {}.")
+fft, fft2, fftn = _family(
+    "fft",
+    "The discrete Fourier transform {}.",
+    ">>> mx.fft.fft(mx.array([3.0, 1.0])).tolist()\n[(4+0j), (2+0j)]",
+    ">>> mx.fft.fft2(mx.ones((2, 2))).real.tolist()\n[[4.0, 0.0], [0.0, 0.0]]",
+    ">>> mx.fft.fftn(mx.ones((5, 6, 7)), s=(8, 8)).shape\n(5, 8, 8)",
+)
+ifft, ifft2, ifftn = _family(
+    "ifft",
+    "The inverse discrete Fourier transform {}.",
+    ">>> mx.fft.ifft(mx.array([4.0, 2.0])).real.tolist()\n[3.0, 1.0]",
+    ">>> mx.fft.ifft2(mx.ones((2, 2))).real.tolist()\n[[1.0, 0.0], [0.0, 0.0]]",
+    ">>> mx.fft.ifftn(mx.ones((5, 6, 7)), s=[8], axes=[0]).shape\n(8, 6, 7)",
+)
+rfft, rfft2, rfftn = _family(
+    "rfft",
+    "The Fourier transform of real values {}. Of n points along the last it keeps n // 2 + 1.",
+    ">>> mx.fft.rfft(mx.ones(4)).real.tolist()\n[4.0, 0.0, 0.0]",
+    ">>> mx.fft.rfft2(mx.ones((8, 8))).shape\n(8, 5)",
+    ">>> mx.fft.rfftn(mx.ones((8, 8, 3)), axes=(0, 1)).shape\n(8, 5, 3)",
+)
+irfft, irfft2, irfftn = _family(
+    "irfft",
+    "The real values whose half spectrum is given {}. By default the last gets an even length.",
+    ">>> mx.fft.irfft(mx.array([4.0, 0.0, 0.0])).tolist()\n[1.0, 1.0, 1.0, 1.0]",
+    ">>> mx.fft.irfft2(mx.ones((8, 5))).shape\n(8, 8)",
+    ">>> mx.fft.irfftn(mx.ones((8, 5)), s=(8, 9)).shape\n(8, 9)",
+)
 
 
 def frequencies(n: int, d: float, half: bool, dtype: Dtype) -> array:

@@ -178,7 +178,15 @@ def stop_gradient(a: array, /, *, stream: Place = None) -> array:
 
 
 def depends(inputs: Any, dependencies: array | Sequence[array]) -> Any:
-    """`inputs`, an array or a list of them, whose evaluation first evaluates `dependencies`."""
+    """`inputs`, an array or a list of them, whose evaluation first evaluates `dependencies`.
+
+    It orders work whose result nothing else uses, such as a `distributed.send`.
+
+    >>> side = mx.ones(2) + 1
+    >>> mx.eval(mx.depends(mx.zeros(2), side))
+    >>> mx.graph.primitive(side) is None
+    True
+    """
     if not isinstance(inputs, array):
         return [depends(a, dependencies) for a in _parts(inputs, "depends")]
     others = [dependencies] if isinstance(dependencies, array) else list(dependencies)

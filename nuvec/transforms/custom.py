@@ -181,12 +181,23 @@ class custom_function:
         """`f(primals, tangents)` gives the tangents of the outputs.
 
         A tangent may be None for zero.
+
+        >>> rounded = mx.custom_function(mx.round)
+        >>> _ = rounded.jvp(lambda x, tangent: tangent)
+        >>> mx.jvp(rounded, [mx.array(1.2)], [mx.array(5.0)])[1]
+        [array(5, dtype=float32)]
         """
         self._rules["jvp"] = f
         return f
 
     def vmap(self, f: Callable[..., Any]) -> Callable[..., Any]:
-        """`f(inputs, axes)` gives the batched outputs and their axes. An axis may be None."""
+        """`f(inputs, axes)` gives the batched outputs and their axes. An axis may be None.
+
+        >>> total = mx.custom_function(mx.sum)
+        >>> _ = total.vmap(lambda x, axis: (mx.moveaxis(x, axis, 0).flatten(1).sum(1), 0))
+        >>> mx.vmap(total)(mx.ones((2, 3))).tolist()
+        [3.0, 3.0]
+        """
         self._rules["vmap"] = f
         return f
 
