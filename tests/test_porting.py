@@ -67,6 +67,12 @@ def test_weights_of_another_library_are_not_skipped(foreign, strict, method):
         getattr(nn.Linear(1, 1, bias=False), method)({"weight": foreign([[1.0]])}, strict=strict)
 
 
+@FOREIGN
+def test_a_loss_takes_the_labels_as_a_loader_gives_them(foreign):
+    logits = mx.log(mx.array([[0.75, 0.25]]))
+    assert nn.losses.cross_entropy(logits, foreign([1])).item() == pytest.approx(np.log(4))
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_schedule_may_subtract_from_the_step(compiled):
     optimizer = optimizers.SGD(lambda step: 1 + mx.maximum(step - 2, 0))

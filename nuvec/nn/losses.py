@@ -10,7 +10,7 @@ from nuvec import ops as m
 from nuvec.core.dtype import at_least_float, promote
 from nuvec.frontend.array import array
 from nuvec.ops import entropy
-from nuvec.ops.common import one_axis
+from nuvec.ops.common import as_array, one_axis
 from nuvec.ops.linalg import vector_norm
 from nuvec.ops.reduce import in_float32, root_of, widened
 
@@ -75,6 +75,7 @@ def cross_entropy(
     """
     if not 0 <= label_smoothing < 1:
         raise ValueError(f"[cross_entropy] label_smoothing={label_smoothing} is not in [0, 1).")
+    logits, targets = as_array(logits, "cross_entropy"), as_array(targets, "cross_entropy")
     axis = one_axis(axis, logits.ndim, "cross_entropy")
     shape = logits.shape[:axis] + logits.shape[axis + 1 :]
     dtype, kept = at_least_float(promote(logits.dtype, targets.dtype)), None

@@ -31,7 +31,15 @@ def _steps(x: array, weight: array, bias: array | None) -> array:
 
 
 class RNN(_Recurrent):
-    """h = nonlinearity(Wxh @ x + Whh @ h + bias), which is tanh by default."""
+    """h = nonlinearity(Wxh @ x + Whh @ h + bias), which is tanh by default.
+
+    It is called with `x` of (..., length, input_size) and an optional first `hidden` of (...,
+    hidden_size), and gives every step's h as (..., length, hidden_size). `Wxh` is (hidden_size,
+    input_size), `Whh` (hidden_size, hidden_size), and `bias` (hidden_size,).
+
+    >>> nn.RNN(3, 8)(mx.ones((2, 5, 3))).shape
+    (2, 5, 8)
+    """
 
     def __init__(
         self,
@@ -60,6 +68,14 @@ class GRU(_Recurrent):
     """A gated recurrent unit.
 
     Its weights hold the reset gate, the update gate and the new state.
+
+    It is called as an `RNN` is. `Wx` is (3 * hidden_size, input_size), `Wh` (3 * hidden_size,
+    hidden_size), and `b` (3 * hidden_size,). `bhn` of (hidden_size,) is the part of the new state's
+    bias that the reset gate scales.
+
+    >>> gru, x = nn.GRU(3, 8), mx.ones((2, 5, 3))
+    >>> gru(x, hidden=gru(x)[:, -1]).shape  # goes on from the last state
+    (2, 5, 8)
     """
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
@@ -82,7 +98,16 @@ class GRU(_Recurrent):
 
 
 class LSTM(_Recurrent):
-    """Gives hidden states and cells. Its weights hold the input, forget, new and output gates."""
+    """Gives hidden states and cells. Its weights hold the input, forget, new and output gates.
+
+    It is called with `x` of (..., length, input_size), and an optional first `hidden` and `cell` of
+    (..., hidden_size). Both results are (..., length, hidden_size). `Wx` is (4 * hidden_size,
+    input_size), `Wh` (4 * hidden_size, hidden_size), and `bias` (4 * hidden_size,).
+
+    >>> hidden, cell = nn.LSTM(3, 8)(mx.ones((2, 5, 3)))
+    >>> hidden.shape, cell[:, -1].shape
+    ((2, 5, 8), (2, 8))
+    """
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
         super().__init__(hidden_size)
