@@ -47,7 +47,7 @@ ELEMENTWISE = {
     )
     for name, row in OPS.items()
 }
-MATMUL = Primitive("Matmul")
+MATMUL = Primitive("Matmul", Kind.MATMUL)
 RESHAPE = Primitive("Reshape", Kind.RESHAPE, ToShape)
 BROADCAST = Primitive("Broadcast", Kind.BROADCAST, ToShape)
 TRANSPOSE = Primitive("Transpose", Kind.TRANSPOSE, Permutation)

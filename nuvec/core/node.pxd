@@ -57,8 +57,10 @@ cdef class Node:
     cdef uint64_t visited
     cdef uint64_t numbered
     cdef int number  # among the values of the group that is being emitted
-    cdef int reads, last_read  # by that group: how often, and the number of the last reader
-    cdef int group
+    cdef int reads  # by those of that group's nodes that will not be needed again
+    cdef int group  # the index of an open one, or a `Deferral`
+    cdef bint pinned  # whether something needs its value in memory
+    cdef short loads, steps  # of a deferred node: the buffers and the nodes that make its value
     cdef int waiting  # edges from nodes of this evaluation
     cdef int fused_uses  # edges from its own group
 

@@ -4,7 +4,10 @@ cpdef enum Kind:
     REDUCTION  # (axes, strategy)
     KERNEL  # one of the back end's candidates writes new arrays
     HOSTED  # a KERNEL that runs on the CPU where the device has no candidate
+    MATMUL  # a KERNEL that may take the element-wise work after it
+    GATHER  # (axes): a KERNEL that its readers may replace by a load
     UPDATE  # like KERNEL, but the output starts as input 0, which the kernel does not see
+    SCATTER  # an UPDATE that may compute its input 2 itself
     EXCHANGE  # a KERNEL between processes (channel, op, peer); inputs: x, its sequence number
     ASSIGN  # input 0 with input 1 written to a window (starts, steps)
     CONCATENATE  # (axis)

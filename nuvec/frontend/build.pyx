@@ -22,6 +22,8 @@ from nuvec.core.dtype import BY_NAME
 
 cdef Primitive AS_TYPE = builtin.ELEMENTWISE["AsType"], SELECT = builtin.ELEMENTWISE["Select"]
 cdef Primitive FULL = builtin.ELEMENTWISE["Full"], MATMUL = builtin.MATMUL
+cdef Primitive POWER = builtin.ELEMENTWISE["Power"], SQUARE = builtin.ELEMENTWISE["Square"]
+cdef Primitive MULTIPLY = builtin.ELEMENTWISE["Multiply"]
 cdef Primitive RESHAPE = builtin.RESHAPE, BROADCAST = builtin.BROADCAST
 cdef Primitive TRANSPOSE = builtin.TRANSPOSE
 cdef object ToShape = builtin.ToShape, Permutation = builtin.Permutation, SWAP = Permutation((1, 0))
@@ -132,10 +134,20 @@ cdef inline bint is_lost(object value, Node rounded) except -1:
     return (size == 0 or size == infinite) and 0 < abs(value) < INFINITY
 
 
+cdef Node small_power(Node a, bint cubed, Stream stream):
+    """A square or a cube by multiplying, which takes a fraction of the time of any other power."""
+    cdef bint is_16_bit = Code.FLOAT16 <= a.dtype.code <= Code.BFLOAT16
+    cdef Node base = cast(a, dtype_of(Code.FLOAT32), stream) if is_16_bit and cubed else a
+    cdef Node square = unary(SQUARE, base, stream)
+    return cast(binary(MULTIPLY, square, base, stream), a.dtype, stream) if cubed else square
+
+
 cdef Node binary(Primitive primitive, object x, object y, Stream stream):
     cdef Dtype dtype = working_dtype(primitive, common_dtype(x, y))
     cdef Node a = operand(x, dtype, stream), b = operand(y, dtype, stream)
     cdef PyObject* inputs[2]
+    if primitive is POWER and type(y) in (int, float) and y in (2, 3):
+        return small_power(a, y == 3, stream)
     if Code.FLOAT16 <= dtype.code <= Code.BFLOAT16 and (is_lost(x, a) or is_lost(y, b)):
         a = binary(primitive, operand(x, dtype_of(Code.FLOAT32), stream),
                    operand(y, dtype_of(Code.FLOAT32), stream), stream)

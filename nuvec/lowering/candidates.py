@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from nuvec.core.dtype import Dtype, bfloat16, float16, float32
-from nuvec.lowering.operands import Operand
+from nuvec.lowering.operands import Operand, Program
 
 FLOATS_16 = (float16, bfloat16)
 FLOATS = (float32, *FLOATS_16)
@@ -22,6 +22,7 @@ class Task(NamedTuple):
     inputs: Sequence[Operand]
     outputs: Sequence[Operand]
     params: Any = ()
+    prologue: Program | None = None  # of a scatter: its last value stands for the last input
 
     @property
     def out(self) -> Operand:

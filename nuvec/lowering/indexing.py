@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+from nuvec.core.dtype import int64
 from nuvec.lowering.blocks import offset, pack
 from nuvec.lowering.candidates import Task
-from nuvec.lowering.operands import Operand
+from nuvec.lowering.operands import Operand, Program
 from nuvec.lowering.planner import Planner
 from nuvec.lowering.walk import walk, walkable
 
@@ -37,6 +38,19 @@ class Indexing(NamedTuple):
         table = source.part((math.prod(source.shape[:axes]), *source.shape[axes:]))
         return cls.of(planner, table, task.inputs[1], source, task.params.folded)
 
+    @classmethod
+    def of_offsets(cls, planner: Planner, task: Task) -> "Indexing":
+        """For RowOffsets, which gives each index's row as its distance in elements."""
+        table, axes = task.inputs[0], task.params.axes
+        rows = table.part((*table.shape[:axes], 1), 0, (*table.strides[:axes], 0))
+        return cls.of_gather(planner, rows, axes, task)
+
+    @classmethod
+    def of_scatter(cls, planner: Planner, task: Task) -> "Indexing":
+        """For kernels that take the updates from a program."""
+        indices, updates = planner.contiguous(task.inputs[0], int64), task.inputs[1]
+        return cls(task.out, indices, updates.part(updates.shape), task.params.folded)
+
     def block(self) -> bytes:
         table, source = self.table, self.source
         outer = len(source.shape) - len(table.shape) + 1
@@ -55,6 +69,11 @@ class Indexing(NamedTuple):
         """As much of a table as the indices can name, for counting a step's bytes."""
         rows, *rest = self.table.shape
         return table.part((min(self.indices.size, rows), *rest))
+
+
+def updates_of(task: Task) -> Program:
+    """A scatter's, as the last value."""
+    return task.prologue or Program(task.inputs[1].shape, (task.inputs[1],))
 
 
 def range_block(task: Task) -> tuple[bytes, list[tuple[int, int]]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from nuvec.base.elementwise import OPS
 from nuvec.core.builtin import Dims as Dims
@@ -12,6 +12,8 @@ Binding = tuple[int, int, str, int]
 # Whether a GPU is to use SIMD groups and threadgroup memory; None leaves it to the planner.
 Strategy = tuple[bool, bool] | None
 _SHORT_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div"}
+# The instruction that finds stored elements. `loads.py` describes its arguments.
+LOAD = "Load"
 
 
 def divide_up(a: int, b: int) -> int:
@@ -65,6 +67,9 @@ class Operand(NamedTuple):
     literal: bool = False  # whether it is one value, which a step may take as a parameter
     offset: int = 0  # bytes from the first element of the slot's own array
     unread: bool = False  # whether it is an output that nobody reads
+    # Only a LOAD reads an array, offsets or a coordinate. A kernel supplies what is "given".
+    role: Literal["", "array", "offsets", "coordinate", "given"] = ""
+    limit: int = 0  # of an array, the elements that can be chosen; of a coordinate, its bound
 
     @property
     def size(self) -> int:
@@ -108,8 +113,21 @@ class Operand(NamedTuple):
             offset=self.offset + skipped,
         )
 
+    def split(self, shape: Dims) -> "Operand":
+        """In a shape that only splits its axes, and adds or drops those of length 1."""
+        axes = ((n, s) for n, s in zip(self.shape, self.strides, strict=True) if n != 1)
+        rest, stride, strides = 1, 0, []
+        for n in shape:
+            if rest == 1 < n:
+                rest, stride = next(axes)
+            rest //= n
+            strides.append(stride * rest if n > 1 else 0)
+        return self._replace(shape=shape, strides=tuple(strides))
+
     def bind(self, access: str) -> Binding:
-        """Its entry in a step's list of buffers."""
+        """Its entry in a step's list of buffers. An array's offset can lie outside its buffer."""
+        if self.role == "array":
+            return self.slot, 0, access, min(self.size, self.limit) * self.dtype.size
         distinct = math.prod(n for n, s in zip(self.shape, self.strides, strict=True) if s)
         return self.slot, self.offset, access, distinct * self.dtype.size
 
@@ -137,6 +155,11 @@ class Program(NamedTuple):
     def operands(self) -> list[Operand]:
         return [*self.inputs, *(out for _, out in self.outputs)]
 
+    @property
+    def buffers(self) -> list[Operand]:
+        """The operands that a kernel binds."""
+        return [x for x in self.operands if not x.literal and x.slot >= 0]
+
     def instruction(self, value: int) -> Instruction:
         """The one that computes a value which is no input."""
         return self.instructions[value - len(self.inputs)]
@@ -157,10 +180,10 @@ class Program(NamedTuple):
 
     def describe(self) -> str:
         """The family, variant and dtype of its kernel's name."""
-        names = [OPS[i.op].function for i in self.instructions]
+        names = ["load" if i.op == LOAD else OPS[i.op].function for i in self.instructions]
         names = [_SHORT_NAMES.get(name, name) for name in names]
         last = self.instructions[-1]
-        if len(names) > 1:
+        if len(names) > 1 or last.op == LOAD:
             return f"fused_{'_'.join(list(dict.fromkeys(names))[:4])}_{last.dtype.name}"
         family = ("unary", "binary", "select")[len(last.args) - 1]
         return f"{family}_{names[0]}_{last.dtype.name}"

@@ -8,17 +8,16 @@ import math
 from collections.abc import Iterable, Sequence
 
 from nuvec.base.elementwise import MOVES, OPS
-from nuvec.lowering.dependence import separated
-from nuvec.lowering.operands import Dims, Operand, Program, collapse
+from nuvec.lowering.operands import LOAD, Dims, Operand, Program
 from nuvec.lowering.planner import Planner
-from nuvec.lowering.region import Region, Walk, kept_shape, order_of, spread
-from nuvec.runtime.plan import Plan
+from nuvec.lowering.region import SHORT_AXIS, Region, Walk, kept_shape, spread
+from nuvec.lowering.unroll import without_short_reductions
 
 MAX_BUFFERS, MAX_SIBLINGS = 26, 4
 
 
 def fits_one_kernel(program: Program, results: int = 0) -> bool:
-    return sum(not x.literal for x in program.operands) + results <= MAX_BUFFERS
+    return len(program.buffers) + results <= MAX_BUFFERS
 
 
 class Passes:
@@ -26,10 +25,21 @@ class Passes:
 
     def __init__(self, planner: Planner, region: Region, cached: bool = False) -> None:
         self._planner, self._region, self._cached = planner, region, cached
+        self.program, self._pairwise = region.program, _is_pairwise(region.program) and not cached
         self._shape, self._dtypes = region.program.shape, region.program.dtypes
         self._outputs = dict(region.program.outputs)
         self.known = dict(enumerate(region.program.inputs))  # the values that are in memory
         self.written_last: set[int] = set()  # slots, after whose pass nothing large is read
+
+    @classmethod
+    def of(cls, planner: Planner, region: Region) -> "Passes":
+        unrolled = without_short_reductions(region) if _is_pairwise(region.program) else region
+        return cls(planner, unrolled if fits_one_kernel(unrolled.program) else region)
+
+    def _is_computed_again(self, value: int) -> bool:
+        """Of pairwise work: a value that lacks only short axes is too large to store."""
+        lacked = math.prod(self._shape[axis] for axis in self._region.lacks.get(value, ()))
+        return self._pairwise and lacked <= SHORT_AXIS and value not in self._region.walks
 
     def _target(self, value: int) -> Operand:
         if value in self._outputs:
@@ -75,9 +85,7 @@ class Passes:
         region, kinds = self._region, dict[object, list[list[int]]]()
         for value in reductions:
             op, _, (source,) = region.program.instruction(value)
-            walk = region.walks[value]
-            order = order_of(self._shape, walk), walk.strategy
-            passes = kinds.setdefault((op, self._dtypes[source], order), [[]])
+            passes = kinds.setdefault((op, self._dtypes[source], region.walks[value]), [[]])
             if len(passes[-1]) == MAX_SIBLINGS:
                 passes.append([])
             passes[-1].append(value)
@@ -91,17 +99,21 @@ class Passes:
                 total += self._dtypes[v].size
             elif v not in self.known:
                 op = region.program.instruction(v).op
-                simple = op in MOVES or op in ("Select", "Divide") or OPS[op].promotion != "float"
+                simple = (
+                    op in MOVES or op in (LOAD, "Select", "Divide") or OPS[op].promotion != "float"
+                )
                 total += self._planner.bytes_per_operation * (1 if simple else 8)
         return total
 
     def _worth_storing(self, now: Sequence[int], later: Sequence[Sequence[int]]) -> list[int]:
         """Of the values that a pass computes for the roots `now`, for the roots of later passes."""
         region, chosen = self._region, list[int]()
+        if self._pairwise:
+            return chosen
         computed = set(self._missing(region.under(now, self.known)))
         edge = {*self.known, *computed, *region.lacks}
         readers = [computed.intersection(region.under(roots, edge)) for roots in later]
-        for value in sorted(set().union(*readers)):
+        for value in sorted(set().union(*readers) - region.lacks.keys()):
             uses, size = sum(value in read for read in readers), self._dtypes[value].size
             # A write takes about as long as two reads. An output is written in any case.
             stored = size * (uses + 2 * (value not in self._outputs))
@@ -120,13 +132,13 @@ class Passes:
     def _by_rows(self) -> None:
         """Hands the back end all that depends on no reduction but those along rows."""
         region, shape = self._region, self._shape
-        along_rows = [v for v, walk in region.walks.items() if _is_along_rows(shape, walk)]
-        if not along_rows:
+        along_rows = [v for v, w in region.walks.items() if _is_along_rows(shape, w)]
+        if not along_rows or any(x.role == "coordinate" for x in region.program.inputs):
             return
-        axes, others = region.walks[along_rows[0]].axes, set[int]()
+        axes, others = region.lacks[along_rows[0]], set[int]()
         for value in range(len(self._dtypes)):
-            foreign = value in region.walks and (
-                value not in along_rows or region.lacks[value] != axes
+            foreign = region.lacks.get(value, axes) != axes or (
+                value in region.walks and value not in along_rows
             )
             if foreign or not others.isdisjoint(region.args(value)):
                 others.add(value)
@@ -154,7 +166,8 @@ class Passes:
         # Reduced values that a pass over the whole shape reads, or that are seen outside.
         needed = {a for v in live if v not in region.lacks for a in region.args(v)}
         needed |= {a for v in live for a in region.args(v) if levels[a] < levels[v]}
-        needed |= self._outputs.keys()
+        again = [v for v in live if self._is_computed_again(v)]
+        needed = needed.union(*map(region.args, again)).difference(again) | self._outputs.keys()
         depth = max((levels[v] for v in live), default=0)
         passes = [
             (level, siblings)
@@ -169,7 +182,9 @@ class Passes:
             for i, (own_level, siblings) in enumerate(passes):
                 if own_level != level:
                     continue
-                if i + 1 == len(passes) and not ends_in_a_map:
+                if region.args(siblings[0])[0] in region.lacks:
+                    self._reduce(siblings, ())
+                elif i + 1 == len(passes) and not ends_in_a_map:
                     self._reduce(siblings, self._missing(whole))
                 else:
                     later = [*roots[i + 1 :], self._missing(whole)]
@@ -180,15 +195,10 @@ class Passes:
 
 
 def _is_along_rows(shape: Dims, walk: Walk) -> bool:
-    trailing = walk.axes == tuple(range(walk.axes[0], len(shape)))
-    return trailing and walk.strategy is None and collapse(shape, walk.strides)[1] == [(1,)]
+    return walk == Walk.along_rows(len(shape), walk.reduced[0])
 
 
-def plan_region(planner: Planner, region: Region) -> Plan:
-    if not region.walks:
-        return planner.plan_program(region.program, False)
-    passes = Passes(planner, region)
-    passes.add()
-    plan = separated(planner.plan(), region.program, passes.known)
-    plan.written_last = passes.written_last
-    return plan
+def _is_pairwise(program: Program) -> bool:
+    """Whether all that it reads is much smaller than its shape, and so is all that it may store."""
+    read = sum(x.bind("r")[3] // x.dtype.size for x in program.inputs)
+    return 16 * read <= math.prod(program.shape)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 from nuvec.core.dtype import Dtype, float32, uint8, uint16
 from nuvec.lowering.candidates import Candidate, Candidates, Declined, Task
-from nuvec.lowering.dependence import separated
 from nuvec.lowering.operands import (
     Dims,
     Instruction,
@@ -17,7 +16,7 @@ from nuvec.lowering.operands import (
     memory_order,
     row_major,
 )
-from nuvec.lowering.region import Order, Region, Walk, kept_shape, order_of
+from nuvec.lowering.region import Region, Walk, kept_shape
 from nuvec.runtime.plan import Plan, Step
 
 
@@ -84,11 +83,16 @@ class Planner:
                 yield candidate, problem
 
     def run(
-        self, name: str, inputs: Sequence[Operand], outputs: Sequence[Operand], params: Any = ()
+        self,
+        name: str,
+        inputs: Sequence[Operand],
+        outputs: Sequence[Operand],
+        params: Any = (),
+        prologue: Program | None = None,
     ) -> None:
         """Add the steps of a primitive, by the first candidate that applies."""
         first = len(self.steps)
-        for candidate, problem in self.applicable(name, Task(inputs, outputs, params)):
+        for candidate, problem in self.applicable(name, Task(inputs, outputs, params, prologue)):
             formed = self.mark()
             try:
                 candidate.lower(self, problem)
@@ -101,23 +105,36 @@ class Planner:
         types = ", ".join(f"{x.dtype.name} {x.shape}" for x in inputs)
         raise RuntimeError(f"[eval] This device has no kernel for {name} of {types}.{self.origin}")
 
+    def run_with_epilogue(
+        self, name: str, inputs: Sequence[Operand], out: Operand, params: Any, epilogue: Program
+    ) -> None:
+        """Add the steps of a primitive, and of a program that is given its output."""
+        raise NotImplementedError
+
+    def stored(self, program: Program) -> Operand:
+        """Its last value."""
+        if not program.instructions:
+            return program.inputs[-1]
+        out = self.scratch(program.dtypes[-1], program.shape)
+        self.map(program._replace(outputs=((len(program.dtypes) - 1, out),)))
+        return out
+
     def map_in_memory_order(self, program: Program, access: str = "w") -> None:
         self.map(program.permuted(memory_order(program.outputs[0][1].strides)), access)
 
     def plan_program(self, program: Program, window: bool) -> Plan:
         """`window` says that the output is part of a buffer whose other contents stay."""
         self.map_in_memory_order(program, "rw" if window else "w")
-        return separated(self.plan(), program, dict(program.outputs))
+        return self.plan()
 
     def reduce_along(
         self, program: Program, op: str, walk: Walk, results: Sequence[tuple[int, Operand]]
     ) -> None:
         """Reduce each value into its operand, which has the program's shape, in one pass."""
-        shape, order = program.shape, order_of(program.shape, walk)
-        if order.later:
-            return self._reduce_twice(program, op, walk, order, results)
-        kept = order.outer + order.inner
-        sizes = [math.prod(shape[a] for a in axes) for axes in order[:3]]
+        if walk.later:
+            return self._reduce_twice(program, op, walk, results)
+        kept = walk.outer + walk.inner
+        sizes = [math.prod(program.shape[a] for a in axes) for axes in walk[:3]]
         reductions = [
             Reduction(op, value, sizes[0], sizes[1], sizes[2], walk.strategy)
             for value, _ in results
@@ -126,27 +143,22 @@ class Planner:
         targets = [out.permuted(kept) for _, out in results]
         walked = [x if x.is_row_major else self.scratch(x.dtype, x.shape) for x in targets]
         self.reduce_together(
-            program.permuted(order.outer + order.reduced + order.inner), reductions, walked
+            program.permuted(walk.outer + walk.reduced + walk.inner), reductions, walked
         )
         for source, target in zip(walked, targets, strict=True):
             if source is not target:
                 self.copy(source, target)
 
     def _reduce_twice(
-        self,
-        program: Program,
-        op: str,
-        walk: Walk,
-        order: Order,
-        results: Sequence[tuple[int, Operand]],
+        self, program: Program, op: str, walk: Walk, results: Sequence[tuple[int, Operand]]
     ) -> None:
-        shape = kept_shape(program.shape, order.reduced)
+        shape = kept_shape(program.shape, walk.reduced)
         partials = [self.scratch(accumulator(out.dtype), shape) for _, out in results]
         first = [(value, x) for (value, _), x in zip(results, partials, strict=True)]
-        self.reduce_along(program, op, walk._replace(axes=order.reduced), first)
+        self.reduce_along(program, op, walk._replace(later=()), first)
         for x, (_, out) in zip(partials, results, strict=True):
             self.reduce_along(
-                Program(shape, (x,)), op, Walk(order.later, x.strides, None), [(0, out)]
+                Program(shape, (x,)), op, Walk.of(shape, walk.later, x.strides), [(0, out)]
             )
 
     def plan_primitive(

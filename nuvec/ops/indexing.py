@@ -117,11 +117,17 @@ def _scatter_batch(b: Batch) -> array:
 
 
 GATHER = Primitive(
-    "Gather", params=Rows, fallible=True, outputs=_gathered, vjp=_gather_vjp, batch=_gather_batch
+    "Gather",
+    Kind.GATHER,
+    Rows,
+    fallible=True,
+    outputs=_gathered,
+    vjp=_gather_vjp,
+    batch=_gather_batch,
 )
 SCATTER = Primitive(
     "Scatter",
-    Kind.UPDATE,
+    Kind.SCATTER,
     Update,
     fallible=True,
     outputs=_scattered,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nuvec import ops as m
 from nuvec.core.dtype import promote, uint32
-from nuvec.core.primitive import Primitive
+from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend.array import array
 from nuvec.ops import matmuls
 from nuvec.ops import quantized as q
@@ -83,6 +83,7 @@ def _rebuild(p: _Packing, x: array, *rest: array) -> array:
 
 QUANTIZED_MATMUL = Primitive(
     "QuantizedMatmul",
+    Kind.MATMUL,
     params=_Packing,
     outputs=_type,
     vjp=_vjp,

@@ -31,7 +31,7 @@ from nuvec.ops.creation import full
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.primitive import Operation, Type, apply, over_leading_axes, require
 from nuvec.ops.reduction import REDUCTIONS, Reduce, reduced_shape
-from nuvec.ops.shape import flatten, stop_gradient, swapaxes
+from nuvec.ops.shape import flatten, squeeze, stop_gradient, swapaxes
 
 P = ParamSpec("P")
 _16_BIT_FLOATS = (float16, bfloat16)
@@ -216,15 +216,17 @@ def _variance(
         raise ValueError(f"[{name}] Give either ddof or correction, not both.")
     ddof = correction or ddof
     axes, count = _counted(a, axis, name)
-    deviation = widened(a) - mean(widened(a), axes, True)
+    wide, degrees = widened(a), builtins.max(count - ddof, 0)
+    centre = mean(wide, axes, True)
     if a.dtype.kind == "c":
-        squares, dtype = (
-            m.square(m.real(deviation)) + m.square(m.imag(deviation)),
-            real_dtype(a.dtype),
-        )
-    else:
-        squares, dtype = m.square(deviation), at_least_float(a.dtype)
-    return sum(squares, axes, keepdims) / builtins.max(count - ddof, 0), dtype
+        deviation = wide - centre
+        squares = m.square(m.real(deviation)) + m.square(m.imag(deviation))
+        return sum(squares, axes, keepdims) / degrees, real_dtype(a.dtype)
+    # This holds for any fixed centre. The second term is 0, and is there for higher derivatives:
+    # through a centre that is not fixed, the gradient would take one more pass to add up zeros.
+    fixed = stop_gradient(centre)
+    total = sum(m.square(wide - fixed), axes, True) - count * m.square(centre - fixed)
+    return (total if keepdims else squeeze(total, axes)) / degrees, at_least_float(a.dtype)
 
 
 @polymorphic

@@ -13,6 +13,7 @@ cdef class Backend(Transfers):
     # Unless None, makes one kernel of the commands from an address on, or gives None.
     cdef public object capture
     cdef public bint lacks_float64
+    cdef public int epilogue_rows  # up to so many, a matmul is offered the work after it
 
     cdef Plan known_plan(self, Signature signature)
     cdef int remember(self, Signature signature, Plan plan) except -1

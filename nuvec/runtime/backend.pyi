@@ -8,6 +8,7 @@ def observe(function: object) -> None: ...
 
 class Backend(Transfers):
     launches: int
+    epilogue_rows: int
     lacks_float64: bool
     capture: Callable[[int], Kernel | None] | None
     def __init__(

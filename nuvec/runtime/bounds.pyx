@@ -117,7 +117,8 @@ cdef class Checks:
             own, count = None, step.buffers.size()
             if step.bad_index is not None:
                 if cells[check]:
-                    own = self.unreported = step.error, step.bad_index + origin(verdict.site)
+                    where = step.origin or origin(verdict.site)
+                    own = self.unreported = step.error, step.bad_index + where
                 check += 1
             before = [faults.get(step.buffers[i].slot) for i in range(count)]
             for i in range(count):

@@ -30,6 +30,7 @@ cdef class Step:
     cdef vector[uint64_t] sources  # as in a command, or empty
     cdef str bad_index  # the message for an index out of range, or for another failed check
     cdef object error  # the class that is raised with it
+    cdef public str origin  # where the user built that check, unless it is the last node's site
     cdef int64_t work  # in a script, which joins plans: its share of its own plan's cost
     cdef public tuple candidates  # the names of those that planned it
     cdef uint32_t groups[3]
@@ -49,7 +50,7 @@ cdef class Plan:
     cdef vector[int] read, written  # slots: those read before they are written, and those written
     cdef int checks  # how many steps check indices
     cdef bint mixes  # whether each result depends on every input
-    cdef public object written_last  # of a region: the slots that may share an input's buffer
+    cdef public list donors  # of a group: per output, the input slots whose buffer it may take
     cdef bint calls_python
     cdef int64_t argument_bytes  # of all its commands
     cdef object replays  # `Replays` for a plan that recurs, or None

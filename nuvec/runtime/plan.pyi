@@ -10,6 +10,7 @@ class Kernel:
 class Step:
     parts: tuple[int, bytes, list[tuple[int, int]]]
     name: str
+    origin: str
     traffic: int
     kernel: Kernel
     candidates: tuple[str, ...]
@@ -27,7 +28,7 @@ class Step:
     def depend(self, sources: Sequence[int]) -> None: ...
 
 class Plan:
-    written_last: set[int]
+    donors: list[tuple[int, ...]]
     steps: list[Step]
     def __init__(
         self,

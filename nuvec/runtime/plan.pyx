@@ -83,7 +83,8 @@ cdef class Step:
         step.groups, step.threads, step.sources = self.groups, self.threads, self.sources
         step.candidates, step.error = self.candidates, self.error
         if self.bad_index is not None:
-            step.bad_index = self.bad_index + origin((<Node>nodes[-1]).site)
+            step.bad_index = self.bad_index
+            step.origin = self.origin or origin((<Node>nodes[-1]).site)
         return step
 
     cdef int fill(self, Command* command, list nodes, list buffers, Block* parts, Block* status,

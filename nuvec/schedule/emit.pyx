@@ -41,12 +41,10 @@ cdef bint is_private(Backend backend, Node source, int uses) noexcept:
             and source.storage.nodes == 1 and backend.may_overwrite(source.storage))
 
 
-cdef bint can_donate(Backend backend, Node source, int uses, Node target) noexcept:
+cdef bint can_donate(Backend backend, Node source, Node target) noexcept:
     return (
-        is_private(backend, source, uses) and source.offset == 0
+        is_private(backend, source, 1) and source.offset == 0
         and source.storage.nbytes == nbytes(target)
-        and source.dtype.size == target.dtype.size and source.ndim == target.ndim
-        and source.size == target.size
         and layout.same_strides(target.shape, source.strides, target.strides, target.ndim))
 
 
@@ -77,7 +75,7 @@ cdef Node copy_of_first_input(Sink sink, Backend backend, Node node):
 cdef Node updated(Sink sink, Backend backend, Node node):
     """A stand-in for `node` with input 0's values: in that input's own storage, if it is free."""
     cdef Node source = node.input(0), target
-    if not node.traced() and can_donate(backend, source, 1, node):
+    if not node.traced() and can_donate(backend, source, node):
         target = alias(node, source.storage)
         target.site = node.site
         return target
@@ -169,10 +167,10 @@ cdef int emit_node(Sink sink, Node node) except -1:
         return emit_exchange(sink, backend, node)
     if node.size == 0:
         target = fresh(sink, backend, node, node)
-    elif kind == Kind.KERNEL or kind == Kind.HOSTED:
+    elif Kind.KERNEL <= kind <= Kind.GATHER:
         target = fresh(sink, backend, node, node)
         launch(sink, backend, node, node.operands, [target])
-    elif kind == Kind.UPDATE:
+    elif kind in (Kind.UPDATE, Kind.SCATTER):
         target = updated(sink, backend, node)
         launch(sink, backend, node, node.operands[1:], [target])
     elif kind == Kind.ASSIGN:

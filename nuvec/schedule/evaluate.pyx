@@ -10,9 +10,9 @@ from nuvec.core.storage cimport Buffer
 from nuvec.runtime.backend cimport Backend
 from nuvec.schedule.control cimport run_control
 from nuvec.schedule.copies cimport adopt, copies_of
-from nuvec.schedule.emit cimport backend_for, emit_view
+from nuvec.schedule.emit cimport backend_for
 from nuvec.schedule.fuse cimport ANY_SIZE, Fuser
-from nuvec.schedule.order cimport lay_out, next_walk, order
+from nuvec.schedule.order cimport next_walk, order
 from nuvec.schedule.script cimport run_script
 from nuvec.schedule.sink cimport Sink
 
@@ -119,7 +119,7 @@ cdef int submit(Sink sink, list roots) except -1:
             call(fuser, node)
             continue
         sink.use(backend_for(node))
-        step(fuser, node)
+        fuser.take(node)
         if i + 1 < count:
             sink.pause(i + 4 >= count)
         if i % 1024 == 1023:
@@ -139,23 +139,6 @@ cdef int call(Fuser fuser, Node operation) except -1:
         outputs = expand(operation)
         operation.detach()  # so that the body alone reads the inputs, and can take them over
         submit(fuser.sink, outputs)
-    return 0
-
-
-cdef int step(Fuser fuser, Node node) except -1:
-    cdef int kind = node.primitive.kind
-    cdef int i
-    if (kind in (Kind.ELEMENTWISE, Kind.REDUCTION) and node.size) or fuser.takes_view(node):
-        lay_out(node)
-        return fuser.add(node)
-    if kind < Kind.IDENTITY and fuser.regions:
-        fuser.close_regions(ANY_SIZE)
-    for i in range(node.arity):
-        fuser.require(node.input(i))
-    if lay_out(node):
-        emit_view(node, node.input(0))
-    elif node.arity or node.likes is not None or not node.waiting:
-        fuser.emit(node)
     return 0
 
 

@@ -12,12 +12,22 @@ cdef class Fuser:
     cdef list groups
     cdef list regions  # the indices of those that are open, the oldest first
 
-    cdef int add(self, Node node) except -1
-    cdef bint takes_view(self, Node node) except -1
-    cdef int emit(self, Node node) except -1
+    cdef int take(self, Node node) except -1
     cdef int require(self, Node node) except -1
-    cdef int close(self, int index) except -1
     cdef int close_regions(self, int64_t largest) except -1
+
+    cdef int close(self, int index) except -1
+    cdef int drop_anchor(self, int index) except -1
+    cdef int emit(self, Node node) except -1
+    cdef int run_alone(self, Node node) except -1
+    cdef int store_deferred(self, Node node) except -1
+    cdef bint defer_group(self, Node last, int costliest) except -1
+    cdef bint defers(self, Node node) except -1
+    cdef int scatter(self, Node node) except -1
+    cdef bint takes_view(self, Node node) except -1
     cdef int close_unfit_inputs(self, Node node) except -1
+    cdef int close_unmergeable(self, Node node) except -1
+    cdef bint has_room(self, Node node) except -1
     cdef int absorb(self, int index, int other_index) except -1
     cdef dict region(self, int index)
+    cdef int add(self, Node node) except -1

@@ -1,24 +1,46 @@
 """Fusion, in one pass over the ordered nodes.
 
-An element-wise node joins the open groups of its inputs that have its shape. With a reduction a
-group becomes a region, which also takes the work on reduced values, and that which broadcasts them
-back. A group closes, and is queued as one plan, when anything else needs one of its values, or when
-nothing more can join. All that a group reads is queued already, so groups cannot form a cycle.
+An element-wise node or a reshape joins the open groups of its inputs that have its size. With a
+reduction a group becomes a region, which also takes the work on reduced values, and that which
+broadcasts them back. A group closes, and is queued as one plan, when anything else needs one of its
+values, or when nothing more can join. All that a group reads is queued already, or deferred, so
+groups cannot form a cycle.
 """
 
 cimport cython
 from libc.stdint cimport int64_t
 
-from nuvec.core.layout cimport equal_dims
 from nuvec.core.primitive cimport Kind
-from nuvec.schedule.emit cimport backend_for, emit_node
-from nuvec.schedule.group cimport emit_group
+from nuvec.schedule.axes cimport (
+    broadcast_span,
+    cuts_of,
+    have_common_split,
+    only_splits,
+    reduced_span,
+    same_dims,
+)
+from nuvec.schedule.defer cimport (
+    CHEAP,
+    LEAST_SIZE,
+    MOVED,
+    NOT_DEFERRED,
+    ONCE,
+    SHORT_AXIS,
+    can_read,
+    defer,
+    gather_deferral,
+    group_deferral,
+    group_of,
+    has_long_pieces,
+    is_deferred,
+)
+from nuvec.schedule.emit cimport backend_for, emit_node, emit_view
+from nuvec.schedule.group cimport emit_group, emit_scatter
+from nuvec.schedule.order cimport lay_out
 
 # Members, and buffers read and written. A group leaves a reduction room within the 29 of one
 # kernel. A region's planner cuts it into kernels that fit.
 cdef int MAX_MEMBERS = 64, MAX_BUFFERS = 26, MAX_REGION_MEMBERS = 128, MAX_REGION_BUFFERS = 64
-# A smaller reduction ends its group: its kernels are shared by more programs than a region's.
-cdef int64_t LEAST_REGION = 4096
 cdef int MAX_OPEN_REGIONS = 4
 
 
@@ -27,42 +49,43 @@ cdef int MAX_OPEN_REGIONS = 4
 @cython.freelist(16)
 cdef class Group:
     cdef list members
-    cdef Node whole  # any node of the shape that is not reduced
-    cdef dict reduced  # of a region: the members that are smaller, each with the axes that it lacks
-    cdef int buffers  # an upper bound
+    cdef Node whole  # any node that is not reduced
+    cdef set cuts  # of all such nodes, if they have several shapes
+    cdef dict reduced  # of a region: the members that are smaller, each with the span that it lacks
+    cdef bint anchored  # whether it holds a matmul
+    cdef int steps, buffers  # upper bounds, with those of the deferred nodes that it reads
     cdef int waiting  # edges from this evaluation's nodes that have not been seen yet
 
+    cdef set all_cuts(self):
+        return self.cuts or cuts_of(self.whole)
 
-cdef inline bint same_dims(Node a, Node b) noexcept:
-    return equal_dims(a.shape, a.ndim, b.shape, b.ndim)
-
-
-cdef bint lines_up(Node part, tuple axes, Node whole) except -1:
-    """Whether broadcasting `part` gives back the axes that it was reduced along."""
-    cdef int axis, lead = whole.ndim - part.ndim
-    for axis in range(whole.ndim):
-        if (1 if axis < lead else part.shape[axis - lead]) != (
-                1 if axis in axes else whole.shape[axis]):
-            return False
-    return True
-
-
-cdef list long_axes(Node node):
-    return [length for length in node.dims if length != 1]
+    cdef bint takes_shape(self, Node node) except -1:
+        return same_dims(node, self.whole) or (
+            node.size == self.whole.size and node.size >= LEAST_SIZE
+            and have_common_split(self.all_cuts() | cuts_of(node)))
 
 
 cdef bint can_follow(Group group, Node source, Node node) except -1:
     """Whether `node` can be in the group of its input `source`."""
-    cdef int kind = node.primitive.kind
+    cdef bint reduces = node.primitive.kind == Kind.REDUCTION
     if backend_for(source) is not backend_for(node):
         return False
+    if group.anchored:
+        return same_dims(source, node) or cuts_of(source) == cuts_of(node)
     if source.size == group.whole.size:
-        return kind == Kind.REDUCTION or (kind == Kind.ELEMENTWISE and same_dims(source, node))
-    if kind == Kind.REDUCTION:
-        return False
+        return reduces or group.takes_shape(node)
+    if reduces:
+        return source.size * SHORT_AXIS >= group.whole.size
     if node.size == source.size:
-        return long_axes(node) == long_axes(source)
-    return same_dims(node, group.whole) and lines_up(source, group.reduced[source], group.whole)
+        return same_dims(node, source) or cuts_of(node) <= cuts_of(source)
+    return group.takes_shape(node) and broadcast_span(source, node) == group.reduced[source]
+
+
+cdef inline bint takes_epilogue(Node matmul) except -1:
+    """Whether it has few rows, or is one column."""
+    cdef int rows = backend_for(matmul).epilogue_rows, last = matmul.ndim - 1
+    return rows and matmul.waiting and matmul.size and (
+        matmul.size <= rows * matmul.shape[last] or matmul.size == matmul.shape[last - 1])
 
 
 @cython.final
@@ -70,14 +93,31 @@ cdef class Fuser:
     def __cinit__(self, Sink sink):
         self.sink, self.groups, self.regions = sink, [], []
 
-    cdef int close(self, int index) except -1:
-        cdef Group group = self.groups[index]
-        self.groups[index] = None
-        if group.reduced is not None:
-            self.regions.remove(index)
-        elif self.regions:
-            self.close_regions(4 * group.whole.size)
-        return emit_group(self.sink, group.members, group.whole, group.reduced)
+    cdef int take(self, Node node) except -1:
+        """The next node."""
+        cdef int kind = node.primitive.kind
+        if kind <= Kind.REDUCTION and node.size:
+            lay_out(node)
+            return self.add(node)
+        if Kind.IDENTITY <= kind <= Kind.BROADCAST and node.arity == 1 and self.takes_view(node):
+            return self.add(node)
+        if not node.pinned and node.size and self.defers(node):
+            return 0
+        if kind < Kind.IDENTITY and self.regions:
+            self.close_regions(ANY_SIZE)
+        if kind == Kind.MATMUL and takes_epilogue(node):
+            lay_out(node)
+            return self.add(node)
+        return self.scatter(node) if kind == Kind.SCATTER else self.run_alone(node)
+
+    cdef int require(self, Node node) except -1:
+        """Make sure that a node seen earlier has its commands queued."""
+        if node.evaluated:
+            return 0
+        if is_deferred(node):
+            return self.store_deferred(node)
+        # A node without inputs, such as a load from a file, waits for its first use.
+        return self.close(node.group) if node.group >= 0 else self.emit(node)
 
     cdef int close_regions(self, int64_t largest) except -1:
         """An open region keeps its inputs, so it runs before anything of its size is allocated."""
@@ -86,59 +126,208 @@ cdef class Fuser:
                 self.close(index)
         return 0
 
-    cdef int require(self, Node node) except -1:
-        """Make sure that a node seen earlier has its commands queued."""
-        if node.evaluated:
-            return 0
-        # A node without inputs, such as a load from a file, waits for its first use.
-        return self.close(node.group) if node.group >= 0 else self.emit(node)
+    cdef int close(self, int index) except -1:
+        cdef Group group = self.groups[index]
+        self.groups[index] = None
+        if group.reduced is not None:
+            self.regions.remove(index)
+        elif self.regions:
+            self.close_regions(4 * group.whole.size)
+        if group.anchored and len(group.members) == 1:
+            group.whole.group = NOT_DEFERRED
+            return emit_node(self.sink, group.whole)
+        return emit_group(self.sink, group.members, group.whole)
+
+    cdef int drop_anchor(self, int index) except -1:
+        """Runs the matmul by itself, so that the work after it can join something else."""
+        cdef Group group = self.groups[index]
+        cdef Node node
+        members, group.members, group.anchored = group.members, [], False
+        for node in members:
+            if node.primitive.kind == Kind.MATMUL:
+                emit_node(self.sink, node)
+            elif node.primitive.kind >= Kind.IDENTITY and node.input(0).evaluated:
+                emit_view(node, node.input(0))
+            else:
+                group.members.append(node)
+                continue
+            node.group = NOT_DEFERRED
+            group.waiting -= node.waiting - node.fused_uses
+        group.buffers += 1
+        if not group.members:
+            self.groups[index] = None
+        return self.close(index) if group.members and not group.waiting else 0
 
     cdef int emit(self, Node node) except -1:
-        """Queue a node that does not fuse."""
         if self.regions:
             self.close_regions(ANY_SIZE)
         return emit_node(self.sink, node)
 
-    cdef bint takes_view(self, Node node) except -1:
-        """Whether it is a view of a reduced value that can stay in that value's region."""
-        cdef int kind = node.primitive.kind
-        if node.arity != 1 or node.input(0).group < 0 or not node.size:
+    cdef int run_alone(self, Node node) except -1:
+        cdef int i
+        for i in range(node.arity):
+            self.require(node.input(i))
+        if lay_out(node):
+            return emit_view(node, node.input(0))
+        return self.emit(node) if node.arity or node.likes is not None or not node.waiting else 0
+
+    # Deferring
+
+    cdef int store_deferred(self, Node node) except -1:
+        cdef list members = group_of(node)
+        cdef Node member
+        if self.regions:
+            self.close_regions(4 * node.size)
+        for member in members:
+            member.group = NOT_DEFERRED
+        if len(members) > 1 or node.primitive.kind == Kind.ELEMENTWISE:
+            return emit_group(self.sink, members, node)
+        return self.run_alone(node)
+
+    cdef bint defer_group(self, Node last, int costliest) except -1:
+        """Whether `last` is deferred now, at that `Deferral` or a cheaper one."""
+        if last.group < 0:
+            return costliest <= last.group < NOT_DEFERRED
+        cdef int deferral, index = last.group
+        cdef Group group = self.groups[index]
+        if (group.reduced is not None or group.anchored or group.members[-1] is not last
+                or group.waiting != last.waiting):
             return False
-        return (kind in (Kind.IDENTITY, Kind.RESHAPE, Kind.BROADCAST)
-                and can_follow(self.groups[node.input(0).group], node.input(0), node))
+        deferral = group_deferral(group.members, last)
+        if deferral < costliest or not defer(group.members, deferral):
+            return False
+        self.groups[index] = None
+        return True
+
+    cdef bint defers(self, Node node) except -1:
+        cdef int kind = node.primitive.kind
+        cdef Node source
+        if Kind.IDENTITY <= kind <= Kind.SLICE and kind != Kind.CONTIGUOUS and node.arity == 1:
+            source = node.input(0)
+            if source.evaluated or source.size < LEAST_SIZE or not lay_out(node) or (
+                    kind == Kind.RESHAPE and not only_splits(node)):
+                return False
+            once = node.waiting == 1 and node.size <= source.size
+            return (self.defer_group(source, ONCE if once else CHEAP) and can_read(node, source)
+                    and defer([node], source.group))
+        if node.size < LEAST_SIZE:
+            return False
+        if kind == Kind.GATHER:
+            self.require(node.input(0))
+            self.require(node.input(1))
+            return not lay_out(node) and defer([node], gather_deferral(node))
+        if kind not in (Kind.CONCATENATE, Kind.ASSIGN) or not has_long_pieces(node):
+            return False
+        for source in node.operands:
+            if not source.evaluated and not (
+                    backend_for(source) is backend_for(node) and self.defer_group(source, MOVED)):
+                self.require(source)
+        # An assignment to a stored array costs less in place.
+        return (not (kind == Kind.ASSIGN and node.input(0).evaluated) and not lay_out(node)
+                and defer([node], MOVED))
+
+    cdef int scatter(self, Node node) except -1:
+        cdef Node updates = node.input(2)
+        self.require(node.input(0))
+        self.require(node.input(1))
+        if not (updates.size >= LEAST_SIZE and node.size and self.defer_group(updates, ONCE)
+                and backend_for(updates) is backend_for(node)):
+            return self.run_alone(node)
+        lay_out(node)
+        return emit_scatter(self.sink, node)
+
+    # Joining
+
+    cdef bint takes_view(self, Node node) except -1:
+        """Whether it is a view that can stay in the group of its input. If so, it is laid out."""
+        cdef Node source = node.input(0)
+        cdef int kind = node.primitive.kind
+        if source.group < 0 or not node.size or kind in (Kind.CONTIGUOUS, Kind.TRANSPOSE):
+            return False
+        cdef Group group = self.groups[source.group]
+        if source.size == group.whole.size and (
+                node.pinned or (node.size < LEAST_SIZE and not group.anchored)):
+            return False
+        return can_follow(group, source, node) and lay_out(node)
 
     cdef int close_unfit_inputs(self, Node node) except -1:
         """Afterwards the groups of those inputs that are still open can merge."""
-        cdef Node source, leader = None
-        cdef Group group, led = None
-        cdef int i, members = 1, buffers = 1, counted = -1
+        cdef Node source
+        cdef int i, count = 0
         for i in range(node.arity):
             source = node.input(i)
-            if source.group < 0 or not can_follow(self.groups[source.group], source, node):
+            if node.primitive.kind == Kind.REDUCTION and source.group >= 0 and (
+                    <Group>self.groups[source.group]).anchored:
+                self.drop_anchor(source.group)
+            if source.evaluated:
+                continue
+            if node.primitive.kind == Kind.MATMUL:
                 self.require(source)
+            elif source.group >= 0 and can_follow(self.groups[source.group], source, node):
+                count += 1
+            elif not ((is_deferred(source) or source.size >= LEAST_SIZE
+                       and self.defer_group(source, CHEAP)) and can_read(node, source)):
+                self.require(source)
+        if count > 1:
+            self.close_unmergeable(node)
+        if not self.has_room(node):
+            for source in node.operands:
+                if source.group >= 0:
+                    self.require(source)
+            for source in node.operands:
+                if not self.has_room(node):
+                    self.require(source)
+        return 0
+
+    cdef int close_unmergeable(self, Node node) except -1:
+        cdef Node source, leader = None
+        cdef Group group, led = None
+        cdef set cuts = None
+        cdef bint fits, anchored = False
+        cdef int i
         for i in range(node.arity):
             source = node.input(i)
             if source.group >= 0 and (led is None or led.reduced is None):
                 leader, led = source, self.groups[source.group]
         for i in range(node.arity):
             source = node.input(i)
-            group = None if source.group < 0 else self.groups[source.group]
-            if group is not None and not (same_dims(group.whole, led.whole) and (
-                    node.size == led.whole.size or group.reduced is None
-                    or group.reduced.get(source) == led.reduced.get(leader))):
-                self.require(source)
             if source.group < 0:
+                continue
+            group = self.groups[source.group]
+            fits = group.whole.size == led.whole.size and (
+                node.size == led.whole.size or group.reduced[source] == led.reduced[leader])
+            if fits and group is not led:
+                if group.cuts or led.cuts or not same_dims(group.whole, led.whole):
+                    cuts = (cuts or led.all_cuts()) | group.all_cuts()
+                    fits = have_common_split(
+                        cuts | cuts_of(node) if node.size == led.whole.size else cuts)
+                if fits and group.anchored and (
+                        anchored or led.anchored or led.reduced is not None):
+                    self.drop_anchor(source.group)
+                    return self.close_unmergeable(node)
+                anchored |= group.anchored
+            if not fits:
+                self.require(source)
+                return self.close_unmergeable(node)
+        return 0
+
+    cdef bint has_room(self, Node node) except -1:
+        cdef Node source
+        cdef Group group
+        cdef bint in_region = node.primitive.kind == Kind.REDUCTION
+        cdef int i, steps = 1, buffers = 1, counted = -1
+        for i in range(node.arity):
+            source = node.input(i)
+            if is_deferred(source):
+                steps, buffers = steps + source.steps, buffers + source.loads
+            elif source.group < 0:
                 buffers += not source.literal
             elif source.group != counted:
-                counted = source.group
-                members, buffers = members + len(group.members), buffers + group.buffers
-        cdef bint in_region = node.primitive.kind == Kind.REDUCTION or (
-            led is not None and led.reduced is not None and leader.group >= 0)
-        if (members > (MAX_REGION_MEMBERS if in_region else MAX_MEMBERS)
-                or buffers > (MAX_REGION_BUFFERS if in_region else MAX_BUFFERS)):
-            for i in range(node.arity):
-                self.require(node.input(i))
-        return 0
+                counted, group = source.group, self.groups[source.group]
+                steps, buffers = steps + group.steps, buffers + group.buffers
+                in_region |= group.reduced is not None
+        return (steps <= (MAX_REGION_MEMBERS if in_region else MAX_MEMBERS)
+                and buffers <= (MAX_REGION_BUFFERS if in_region else MAX_BUFFERS))
 
     cdef int absorb(self, int index, int other_index) except -1:
         cdef Group group = self.groups[index], other = self.groups[other_index]
@@ -146,7 +335,11 @@ cdef class Fuser:
         self.groups[other_index] = None
         for member in other.members:
             member.group = index
+        if other.cuts or not same_dims(group.whole, other.whole):
+            group.cuts = group.all_cuts() | other.all_cuts()
         group.members += other.members
+        group.anchored |= other.anchored
+        group.steps += other.steps
         group.buffers += other.buffers
         group.waiting += other.waiting
         if other.reduced is not None:
@@ -163,7 +356,6 @@ cdef class Fuser:
         return group.reduced
 
     cdef int add(self, Node node) except -1:
-        """An element-wise node, a reduction, or a view that `takes_view`."""
         cdef Node source
         cdef Group group = None
         cdef bint reduces = node.primitive.kind == Kind.REDUCTION
@@ -178,23 +370,32 @@ cdef class Fuser:
         if group is None:
             group, node.group = Group.__new__(Group), len(self.groups)
             group.members, group.whole = [], node.input(0) if reduces else node
+            group.anchored = node.primitive.kind == Kind.MATMUL
             self.groups.append(group)
+        elif node.size == group.whole.size and not same_dims(node, group.whole):
+            group.cuts = group.all_cuts() | cuts_of(node)
 
         group.members.append(node)
+        group.steps += 1
         group.buffers += 1
         group.waiting += node.waiting
-        if reduces:
-            self.region(node.group)[node] = node.params.axes
         for i in range(node.arity):
             source = node.input(i)
-            if source.group < 0:
+            if is_deferred(source):
+                group.steps += source.steps
+                group.buffers += source.loads
+            elif source.group < 0:
                 group.buffers += not source.literal
-                continue
-            source.fused_uses += 1
-            group.waiting -= 1
-            group.buffers -= source.handles == 0 and source.fused_uses == source.consumers
-            if source.size < group.whole.size and source.size == node.size:
-                group.reduced[node] = group.reduced[source]
-        if group.waiting == 0 or (reduces and group.whole.size < LEAST_REGION):
+            else:
+                source.fused_uses += 1
+                group.waiting -= 1
+                group.buffers -= source.handles == 0 and source.fused_uses == source.consumers
+                if source.size < group.whole.size and source.size == node.size:
+                    group.reduced[node] = group.reduced[source]
+        if group.waiting == 0 or (reduces and group.whole.size < LEAST_SIZE):
             return self.close(node.group)
+        if reduces:
+            # What is reduced twice is never broadcast back.
+            self.region(node.group)[node] = (
+                reduced_span(node) if node.input(0).size == group.whole.size else node.serial)
         return self.close(self.regions[0]) if len(self.regions) > MAX_OPEN_REGIONS else 0

@@ -1,4 +1,4 @@
-"""One plan for a group of element-wise nodes, or for a region."""
+"""One plan for a group, or for a scatter, with the deferred nodes that it reads."""
 
 from libc.stdint cimport uint64_t
 
@@ -6,42 +6,46 @@ from nuvec.core.primitive cimport Kind
 from nuvec.core.storage cimport Storage
 from nuvec.runtime.backend cimport Backend
 from nuvec.runtime.plan cimport Plan
-from nuvec.schedule.emit cimport alias, backend_for, can_donate, emit_view, nbytes, settle
-from nuvec.schedule.lower cimport group_plan
+from nuvec.schedule.defer cimport NOT_DEFERRED, deferred_under, is_deferred
+from nuvec.schedule.emit cimport alias, backend_for, emit_view, is_private, nbytes, settle, updated
+from nuvec.schedule.lower cimport group_plan, scatter_plan
 
 cdef uint64_t numberings = 0
+cdef list NO_NODES = []
 
 
-cdef list number_values(list members):
-    """Number the values of a group, its inputs first, and return those."""
+cdef list number_values(list deferred, list members):
+    """Number the inputs, which it returns, then the deferred nodes, and then the members."""
     global numberings
-    cdef list inputs = []
+    cdef list inputs = [], nodes = deferred + members if deferred else members
     cdef Node node, source
-    cdef int i, number
+    cdef int i, number, first = len(deferred)
     numberings += 1
-    for node in members:
-        node.numbered = numberings
-    for node in members:
+    for node in nodes:
+        node.numbered, node.reads = numberings, 0
+    for node in nodes:
         for i in range(node.arity):
             source = node.input(i)
             if source.numbered != numberings:
                 source.numbered, source.number, source.reads = numberings, len(inputs), 0
                 inputs.append(source)
-    for number, node in enumerate(members, len(inputs)):
-        node.number, node.group = number, -1
-        for i in range(node.arity):
-            source = node.input(i)
-            source.reads += 1
-            source.last_read = number
+    for number in reversed(range(len(nodes))):
+        node = nodes[number]
+        node.number = len(inputs) + number
+        if number >= first or node.reads == node.consumers:
+            for i in range(node.arity):
+                source = node.input(i)
+                source.reads += 1
     return inputs
 
 
-cdef Storage donation(Backend backend, Node target, list inputs, list taken):
-    """The storage of an input that the group has finished reading when it writes `target`."""
+cdef Storage donation(Backend backend, Node target, tuple allowed, list inputs, list taken):
     cdef Node source
-    for source in inputs:
-        if (source.last_read <= target.number and can_donate(backend, source, source.reads, target)
-                and source.storage not in taken):
+    cdef int slot
+    for slot in allowed:
+        source = inputs[slot]
+        if (is_private(backend, source, source.reads) and source.offset == 0
+                and source.storage.nbytes == nbytes(target) and source.storage not in taken):
             return source.storage
     return None
 
@@ -50,48 +54,54 @@ cdef inline bint is_wanted(Node node) noexcept:
     return node.handles or node.consumers > node.fused_uses
 
 
-cdef list wanted_views(list members):
-    """Those that are seen outside a region stay views, and make their inputs wanted."""
-    cdef list views = []
-    cdef Node node, source
+cdef int emit_group(Sink sink, list members, Node whole) except -1:
+    """`whole` is any node that is not reduced."""
+    cdef Node source, node = members[0]
+    cdef Backend backend = backend_for(node)
+    cdef list outputs = [], views = NO_NODES, storages = []
+    cdef bint donating = True, reads_deferred = False
+    cdef int i
     for node in reversed(members):
-        if node.primitive.kind > Kind.REDUCTION and is_wanted(node):
+        node.group = NOT_DEFERRED
+        donating &= not node.traced()
+        for i in range(node.arity):
+            reads_deferred |= is_deferred(node.input(i))
+        if is_wanted(node) and node.primitive.kind < Kind.IDENTITY:
+            outputs.append(node)
+        elif is_wanted(node):
+            # A view that is seen outside stays one, and so its input is wanted.
             source = node.input(0)
             source.fused_uses -= 1
-            views.append(node)
-    return views[::-1]
-
-
-cdef int emit_group(Sink sink, list members, Node whole, dict reduced) except -1:
-    """`whole` has the shape that is not reduced, and `reduced` is None without a reduction."""
-    cdef Node node = members[0]
-    cdef Backend backend = backend_for(node)
-    cdef list inputs = number_values(members), outputs = [], storages = []
-    views = () if reduced is None else wanted_views(members)
-    cdef bint donating = True
-    for node in members:
-        donating &= not node.traced()
-        if node.primitive.kind <= Kind.REDUCTION and is_wanted(node):
-            outputs.append(node)
+            views = [node, *views]
     if not outputs:
         return 0
+    outputs.reverse()
 
-    cdef Plan plan = None
+    cdef list deferred = deferred_under(members) if reads_deferred else NO_NODES
+    cdef list inputs = number_values(deferred, members), slots = list(inputs)
+    cdef Plan plan = group_plan(backend, inputs, deferred, members, outputs, whole)
     cdef Storage storage
-    cdef list slots = list(inputs)
-    for node in outputs:
-        storage = donation(backend, node, inputs, storages) if donating else None
-        if storage is not None and reduced is not None:
-            plan = plan or group_plan(backend, members, inputs, outputs, whole, reduced)
-            storage = storage if len(slots) in plan.written_last else None
+    for i in range(len(outputs)):
+        node = outputs[i]
+        storage = donation(backend, node, plan.donors[i], inputs, storages) if donating else None
         storages.append(sink.storage(backend, node, nbytes(node)) if storage is None else storage)
-        slots.append(alias(node, storages[-1]))
-    if plan is None:
-        plan = group_plan(backend, members, inputs, outputs, whole, reduced)
+        slots.append(alias(node, storages[i]))
     sink.submit(backend, plan, slots, whole.size * (len(slots) * 4 + len(members)))
-    for node, storage in zip(outputs, storages):
-        backend.drop_stale_copy(storage)
-        settle(node, storage)
+    for i in range(len(outputs)):
+        backend.drop_stale_copy(storages[i])
+        settle(outputs[i], storages[i])
     for node in views:
         emit_view(node, node.input(0))
+    return 0
+
+
+cdef int emit_scatter(Sink sink, Node node) except -1:
+    """One whose updates are deferred."""
+    cdef Backend backend = backend_for(node)
+    cdef Node target = updated(sink, backend, node), indices = node.input(1)
+    cdef list deferred = deferred_under([node]), inputs = number_values(deferred, NO_NODES)
+    cdef Plan plan = scatter_plan(backend, node, inputs, deferred, target)
+    sink.submit(backend, plan, [*inputs, indices, target], 3 * nbytes(node.input(2)))
+    backend.drop_stale_copy(target.storage)
+    settle(node, target.storage)
     return 0

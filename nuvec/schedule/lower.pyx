@@ -3,16 +3,19 @@
 Offsets and the values of literals are not part of it: a new slice or learning rate plans nothing.
 """
 
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
 from nuvec.core.layout cimport to_tuple
 from nuvec.core.node cimport origin
 from nuvec.core.primitive cimport Kind
 from nuvec.core.signature cimport Signature
+from nuvec.schedule.axes cimport same_dims
+from nuvec.schedule.defer cimport LEAST_SIZE
 
+from nuvec.lowering.deferred import Member, Subgraph
+from nuvec.lowering.groups import plan_group, plan_scatter
 from nuvec.lowering.operands import Instruction, Operand, Program
-from nuvec.lowering.passes import plan_region
-from nuvec.lowering.region import Member, Walk, region
 
 cdef Signature probe = Signature()
 
@@ -32,56 +35,107 @@ cdef object operand(Node node, int slot):
                    node.offset % 16 == 0, node.literal)
 
 
+cdef int slot_of(list inputs, int number) except -1:
+    """That of the first large input with the same memory, so that a kernel reads them once."""
+    cdef Node other, node = inputs[number]
+    cdef int slot
+    for slot in range(number if node.size >= LEAST_SIZE and node.storage is not None else 0):
+        other = inputs[slot]
+        if other.storage is node.storage and other.offset == node.offset:
+            return slot
+    return number
+
+
+cdef int describe_inputs(list inputs) except -1:
+    cdef int number
+    for number in range(len(inputs)):
+        describe(inputs[number])
+        probe.add(slot_of(inputs, number))
+    return 0
+
+
 cdef Plan keep(Backend backend, Signature key, Plan plan):
     if not plan.provisional:
         backend.remember(key, plan)
     return plan
 
 
-cdef Plan group_plan(Backend backend, list members, list inputs, list outputs, Node whole,
-                     dict reduced):
-    """The plan over the slots `inputs` and `outputs`. Each value has its `number`."""
+cdef int describe_members(list nodes, Node whole) except -1:
     cdef Node node
     cdef int64_t word
-    cdef int i
-    probe.start(None, None if reduced is None else tuple([
-        (node.primitive, node.params) for node in members
-        if node.primitive.kind != Kind.ELEMENTWISE]))
-    probe.add(len(inputs) << 32 | len(members) << 16 | len(outputs))
-    for node in inputs:
-        describe(node)
-    for node in members:
-        word = (node.primitive.code << 8 | <int>node.primitive.kind) << 8 | <int>node.dtype.code
+    cdef int i, kind
+    for node in nodes:
+        kind = node.primitive.kind
+        if kind == Kind.ELEMENTWISE:
+            word = node.primitive.code << 8 | <int>node.dtype.code
+            for i in range(node.arity):
+                word = word << 12 | node.input(i).number
+            probe.add((word << 2 | node.arity) << 1 | same_dims(node, whole))
+            if not same_dims(node, whole):
+                describe(node)
+            continue
+        probe.add(-<int64_t><PyObject*>node.primitive)
+        probe.add(node.arity)
         for i in range(node.arity):
-            word = word << 12 | node.input(i).number
-        probe.add(word << 2 | node.arity)
-        if node.primitive.kind == Kind.REDUCTION:
-            describe(node.input(0))
-        if node.size != whole.size:
-            describe(node)
+            probe.add(node.input(i).number)
+        describe(node)
+        describe(node.input(0))
+        if kind not in (Kind.IDENTITY, Kind.RESHAPE, Kind.BROADCAST):
+            probe.params = probe.params, node.params, node.site if kind == Kind.GATHER else None
+    return 0
+
+
+cdef object member(Node node):
+    return Member(node.primitive.name, node.primitive.kind, node.dtype,
+                  tuple([node.input(i).number for i in range(node.arity)]), node.dims,
+                  to_tuple(node.strides, node.ndim), node.params, origin(node.site))
+
+
+cdef object subgraph(list inputs, list deferred, list members):
+    return Subgraph([operand(node, slot_of(inputs, i)) for i, node in enumerate(inputs)],
+                    [member(node) for node in deferred], [member(node) for node in members])
+
+
+cdef Plan group_plan(Backend backend, list inputs, list deferred, list members, list outputs,
+                     Node whole):
+    """The plan over the slots `inputs` and `outputs`. Each value has its `number`."""
+    cdef Node node
+    cdef int axis
+    probe.start(None, None)
+    probe.add(((<int64_t>len(inputs) << 12 | len(deferred)) << 12 | len(members)) << 8 | whole.ndim)
+    for axis in range(whole.ndim):
+        probe.add(whole.shape[axis])
+    describe_inputs(inputs)
+    describe_members(deferred, whole)
+    describe_members(members, whole)
     for node in outputs:
         probe.add(node.number)
         describe(node)
     cdef Plan plan = backend.known_plan(probe)
     if plan is not None:
         return plan
-    key, planner = probe.kept(), backend.planner(len(inputs) + len(outputs))
-    found = region(
-        whole.dims, [operand(node, i) for i, node in enumerate(inputs)],
-        [member(node, reduced.get(node, ()) if reduced else ()) for node in members],
-        [(node.number, operand(node, len(inputs) + i)) for i, node in enumerate(outputs)])
-    return keep(backend, key, plan_region(planner, found))
+    key, graph = probe.kept(), subgraph(inputs, deferred, members)
+    stored = [(node.number, operand(node, len(inputs) + i)) for i, node in enumerate(outputs)]
+    planner = backend.planner(len(inputs) + len(outputs))
+    return keep(backend, key, plan_group(planner, graph, whole.size, stored))
 
 
-cdef object member(Node node, tuple axes):
-    cdef int kind = node.primitive.kind
-    cdef Node source = node.input(0)
-    args = tuple([node.input(i).number for i in range(node.arity)])
-    if kind != Kind.REDUCTION:
-        op = node.primitive.name if kind == Kind.ELEMENTWISE else "Copy"
-        return Member(Instruction(op, node.dtype, args), node.dims, axes)
-    return Member(Instruction(node.primitive.name.lower(), node.dtype, args), node.dims, axes,
-                  Walk(axes, to_tuple(source.strides, source.ndim), node.params.strategy))
+cdef Plan scatter_plan(Backend backend, Node node, list inputs, list deferred, Node target):
+    """The plan over the slots `inputs`, the indices and `target`. The updates are deferred."""
+    cdef Node source, indices = node.input(1), updates = node.input(2)
+    probe.start(node.primitive, node.params)
+    probe.add(-len(inputs) - 2)
+    describe_inputs(inputs)
+    for source in (indices, target, updates):
+        describe(source)
+    describe_members(deferred, updates)
+    cdef Plan plan = backend.known_plan(probe)
+    if plan is not None:
+        return plan
+    key, graph, slot = probe.kept(), subgraph(inputs, deferred, []), len(inputs)
+    return keep(backend, key, plan_scatter(
+        backend.planner(slot + 2), graph, operand(indices, slot), operand(target, slot + 1),
+        node.params))
 
 
 cdef Plan copy_plan(Backend backend, Node source, Node target, bint window):

@@ -56,15 +56,29 @@ cdef list order(list roots):
     for done in range(found.size()):
         found[done].first = (<Node>found[done].second).serial
     sort(found.begin(), found.end())
+    for done in range(found.size()):
+        pin_inputs(<Node>found[found.size() - 1 - done].second)
     return [<Node>found[done].second for done in range(found.size())]
 
 
 cdef inline int visit(Node node, vector[pair[uint64_t, NodePointer]]& found) except -1:
     if node.visited != walks:
         node.visited, node.group, node.waiting, node.fused_uses = walks, -1, 0, 0
+        node.pinned = node.handles > 0
         if not node.evaluated:
             found.push_back(pair[uint64_t, NodePointer](0, <PyObject*>node))
     return 0
+
+
+cdef inline void pin_inputs(Node node) noexcept:
+    """Pins those that it can only read from memory. Its own readers have had their turn."""
+    cdef int kind = node.primitive.kind
+    cdef int i
+    node.pinned |= node.consumers > node.waiting
+    if kind <= Kind.REDUCTION or (Kind.ASSIGN <= kind <= Kind.SLICE and not node.pinned):
+        return
+    for i in range(2 if kind == Kind.SCATTER else node.arity):
+        node.input(i).pinned = True
 
 
 cdef bint lay_out(Node node) except -1:

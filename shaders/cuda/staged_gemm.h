@@ -32,8 +32,7 @@ inline void in_stages(Bits128* scratch, int size, int depth, Stage stage, Use us
 
 // Stores the sum of kParts blocks, whose rows lie kWide apart, where `rows` and `columns` are left.
 template <int kParts, int kRows, int kColumns, int kWide, typename Out>
-inline void join_parts(const float* parts, Out* out, long step, int rows, int columns,
-                       Position at) {
+inline void join_parts(const float* parts, Out out, long step, int rows, int columns, Position at) {
   barrier();
   NUVEC_UNROLL for (int n = 0; n < kRows * kColumns; n += kThreads) {
     const int row = (n + at.member) / kColumns, column = at.member % kColumns;

@@ -6,8 +6,8 @@
 
 // `out` is [pieces, m, n].
 template <typename T, int kRows, int kColumns, int kDepth, int kStages, typename Out>
-inline void tensor_gemv(const T* a, const T* b, Out* out, const SplitGemmParams& p,
-                        Bits128* scratch, Position at) {
+inline void tensor_gemv(const T* a, const T* b, Out out, const SplitGemmParams& p, Bits128* scratch,
+                        Position at) {
   typedef StageRows<kDepth / 8, true> Rows;
   constexpr int kStripes = kColumns / 16, kParts = kThreads / kSimd / kStripes, kStep = Rows::kStep;
   const int lane = at.member % kSimd, stripe = at.member / kSimd % kStripes,

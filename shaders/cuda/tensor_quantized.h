@@ -6,9 +6,9 @@
 
 enum { kTensorColumns = 32 };
 
-template <typename T, int kFormat, int kBits, int kTiles>
+template <typename T, int kFormat, int kBits, int kTiles, typename Out>
 inline void tensor_quantized(const T* x, const uint* w, const uchar* scales, const T* biases,
-                             const uint* chosen, T* out, const QuantizedParams& p, float* scratch,
+                             const uint* chosen, Out out, const QuantizedParams& p, float* scratch,
                              Position at) {
   typedef Unit<kFormat, kBits> Part;
   constexpr int kRows = 8 * kTiles, kGroups = kThreads / kSimd;
@@ -76,9 +76,9 @@ inline float code_scale(BFloat16) { return 1.0f; }
 // they are. In each of four steps, each of four neighbouring lanes has its own unit of the matrix.
 // That unit's halves of `x` fill two columns of the right operand, which move on with the step, so
 // that every lane loads one half. The lane that gets those columns' sums has the unit's scale.
-template <typename T>
+template <typename T, typename Out>
 inline void tensor_quantized_row(const T* x, const uint* w, const uchar* scales, const T* biases,
-                                 const uint* chosen, T* out, const QuantizedParams& p,
+                                 const uint* chosen, Out out, const QuantizedParams& p,
                                  float* scratch, Position at) {
   constexpr int kGroups = kThreads / kSimd, kAhead = 4, kStep = 4 * kGroups;
   const uint across = uint(divide_up(p.n, long(kRowColumns))), units = uint(p.k / 32);

@@ -5,11 +5,10 @@ template <int kRows, typename T>
 struct Stripe {
   device const T* a;
   device const T* b;
-  device T* out;
-  long column;
+  long start, column;  // `start` is of its first row in the output
   int rows;
 
-  Stripe(device const T* left, device const T* right, device const uint* chosen, device T* product,
+  Stripe(device const T* left, device const T* right, device const uint* chosen,
          constant GemmParams& p, uint width, Position at) {
     // Blocks of rows are neighbours in the grid, so that they find `b` in the cache.
     const uint blocks = uint(divide_up(p.m, long(kRows))),
@@ -17,20 +16,19 @@ struct Stripe {
     const long row = at.group % blocks * kRows, batch = at.group / blocks / stripes;
     a = left + locate(p.a_batch, batch) + row * p.a_step;
     b = right + locate(p.b_batch, p.chooses ? long(chosen[batch]) : batch);
-    out = product + (batch * p.m + row) * p.n;
+    start = (batch * p.m + row) * p.n;
     column = long(at.group / blocks % stripes) * width;
     rows = int(lesser(long(kRows), p.m - row));
   }
 };
 
 // `b` is transposed: a SIMD group reads one of its rows.
-template <typename T, int kRows, bool kAligned, typename I>
-inline void gemv_dots(device const T* a, device const T* b, device const uint* chosen,
-                      device T* out, constant GemmParams& p, threadgroup float* scratch,
-                      Position at) {
+template <typename T, int kRows, bool kAligned, typename I, typename Out>
+inline void gemv_dots(device const T* a, device const T* b, device const uint* chosen, Out out,
+                      constant GemmParams& p, threadgroup float* scratch, Position at) {
   enum { kChunk = 16 / sizeof(T), kAhead = 4, kStep = kSimd * kChunk };
   if (p.chooses) await_predecessor(at.beside);
-  const Stripe<kRows, T> stripe(a, b, chosen, out, p, kThreads / kSimd, at);
+  const Stripe<kRows, T> stripe(a, b, chosen, p, kThreads / kSimd, at);
   const long column = stripe.column + at.member / kSimd;
   if (column >= p.n) return;
   const I depth = I(p.k);
@@ -61,19 +59,18 @@ inline void gemv_dots(device const T* a, device const T* b, device const uint* c
   }
   NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
     const float sum = across_team<Sum, kSimd>(sums[i], scratch, at);
-    if (at.member % kSimd == 0 && i < stripe.rows) put(stripe.out + i * p.n + column, sum);
+    if (at.member % kSimd == 0 && i < stripe.rows) put(out + stripe.start + i * p.n + column, sum);
   }
 }
 
 enum { kGemvStripe = 32 };
 
 // `b` is not transposed: 8 threads read a stripe of one row, and 32 such teams share out the rows.
-template <typename T, int kRows, bool kAligned, typename I>
-inline void gemv_sums(device const T* a, device const T* b, device const uint* chosen,
-                      device T* out, constant GemmParams& p, threadgroup float* scratch,
-                      Position at) {
+template <typename T, int kRows, bool kAligned, typename I, typename Out>
+inline void gemv_sums(device const T* a, device const T* b, device const uint* chosen, Out out,
+                      constant GemmParams& p, threadgroup float* scratch, Position at) {
   enum { kChunk = 4, kAcross = kGemvStripe / kChunk, kDown = kThreads / kAcross };
-  const Stripe<kRows, T> stripe(a, b, chosen, out, p, kGemvStripe, at);
+  const Stripe<kRows, T> stripe(a, b, chosen, p, kGemvStripe, at);
   const long column = stripe.column + at.member % kAcross * kChunk;
   const int valid = int(lesser(long(kChunk), p.n - column));
   float sums[kRows][kChunk] = {};
@@ -93,7 +90,7 @@ inline void gemv_sums(device const T* a, device const T* b, device const uint* c
     if (at.member < kGemvStripe && i < stripe.rows && stripe.column + at.member < p.n) {
       float sum = 0.0f;
       for (int level = 0; level < kDown; level++) sum += scratch[level * kGemvStripe + at.member];
-      put(stripe.out + i * p.n + stripe.column + at.member, sum);
+      put(out + stripe.start + i * p.n + stripe.column + at.member, sum);
     }
   }
 }

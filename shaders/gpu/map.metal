@@ -49,6 +49,39 @@ inline I offset_of(Place<I, kRank> place, constant long* strides) {
   return offset;
 }
 
+// For a coordinate that goes from `first` to `first + span`, and holds from 0 to below `limit`.
+template <typename I>
+inline bool all_within(I first, I span, I limit) {
+  typedef typename Wrapping<I>::type U;
+  return U(first) < U(limit) && U(first + span) < U(limit);
+}
+template <typename I>
+inline bool all_outside(I first, I span, I limit) {
+  return (first < 0 && first + span < 0) || (first >= limit && first + span >= limit);
+}
+
+// Takes the place of a kernel's output. What is put there is given to a program.
+template <typename Program>
+struct Epilogue {
+  Program program;
+  long position;
+
+  Epilogue operator+(long more) const { return Epilogue{program, position + more}; }
+};
+
+template <typename S>
+inline void round_into(thread S& target, float value) {
+  target = narrow<S>(value);
+}
+
+template <typename Program>
+inline void put(Epilogue<Program> out, float value) {
+  const typename Program::Index position = out.position;
+  typename Program::Inputs inputs = out.program.fetch(position, 1);
+  round_into(Program::given_in(inputs), value);
+  out.program.run(inputs, position, 1);
+}
+
 struct MapParams {
   long size;
 };

@@ -18,9 +18,9 @@ enum { kQuantizedColumns = 2 };
 
 // One row of `x` times the transposed matrix. A SIMD group reads 2 of the matrix's rows, and a lane
 // a unit of each. Rows of `x` are neighbours in the grid, for the cache's sake.
-template <typename T, int kFormat, int kBits>
+template <typename T, int kFormat, int kBits, typename Out>
 inline void quantized_gemv(device const T* x, device const uint* w, device const uchar* scales,
-                           device const T* biases, device const uint* chosen, device T* out,
+                           device const T* biases, device const uint* chosen, Out out,
                            constant QuantizedParams& p, threadgroup float* scratch, Position at) {
   typedef Unit<kFormat, kBits> Part;
   enum { kStripe = kQuantizedColumns * kThreads / kSimd };

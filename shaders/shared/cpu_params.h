@@ -6,10 +6,10 @@ struct ReadParams {
   long modified, changed, size, links, mode, owner, group;  // when it was opened; times in ns
 };
 
-// The interpreter's code follows. The last `results` bindings are the outputs. Only columns have
-// several.
+// The interpreter's code follows. The last `results` bindings are the outputs. For rows, each has
+// `across` values side by side, with a register in `sources` for each.
 struct CpuReduceParams {
-  long outer, length, inner, piece, results, sources[4];
+  long outer, length, inner, piece, results, across, sources[16];
 };
 
 // Then come the steps: each a `BlockStepParams`, a `BlockUseParams` per buffer, and its parameters.
@@ -29,4 +29,10 @@ struct BlockUseParams {
 struct LapackParams {
   long batch, pieces, cut, shortfall, own_threads, buffers;
   long values[11], by_matrix[11], by_piece[11];
+};
+
+// The interpreter's code follows, which leaves the updates in the register `source`.
+struct CpuScatterParams {
+  IndexParams index;
+  long source;
 };

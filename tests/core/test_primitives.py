@@ -42,10 +42,14 @@ def test_parameters_have_names():
 
 def test_each_has_a_kernel_or_a_composed_form(device):
     candidates = registry.backend(device).candidates
-    needed = {n for n, p in PRIMITIVES.items() if p.kind == Kind.KERNEL and p.composed is None}
+    needed = {
+        n
+        for n, p in PRIMITIVES.items()
+        if p.kind in (Kind.KERNEL, Kind.MATMUL, Kind.GATHER) and p.composed is None
+    }
     elsewhere = {"UserKernel"} if device == mx.cpu else {"Decode", "Load"}
     assert needed - candidates.keys() - IN_FILES_ONLY == elsewhere
-    assert candidates.keys() - PRIMITIVES.keys() == {"Im2col"}  # a step of a convolution
+    assert candidates.keys() - PRIMITIVES.keys() == {"Im2col", "RowOffsets"}  # steps of others
 
 
 def test_a_name_is_taken_once():

@@ -45,15 +45,21 @@ def softmax(m, x):
 
 
 # A row for a thread, for a SIMD group, for a threadgroup, and one too long for registers.
-@pytest.mark.parametrize("shape", [(128, 33), (8, 1000), (8, 2048), (1024, 8200)], ids=str)
+@pytest.mark.parametrize("shape", [(128, 33), (8, 1000), (8, 2048), (64, 17000)], ids=str)
 def test_a_norm_and_a_softmax_are_one_kernel(shape):
-    if devices.is_software() and shape[0] > 128:
-        pytest.skip("A software GPU takes a sample.")
     x, weight = resident(shape), resident(shape[1], seed=1)
     got = softmax(mx, standardized(mx, x, -1) * weight)
     assert launches(got) == 1
     expected = scipy.special.softmax(standardized(np, wide(x), -1) * wide(weight), -1)
     assert_close(got * 100, expected * 100, 64)
+
+
+@pytest.mark.parametrize("length", [1500, 17000])
+def test_a_row_gives_the_same_bits_in_any_batch(length):
+    x = resident((64 if devices.is_software() else 4100, length))
+    centred = x - x.mean(1, keepdims=True)
+    assert_same_bits(centred[5], x[5] - x[5].mean())
+    assert_close(centred[5], wide(x[5]) - wide(x[5]).mean())
 
 
 def test_the_gradient_of_a_row_region_is_one_kernel():

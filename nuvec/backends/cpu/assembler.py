@@ -1,17 +1,20 @@
 """From a program to the code of the tile interpreter (`kernels/interpreter.h`)."""
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nuvec.backends.cpu import library
 from nuvec.base.elementwise import MOVES
-from nuvec.lowering.operands import Binding, Instruction, Operand, Program, collapse
+from nuvec.lowering.operands import LOAD, Binding, Dims, Instruction, Operand, Program, collapse
 from nuvec.lowering.planner import accumulator
 
-_HEADER = struct.Struct("7q")
+_HEADER = struct.Struct("8q")
 _LITERAL = struct.Struct("Q2i")
-_ACCESS = struct.Struct("4iq")
+_ACCESS = struct.Struct("4i2q")
+_TERM = struct.Struct("3q")
+_ROLES = ("coordinate", "offsets", "array", "")
 _INSTRUCTION = struct.Struct("Q4h")
 # These have a loop for a first operand that is the same everywhere, and one for such a second.
 _WITH_UNIFORM = {f"{op}.float32" for op in ("Add", "Subtract", "Multiply", "Divide")}
@@ -43,6 +46,7 @@ class _Translation:
         self.constant = {i for i, x in enumerate(program.inputs) if x.literal}
         self._uniform = {i for i, x in enumerate(program.inputs) if x.literal or not any(x.strides)}
         self.calls: list[_Call] = []
+        self.chosen: dict[int, Dims] = {}  # by register, the arguments of a LOAD
         self._widened: dict[int, int] = {}
         self._count = len(self.stored)
         for instruction in program.instructions:
@@ -69,8 +73,18 @@ class _Translation:
                 self.constant.add(self._widened[value])
         return self._widened[value]
 
+    def written(self, value: int) -> int:
+        """A register with `value` that a loop writes, which can be straight into an output."""
+        if self.stored[value] not in self.chosen:
+            return self.stored[value]
+        return self._translate(Instruction("Copy", self.dtypes[value], (value,)))
+
     def _translate(self, instruction: Instruction) -> int:
         op, dtype, args = instruction
+        if op == LOAD:
+            self.chosen[self._count] = args
+            self._count += 1
+            return self._count - 1
         if op in MOVES or op == "Select":
             loop = "Select" if op == "Select" else "Copy"
             bits = f"uint{8 * dtype.size}" if dtype.size <= 8 else dtype.name
@@ -100,44 +114,73 @@ def _allocate(calls: list[_Call], pinned: list[int]) -> dict[int, int]:
     return real
 
 
-def assemble(program: Program, access: str = "w", results: Sequence[int] = ()) -> Code:
-    """The code for `program`. The `results` stay in registers, for a reduction to read."""
-    translation = _Translation(program)
-    wanted = [translation.computed(value) for value in results]
+class _Memory:
+    """The bindings and the axes of a program's accesses, which share the binding of their slot."""
+
+    def __init__(self) -> None:
+        self.bindings: dict[tuple[int, str], Binding] = {}
+        self.axes: list[int] = []
+
+    def bind(self, x: Operand, access: str) -> int:
+        nbytes, before = x.bind(access)[3], self.bindings.get((x.slot, access), (0,))[-1]
+        nbytes = max(before, nbytes) if x.role else before + nbytes
+        self.bindings[x.slot, access] = x.slot, 0, access, nbytes
+        return list(self.bindings).index((x.slot, access))
+
+    def access(
+        self, x: Operand, binding: int, target: int, item: int, shape: Dims, strides: Dims
+    ) -> bytes:
+        first = len(self.axes) // 2
+        for length, stride in zip(shape, strides, strict=True):
+            self.axes += length, stride * x.dtype.size
+        return _ACCESS.pack(binding, target, item, len(shape), first, x.offset)
+
+    def moved(self, x: Operand, access: str, target: int) -> bytes:
+        shape, (strides,) = collapse(x.shape, x.strides)
+        return self.access(x, self.bind(x, access), target, x.dtype.size, shape, strides)
+
+    def terms(self, program: Program, args: Dims, target: int, real: dict[int, int]) -> list[bytes]:
+        """Those of one LOAD."""
+        terms, found = [program.inputs[arg] for arg in args], []
+        shape, layouts = collapse(program.shape, *(x.strides for x in terms))
+        for arg, x, strides in zip(args, terms, layouts, strict=True):
+            binding = real[arg] if x.literal else x.slot if x.slot < 0 else self.bind(x, "r")
+            strides = (0,) * len(shape) if x.literal else strides
+            access = self.access(x, binding, target, terms[-1].dtype.size, shape, strides)
+            found.append(access + _TERM.pack(_ROLES.index(x.role), x.limit, len(args)))
+        return found
+
+
+def assemble(
+    program: Program, access: str = "w", results: Sequence[int] = (), widened: bool = True
+) -> Code:
+    """The code for `program`. The `results` stay in registers, for another kernel to read."""
+    translation, memory = _Translation(program), _Memory()
+    wanted = [translation.computed(v) if widened else translation.stored[v] for v in results]
     literals = [(i, x) for i, x in enumerate(program.inputs) if x.literal]
-    loads = [(i, x) for i, x in enumerate(program.inputs) if not x.literal]
-    stores = [(translation.stored[value], out) for value, out in program.outputs]
+    loads = [(i, x) for i, x in enumerate(program.inputs) if not x.literal and not x.role]
+    stores = [(translation.written(value), out) for value, out in program.outputs]
     prologue = [call for call in translation.calls if call.out in translation.constant]
     calls = prologue + [call for call in translation.calls if call.out not in translation.constant]
-    real = _allocate(calls, [*translation.constant, *(i for i, _ in loads + stores), *wanted])
+    moved = [i for i, _ in loads + stores]
+    real = _allocate(calls, [*translation.constant, *moved, *translation.chosen, *wanted])
 
-    size = program.operands[0].size
-    counts = (len(literals), len(loads), len(stores), len(calls), len(prologue))
-    parts = [_HEADER.pack(size, max(real.values()) + 1, *counts)]
-    parts += [_LITERAL.pack(0, real[i], x.dtype.size) for i, x in literals]
-    axes: list[int] = []
-    for binding, (virtual, x) in enumerate(loads + stores):
-        own = _axes(x)
-        parts.append(
-            _ACCESS.pack(binding, real[virtual], x.dtype.size, len(own) // 2, len(axes) // 2)
-        )
-        axes += own
-    for loop, out, args in calls:
-        three = [real[arg] for arg in [*args, args[0], args[0]][:3]]
+    parts = [_LITERAL.pack(0, real[i], x.dtype.size) for i, x in literals]
+    parts += [memory.moved(x, "r", real[i]) for i, x in loads]
+    terms = [
+        term
+        for target, args in translation.chosen.items()
+        for term in memory.terms(program, args, real[target], real)
+    ]
+    parts += [memory.moved(x, access, real[i]) for i, x in stores]
+    for loop, out, given in calls:
+        three = [real[arg] for arg in [*given, given[0], given[0]][:3]]
         parts.append(_INSTRUCTION.pack(library.address(loop), real[out], *three))
-    parts.append(struct.pack(f"{len(axes)}q", *axes))
+    counts = map(len, (literals, loads, stores, terms, calls, prologue))
+    header = _HEADER.pack(math.prod(program.shape), max(real.values()) + 1, *counts)
     return Code(
-        b"".join(parts),
-        [x.bind("r") for _, x in loads] + [x.bind(access) for _, x in stores],
+        b"".join([header, *parts, *terms, struct.pack(f"{len(memory.axes)}q", *memory.axes)]),
+        list(memory.bindings.values()),
         [(x.slot, _HEADER.size + n * _LITERAL.size) for n, (_, x) in enumerate(literals)],
         [real[virtual] for virtual in wanted],
     )
-
-
-def _axes(x: Operand) -> list[int]:
-    shape, (strides,) = collapse(x.shape, x.strides)
-    return [
-        n
-        for length, stride in zip(shape, strides, strict=True)
-        for n in (length, stride * x.dtype.size)
-    ]

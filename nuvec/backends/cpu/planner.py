@@ -9,15 +9,18 @@ from nuvec.backends.cpu.assembler import Code, assemble
 from nuvec.base.elementwise import OPS
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.convolution import Chunking
-from nuvec.lowering.operands import Operand, Program, Reduction, divide_up, row_major
+from nuvec.lowering.operands import LOAD, Operand, Program, Reduction, divide_up
 from nuvec.lowering.passes import Passes
 from nuvec.lowering.planner import Planner, accumulator
 from nuvec.lowering.region import Region, Walk
+from nuvec.lowering.unroll import by_columns
 from nuvec.runtime.plan import Step
 
 # How many steps of a reduced axis one task combines: along a row (whole tiles), and down a column.
 ROW_PIECE = 1 << 16
 COLUMN_PIECE = 256
+# So few columns, if they are long, are walked as rows side by side, which fill the vectors.
+FEW_COLUMNS, LONG_COLUMN = 4, 64
 # The elements of a block that several steps go over, and the most that a block may have.
 BLOCK, LARGEST_BLOCK = 1 << 14, 1 << 18
 # Up to this many rows, a matmul's time is that of reading the other matrix.
@@ -59,15 +62,17 @@ class CpuPlanner(Planner):
 
     host = hosted.add_call
 
-    def _assemble(self, program: Program, access: str = "w", results: Sequence[int] = ()) -> Code:
-        for op, dtype, _ in program.instructions:
+    def code(
+        self, program: Program, access: str = "w", results: Sequence[int] = (), widened: bool = True
+    ) -> Code:
+        for op, dtype, _ in (step for step in program.instructions if step.op != LOAD):
             scalar = OPS[op].promotion == "float" and not (OPS[op].vector and dtype.size <= 4)
             if op in ("Power", "Remainder") or (scalar and op != "Divide"):
                 self.count(LIBRARY_CALL * math.prod(program.shape), dtype)
-        return assemble(program, access, results)
+        return assemble(program, access, results, widened)
 
     def map(self, program: Program, access: str = "w") -> None:
-        code = self._assemble(program, access)
+        code = self.code(program, access)
         self.steps.append(
             Step(
                 library.kernel("map", label=program.describe()),
@@ -82,17 +87,21 @@ class CpuPlanner(Planner):
     ) -> None:
         op, value, outer, length, inner, _ = reductions[0]
         dtype, finds = accumulator(program.dtypes[value]), op.startswith("arg")
-        if len(outs) > 1 and (finds or inner == 1):
+        if len(outs) > 1 and finds:
             return self._reduce_each(program, reductions, outs)
-        piece = length if finds else min(length, ROW_PIECE if inner == 1 else COLUMN_PIECE)
+        values = [each.value for each in reductions]
+        across = inner if inner <= FEW_COLUMNS and length >= LONG_COLUMN and not finds else 1
+        if across > 1:
+            program, values = by_columns(program, across, values)
+        piece = length if finds else min(length, ROW_PIECE if inner == across else COLUMN_PIECE)
         pieces = divide_up(length, piece)
         final = finds or (pieces == 1 and dtype is outs[0].dtype)
         targets = [out if final else self.scratch(dtype, (outer, pieces, inner)) for out in outs]
-        code = self._assemble(program, results=[each.value for each in reductions])
+        code = self.code(program, results=values)
         header = pack(
             "CpuReduceParams",
-            outer=outer, length=length, inner=inner, piece=piece, results=len(outs),
-            sources=code.results,
+            outer=outer, length=length, inner=inner // across, piece=piece, results=len(outs),
+            across=across, sources=code.results,
         )  # fmt: skip
         literals = [(slot, position + len(header)) for slot, position in code.literals]
         kernel = library.kernel(f"{op}.{dtype.name}", label=f"reduce_{op}_{dtype.name}")
@@ -124,7 +133,7 @@ class CpuPlanner(Planner):
         axes, last = tuple(range(rank, len(program.shape))), []
         for first, height, count in blocks.cut(rows, max(1, BLOCK // size)):
             part, inner = blocks.rows_of(program, first, height), self.nested()
-            walks = dict.fromkeys(region.walks, Walk(axes, row_major(part.shape), None))
+            walks = dict.fromkeys(region.walks, Walk.along_rows(len(part.shape), rank))
             passes = Passes(inner, Region(part, dict.fromkeys(region.lacks, axes), walks), True)
             passes.add()
             self.repeat(inner, {slot: n * height for slot, n in strides}, count)

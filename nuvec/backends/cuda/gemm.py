@@ -34,6 +34,7 @@ def _shader(dtype: str, rows: int, columns: int, in_pieces: bool) -> Shader:
         f"{_FILES} tensor_gemv.h", "tensor_gemv", (t, rows, columns, depth, stages),
         reads=[t, t], writes=["float" if in_pieces else t], params="SplitGemmParams",
         scratch=("Bits128", str(stages * (rows + columns) * (depth // _CHUNK + 1))),
+        takes_epilogue=True,
     )  # fmt: skip
 
 

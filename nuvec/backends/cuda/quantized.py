@@ -28,7 +28,7 @@ def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
         label("qmm_tensor", kernels.packing_name(*packing), dtype, f"r{8 * tiles}"),
         _FILES, "tensor_quantized", (t, *packing, tiles),
         reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
-        scratch=("float", f"{64 * tiles} * kTensorColumns"),
+        scratch=("float", f"{64 * tiles} * kTensorColumns"), takes_epilogue=True,
     )  # fmt: skip
 
 
@@ -37,7 +37,7 @@ def _row_shader(dtype: str) -> Shader:
     return call(
         label("qmv_tensor_int4", dtype), _FILES, "tensor_quantized_row", (t,),
         reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
-        scratch=("float", "kThreads / kSimd * kRowColumns"), waits_itself=True,
+        scratch=("float", "kThreads / kSimd * kRowColumns"), waits_itself=True, takes_epilogue=True,
     )  # fmt: skip
 
 

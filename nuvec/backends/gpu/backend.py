@@ -12,6 +12,9 @@ from nuvec.lowering.candidates import Candidates, collect
 from nuvec.runtime.backend import Backend
 from nuvec.runtime.profiler import Stamps
 
+# The most rows that a GEMV kernel of any vendor takes.
+EPILOGUE_ROWS = 32
+
 
 class GpuBackend(Backend):
     def __init__(self, index: int, driver: Driver, vendor: Candidates) -> None:
@@ -29,6 +32,7 @@ class GpuBackend(Backend):
         self._unloads: collections.deque[tuple[int, Callable[[], object]]] = collections.deque()
         self.shared_stream, self.languages = driver.shared_stream, driver.languages
         self.candidates = {**collect(lowerings), **vendor}
+        self.epilogue_rows = EPILOGUE_ROWS
         self.label = f"gpu {index}"
 
     def __repr__(self) -> str:

@@ -4,21 +4,15 @@ The source depends on the instructions, the dtypes and the class of each layout.
 the values of literals are parameters.
 """
 
-import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from nuvec.backends.gpu.access import Access
 from nuvec.base.elementwise import MOVES, OPS, STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import Dtype
 from nuvec.lowering.blocks import words
-from nuvec.lowering.operands import (
-    Binding,
-    Dims,
-    Instruction,
-    Operand,
-    Program,
-    collapse,
-    row_major,
-)
+from nuvec.lowering.loads import cases
+from nuvec.lowering.operands import LOAD, Binding, Dims, Instruction, Operand, Program
 
 # A GPU may do these in half precision, which rounds just as narrowing their float result does.
 _NATIVE = ("Add", "Subtract", "Multiply")
@@ -35,16 +29,19 @@ class Generated(NamedTuple):
     layout: str  # "c" for contiguous, or "g" and the number of axes
     rank: int  # of `shape` and `strides` in the parameters
 
-    @property
-    def construction(self) -> str:
-        return f"Program{{{''.join(f'b{i}, ' for i in range(len(self.types)))}&p}}"
+    def construction(self, first: int = 0) -> str:
+        """Of the program, in a kernel that has its buffers from that one on."""
+        return f"Program{{{''.join(f'b{first + i}, ' for i in range(len(self.types)))}&p}}"
+
+    def literals_after(self, head: bytes) -> list[tuple[int, int]]:
+        return [(slot, len(head) + position) for slot, position in self.literals]
 
 
 def statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> str:
     op, dtype, args = instruction
     stored = STORED_TYPES[dtype.name]
-    if op in MOVES:
-        return f"const {stored} v{number} = v{args[0]};"
+    if op in MOVES or op == LOAD:
+        return f"const {stored} v{number} = v{args[-1]};"
     if op == "Select":
         return f"const {stored} v{number} = v{args[0]} ? v{args[1]} : v{args[2]};"
     source = dtypes[args[0]]
@@ -59,64 +56,33 @@ def statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> str
     )
 
 
-class _Access:
-    """How a chunk of one operand is found in memory."""
+def _literal(number: int, x: Operand) -> str:
+    return f"Bits<{STORED_TYPES[x.dtype.name]}>::value(p->literals[{number}])"
 
-    def __init__(self, shape: Dims, chunk: int, period: int) -> None:
-        self.rank, self.chunk = len(shape), chunk
-        # Chunks start at multiples of their length from each multiple of `period`.
-        even = period % chunk == 0 and (self.rank == 1 or shape[-1] % chunk == 0)
-        self.whole = even or self.rank == 1 or shape[-1] % period == 0
-        self.regular = even or period == shape[-1]
-        # In a walk over the whole shape, a row-major operand is one run, whatever its rows' length.
-        self.flat = row_major(shape) if period % math.prod(shape) == 0 else (1,)
 
-    def _address(self, n: int, strides: Dims, place: str = "place") -> str:
-        if strides in ((1,), self.flat):
-            return f"b{n} + position"
-        return f"b{n} + offset_of({place}, p->strides[{n}])"
-
-    def _each(self, n: int, strides: Dims, line: str) -> str:
-        address = self._address(n, strides, f"place_of<{self.rank}>(p->shape, position + j)")
-        return f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {line.format(address)}"
-
-    def _within_row(self, strides: Dims, at_once: str, each: str) -> str:
-        """The first statement where the chunk lies in one row, and otherwise the second."""
-        if self.whole or strides == self.flat:
-            return at_once
-        last = self.rank - 1
-        return (
-            f"if (place.at[{last}] + kChunk <= Index(p->shape[{last}])) {{ {at_once} }} else "
-            f"{{ {each} }}"
-        )
-
-    def _aligned_and_step(self, n: int, x: Operand, strides: Dims) -> tuple[str, str]:
-        rows_fit = self.regular and all(stride % self.chunk == 0 for stride in strides[:-1])
-        aligned = x.aligned and strides[-1] == 1 and (rows_fit or strides == self.flat != (1,))
-        step = (
-            str(strides[-1])
-            if strides[-1] in (0, 1)
-            else f"Index(p->strides[{n}][{self.rank - 1}])"
-        )
-        return "true" if aligned and self.chunk > 1 else "false", step
-
-    def load(self, n: int, x: Operand, strides: Dims) -> str:
-        aligned, step = self._aligned_and_step(n, x, strides)
-        count = "kChunk" if step == "0" else "valid"
-        each = f"x{n}.at[j] = j < valid ? read({{}}) : {STORED_TYPES[x.dtype.name]}();"
-        return self._within_row(
-            strides,
-            f"x{n} = load<kChunk, {aligned}>({self._address(n, strides)}, {step}, {count});",
-            self._each(n, strides, each),
-        )
-
-    def store(self, n: int, x: Operand, strides: Dims) -> str:
-        aligned, step = self._aligned_and_step(n, x, strides)
-        return self._within_row(
-            strides,
-            f"store<{aligned}>({self._address(n, strides)}, {step}, valid, x{n});",
-            self._each(n, strides, f"if (j < valid) write({{}}, x{n}.at[j]);"),
-        )
+def _struct(
+    head: str,
+    how: Access,
+    index: str,
+    types: Sequence[str],
+    literals: int,
+    ahead: int,
+    results: int,
+) -> list[str]:
+    """`Params`, and the start of `Program`."""
+    rows = max(len(how.operands), 1)
+    starts = f", starts[{rows}], limits[{rows}]" * how.has_starts
+    return [
+        f"struct Params {{ {head} head;",
+        f"  long shape[{how.rank}], strides[{rows}][{how.rank}]{starts};",
+        f"  ulong literals[{max(literals, 1)}]; }};",
+        "struct Program {",
+        f"  typedef {index} Index;",
+        f"  enum {{ kChunk = {how.chunk}, kAhead = {ahead}, kResults = {results} }};",
+        f"  enum {{ kValues = {how.chunk * results} }};",
+        *(f"  device {t}* b{n};" for n, t in enumerate(types)),
+        "  constant Params* p;",
+    ]
 
 
 def generate(
@@ -128,73 +94,72 @@ def generate(
     access: str = "w",
     results: Dims = (),
 ) -> Generated:
-    """Code for one chunk: `fetch` loads, and `run` computes, stores and returns the `results`."""
-    dtypes = program.dtypes
-    loads = [(value, x) for value, x in enumerate(program.inputs) if not x.literal]
-    literals = [(value, x) for value, x in enumerate(program.inputs) if x.literal]
-    moved = loads + list(program.outputs)
-    shape, layouts = collapse(program.shape, *(x.strides for _, x in moved))
-    how = _Access(shape, chunk, period)
-    stored = [STORED_TYPES[x.dtype.name] for _, x in moved]
-    types = tuple(f"const {t}" if n < len(loads) else t for n, t in enumerate(stored))
-    outputs = list(enumerate(moved))[len(loads) :]
-    returned = f"Chunk<{STORED_TYPES[dtypes[results[0]].name]}, kValues>" if results else "void"
+    """Code for one chunk: `fetch` loads, and `run` computes, stores and returns the `results`.
 
+    Operand n has the buffer `bn`, and value v is `vv`, from the chunk `xv` or into the chunk `yv`.
+    """
+    dtypes, inputs = program.dtypes, list(enumerate(program.inputs))
+    stored = [STORED_TYPES[dtype.name] for dtype in dtypes]
+    literals = {v: _literal(n, x) for n, (v, x) in enumerate(p for p in inputs if p[1].literal)}
+    reads = [(v, x) for v, x in inputs if not x.literal and x.slot >= 0]
+    coordinates = [(v, x) for v, x in inputs if x.role == "coordinate"]
+    moved = [*reads, *program.outputs, *coordinates]
+    how = Access(program.shape, [x for _, x in moved], chunk, period)
+    numbers = {v: n for n, (v, _) in enumerate(moved) if v < len(inputs)}
+    buffers = (*(f"const {stored[v]}" for v, _ in reads), *(stored[v] for v, _ in program.outputs))
+
+    steps = list(enumerate(program.instructions, len(inputs)))
+    fetched = {v: how.load(f"x{v}", numbers[v]) for v, x in reads if not x.role}
+    for v, step in steps:
+        if step.op == LOAD:
+            fetched[v] = how.choose(
+                f"x{v}", stored[v], cases(program, step.args), numbers, literals
+            )
+    given = [v for v, x in inputs if x.role == "given"]
+    chunks = [f"Chunk<{stored[v]}, kChunk> x{v};" for v in [*fetched, *given]]
     body = [
-        f"const {STORED_TYPES[x.dtype.name]} v{value} = given.x{n}.at[j];"
-        for n, (value, x) in enumerate(loads)
+        *(f"const {stored[v]} v{v} = given.x{v}.at[j];" for v in [*fetched, *given]),
+        *(f"const {stored[v]} v{v} = {value};" for v, value in literals.items()),
+        *(statement(v, step, dtypes) for v, step in steps if step.op != LOAD),
+        *(f"y{v}.at[j] = v{v};" for v, _ in program.outputs),
+        *(f"result.at[{k} * kChunk + j] = v{v};" for k, v in enumerate(results)),
     ]
-    for n, (value, x) in enumerate(literals):
-        t = STORED_TYPES[x.dtype.name]
-        body.append(f"const {t} v{value} = Bits<{t}>::value(p->literals[{n}]);")
-    body += [
-        statement(n, i, dtypes) for n, i in enumerate(program.instructions, len(program.inputs))
-    ]
-    body += [f"x{n}.at[j] = v{value};" for n, (value, _) in outputs]
-    body += [f"result.at[{k} * kChunk + j] = v{value};" for k, value in enumerate(results)]
-    rows, slots = max(len(moved), 1), max(len(literals), 1)
-    place = (
-        f"    const Place<Index, {len(shape)}> place = place_of<{len(shape)}>(p->shape, position);"
-    )
-    chunks = [f"Chunk<{t}, kChunk> x{n};" for n, t in enumerate(stored)]
+    returned = f"Chunk<{stored[results[0]]}, kValues>" if results else "void"
+    place = f"    const auto place = place_of<{how.rank}>(p->shape, position);"
     # How many chunks a thread in a loop should have on their way. Registers set the limit.
-    ahead = 4 if len(loads) == 1 and len(program.instructions) <= 8 else 2 if len(loads) <= 4 else 1
+    ahead = 4 if len(fetched) == 1 and len(steps) <= 8 else 2 if len(fetched) <= 4 else 1
     lines = [
-        "struct Params "
-        f"{{ {head} head; long shape[{how.rank}], strides[{rows}][{how.rank}]; "
-        f"ulong literals[{slots}]; }};",
-        "struct Program {",
-        f"  typedef {index} Index;",
-        f"  enum {{ kChunk = {chunk}, kAhead = {ahead}, kResults = {len(results)} }};",
-        f"  enum {{ kValues = {chunk * len(results)} }};",
-        *(f"  device {t}* b{n};" for n, t in enumerate(types)),
-        "  constant Params* p;",
-        f"  struct Inputs {{ {' '.join(chunks[: len(loads)])} }};",
+        *_struct(head, how, index, buffers, len(literals), ahead, len(results)),
+        f"  struct Inputs {{ {' '.join(chunks)} }};",
+        *(
+            f"  static thread {stored[v]}& given_in(thread Inputs& x) {{ return x.x{v}.at[0]; }}"
+            for v in given
+        ),
         "  Inputs fetch(Index position, int valid) const {",
         place,
-        *(f"    {declaration}" for declaration in chunks[: len(loads)]),
-        *(f"    {how.load(n, x, layouts[n])}" for n, (_, x) in enumerate(loads)),
-        f"    return Inputs{{{', '.join(f'x{n}' for n in range(len(loads)))}}};",
+        *(f"    {declaration}" for declaration in chunks[: len(fetched)]),
+        *(f"    {line}" for line in fetched.values()),
+        f"    return Inputs{{{', '.join(f'x{v}' for v in fetched)}}};",
         "  }",
         f"  {returned} run(Inputs given, Index position, int valid) const {{",
         place,
-        *(f"    {declaration}" for declaration in chunks[len(loads) :]),
+        *(f"    Chunk<{stored[v]}, kChunk> y{v};" for v, _ in program.outputs),
         *[f"    {returned} result;"] * bool(results),
         "    NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {",
         *(f"      {line}" for line in body),
         "    }",
-        *(f"    {how.store(n, x, layouts[n])}" for n, (_, x) in outputs),
+        *(f"    {how.store(f'y{v}', n)}" for n, (v, _) in enumerate(program.outputs, len(reads))),
         *["    return result;"] * bool(results),
         "  }",
         "};\n",
     ]
-    numbers = [*shape, *(s for strides in layouts or [shape] for s in strides)]
+    sizes = how.numbers()
     return Generated(
         "\n".join(lines),
-        types,
-        [x.bind("r") for _, x in loads] + [x.bind(access) for _, x in program.outputs],
-        words(*numbers, *[0] * slots),
-        [(x.slot, 8 * (len(numbers) + n)) for n, (_, x) in enumerate(literals)],
-        "c" if all(strides == (1,) for strides in layouts) else f"g{len(shape)}",
-        len(shape),
+        buffers,
+        [x.bind("r") for _, x in reads] + [x.bind(access) for _, x in program.outputs],
+        words(*sizes, *[0] * max(len(literals), 1)),
+        [(program.inputs[v].slot, 8 * (len(sizes) + n)) for n, v in enumerate(literals)],
+        "c" if all(strides == (1,) for strides in how.layouts) else f"g{how.rank}",
+        how.rank,
     )

@@ -154,14 +154,12 @@ def gather(item_size: int, index_dtype: str, index: str) -> Shader:
     )  # fmt: skip
 
 
-@instances(("set", "add", "multiply", "maximum", "minimum"), STORED_TYPES, INDICES)
-def scatter(mode: str, dtype: str, index: str) -> Shader:
-    t, key = STORED_TYPES[dtype], "uint" if index == "int" else "ulong"
+@instances(POSITIONS)
+def row_offsets(index_dtype: str) -> Shader:
+    i = STORED_TYPES[index_dtype]
     return call(
-        label("scatter", mode, dtype, index=index),
-        "indexing.metal", "scatter", (OPERATORS[mode], t, key, index),
-        reads=[t, "long", "uint", key], writes=[VALUE_TYPES[dtype], t, "int"],
-        params="ScatterParams",
+        label("row_offsets", index_dtype), "indexing.metal", "row_offsets", (i,),
+        reads=[i], writes=["long", "int"], params="IndexParams",
     )  # fmt: skip
 
 
@@ -277,7 +275,7 @@ def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> 
         label("gemv", variant, dtype, f"r{rows}", "aligned" * aligned, index=index),
         "gemv.metal", function, (t, rows, aligned, index),
         reads=[t, t, "uint"], writes=[t], params="GemmParams", scratch=("float", scratch),
-        waits_itself=transposed,
+        waits_itself=transposed, takes_epilogue=True,
     )  # fmt: skip
 
 
@@ -379,7 +377,7 @@ def quantized_gemv(dtype: str, packing: tuple[int, int]) -> Shader:
     return call(
         label("qmv", packing_name(*packing), dtype), _QUANTIZED, "quantized_gemv", (t, *packing),
         reads=packed_inputs(dtype), writes=[t], params="QuantizedParams", scratch=("float", "1"),
-        waits_itself=True,
+        waits_itself=True, takes_epilogue=True,
     )  # fmt: skip
 
 

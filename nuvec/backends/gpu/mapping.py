@@ -26,13 +26,13 @@ class Launch(NamedTuple):
 def _for_tiles(program: Program) -> tuple[Program, int | None]:
     """If an input runs along another axis than the last, the program with that axis before it.
 
-    Also that input's number among those that are loaded.
+    Also that input's number.
     """
     shape = program.shape
     if len(shape) > 1 and shape[-1] >= TILED:
-        for number, x in enumerate(x for x in program.inputs if not x.literal):
+        for number, x in enumerate(program.inputs):
             axis = next((i for i, s in enumerate(x.strides) if s == 1 and shape[i] >= TILED), None)
-            if axis is not None and abs(x.strides[-1]) > 1:
+            if axis is not None and abs(x.strides[-1]) > 1 and not (x.literal or x.role):
                 return program.permuted(
                     [*(i for i in range(len(shape) - 1) if i != axis), axis, -1]
                 ), number
@@ -43,20 +43,21 @@ def _map_shader(
     program: Program, code: codegen.Generated, index: str, function: str, more: str = ""
 ) -> Shader:
     name = label(program.describe(), code.layout, "tiled" * (function != "map"), index=index)
-    call = f"{function}({code.construction}, p.head, {more}at);"
+    call = f"{function}({code.construction()}, p.head, {more}at);"
     return Shader(name, ("map.metal",), code.types, "Params", call, definitions=code.definitions)
 
 
 def _transposing_shader(
-    program: Program, code: codegen.Generated, index: str, n: int
+    program: Program, code: codegen.Generated, index: str, value: int
 ) -> tuple[int, Shader]:
-    """The columns of a tile, and the kernel that transposes load `n` in threadgroup memory."""
-    dtype = [x.dtype for x in program.inputs if not x.literal][n]
+    """The columns of a tile, and the kernel that transposes that input in threadgroup memory."""
+    dtype = program.inputs[value].dtype
+    n = sum(not x.literal and x.slot >= 0 for x in program.inputs[:value])
     t, width = STORED_TYPES[dtype.name], 64 if dtype.size <= 8 else 32
     function = f"map_transposed<{width}, {code.rank}>"
     more = f"b{n}, p.shape, p.strides[{n}], scratch, "
     member = f"inline thread {t}& transposed(thread Program::Inputs& x) "
-    member += f"{{ return x.x{n}.at[0]; }}\n"
+    member += f"{{ return x.x{value}.at[0]; }}\n"
     return width, _map_shader(program, code, index, function, more)._replace(
         definitions=code.definitions + member, scratch=(t, str(TILE_ROWS * (width + 1)))
     )
@@ -76,10 +77,10 @@ def _in_tiles(program: Program, transposed: int, chunk: int, index: str, access:
 
 def launch(program: Program, index: str, access: str) -> Launch:
     program, transposed = _for_tiles(program)
-    arrays, size = [x for x in program.operands if not x.literal], math.prod(program.shape)
+    arrays, size = [x for x in program.buffers if x.role != "offsets"], math.prod(program.shape)
     shape, layouts = collapse(program.shape, *(x.strides for x in arrays))
     # What is broadcast stays in the cache, however it is read.
-    widest = max(x.dtype.size for x in arrays if x.extent >= size - 1 or x is arrays[-1])
+    widest = max(x.dtype.size for x in arrays if x.role or x.extent >= size - 1 or x is arrays[-1])
     chunk = min(16 // widest, 8)
     # Chunks may cross the ends of long rows, if the output has no gaps.
     ragged = len(shape) > 1 and shape[-1] % chunk
@@ -93,4 +94,18 @@ def launch(program: Program, index: str, access: str) -> Launch:
     shader = _map_shader(program, code, index, "map")
     return Launch(
         program, shader, code, pack("MapParams", size=size), divide_up(size, chunk * THREADS)
+    )
+
+
+def with_epilogue(shader: Shader, program: Program, code: codegen.Generated) -> Shader:
+    """A kernel that `takes_epilogue`, with the program in place of its last buffer."""
+    last = len(shader.buffers) - 1
+    epilogue = f"Epilogue<Program>{{{code.construction(last)}, 0}}, p.head,"
+    return shader._replace(
+        name=f"{shader.name}_then_{program.describe()}",
+        files=("map.metal", *shader.files),
+        buffers=shader.buffers[:last] + code.types,
+        params="Params",
+        call=shader.call.replace(f"b{last}, p,", epilogue),
+        definitions=code.definitions,
     )

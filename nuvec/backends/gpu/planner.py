@@ -20,7 +20,7 @@ from nuvec.runtime.plan import Step
 INDEX_LIMIT = 2**31 - 2**22
 # A group of fewer elements runs unfused while its kernel compiles.
 SMALL = 1 << 20
-MAX_PARAMS = 4096
+MAX_PARAMS, MAX_BINDINGS = 4096, 29
 MAX_GROUPS = 2**31 - 1
 
 
@@ -35,6 +35,8 @@ class GpuPlanner(Planner):
     def __init__(self, slots: int, candidates: Candidates, driver: Driver) -> None:
         super().__init__(slots, candidates)
         self.driver = driver
+        # A primitive's output, and the program that is yet to be given it.
+        self._epilogue: tuple[Operand, Program] | None = None
 
     def add(
         self,
@@ -73,7 +75,32 @@ class GpuPlanner(Planner):
             x.bind("r" if t.startswith("const") else access)
             for x, t in zip(operands, shader.buffers, strict=False)
         ]
+        if shader.takes_epilogue and self._epilogue and operands[-1] == self._epilogue[0]:
+            program = self._epilogue[1]
+            code = codegen.generate(program, shader.params, index_type(*program.operands), 1, 1)
+            fused, bound = mapping.with_epilogue(shader, program, code), buffers[:-1] + code.buffers
+            if self.takes(fused, params + code.params, 0) and len(bound) <= MAX_BINDINGS:
+                shader, buffers, self._epilogue = fused, bound, None
+                params, literals = params + code.params, code.literals_after(params)
         self.add(shader, params, buffers, groups, literals, bad_index)
+
+    def takes(self, shader: Shader, params: bytes, size: int) -> bool:
+        """Whether to use a fused kernel. Small work does without while that is being compiled."""
+        if len(params) > MAX_PARAMS:
+            return False
+        ready = size >= SMALL or self.driver.kernels.prepare(shader)
+        self.provisional |= not ready
+        return ready
+
+    def run_with_epilogue(
+        self, name: str, inputs: Sequence[Operand], out: Operand, params: Any, epilogue: Program
+    ) -> None:
+        out = self.scratch(out.dtype, out.shape)
+        self._epilogue = out, epilogue
+        self.run(name, inputs, [out], params)
+        if self._epilogue:
+            self._epilogue, given = None, out.part(epilogue.shape)
+            self.map(epilogue.over(epilogue.shape, lambda x: given if x.role == "given" else x))
 
     def _generated(
         self,
@@ -94,10 +121,8 @@ class GpuPlanner(Planner):
             if values is not None:
                 self.provisional = True
                 return values
-        literals = [(slot, len(head) + position) for slot, position in code.literals]
-        self.add(
-            shader, head + code.params, code.buffers + [x.bind("w") for x in more], groups, literals
-        )
+        buffers = code.buffers + [x.bind("w") for x in more]
+        self.add(shader, head + code.params, buffers, groups, code.literals_after(head))
         return None
 
     def _unfused(self, program: Program, give_up: Callable[[], bool]) -> list[Operand] | None:
@@ -124,25 +149,24 @@ class GpuPlanner(Planner):
     def add_up(self, x: Operand, total: Operand, groups: int | None) -> None:
         """Add the step in which each threadgroup adds its part of `x` to `total`."""
         x = x.permuted(memory_order(x.strides))
-        step, index = SharedPass(x.size, groups, chunk_of(x.dtype)), index_type(x)
+        step, index = SharedPass(x.size, groups, x.dtype), index_type(x)
         code = codegen.generate(
             Program(x.shape, (x,)), "ReduceParams", index, step.chunk, x.size, results=(0,)
         )
-        literals = [(slot, len(step.params()) + position) for slot, position in code.literals]
         shader = step.of_program(code, f"{x.dtype.name}_{code.layout}", index)
         self.add(
             shader,
             step.params() + code.params,
             [*code.buffers, total.bind("rw")],
             step.split.groups,
-            literals,
+            code.literals_after(step.params()),
         )
 
     def reduce_together(
         self, program: Program, reductions: Sequence[Reduction], outs: Sequence[Operand]
     ) -> None:
         r, given = reductions[0], program.dtypes[reductions[0].value]
-        first = Pass(r, accumulator(given), outs[0].dtype, chunk_of(given))
+        first = Pass(r, accumulator(given), outs[0].dtype, chunk_of(given, r))
         index, results = index_type(*program.operands), tuple(each.value for each in reductions)
         period = r.length if r.inner == 1 else r.inner
         code = codegen.generate(
@@ -169,10 +193,7 @@ class GpuPlanner(Planner):
     def by_rows(self, region: Region, first_axis: int) -> set[int] | None:
         program = region.program
         found = row_regions.launch(region, first_axis, index_type(*program.operands))
-        if found is None or len(found.params) > MAX_PARAMS:
-            return None
-        if math.prod(program.shape) < SMALL and not self.driver.kernels.prepare(found.shader):
-            self.provisional = True
+        if found is None or not self.takes(found.shader, found.params, math.prod(program.shape)):
             return None
         self.add(*found)
         return {x.slot for value, x in program.outputs if value not in region.lacks}

@@ -11,11 +11,14 @@ from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import Dtype, float32
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.operands import Reduction, divide_up, power_of_two
+from nuvec.lowering.region import SHORT_AXIS
 
 # With fewer threadgroups than this a large GPU has idle cores, and a long axis is split.
 ENOUGH_GROUPS = 1024
 # The most values that one accumulator takes in sequence, which bounds a float sum's error.
 MAX_STEPS = 128
+# The longest rows that a thread and a SIMD group take, and the shortest piece of a longer one.
+THREAD_ROW, SIMD_ROW, ROW_PIECE = 64, 1024, 8192
 
 
 class Split(NamedTuple):
@@ -36,21 +39,23 @@ def _forced(reduction: Reduction, chunk: int, planes: bool, shared: bool) -> Spl
     return Split(team, reduction.length, 1, divide_up(reduction.outer * chunks * team, THREADS))
 
 
-def _in_pieces(tasks: int, length: int, team: int, per_step: int, least_steps: int) -> Split:
-    """Cut the axis until the GPU is busy. A team takes `per_step` places of it at a time."""
+def _in_pieces(tasks: int, length: int, team: int, least_steps: int) -> Split:
+    """Cut the columns until the GPU is busy."""
     wanted = divide_up(ENOUGH_GROUPS * THREADS, tasks * team)
-    steps = max(divide_up(length, per_step * wanted), least_steps * (4 if team == 1 else 1))
-    piece = min(length, min(steps, MAX_STEPS) * per_step)
-    if length <= 2 * least_steps * per_step:
-        piece = length
+    steps = max(divide_up(length, team * wanted), least_steps * (4 if team == 1 else 1))
+    piece = length if length <= 2 * least_steps * team else min(steps, MAX_STEPS) * team
+    piece = min(length, piece)
     pieces = divide_up(length, piece)
     return Split(team, piece, pieces, divide_up(tasks * pieces * team, THREADS))
 
 
 def _along_rows(rows: int, length: int, chunk: int) -> Split:
-    longest_for_a_simd_group = 4096 if rows >= 4096 else 1024
-    team = 1 if length <= 64 else SIMD if length <= longest_for_a_simd_group else THREADS
-    return _in_pieces(rows, length, team, team * chunk, 16 // min(chunk, 4))
+    """The order follows from the length alone, so a row gives the same bits in any batch."""
+    team = 1 if length <= THREAD_ROW else SIMD if length <= SIMD_ROW else THREADS
+    piece = ROW_PIECE * divide_up(length, ROW_PIECE * ENOUGH_GROUPS)
+    piece = min(length, piece, MAX_STEPS * THREADS * chunk)
+    pieces = divide_up(length, piece)
+    return Split(team, piece, pieces, divide_up(rows * pieces * team, THREADS))
 
 
 def _down_columns(outer: int, length: int, chunks: int, chunk: int) -> Split:
@@ -63,7 +68,8 @@ def _down_columns(outer: int, length: int, chunks: int, chunk: int) -> Split:
     else:
         across, shortest_walk, least_steps = 2, 2, 8
     team = min(THREADS // min(across, power_of_two(chunks)), power_of_two(length // shortest_walk))
-    return _in_pieces(outer * chunks, length, team, team, least_steps)
+    team = team if length > SHORT_AXIS else 1
+    return _in_pieces(outer * chunks, length, team, least_steps)
 
 
 def split(reduction: Reduction, chunk: int) -> Split:
@@ -96,8 +102,10 @@ def _identity(op: str, dtype: Dtype) -> float | complex:
     return bound if dtype.kind == "f" else complex(bound, bound)
 
 
-def chunk_of(dtype: Dtype) -> int:
-    return 8 if dtype.size <= 2 else 4
+def chunk_of(dtype: Dtype, reduction: Reduction) -> int:
+    """A short row is one chunk, whose elements are combined one after another."""
+    is_short = reduction.inner == 1 and 4 < reduction.length <= SHORT_AXIS
+    return 8 if dtype.size <= 2 or is_short else 4
 
 
 class Pass:
@@ -114,6 +122,8 @@ class Pass:
             self.reducer, self.state_size = f"Folding<{OPERATORS[op]}, {value}>", dtype.size
         self.state = f"{self.reducer}::State"
         self.identity = identity_bits(op.removeprefix("arg"), dtype)
+        if op == "sum" and dtype.kind == "f":
+            self.identity = 1 << 8 * dtype.size - 1  # only -0 leaves both zeros as they are
 
     def following(self) -> "Pass":
         """The pass over this one's pieces."""
@@ -129,7 +139,7 @@ class Pass:
 
     def of_program(self, code: Generated, variant: str, index: str, count: int = 1) -> Shader:
         """For a program with that many results."""
-        shader = self._shader(variant, index, code.types, code.construction, "p.head", count)
+        shader = self._shader(variant, index, code.types, code.construction(), "p.head", count)
         return shader._replace(params="Params", definitions=code.definitions)
 
     def of_partials(self, index: str) -> Shader:
@@ -171,8 +181,9 @@ class Pass:
 class SharedPass(Pass):
     """A whole sum in one kernel, whose threadgroups each add a piece to the result."""
 
-    def __init__(self, size: int, groups: int | None, chunk: int) -> None:
-        super().__init__(Reduction("sum", 0, 1, size, 1), float32, float32, chunk)
+    def __init__(self, size: int, groups: int | None, dtype: Dtype) -> None:
+        whole = Reduction("sum", 0, 1, size, 1)
+        super().__init__(whole, float32, float32, chunk := chunk_of(dtype, whole))
         count = groups or min(divide_up(size, 16 * THREADS), ENOUGH_GROUPS)
         piece = chunk * divide_up(size, chunk * count)
         self.split = Split(THREADS, piece, divide_up(size, piece), divide_up(size, piece))

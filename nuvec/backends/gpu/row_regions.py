@@ -9,15 +9,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nuvec.backends.gpu.codegen import statement
-from nuvec.backends.gpu.reduction import Pass, chunk_of
+from nuvec.backends.gpu.reduction import THREAD_ROW, Pass, chunk_of
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.lowering.blocks import words
-from nuvec.lowering.operands import Binding, Reduction, collapse, divide_up, power_of_two
+from nuvec.lowering.operands import LOAD, Binding, Reduction, collapse, divide_up, power_of_two
 from nuvec.lowering.planner import accumulator
 from nuvec.lowering.region import Region
 
-MOST_HELD, MOST_TRIPS = 256, 8  # a thread's bytes of the inputs, and its chunks of each
+MOST_HELD, MOST_TRIPS = 256, 16  # a thread's bytes of the inputs, and its chunks of each
+# Fewer rows of several pieces leave a GPU idle, unless each piece has a threadgroup.
+FEWEST_LONG_ROWS = 64
 
 
 class Launch(NamedTuple):
@@ -47,11 +49,21 @@ class _Source:
         # What is the same all along a row is known outside the loops.
         self._known = {v for v, _ in self.literals} | region.lacks.keys()
         self._known |= {v for n, (v, _) in enumerate(loads) if not self.steps[n]}
-        large = [n for n in range(len(loads)) if self.steps[n] and any(self.strides[n])]
+        # By a gather's array, the value of its offsets.
+        self.gathered = dict(i.args[::-1] for i in program.instructions if i.op == LOAD)
+        large = [
+            n
+            for n, (v, _) in enumerate(loads)
+            if self.steps[n] and (any(self.strides[n]) or v in self.gathered)
+        ]
         trips = power_of_two(divide_up(self.length, self._team * self._chunk))
         held = trips * self._chunk * sum(loads[n][1].dtype.size for n in large)
-        self._trips = trips if trips <= MOST_TRIPS and held <= MOST_HELD else 0
+        self._piece = first.split.piece if first.split.pieces > 1 else 0
+        self._trips = trips if trips <= MOST_TRIPS and held <= MOST_HELD and not self._piece else 0
         self._held = large if self._trips else []
+
+    def gathers_whole_rows(self) -> bool:
+        return all(v not in self._known and by in self._known for v, by in self.gathered.items())
 
     def _type(self, value: int) -> str:
         return STORED_TYPES[self._dtypes[value].name]
@@ -70,10 +82,13 @@ class _Source:
         return "load<kChunk, {}>({})".format(*self._access(n))
 
     def _over_chunks(self, body: Sequence[str]) -> Iterator[str]:
-        count = self._trips or "int(divide_up(length, Index(kTeam * kChunk)))"
-        yield f"NUVEC_{'UNROLL' if self._trips else 'ROLLED'} for (int u = 0; u < {count}; u++) {{"
-        yield "  const Index i = (Index(u) * kTeam + member) * kChunk;"
-        yield "  const int valid = i < length ? int(lesser(Index(kChunk), length - i)) : 0;"
+        """Those from `first` to `end`."""
+        count = self._trips or "int(divide_up(end - first, Index(kTeam * kChunk)))"
+        yield "NUVEC_UNROLL" if self._trips else "NUVEC_BY_FOURS"
+        yield f"for (int u = 0; u < {count}; u++) {{"
+        yield "  const Index i = first + (Index(u) * kTeam + member) * kChunk;"
+        rest = "int(lesser(Index(kChunk), length - i))" if self.length % self._chunk else "kChunk"
+        yield f"  const int valid = i < length ? {rest} : 0;"
         yield from (f"  {line}" for line in body)
         yield "}"
 
@@ -101,25 +116,31 @@ class _Source:
         return self._over_chunks([*chunks, *before, *inner, *after])
 
     def _reductions(self, values: Sequence[int]) -> Iterator[str]:
-        sources, each = [self._region.args(v)[0] for v in values], []
+        """The results of a row's pieces are combined one after another, as by a second pass."""
+        sources, starts, each, ends = [self._region.args(v)[0] for v in values], [], [], []
         for v, source in zip(values, sources, strict=True):
-            step = self._passes[v]
-            start = step.identity
-            yield f"typedef {step.reducer} R{v}; R{v}::State s{v}[kChunk];"
-            yield f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) s{v}[j] = R{v}::start({start}ul);"
+            start = f"R{v}::start({self._passes[v].identity}ul)"
+            yield f"typedef {self._passes[v].reducer} R{v};"
+            yield f"R{v}::State s{v}[kChunk], t{v} = {start};"
+            starts.append(f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) s{v}[j] = {start};")
             lifted = f"R{v}::lift(widen(v{source}), uint(i) + j)"
             each.append(f"if (j < valid) s{v}[j] = R{v}::apply(s{v}[j], {lifted});")
-        yield from self._loop(sources, each)
+            state = f"row_result<R{v}, kTeam, kChunk>(s{v}, scratch, at)"
+            ends.append(f"t{v} = {f'R{v}::apply(t{v}, {state})' if self._piece else state};")
+        if self._piece:
+            yield f"NUVEC_ROLLED for (Index first = 0; first < length; first += {self._piece}) {{"
+            yield f"const Index end = lesser(first + {self._piece}, length);"
+        yield from (*starts, *self._loop(sources, each), *ends, *["}"] * bool(self._piece))
         for v in values:
-            state, t = f"row_result<R{v}, kTeam, kChunk>(s{v}, scratch, at)", self._type(v)
-            finds = self._passes[v].reduction.op.startswith("arg")
-            yield f"const {t} v{v} = {f'{state}.step' if finds else f'narrow<{t}>({state})'};"
+            finds, t = self._passes[v].reduction.op.startswith("arg"), self._type(v)
+            yield f"const {t} v{v} = {f't{v}.step' if finds else f'narrow<{t}>(t{v})'};"
 
     def _start(self, index: str) -> Iterator[str]:
         yield f"typedef {index} Index; enum {{ kChunk = {self._chunk}, kTeam = {self._team} }};"
         yield "const Index row = Index(at.group) * (kThreads / kTeam) + Index(at.member / kTeam);"
         yield "const Index member = Index(at.member % kTeam);"
         yield "const Index length = row < Index(p.rows) ? Index(p.length) : Index(0);"
+        yield "const Index first = 0, end = length;"
         yield f"const auto place = place_of<{len(self.outer)}>(p.shape, length ? row : Index(0));"
         for n, (v, _) in enumerate(self.literals):
             yield f"const {self._type(v)} v{v} = Bits<{self._type(v)}>::value(p.literals[{n}]);"
@@ -127,6 +148,9 @@ class _Source:
             yield f"b{n} += offset_of(place, p.strides[{n}]);"
             if n < self.loads and v in self._known:
                 yield f"const {self._type(v)} v{v} = read(b{n});"
+        for n, (v, _) in enumerate(self.moved[: self.loads]):
+            if v in self.gathered:
+                yield f"b{n} += v{self.gathered[v]};"
         for n in self._held:
             yield f"Chunk<{self._type(self.moved[n][0])}, kChunk> held{n}[{self._trips}];"
         if self._held:
@@ -157,18 +181,22 @@ class _Source:
 
 
 def launch(region: Region, first_axis: int, index: str) -> Launch | None:
-    """None unless the reductions share a row out alike, in one piece, and it has one stride."""
+    """None unless the reductions share a row out alike, and it has one stride."""
     program, dtypes, passes = region.program, region.program.dtypes, {}
     rows, length = math.prod(program.shape[:first_axis]), math.prod(program.shape[first_axis:])
     for value in region.walks:
         op, dtype, (arg,) = program.instruction(value)
         reduction = Reduction(op, arg, rows, length, 1)
-        passes[value] = Pass(reduction, accumulator(dtypes[arg]), dtype, chunk_of(dtypes[arg]))
+        passes[value] = Pass(
+            reduction, accumulator(dtypes[arg]), dtype, chunk_of(dtypes[arg], reduction)
+        )
     first = next(iter(passes.values()))
-    if any(step.split.pieces > 1 or step.chunk != first.chunk for step in passes.values()):
+    if any(step.chunk != first.chunk for step in passes.values()) or not (
+        first.split.pieces <= (THREAD_ROW if rows >= FEWEST_LONG_ROWS else 1)
+    ):
         return None
     source = _Source(region, first_axis, passes)
-    if len(source.inner) > 1:
+    if len(source.inner) > 1 or not source.gathers_whole_rows():
         return None
     rank, count, slots = len(source.outer), len(source.moved), max(len(source.literals), 1)
     types = tuple(
@@ -203,7 +231,10 @@ def launch(region: Region, first_axis: int, index: str) -> Launch | None:
     return Launch(
         shader,
         words(*numbers, *[0] * slots),
-        [x.bind("r" if n < source.loads else "w") for n, (_, x) in enumerate(source.moved)],
-        first.split.groups,
+        [
+            (x.slot, x.offset, *x.bind("r" if n < source.loads else "w")[2:])
+            for n, (_, x) in enumerate(source.moved)
+        ],
+        divide_up(rows * first.split.team, THREADS),
         [(x.slot, 8 * (len(numbers) + n)) for n, (_, x) in enumerate(source.literals)],
     )

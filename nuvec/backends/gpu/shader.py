@@ -22,6 +22,7 @@ class Shader(NamedTuple):
     threads: int = THREADS
     definitions: str = ""  # generated code
     waits_itself: bool = False  # whether it calls `await_predecessor`, after some prefetches
+    takes_epilogue: bool = False  # whether it only calls `put` on its last buffer plus a position
     resident: int = 0  # if given, CUDA shares a core's registers among that many threadgroups
 
     @property

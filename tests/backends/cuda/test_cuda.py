@@ -47,7 +47,8 @@ def test_nvrtc_compiles_the_kernels_for_hopper():
 
 
 def test_nvrtc_compiles_every_generated_operation():
-    for turn, shader in enumerate(generated_shaders(float64=True)):
+    catalogue = [members[0] for members in FAMILIES.values()]
+    for turn, shader in enumerate(generated_shaders(True, catalogue)):
         assert compiles([shader], ("sm_80", "sm_90")[turn % 2])
 
 

@@ -2,11 +2,15 @@
 
 from types import SimpleNamespace
 
+from nuvec.backends.gpu import codegen, mapping
+from nuvec.backends.gpu.lowerings import scatter
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.base.elementwise import OPS
 from nuvec.core.dtype import BY_NAME, bool_, float32, uint32
+from nuvec.lowering.builder import Builder
+from nuvec.lowering.loads import coordinate
 from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, row_major
-from nuvec.lowering.region import Member, Walk, region
+from nuvec.lowering.region import Walk
 from nuvec.runtime.plan import Kernel
 
 
@@ -35,17 +39,37 @@ def _every_operation(dtype, dtypes):
 
 def _row_region(dtype, shape):
     """x - max(x), and the position of its minimum."""
-    walk, rows = Walk((1,), row_major(shape), None), (shape[0], 1)
-    members = [
-        Member(Instruction("max", dtype, (0,)), rows, (1,), walk),
-        Member(Instruction("Subtract", dtype, (0, 1)), shape, ()),
-        Member(Instruction("argmin", uint32, (2,)), rows, (1,), walk),
-    ]
-    outputs = [(2, _operand(1, dtype, shape)), (3, _operand(2, uint32, rows))]
-    return region(shape, [_operand(0, dtype, shape)], members, outputs)
+    builder, walk = Builder(shape), Walk.along_rows(2, 1)
+    x = builder.load([_operand(0, dtype, shape)])
+    y = builder.apply("Subtract", dtype, (x, builder.apply("max", dtype, [x], (1,), walk)))
+    found = builder.apply("argmin", uint32, [y], (1,), walk)
+    return builder.region(
+        [(y, _operand(1, dtype, shape)), (found, _operand(2, uint32, shape, (1, 0)))]
+    )
 
 
-def generated_shaders(float64):
+def _loads(dtype, shape):
+    """A padded array plus gathered rows."""
+    builder, x = Builder(shape), _operand(0, dtype, shape)._replace(role="array", limit=99)
+    window = [coordinate(shape, axis, 1, n - 2) for axis, n in enumerate(shape)]
+    padded = builder.load([*window, x, _operand(1, dtype, shape, (0, 0), True)])
+    offsets = _operand(2, BY_NAME["int64"], shape, (1, 0))._replace(role="offsets")
+    total = builder.apply("Add", dtype, (padded, builder.load([offsets, x])))
+    return builder.region([(total, _operand(3, dtype, shape))]).program
+
+
+def _with_epilogues(shaders):
+    """One of each family that takes an epilogue, with a residual added."""
+    found = {shader.function: shader for shader in shaders if shader.takes_epilogue}
+    for shader in found.values():
+        x = _operand(0, float32, (99,))
+        given = x._replace(slot=-1, role="given")
+        program = Program(x.shape, (x, given), (Instruction("Add", float32, (0, 1)),), ((2, x),))
+        code = codegen.generate(program, shader.params, "int", 1, 1)
+        yield mapping.with_epilogue(shader, program, code)
+
+
+def generated_shaders(float64, catalogue):
     found = {}
     kernels = SimpleNamespace(
         prepare=lambda shader: True,
@@ -74,4 +98,10 @@ def generated_shaders(float64):
     for name, shape in (("float32", (9, 2048)), ("bfloat16", (9, 33)), ("float32", (1024, 9000))):
         assert planner.by_rows(_row_region(BY_NAME[name], shape), 1)
     planner.add_up(_operand(0, BY_NAME["float16"], (99,)), _operand(1, BY_NAME["float32"], ()), 3)
-    return list(found)
+    planner.map(_loads(BY_NAME["bfloat16"], (9, 64)))
+    planner.map(_loads(float32, (9, 333)))
+    for i, dtype in enumerate(dtypes):
+        mode = ("set", "add", "multiply", "maximum", "minimum")[i % 5]
+        table, updates = _operand(4, dtype, (5, 64)), _loads(dtype, (9, 64))._replace(outputs=())
+        found[scatter.kernel(mode, updates, table, ("int", "long")[i % 2])[0]] = None
+    return [*found, *_with_epilogues(catalogue)]

@@ -16,7 +16,7 @@ def test_it_compiles_every_shader_and_a_sample_of_generated_ones(tmp_path):
         devices.lacking("Run: xcodebuild -downloadComponent MetalToolchain")
     texts = [
         *map(source.family_source, by_family(source.precompiled())),
-        *map(source.source, generated_shaders(float64=False)),
+        *map(source.source, generated_shaders(False, source.precompiled())),
     ]
     for number, text in enumerate(texts):
         source.compile_library(text, tmp_path / f"{number}.metallib")

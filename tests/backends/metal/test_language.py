@@ -99,7 +99,7 @@ def test_the_precompiled_kernels_pass(family):
 
 
 def test_the_generated_kernels_pass():
-    shaders = generated_shaders(float64=False)
+    shaders = generated_shaders(False, source.precompiled())
     assert len(shaders) > 15
     for shader in shaders:
         check(source.source(shader))

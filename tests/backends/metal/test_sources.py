@@ -135,7 +135,7 @@ def test_a_missing_compiler_is_no_failure(tmp_path):
 
 
 def test_the_kernels_that_shader_validation_skips_are_those_above_16_kib():
-    shaders = {*source.precompiled(), *generated_shaders(float64=False)}
+    shaders = {*source.precompiled(), *generated_shaders(False, source.precompiled())}
     shaders = [shader for shader in shaders if shader.scratch != ("uint", "1")]
     claims = [
         f"static_assert((sizeof({s.scratch[0]}) * ({s.scratch[1]}) > 16384) == "

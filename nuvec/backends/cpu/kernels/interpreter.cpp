@@ -1,5 +1,7 @@
 #include "interpreter.h"
 
+#include <utility>
+
 #include "transpose.h"
 
 namespace nuvec {
@@ -82,6 +84,21 @@ long seek(const Axis* axes, int rank, long position, long* index) {
   return offset + position * axes[0].stride;
 }
 
+long offset_at(const Access& access, const Axis* all, const long* index) {
+  long offset = access.offset;
+  for (int axis = 0; axis < access.rank; axis++)
+    offset += index[axis] * all[access.first_axis + axis].stride;
+  return offset;
+}
+
+// How many steps a coordinate stays within its limit, or outside it.
+long steps_alike(long place, long step, long limit) {
+  if (step < 0) place = limit - 1 - place, step = -step;
+  if (!step || place >= limit) return kTile;
+  const long distance = place < 0 ? -place : limit - place;
+  return step == 1 ? distance : divide_up(distance, step);
+}
+
 // A column that starts inside a cache line reads one line more, so blocks are several lines high.
 constexpr long kBlockRows = 64, kBlockColumns = 256, kPanelStep = kBlockColumns + 16;
 
@@ -100,9 +117,10 @@ bool map_blocks(const Command* command) {
   const auto& header = command->as<CodeHeader>();
   const auto* loads = reinterpret_cast<const Access*>(
       reinterpret_cast<const Literal*>(&header + 1) + header.literals);
+  const auto* instructions =
+      reinterpret_cast<const Instruction*>(loads + header.loads + header.stores);
   const auto* axes = reinterpret_cast<const Axis*>(
-      reinterpret_cast<const Instruction*>(loads + header.loads + header.stores) +
-      header.instructions);
+      reinterpret_cast<const Term*>(instructions + header.instructions) + header.terms);
   long rows = 0, columns = 0, bytes = 0;
   for (long i = 0; i < header.loads; i++) {
     if (is_transposed(loads[i], axes, rows, columns)) bytes += kBlockRows * kPanelStep * 8;
@@ -125,7 +143,7 @@ bool map_blocks(const Command* command) {
 const char* map(const Command* command) {
   const auto& header = command->as<CodeHeader>();
   if (header.size >= 1 << 14 && map_blocks(command)) return nullptr;
-  long grain = std::max(8l, 256 / (header.instructions + header.loads + 1)) * kTile;
+  long grain = std::max(8l, 256 / (header.instructions + header.loads + header.terms + 1)) * kTile;
   // Few, long pieces of a large array let the processor's own prefetcher get going.
   grain = std::max(grain, header.size / (16 * thread_count()) / kTile * kTile);
   parallel_for(header.size, grain, [&](long first, long last) {
@@ -153,7 +171,8 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
   accesses_ = reinterpret_cast<const Access*>(literals + header_->literals);
   instructions_ =
       reinterpret_cast<const Instruction*>(accesses_ + header_->loads + header_->stores);
-  axes_ = reinterpret_cast<const Axis*>(instructions_ + header_->instructions);
+  terms_ = reinterpret_cast<const Term*>(instructions_ + header_->instructions);
+  axes_ = reinterpret_cast<const Axis*>(terms_ + header_->terms);
   memory_ = work_space<char>(header_->registers * kRegisterBytes + extra);
   extra_ = own_tile(header_->registers);
   for (int i = 0; i < header_->registers; i++) at_[i] = own_tile(i);
@@ -187,8 +206,7 @@ char* Interpreter::direct(const Access& access, long start, int n) const {
   const Axis& last = axes[access.rank - 1];
   if (last.stride != access.item) return nullptr;
   long index[kMaxRank], offset = seek(axes, access.rank, start, index);
-  return index[access.rank - 1] + n <= last.length ? command_->buffer(access.binding) + offset
-                                                   : nullptr;
+  return index[access.rank - 1] + n <= last.length ? base_of(access) + offset : nullptr;
 }
 
 // Gathers the elements into the register's own tile, or scatters them from it.
@@ -197,7 +215,7 @@ void Interpreter::move(const Access& access, long start, int n) const {
   const Axis* axes = axes_ + access.first_axis;
   const int last = access.rank - 1, item = access.item;
   long index[kMaxRank];
-  char* array = command_->buffer(access.binding) + seek(axes, access.rank, start, index);
+  char* array = base_of(access) + seek(axes, access.rank, start, index);
   for (char* tile = own_tile(access.target); n > 0;) {
     const long run = std::min<long>(n, axes[last].length - index[last]);
     // Whole rows go several at a time.
@@ -222,6 +240,56 @@ void Interpreter::move(const Access& access, long start, int n) const {
   }
 }
 
+// Runs one LOAD. Where all its elements are adjacent in memory, the register points there.
+void Interpreter::choose(const Term* terms, long start, int n) {
+  const Axis* shape = axes_ + terms->first_axis;
+  const int last = terms->rank - 1, item = terms->item;
+  char *tile = own_tile(terms->target), *first = nullptr;
+  long index[kMaxRank], adjacent = 0;
+  seek(shape, terms->rank, start, index);
+  for (long done = 0; done < n;) {
+    long run = std::min(n - done, shape[last].length - index[last]), further = 0, place, step;
+    const Term* t = terms;
+    for (bool holds = true;; t++) {
+      place = offset_at(*t, axes_, index), step = axes_[t->first_axis + last].stride;
+      if (t->role == Term::kCoordinate) {
+        holds &= ulong(place) < ulong(t->limit);
+        run = std::min(run, steps_alike(place, step, t->limit));
+      } else if (t->role == Term::kOffsets) {
+        further = read_lanes<long>(command_->buffer(t->binding) + place) * item;
+        if (step) run = 1;
+      } else if (std::exchange(holds, true)) {
+        break;
+      }
+    }
+    char* from = t->role == Term::kArray ? command_->buffer(t->binding) + (place + further)
+                                         : at_[t->binding];
+    if (!done) first = from;
+    if (step == item && adjacent == done && from == first + done * item) {
+      adjacent += run;
+    } else {
+      copy_items(item, tile + done * item, {0, item}, from, {0, step}, 1, run);
+    }
+    done += run, index[last] += run;
+    for (int axis = last; axis > 0 && index[axis] == shape[axis].length; axis--)
+      index[axis] = 0, index[axis - 1]++;
+  }
+  if (adjacent < n) memcpy(tile, first, adjacent * item);
+  at_[terms->target] = adjacent < n ? tile : first;
+}
+
+void Interpreter::prefetch_gathered(long start, int n) const {
+  for (const Term* t = terms_; t < terms_ + header_->terms; t += t->count) {
+    if (t->role != Term::kOffsets) continue;
+    long index[kMaxRank];
+    seek(axes_ + t->first_axis, t->rank, start, index);
+    const long row = read_lanes<long>(command_->buffer(t->binding) + offset_at(*t, axes_, index));
+    const char* from = command_->buffer(t[1].binding) + offset_at(t[1], axes_, index);
+    for (long byte = 0; byte < n * t->item; byte += 64)
+      __builtin_prefetch(from + row * t->item + byte);
+  }
+}
+
 void Interpreter::run_block(long start, long columns, int rows, int n) {
   char* panel = static_cast<char*>(extra_);
   long length = 0, width = 0, index[kMaxRank];
@@ -229,7 +297,7 @@ void Interpreter::run_block(long start, long columns, int rows, int n) {
     const Access& access = accesses_[i];
     if (!is_transposed(access, axes_, length, width)) continue;
     const Axis* axes = axes_ + access.first_axis;
-    const char* from = command_->buffer(access.binding) + seek(axes, access.rank, start, index);
+    const char* from = base_of(access) + seek(axes, access.rank, start, index);
     auto into = [&](auto* to) {
       transpose(to, kPanelStep, from, axes[access.rank - 1].stride, rows, n);
     };
@@ -242,8 +310,8 @@ void Interpreter::run_block(long start, long columns, int rows, int n) {
   }
   for (int row = 0; row < rows; row++) {
     run(start + row * columns, n, row + 1 < rows ? start + (row + 1) * columns : -1);
-    for (long i = 0; i < header_->loads; i++) {
-      if (transposed_[i]) transposed_[i] += kPanelStep * accesses_[i].item;
+    for (const int* i = others_; i < others_ + other_count_; i++) {
+      if (transposed_[*i]) transposed_[*i] += kPanelStep * accesses_[*i].item;
     }
   }
 }
@@ -256,10 +324,11 @@ void Interpreter::find_flat(bool may_stream) {
     if (!is_store && is_constant(access, axes_)) continue;
     if (access.rank > 1 || axes_[access.first_axis].stride != access.item) {
       others_[other_count_++] = i;
+      transposed_[i] = nullptr;
       repeats_[i] = is_store ? Repeat{} : repeat_of(access, axes_);
       continue;
     }
-    char* base = command_->buffer(access.binding);
+    char* base = base_of(access);
     // An output often takes over an input's buffer.
     const bool again =
         std::any_of(flat_, flat_ + flat_count_, [&](auto& x) { return x.base == base; });
@@ -275,7 +344,7 @@ void Interpreter::run(long start, int n, long upcoming) {
   struct {
     const char* next;
     long share;
-  } asked[kMaxBindings];
+  } asked[kMaxAccesses];
   int asking = 0;
   const long steps = header_->instructions - header_->prologue;
   long ahead = upcoming < 0 || !steps ? 0 : upcoming - start;
@@ -294,6 +363,7 @@ void Interpreter::run(long start, int n, long upcoming) {
     if (!address && *i < header_->loads && !repeats_[*i].holds(start, n))
       move<false>(access, start, n);
   }
+  for (const Term* t = terms_; t < terms_ + header_->terms; t += t->count) choose(t, start, n);
   for (const Instruction* i = instructions_ + header_->prologue;
        i < instructions_ + header_->instructions; i++) {
     for (auto* x = asked; x < asked + asking; x++) {

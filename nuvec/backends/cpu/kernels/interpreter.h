@@ -8,12 +8,12 @@ namespace nuvec {
 typedef void (*Loop)(void* out, const void* a, const void* b, const void* c, int n);
 
 constexpr int kTile = 512;  // elements
-constexpr int kMaxRegisters = 512;
+constexpr int kMaxRegisters = 512, kMaxAccesses = 128;
 
-// Code is this header, then the literals, the accesses (loads first), the instructions and the
-// axes.
+// Code is this header, then the literals, the accesses (loads first), the instructions, the
+// terms and the axes. Offsets and strides are in bytes.
 struct CodeHeader {
-  long size, registers, literals, loads, stores;
+  long size, registers, literals, loads, stores, terms;
   long instructions, prologue;  // the first `prologue` instructions read only literals
 };
 struct Literal {
@@ -22,7 +22,13 @@ struct Literal {
 };
 struct Access {
   int binding, target, item, rank;
-  long first_axis;
+  long first_axis, offset;
+};
+// The arguments of the instructions LOAD, which `nuvec/lowering/loads.py` describes. Those of one
+// have the same axes, and each has its `target` and `item`. A literal's binding is its register.
+struct Term : Access {
+  enum : long { kCoordinate, kOffsets, kArray, kLiteral } role;
+  long limit, count;  // `count` is of the terms of its LOAD
 };
 struct Instruction {
   Loop loop;
@@ -30,7 +36,7 @@ struct Instruction {
 };
 struct Axis {
   long length, stride;
-};  // stride in bytes
+};
 
 // A broadcast load has the same `period` of elements again and again, for a `span` of positions.
 struct Repeat {
@@ -62,6 +68,9 @@ class Interpreter {
   // is first transposed into a panel in `extra`.
   void run_block(long start, long columns, int rows, int n);
 
+  // Asks for the memory that gathers will read for those elements, which are of one row.
+  void prefetch_gathered(long start, int n) const;
+
   // Whether `run` does nothing but point a register at one array, so that it takes any length.
   bool only_points() const {
     return flat_count_ == 1 && header_->registers == 1 && header_->loads == 1 && !header_->stores;
@@ -83,6 +92,10 @@ class Interpreter {
   void find_flat(bool may_stream);
   char* own_tile(int target) const;
   char* direct(const Access& access, long start, int n) const;
+  char* base_of(const Access& access) const {
+    return command_->buffer(access.binding) + access.offset;
+  }
+  void choose(const Term* terms, long start, int n);
   template <bool kStore>
   void move(const Access& access, long start, int n) const;
 
@@ -90,15 +103,16 @@ class Interpreter {
   const CodeHeader* header_;
   const Access* accesses_;
   const Instruction* instructions_;
+  const Term* terms_;
   const Axis* axes_;
   char* memory_;
   void* extra_;
-  Flat flat_[kMaxBindings];
-  int others_[kMaxBindings];      // the other accesses that move
-  Repeat repeats_[kMaxBindings];  // by access, for those others
+  Flat flat_[kMaxAccesses];
+  int others_[kMaxAccesses];      // the other accesses that move
+  Repeat repeats_[kMaxAccesses];  // by access, for those others
   int flat_count_ = 0, other_count_ = 0;
   char* at_[kMaxRegisters];
-  char* transposed_[kMaxBindings] = {};  // by load: its next row in a panel
+  char* transposed_[kMaxAccesses];  // by load: its next row in a panel
 };
 
 }  // namespace nuvec

@@ -9,6 +9,8 @@ namespace {
 constexpr long kStripe = 8 * kTile;   // columns that one task accumulates
 constexpr long kStretch = 8 * kTile;  // values of a row that are summed in their own precision
 constexpr long kGrain = 64 * kTile;   // elements that are worth a task
+constexpr long kShortAxis = 8;        // as in `nuvec/lowering/region.py`
+constexpr long kMaxSources = sizeof(CpuReduceParams::sources) / sizeof(long);
 
 const char* code_of(const Command* command) { return command->params + sizeof(CpuReduceParams); }
 
@@ -78,7 +80,8 @@ inline T fold(const T* x, long n) {
 // The only copy of `fold`, which takes long to compile.
 template <typename Op, typename T>
 __attribute__((noinline, noclone)) void fold_rows(T* out, const T* x, long rows, long n) {
-  for (long row = 0; row < rows; row++) out[row] = fold<Op>(x + row * n, n);
+  for (long row = 0; row < rows; row++, x += n)
+    out[row] = n <= kShortAxis ? fold<Op, T, 1>(x, n) : fold<Op>(x, n);
 }
 
 // Consecutive rows of `count` values, from that place of a matrix on.
@@ -106,55 +109,74 @@ inline void visit_rows(Interpreter& interpreter, long source, long width, long f
   }
 }
 
-// Folds `n` values from row-major position `start`, in lanes that carry on from tile to tile.
+// Folds `n` values of each source from row-major position `start`, in lanes that carry on from tile
+// to tile.
 template <typename Op, typename T, long kWidth = kWidthOf<Op, T>>
-inline T fold_tiles(Interpreter& interpreter, long source, long start, long n) {
-  T lanes[kWidth], rest{};
+inline void fold_tiles(Interpreter& interpreter, const CpuReduceParams& p, long start, long n,
+                       T* results) {
+  T carried[kMaxSources][kWidth];
   const long most = interpreter.only_points() ? n : kTile;
-  for (long done = 0;; done += most) {
+  for (long done = 0; done < n; done += most) {
     const long count = std::min(most, n - done);
     interpreter.run(start + done, count, start + done + most);
-    const T* x = static_cast<const T*>(interpreter.value(source));
-    if (n <= kTile) return fold_rows<Op>(&rest, x, 1, n), rest;
-    long i = done ? 0 : kWidth;
-    if (!done) ask_ahead(x, kWidth), start_lanes(lanes, x);
-    for (; i + kWidth <= count; i += kWidth) {
-      ask_ahead(x + i, kWidth);
-      combine<Op>(lanes, x + i, kWidth);
+    for (long k = 0; k < p.results * p.across; k++) {
+      const T* x = static_cast<const T*>(interpreter.value(p.sources[k]));
+      if (n <= kTile) {
+        fold_rows<Op>(results + k, x, 1, n);
+        continue;
+      }
+      T lanes[kWidth], rest;
+      long i = done ? 0 : kWidth;
+      if (!done) ask_ahead(x, kWidth);
+      start_lanes(lanes, done ? carried[k] : x);
+      for (; i + kWidth <= count; i += kWidth) {
+        ask_ahead(x + i, kWidth);
+        combine<Op>(lanes, x + i, kWidth);
+      }
+      if (done + count < n) {
+        start_lanes(carried[k], lanes);
+        continue;
+      }
+      results[k] = fold_halves<Op, kWidth>(lanes);
+      if (i == count) continue;
+      fold_rows<Op>(&rest, x + i, 1, count - i);
+      results[k] = Op::apply(results[k], rest);
     }
-    if (done + count < n) continue;
-    const T result = fold_halves<Op, kWidth>(lanes);
-    if (i == count) return result;
-    fold_rows<Op>(&rest, x + i, 1, count - i);
-    return Op::apply(result, rest);
   }
 }
 
 template <typename Op, typename T>
-void reduce_rows(const Command* command, const CpuReduceParams& p, T* out) {
+void reduce_rows(const Command* command, const CpuReduceParams& p) {
   // The sums of a row's stretches meet in double precision, so that long rows lose no more than
   // short ones.
   typedef std::conditional_t<std::is_same_v<T, float> && std::is_same_v<Op, Sum>, double, T> Total;
-  long pieces = divide_up(p.length, p.piece);
+  const long pieces = divide_up(p.length, p.piece), sources = p.results * p.across;
+  T* outs[kMaxSources];
+  for (long k = 0; k < sources; k++)
+    outs[k] = command->buffer<T>(command->count - p.results + k / p.across) + k % p.across;
   // Few, long runs of memory let the processor's own prefetcher get going.
   const long grain = std::max(kGrain / p.piece, p.outer * pieces / (16 * thread_count()));
   parallel_for(p.outer * pieces, grain, [&](long first, long last) {
     Interpreter interpreter(command, code_of(command), (last - first) * p.piece);
-    if (p.length <= kTile) {
+    if (p.length <= kTile && p.across == 1) {
       return visit_rows<T>(
-          interpreter, p.sources[0], p.length, first, last, 0, p.length,
-          [&](Rows<T> r) { fold_rows<Op>(out + r.row, r.values, r.rows, r.count); });
+          interpreter, p.sources[0], p.length, first, last, 0, p.length, [&](Rows<T> r) {
+            for (long k = 0; k < sources; k++)
+              fold_rows<Op>(outs[k] + r.row, static_cast<const T*>(interpreter.value(p.sources[k])),
+                            r.rows, r.count);
+          });
     }
     for (long task = first; task < last; task++) {
       const long row = task / pieces, from = task % pieces * p.piece,
                  to = std::min(from + p.piece, p.length);
-      Total total{};
+      Total totals[kMaxSources];
       for (long at = from; at < to; at += kStretch) {
-        Total part = fold_tiles<Op, T>(interpreter, p.sources[0], row * p.length + at,
-                                       std::min(kStretch, to - at));
-        total = at == from ? part : Op::apply(total, part);
+        T parts[kMaxSources];
+        fold_tiles<Op>(interpreter, p, row * p.length + at, std::min(kStretch, to - at), parts);
+        for (long k = 0; k < sources; k++)
+          totals[k] = at == from ? Total(parts[k]) : Op::apply(totals[k], Total(parts[k]));
       }
-      out[task] = T(total);
+      for (long k = 0; k < sources; k++) outs[k][task * p.across] = T(totals[k]);
     }
   });
 }
@@ -200,7 +222,7 @@ void combine_columns(T* out, T*, const Rows<T>& r) {
 template <typename Op, typename T>
 const char* reduce(const Command* command) {
   const auto& p = command->as<CpuReduceParams>();
-  p.inner == 1 ? reduce_rows<Op>(command, p, command->buffer<T>(command->count - 1))
+  p.inner == 1 ? reduce_rows<Op, T>(command, p)
                : visit_columns<T, T>(command, false, combine_columns<Op, T>);
   return nullptr;
 }

@@ -4,10 +4,17 @@ import functools
 
 from nuvec.backends.cpu import library
 from nuvec.backends.cpu.planner import CpuPlanner
-from nuvec.core.dtype import float32, int64
+from nuvec.core.dtype import float32
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS_16, Candidate, Task
-from nuvec.lowering.indexing import SCANS, Indexing, partition_block, random_block, range_block
+from nuvec.lowering.indexing import (
+    SCANS,
+    Indexing,
+    partition_block,
+    random_block,
+    range_block,
+    updates_of,
+)
 from nuvec.lowering.operands import around
 from nuvec.runtime.plan import Step
 
@@ -25,18 +32,27 @@ def _gather(planner: CpuPlanner, task: Task) -> None:
     planner.launch(name, p.block(), inputs, task.outputs, bad_index=p.bad_index("gather"))
 
 
+def _row_offsets(planner: CpuPlanner, task: Task) -> None:
+    p = Indexing.of_offsets(planner, task)
+    name, inputs = f"row_offsets.{p.indices.dtype.name}", [p.indices]
+    planner.launch(name, p.block(), inputs, task.outputs, bad_index=p.bad_index("gather"))
+
+
 def _scatter(planner: CpuPlanner, task: Task) -> None:
-    (indices, updates), out = task.inputs, task.out
-    if not indices.size:
+    if not task.inputs[0].size:
         return
-    p = Indexing.of(planner, out, planner.contiguous(indices, int64), updates, task.params.folded)
-    planner.launch(
-        f"scatter.{task.params.mode}.{out.dtype.name}",
-        p.block(),
-        [p.source, p.indices],
-        [p.touched(out)],
-        access="rw",
-        bad_index=p.bad_index("scatter"),
+    p, updates, mode = Indexing.of_scatter(planner, task), updates_of(task), task.params.mode
+    rounds = mode in ("add", "multiply")
+    code = planner.code(updates, results=[len(updates.dtypes) - 1], widened=rounds)
+    header = pack("CpuScatterParams", index=p.block(), source=code.results[0])
+    planner.steps.append(
+        Step(
+            library.kernel(f"scatter.{mode}.{task.out.dtype.name}"),
+            header + code.data,
+            [*code.buffers, p.indices.bind("r"), p.touched(task.out).bind("rw")],
+            [(slot, position + len(header)) for slot, position in code.literals],
+            bad_index=p.bad_index("scatter"),
+        )
     )
 
 
@@ -48,8 +64,9 @@ def _is_worth_widening(task: Task) -> bool:
 
 
 def _scatter_widened(planner: CpuPlanner, task: Task) -> None:
-    table, updates = (planner.contiguous(x, float32) for x in (task.out, task.inputs[1]))
-    _scatter(planner, Task([task.inputs[0], updates], [table], task.params))
+    """Its kernel is given the updates as floats in any case."""
+    table = planner.contiguous(task.out, float32)
+    _scatter(planner, task._replace(outputs=[table]))
     planner.copy(table, task.out)
 
 
@@ -88,6 +105,7 @@ def _partition(planner: CpuPlanner, task: Task) -> None:
 
 CANDIDATES = {
     "Gather": [Candidate("by rows", _gather)],
+    "RowOffsets": [Candidate("by rows", _row_offsets)],
     "Scatter": [
         Candidate("in float32", _scatter_widened, _is_worth_widening),
         Candidate("in place", _scatter),
