@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from nuvec.core.dtype import BY_NAME, at_least_float, int32, int64, promote, uint32, uint64
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
+from nuvec.lowering.candidates import FLOATS
 from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Axes, Place, as_array, on, one_axis, some_axes
 from nuvec.ops.creation import arange, full, zeros
@@ -32,11 +33,15 @@ class _Pivot(NamedTuple):
     whole: bool  # or else the result starts at `kth`
 
 
+def _per_element(rows: array) -> Type:
+    if rows.shape[-1] >= 2**32:
+        raise ValueError(f"[sort] Positions in an axis of length {rows.shape[-1]} exceed uint32.")
+    return rows.shape, uint32
+
+
 def _positions(p: _Keys | _Pivot, keys: array) -> Type:
     require(keys.ndim and keys.dtype in (uint32, uint64) and p.bits <= 8 * keys.itemsize)
-    if keys.shape[-1] >= 2**32:
-        raise ValueError(f"[sort] Positions in an axis of length {keys.shape[-1]} exceed uint32.")
-    return keys.shape, uint32
+    return _per_element(keys)
 
 
 def _carried(p: _Keys, keys: array, values: array) -> Type:
@@ -45,7 +50,9 @@ def _carried(p: _Keys, keys: array, values: array) -> Type:
 
 
 def _partitioned(p: _Pivot, keys: array) -> Type:
-    *batch, length = _positions(p, keys)[0]
+    """Floats of up to 32 bits can stand for their keys."""
+    of_floats = keys.ndim and keys.dtype in FLOATS and p.bits == 8 * keys.itemsize
+    *batch, length = (_per_element(keys) if of_floats else _positions(p, keys))[0]
     require(0 <= p.kth < length)
     return (*batch, length if p.whole else length - p.kth), uint32
 
@@ -105,7 +112,8 @@ def _selection(rows: array, kth: int, whole: bool = True) -> array:
     """The positions that partition along the last axis. Ties fall as in a stable sort."""
     if rows.dtype.kind == "c" or kth == rows.shape[-1]:
         return _order(rows)[..., 0 if whole else kth :]
-    keys, bits = _wide_keys(rows)
+    floats: tuple[array, Any] = rows, 8 * rows.itemsize
+    keys, bits = floats if rows.dtype in FLOATS else _wide_keys(rows)
     return apply(ARG_PARTITION, [keys], _Pivot(bits, kth, whole))
 
 

@@ -1,4 +1,5 @@
-// The positions that partition each row of unsigned keys, as `PartitionParams` describes it.
+// The positions that partition each row of floats or unsigned keys, as `PartitionParams` describes
+// it.
 
 enum { kDigitValues = 256, kRun = 8 };
 
@@ -24,15 +25,16 @@ inline void place_key(device uint* out, K key, uint position, Selection<K> s,
 }
 
 // A SIMD group holds a short row in its registers, and finds the pivot bit by bit.
-template <typename K, int kHeld>
-inline void partition_short(device const K* keys, device uint* out, constant PartitionParams& p,
+template <typename T, typename K, int kHeld>
+inline void partition_short(device const T* keys, device uint* out, constant PartitionParams& p,
                             Position at) {
   const long row = thread_number<long>(at) / kSimd;
   if (row >= p.rows) return;
   const uint lane = at.member % kSimd, length = uint(p.length), earlier = (1u << lane) - 1;
   K held[kHeld];
   NUVEC_UNROLL for (uint j = 0; j < kHeld; j++)
-    held[j] = j * kSimd + lane < length ? keys[row * length + j * kSimd + lane] : ~K(0);
+    held[j] =
+        j * kSimd + lane < length ? key_of(read(keys + row * length + j * kSimd + lane)) : ~K(0);
   Selection<K> s = {K(0), uint(p.kth), 0, 0};
   NUVEC_ROLLED for (int bit = int(p.bits) - 1; bit >= 0; bit--) {
     const K tried = s.pivot | K(1) << bit;
@@ -102,8 +104,8 @@ inline Selection<K> next_selection(device const uint* records, uint tile,
 }
 
 // `out` takes new records while bits are left, and then the positions.
-template <typename K>
-inline void partition_long(device const K* keys, device const uint* records, device uint* out,
+template <typename T, typename K>
+inline void partition_long(device const T* keys, device const uint* records, device uint* out,
                            constant SelectionParams& p, threadgroup ulong* sums, Position at) {
   const long row = at.group / uint(p.tiles), tile = at.group % uint(p.tiles), first = tile * p.tile;
   const long last = lesser(first + p.tile, long(p.partition.length));
@@ -116,10 +118,11 @@ inline void partition_long(device const K* keys, device const uint* records, dev
     barrier();
     for (long start = first + at.member; start < last; start += kRun * kThreads) {
       const int valid = int(lesser(long(kRun), divide_up(last - start, long(kThreads))));
-      const Chunk<K, kRun> run = load<kRun, false>(keys + start, int(kThreads), valid);
+      const Chunk<T, kRun> run = load<kRun, false>(keys + start, int(kThreads), valid);
       NUVEC_UNROLL for (int j = 0; j < kRun; j++) {
-        if (j < valid && run.at[j] >> shift >> 8 == s.pivot)
-          count_up(found + uint(run.at[j] >> shift) % kDigitValues, 1);
+        const K key = key_of(run.at[j]);
+        if (j < valid && key >> shift >> 8 == s.pivot)
+          count_up(found + uint(key >> shift) % kDigitValues, 1);
       }
     }
     barrier();
@@ -139,7 +142,7 @@ inline void partition_long(device const K* keys, device const uint* records, dev
     uint less[kRun], equal[kRun];
     ulong counts = 0, total = 0;
     NUVEC_UNROLL for (int j = 0; j < kRun; j++)
-      run[j] = from + j * kSimd < last ? keys[from + j * kSimd] : ~K(0);
+      run[j] = from + j * kSimd < last ? key_of(read(keys + from + j * kSimd)) : ~K(0);
     NUVEC_UNROLL for (int j = 0; j < kRun; j++) {
       less[j] = ballot(run[j] < s.pivot), equal[j] = ballot(run[j] == s.pivot);
       counts += ulong(bit_count(equal[j])) << 32 | bit_count(less[j]);

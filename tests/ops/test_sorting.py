@@ -40,7 +40,8 @@ def test_a_row_too_long_for_a_threads_own_memory():
     if devices.is_software():
         pytest.skip("Too large for a software GPU.")
     a = sample((2, 600_000))
-    assert_close(mx.sort(a), np.sort(values(a)), 0)
+    assert_close(mx.sort(a), ordered := np.sort(values(a)), 0)
+    assert_close(mx.topk(a, 9), ordered[:, -9:], 0)
 
 
 def test_many_updates_of_few_places_all_count():
@@ -83,11 +84,11 @@ def test_a_partition_splits_ties_as_a_stable_sort_does(shape, dtype):
         assert_close(mx.topk(a, n - kth), np.sort(values(a))[..., kth:], 0)
 
 
-@pytest.mark.parametrize("length", [70, 3003])
-def test_selection_among_nan_zeros_and_ordered_rows(length):
+@pytest.mark.parametrize("length, dtype", [(70, "float16"), (3003, "float32")])
+def test_selection_among_nan_zeros_and_ordered_rows(length, dtype):
     special = np.resize([np.nan, 1, -0.0, np.inf, 0.0, -np.nan, -np.inf], length)
     ramp = np.arange(length)
-    rows = np.stack([special, ramp, -ramp, ramp * 0, ramp * np.nan]).astype(np.float32)
+    rows = np.stack([special, ramp, -ramp, ramp * 0, ramp * np.nan]).astype(dtype)
     for kth in (3, length // 3, length - 5):
         expected = np.take_along_axis(rows, partitioned(rows, kth), -1)
         assert_close(mx.partition(mx.array(rows.T), kth - length, 0), expected.T, 0)

@@ -241,25 +241,25 @@ def sort(stage: str, dtype: str) -> Shader:
     )  # fmt: skip
 
 
-_PARTITION = "scan.metal partition_params.metal partition.metal"
+_PARTITION = "scan.metal partition_keys.metal partition.metal"
 HELD_KEYS = (4, 16)
 
 
-@instances(KEYS, HELD_KEYS)
+@instances((*KEYS, *FLOATS), HELD_KEYS)
 def partition_short(dtype: str, held: int) -> Shader:
-    k = STORED_TYPES[dtype]
+    t, k = STORED_TYPES[dtype], "ulong" if dtype == "uint64" else "uint"
     return call(
-        label("partition", f"held{held}", dtype), _PARTITION, "partition_short", (k, held),
-        reads=[k], writes=["uint"], params="PartitionParams",
+        label("partition", f"held{held}", dtype), _PARTITION, "partition_short", (t, k, held),
+        reads=[t], writes=["uint"], params="PartitionParams",
     )  # fmt: skip
 
 
-@instances(KEYS)
+@instances((*KEYS, *FLOATS))
 def partition_long(dtype: str) -> Shader:
-    k = STORED_TYPES[dtype]
+    t, k = STORED_TYPES[dtype], "ulong" if dtype == "uint64" else "uint"
     return call(
-        label("partition", "radix", dtype), _PARTITION, "partition_long", (k,),
-        reads=[k, "uint"], writes=["uint"], params="SelectionParams",
+        label("partition", "radix", dtype), _PARTITION, "partition_long", (t, k),
+        reads=[t, "uint"], writes=["uint"], params="SelectionParams",
         scratch=("ulong", "kThreads / kSimd + 2 + kDigitValues / 2"),
     )  # fmt: skip
 

@@ -1,15 +1,16 @@
-// The positions that partition each row of unsigned keys, as `PartitionParams` describes it.
+// The positions that partition each row of floats or unsigned keys, as `PartitionParams` describes
+// it.
 #include "common.h"
 
 namespace nuvec::partition_kernels {
 namespace {
 
-#include "partition_params.metal"
+#include "partition_keys.metal"
 
 constexpr long kBlock = 64;  // of keys that are passed over together
 constexpr long kMostKept = 1 << 16;
 
-// Each of these reads the keys with the bits of `flip` inverted, which can reverse their order.
+// With all bits of `flip` set, the order of the keys is reversed.
 template <typename K>
 long count_below(const K* keys, long n, K limit, K flip = 0) {
   K count = 0;
@@ -38,11 +39,11 @@ K of_rank(const K* keys, long n, long rank) {
 }
 
 // The same in one pass, for a rank near the end that `flip` brings to the front. It keeps only keys
-// below a limit, which falls whenever they fill their room.
+// below a limit, which falls whenever they fill their room. One more block follows that.
 template <typename K>
-K of_low_rank(const K* keys, long n, long rank, K flip) {
+K of_low_rank(const K* keys, long n, long rank, K flip, K* kept) {
   const long room = 2 * rank + 2 * kBlock;
-  K *const kept = work_space<K>(room + kBlock), limit = ~K(0);
+  K limit = ~K(0);
   long count = 0;
   for (long first = 0; first < n; first += kBlock) {
     const long last = std::min(n, first + kBlock);
@@ -56,11 +57,8 @@ K of_low_rank(const K* keys, long n, long rank, K flip) {
 }
 
 template <typename K>
-void partition(uint* out, const K* keys, const PartitionParams& p) {
-  const long n = p.length, kth = p.kth, near = std::min(kth, n - 1 - kth);
-  const K pivot = near > kMostKept || n < 16 * (near + kBlock)
-                      ? of_rank(keys, n, kth)
-                      : of_low_rank(keys, n, near, near == kth ? K(0) : ~K(0));
+void place(uint* out, const K* keys, K pivot, const PartitionParams p) {
+  const long n = p.length, kth = p.kth;
   long ties = kth - count_below(keys, n, pivot);  // that are still to go before the pivot
   long before = 0, after = kth + 1;
   for (long first = 0; first < n; first += kBlock) {
@@ -76,21 +74,34 @@ void partition(uint* out, const K* keys, const PartitionParams& p) {
         out[kth - p.first] = i;
         continue;
       }
-      const long place = after + (before - after) * early;
-      if (place >= p.first) out[place - p.first] = i;
+      const long to = after + (before - after) * early;
+      if (to >= p.first) out[to - p.first] = i;
       before += early, after += !early;
     }
   }
 }
 
-// Buffers: keys, output.
-template <typename K>
+// Buffers: elements, output, and room for the keys of floats in rows too long for a thread's own
+// work space.
+template <typename T>
 const char* argpartition(const Command* c) {
+  typedef decltype(key_of(T())) K;
   const auto p = c->as<PartitionParams>();
-  parallel_for(p.rows, 16384 / p.length, [&](long first, long last) {
-    for (long row = first; row < last; row++)
-      partition(c->buffer<uint>(1) + row * (p.length - p.first), c->buffer<K>(0) + row * p.length,
-                p);
+  const long n = p.length, near = std::min(p.kth, n - 1 - p.kth);
+  const bool few = near <= kMostKept && n >= 16 * (near + kBlock), given = std::is_same_v<T, K>;
+  const long room = few ? 2 * near + 3 * kBlock : 0;
+  parallel_for(p.rows, 16384 / n, [&](long first, long last) {
+    K* const kept = work_space<K>(room + (given || c->count > 2 ? 0 : n));
+    for (long row = first; row < last; row++) {
+      const T* x = c->buffer<T>(0) + row * n;
+      K* keys = given          ? c->buffer<K>(0) + row * n
+                : c->count > 2 ? c->buffer<K>(2) + row * n
+                               : kept + room;
+      for (long i = 0, end = given ? 0 : n; i < end; i++) keys[i] = key_of(x[i]);
+      const K pivot = few ? of_low_rank(keys, n, near, near == p.kth ? K(0) : ~K(0), kept)
+                          : of_rank(keys, n, p.kth);
+      place(c->buffer<uint>(1) + row * (n - p.first), keys, pivot, p);
+    }
   });
   return nullptr;
 }
@@ -98,6 +109,9 @@ const char* argpartition(const Command* c) {
 NUVEC_ON_LOAD() {
   publish("argpartition.uint32", argpartition<uint>);
   publish("argpartition.uint64", argpartition<ulong>);
+  for_floats([](auto type, const char* name) {
+    publish({"argpartition.", name}, argpartition<typename decltype(type)::type>);
+  });
 }
 
 }  // namespace

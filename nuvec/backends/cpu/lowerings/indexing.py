@@ -100,7 +100,10 @@ def _sort(planner: CpuPlanner, task: Task) -> None:
 def _partition(planner: CpuPlanner, task: Task) -> None:
     keys = planner.contiguous(task.inputs[0])
     planner.count(256 * keys.size, keys.dtype)
-    planner.launch(f"argpartition.{keys.dtype.name}", partition_block(task), [keys], task.outputs)
+    outputs = [task.out]
+    if keys.dtype.kind == "f" and keys.shape[-1] > LONG_ROW:
+        outputs.append(planner.workspace(4 * keys.size))
+    planner.launch(f"argpartition.{keys.dtype.name}", partition_block(task), [keys], outputs)
 
 
 CANDIDATES = {
