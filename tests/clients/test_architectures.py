@@ -9,7 +9,7 @@ import nuvec as mx
 from nuvec import nn, optimizers
 from tests import devices
 from tests.clients import RECORDED
-from tests.helpers import run_script
+from tests.helpers import EPSILON, launches, resident, run_script, wide
 
 pytestmark = pytest.mark.outside
 NAMES = [name for name, a in np.load(RECORDED).items() if a.ndim == 2]
@@ -90,3 +90,16 @@ def test_a_gated_delta_layer_reads_a_prompt_in_one_kernel(architectures):
         mx.eval(model(mx.arange(30)[None]))
     assert [row.calls for row in mx.profile.report() if "gated_delta" in row.kernel] == [1]
     assert mx.metal.is_available() == (mx.device_info().get("driver") == "metal")
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=str)
+def test_a_state_space_step_is_mlx_lms_in_fewer_kernels(architectures, dtype):
+    step = importlib.import_module("mlx_lm.models.ssm").ssm_attn
+    shapes = (2, 1, 6, 16), (6,), (2, 1, 3, 32), (2, 1, 3, 32), (6,), (2, 1, 6), (6,)
+    given = [resident(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    given += [resident((2, 6, 16, 32)), (0.2, 2.0)]
+    ours, theirs = step(*given), step.__wrapped__(*given)
+    assert 2 * launches(ours) < launches(theirs)
+    for got, expected in zip(ours, theirs, strict=True):
+        assert got.dtype is expected.dtype
+        np.testing.assert_allclose(wide(got), wide(expected), 0, 4 * EPSILON[dtype] * 30)
