@@ -24,7 +24,15 @@ from nuvec.schedule.emit cimport (
     is_private,
     take_strides,
 )
-from nuvec.schedule.loop_script cimport Frame, LoopScript, build, is_whole, script_key, slice_of
+from nuvec.schedule.loop_script cimport (
+    Frame,
+    LoopScript,
+    build,
+    is_whole,
+    script_key,
+    slice_of,
+    slices_of,
+)
 
 cdef int MAX_SCRIPTS = 8
 cdef int64_t RELISTING = 64  # the steps after which a kernel that was compiling is looked for again
@@ -88,11 +96,11 @@ cdef class Loop:
     cdef Node operation
     cdef Scheduler schedule
     cdef Frame frame
+    cdef dict outputs  # the stacked ones, by number
     cdef int64_t done
 
     cdef int start(self, list inputs, list wanted) except -1:
         cdef Frame frame = self.frame
-        cdef Node stack, zero, first
         params = self.operation.params
         frame.body, frame.inputs = params.body, inputs
         frame.carries, frame.scanned, frame.reverse = params.carries, params.scanned, params.reverse
@@ -101,21 +109,36 @@ cdef class Loop:
             prepare(frame.body, True)
         key = tuple([0] * (frame.length < 0) + wanted)
         if key not in frame.body.scripts:
-            frame.body.scripts[key] = needed_results(frame.body, frame.carries, key), {}
-        frame.results, frame.scripts = frame.body.scripts[key]
-        frame.live, frame.stacks = len([i for i in frame.results if i < frame.carries]), []
-        for i in frame.results[frame.live:]:
-            stack = self.new_like(self.operation.likes[i])
-            frame.stacks.append(stack)
-            if stack.size:
-                # Each step keeps the rest of it, so its memory must not carry an old failure.
-                zero, first = new_leaf(stack.dtype, NULL, 0), new_leaf(stack.dtype, NULL, 0)
-                first.show(stack.storage, 0)
-                zero.literal = zero.evaluated = True
-                copy(self.sink, self.backend, zero, first, False)
+            frame.body.scripts[key] = (*arranged(frame, key), {})
+        live, stacked, places, frame.scripts = frame.body.scripts[key]
+        frame.results, frame.live, frame.stacks = live + stacked, len(live), []
+        self.outputs = {}
+        for number, shared in zip(stacked, places):
+            self.add_stack(shared, inputs[number] if number < frame.carries else None)
         for i in frame.results[:frame.live]:
             if not (is_whole(inputs[i]) and is_private(self.backend, inputs[i], 0)):
                 inputs[i] = self.copied(inputs[i])
+        return 0
+
+    cdef int add_stack(self, list shared, Node first) except -1:
+        """Memory for those outputs. With a carry's `first` value it has one more slice."""
+        cdef int64_t length = self.frame.length, reverse = self.frame.reverse
+        cdef Node like = leaf_like(self.operation.likes[shared[0][0]]), stack, start
+        if first is not None:
+            like.shape[0], like.size = length + 1, like.size + first.size
+        stack = self.new_like(like)
+        # Each step keeps the rest of it, so the first write also clears any old failure.
+        if first is not None:
+            copy(self.sink, self.backend, first, slice_of(stack, length * reverse), False)
+        elif stack.size:
+            first, start = new_leaf(stack.dtype, NULL, 0), new_leaf(stack.dtype, NULL, 0)
+            start.show(stack.storage, 0)
+            first.literal = first.evaluated = True
+            copy(self.sink, self.backend, first, start, False)
+        after = slices_of(stack, (stack.shape[0] - length) * (1 - reverse), length)
+        self.frame.stacks.append(after)
+        for number, is_early in shared:
+            self.outputs[number] = slices_of(stack, reverse, length) if is_early else after
         return 0
 
     cdef Node new_like(self, Node like):
@@ -201,6 +224,28 @@ def needed_results(Graph body not None, int carries, tuple wanted not None):
     return tuple(sorted(needed))
 
 
+cdef tuple arranged(Frame frame, tuple wanted):
+    """The numbers of the carries to compute and of the results to stack, and each stack's outputs.
+
+    Equal outputs share a stack. One of a carry's values before each step is early: it shows those
+    after each step from one slice before, so that the kernel that computes them can store them.
+    """
+    cdef Graph body = frame.body
+    cdef tuple needed = needed_results(body, frame.carries, wanted)
+    cdef dict stacks = {}, by_value = {}
+    # An early output would fail with the last step, on which it does not depend.
+    cdef bint safe = frame.length > 1 and not any([s.primitive.fallible for s in body.steps])
+    values = {i: body.firsts[body.results[i]] for i in needed if i >= frame.carries}
+    for i, at in values.items():
+        if safe and at < frame.carries:
+            stacks.setdefault(at, []).append((i, True))
+            by_value[body.firsts[body.results[at]]] = at
+    for i, at in values.items():
+        if not (safe and at < frame.carries):
+            stacks.setdefault(by_value.setdefault(at, i), []).append((i, False))
+    return needed[:len(needed) - len(values)], tuple(stacks), list(stacks.values())
+
+
 cdef list run_loop(list inputs, list wanted, Loop loop):
     global depth
     loop.start(inputs, wanted)
@@ -209,9 +254,7 @@ cdef list run_loop(list inputs, list wanted, Loop loop):
         loop.run()
     finally:
         depth -= 1
-    cdef Frame frame = loop.frame
-    stacks = dict(zip(frame.results[frame.live:], frame.stacks))
-    return [inputs[i] if i < frame.carries else stacks[i] for i in wanted]
+    return [inputs[i] if i < loop.frame.carries else loop.outputs[i] for i in wanted]
 
 
 cdef int run_control(Sink sink, Node operation, Scheduler schedule) except -1:

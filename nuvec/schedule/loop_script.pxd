@@ -43,5 +43,6 @@ cdef class LoopScript:
 
 cdef bint is_whole(Node node) noexcept
 cdef Node slice_of(Node node, int64_t index)
+cdef Node slices_of(Node node, int64_t index, int64_t count)
 cdef bytes script_key(Backend backend, Frame frame)
 cdef LoopScript build(Backend backend, Frame frame, Scheduler schedule)

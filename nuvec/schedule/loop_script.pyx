@@ -8,11 +8,13 @@ the slices of those steps are copied to and from staging buffers, one launch for
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from nuvec.core cimport layout
-from nuvec.core.node cimport new_leaf, reserve_serials
+from nuvec.core.node cimport new_leaf, new_node, reserve_serials
+from nuvec.core.primitive cimport Kind
 from nuvec.runtime.bounds cimport MAX_CHECKS
 from nuvec.runtime.plan cimport Part, Step, Use
 from nuvec.runtime.replay cimport Replays
@@ -20,6 +22,8 @@ from nuvec.schedule.assign cimport FOREVER, Value
 from nuvec.schedule.emit cimport alias, copy, fresh, nbytes
 from nuvec.schedule.listing cimport Listing
 from nuvec.schedule.script cimport Builder, Script
+
+from nuvec.core.builtin import ELEMENTWISE
 
 # Joined steps have at most so many launches. A run has at least so many plans of them, which repays
 # making one.
@@ -169,30 +173,50 @@ cdef class Maker:
     cdef list targets  # stand-ins for the stacks' slices
     cdef int inputs  # with those
 
-    cdef list listed(self, Scheduler schedule):
-        """The stand-ins for the results."""
+    cdef list listed(self, Scheduler schedule, set kept):
+        """The stand-ins for the results. The carries that are `kept` are not overwritten."""
         cdef Frame frame = self.frame
         cdef list given = frame.inputs + frame.stacks
         cdef vector[bint] private = vector[bint](len(given))
+        cdef PyObject* source
         cdef Node node
         cdef int i
+        self.listing = Listing()
         for i in self.script.moving:
             given[i] = any_slice(given[i])
         given = [self.listing.stand_in(node) for node in given]
         self.inputs, self.targets = len(given), given[len(frame.inputs):]
         for i in frame.results[:frame.live]:
-            private[i] = True
+            private[i] = i not in kept
         for i, node in enumerate(given):
             node.handles += not private[i]
         cdef list _visible = [node for node in given if node.handles]
         values = frame.body.replay(given[:len(frame.inputs)] + frame.body.constants,
                                    reserve_serials(len(frame.body.steps)), True)
         results = [values[frame.body.results[i]] for i in frame.results]
+        for i, target in enumerate(self.targets, frame.live):
+            node = results[i]
+            if (node in results[:frame.live] and (<Node>target).offset == 0
+                    and not node.evaluated and node.primitive.kind == Kind.ELEMENTWISE):
+                # The kernel that computes a carry stores it twice.
+                source = <PyObject*>node
+                results[i] = new_node(
+                    ELEMENTWISE["Copy"], (), node.dtype, node.shape, node.ndim, &source, 1,
+                    node.stream)
         given = values = node = None
         for node in results:
             node.handles += 1
         schedule(self.listing, results)
         return results
+
+    cdef list results(self, Scheduler schedule):
+        """A result to stack must not take over a carry's buffer, from which it would be copied."""
+        cdef Frame frame = self.frame
+        cdef list found = self.listed(schedule, set())
+        cdef Node node
+        taken = {self.listing.number(node) for node in found[frame.live:] if is_whole(node)}
+        taken &= set(frame.results[:frame.live])
+        return self.listed(schedule, taken) if taken else found
 
     cdef list numbered(self, list results):
         """For each result a value of its own, which is a copy unless it has the right form."""
@@ -289,14 +313,15 @@ cdef bytes script_key(Backend backend, Frame frame):
 cdef LoopScript build(Backend backend, Frame frame, Scheduler schedule):
     """None if a step is so long that Ctrl-C must be able to end it."""
     cdef Maker maker = Maker()
-    cdef Listing listing = Listing()
     cdef LoopScript script = LoopScript()
-    maker.backend, maker.frame, maker.listing, maker.script = backend, frame, listing, script
-    maker.builder = Builder()
-    maker.builder.listing, maker.builder.script = listing, Script()
+    maker.backend, maker.frame, maker.script = backend, frame, script
     script.moving = [*range(frame.carries, frame.carries + frame.scanned),
                      *range(len(frame.inputs), len(frame.inputs) + len(frame.stacks))]
-    maker.place(maker.numbered(maker.listed(schedule)))
+    cdef list results = maker.results(schedule)
+    cdef Listing listing = maker.listing
+    maker.builder = Builder()
+    maker.builder.listing, maker.builder.script = listing, Script()
+    maker.place(maker.numbered(results))
     script.one, script.literals = maker.plan(), maker.builder.script.literals
     script.cost, script.provisional = listing.cost, listing.provisional
     if listing.cost > 16 * backend.check_interval or script.one.checks > MAX_CHECKS:

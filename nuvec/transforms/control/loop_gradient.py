@@ -5,7 +5,7 @@ its gradient.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from nuvec import ops as m
 from nuvec.core.builtin import ARGUMENT, MATMUL, RESHAPE, SLICE, TRANSPOSE
@@ -32,6 +32,12 @@ def _shown(node: Node) -> Node:
     while node.primitive in (ARGUMENT, RESHAPE):
         node = node.operands[0]
     return node
+
+
+def _identity(a: array) -> Hashable:
+    """The same for each `w.T` that a body has built, so that they share one sum."""
+    node = calls.node_of(a)
+    return (node.operands[0], node.params) if node.primitive is TRANSPOSE else node
 
 
 class _Step:
@@ -149,13 +155,15 @@ def vjp(op: Operation, cotangents: Flat) -> Flat:
         step.save_for([*found.values(), *effects.outstanding()])
         carries = {i: found.pop(i) if i in found else m.zeros_like(given[i]) for i in carried}
         ys = {i: g for i, g in found.items() if i < p.carries + p.scanned}
-        lefts = {}
+        lefts, sums, firsts = {}, dict[int, list[array]](), dict[Hashable, int]()
         for i in sorted(found.keys() - ys.keys()):
             if factors := step.factors(found[i]):
                 lefts[i], ys[i] = factors
             else:
-                # A sum of 16-bit floats rounds once.
-                carries[i] = loop.carry(widened(m.zeros_like(found[i]))) + found[i]
+                sums.setdefault(firsts.setdefault(_identity(op.inputs[i]), i), []).append(found[i])
+        for i, terms in sums.items():
+            # A sum of 16-bit floats rounds once.
+            carries[i] = sum(terms, loop.carry(widened(m.zeros_like(terms[0]))))
         distinct = list(dict.fromkeys(calls.nodes_of(list(ys.values()))))
         loop.record([*carries.values()], [*map(calls.array_of, distinct)], p.length, not p.reverse)
     last, stacks = loop.outputs()

@@ -155,8 +155,23 @@ def test_a_step_of_elementwise_work_is_one_kernel_and_a_gradient_runs_it_once(de
         return mx.scan(lambda c, x: (mx.tanh(c * mx.exp(scale) + x), None), scale, xs)[0].sum()
 
     assert launches(total(xs)) <= 20 + 3
-    # Forward a kernel and the copy of a residual, and backward a kernel and a copy.
-    assert launches(mx.value_and_grad(total)(xs)) <= 4 * 20 + 8
+    assert launches(mx.value_and_grad(total)(xs)) <= 2 * 20 + 8
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_carry_before_and_after_each_step_is_stored_once(reverse, on_the_cpu):
+    mx.eval(xs := sample((300, 256), mx.int32), first := sample(256, mx.int32, 1))
+    _, found = mx.scan(lambda c, x: (c + x, (c, c + x, c + x)), first, xs, reverse=reverse)
+    assert extra_peak(lambda: mx.eval(found)) < 1.5 * xs.nbytes
+    _, after = python_scan(lambda c, x: (c + x,) * 2, np.array(first), np.array(xs), reverse)
+    assert_close(mx.stack(list(found)), [np.array(after) - np.array(xs), after, after])
+
+
+def test_the_carries_before_a_step_do_not_fail_with_it(device):
+    following = mx.array([1, 9])
+    assert mx.scan(lambda i, _: (following[i], i), 0, length=3)[1].tolist() == [0, 1, 9]
+    with pytest.raises(IndexError):
+        mx.synchronize()
 
 
 @pytest.mark.parametrize("inner", ["plain", "cond", "scan"])
@@ -192,6 +207,21 @@ def test_with_checkpoint_a_gradient_keeps_only_the_carries(on_the_cpu):
     hidden = 16 * 512 * 4
     assert little < 200 * init.nbytes + 8 * hidden and 200 * hidden < plain < 500 * hidden
     np.testing.assert_allclose(got, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_weight_that_a_step_transposes_twice_has_one_sum(on_the_cpu):
+    mx.eval(w := sample((4, 4)) / 8, init := sample((8, 4)))
+
+    def gradient(step):
+        return mx.grad(lambda w: mx.scan(lambda c, _: (step(c, w), None), init, length=9)[0].sum())(
+            w
+        )
+
+    twice, once = gradient(lambda c, w: c @ w.T @ w.T), gradient(lambda c, w: c @ (t := w.T) @ t)
+    assert launches(twice) == launches(once)
+    powers = [np.linalg.matrix_power(wide(w), n) for n in range(18)]
+    terms = [np.outer(powers[17 - n].sum(0), powers[n] @ wide(init).sum(0)) for n in range(18)]
+    assert_close(twice, sum(terms), 64)
 
 
 def test_the_gradient_of_a_captured_16_bit_array_rounds_once(device):
