@@ -73,6 +73,9 @@ def _matrix(
 def gemm(planner: Planner, task: Task) -> Gemm:
     """The form of Matmul and GatherMM."""
     (a, b, *choices), out, batch = task.inputs, task.out, task.out.shape[:-2]
+    if not choices and b.shape[-1] == 1 and math.prod(a.shape[:-2]) == 1 < math.prod(batch):
+        # One matrix times many columns, as from `vmap`: those have the same bytes as rows.
+        a, b = b.mT, a.mT
     if not choices and batch and math.prod(b.shape[:-2]) == 1:
         # One right-hand matrix for the whole batch: the batch is just more rows.
         a = planner.as_rows(a) if math.prod(batch) > 1 else a.permuted([-2, -1])

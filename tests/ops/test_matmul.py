@@ -48,6 +48,15 @@ def test_the_rows_of_a_batch_times_a_weight(m, k, n, dtype):
     check(sample((m, k + 8), dtype)[:, :k], sample((n, k), dtype, 1).T)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+def test_one_matrix_times_many_columns_is_one_gemm(layout):
+    a, columns = laid_out((1, 21, 9), layout), laid_out((3, 7, 9), layout, seed=1)[..., None]
+    mx.profile.reset()
+    with mx.profile.recording():
+        check(a, columns)
+    assert not any("gemv" in row.kernel for row in mx.profile.report())
+
+
 @pytest.mark.parametrize("left", ["contiguous", "transposed"])
 @pytest.mark.parametrize("right", ["contiguous", "transposed"])
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
