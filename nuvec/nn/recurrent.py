@@ -7,6 +7,7 @@ from nuvec.frontend.array import array
 from nuvec.nn.activations import tanh
 from nuvec.nn.init import initial_weights
 from nuvec.nn.module import Module
+from nuvec.transforms.control import scan
 
 
 class _Recurrent(Module):
@@ -23,11 +24,28 @@ class _Recurrent(Module):
         return f"input_dims={inputs}, hidden_size={self.hidden_size}, bias={biased}"
 
 
-def _steps(x: array, weight: array, bias: array | None) -> array:
-    """What the input adds at each step, with the steps first."""
+def _states(
+    cell: Callable[..., list[array]],
+    x: array,
+    weight: array,
+    bias: array | None,
+    *first: array | None,
+) -> list[array]:
+    """Each state after every step of `cell(step, *states)`, where a first state may be None."""
     if x.ndim < 2 or not x.shape[-2]:
         raise ValueError(f"[nn] A recurrent layer needs at least one step, not shape {x.shape}.")
-    return m.moveaxis(x @ weight.T if bias is None else x @ weight.T + bias, -2, 0)
+    steps = m.moveaxis(x, -2, 0) @ weight.T
+    steps = steps if bias is None else steps + bias
+    once = cell(steps[0], *first)
+    if len(steps) == 1:
+        return [m.expand_dims(state, -2) for state in once]
+    # The first states take the shapes and dtypes that a step gives them.
+    init = [
+        m.zeros_like(like) if a is None else m.broadcast_to(a.astype(like.dtype), like.shape)
+        for a, like in zip(first, cell(steps[0], *once), strict=True)
+    ]
+    _, states = scan(lambda states, step: (after := cell(step, *states), after), init, steps)
+    return [m.moveaxis(stacked, 0, -2) for stacked in states]
 
 
 class RNN(_Recurrent):
@@ -57,11 +75,10 @@ class RNN(_Recurrent):
         self.bias = self._drawn(hidden_size) if bias else None
 
     def __call__(self, x: array, hidden: array | None = None) -> array:
-        states = []
-        for step in _steps(x, self.Wxh, self.bias):
-            hidden = self.nonlinearity(step if hidden is None else step + hidden @ self.Whh.T)
-            states.append(hidden)
-        return m.stack(states, -2)
+        def cell(step: array, hidden: array | None) -> list[array]:
+            return [self.nonlinearity(step if hidden is None else step + hidden @ self.Whh.T)]
+
+        return _states(cell, x, self.Wxh, self.bias, hidden)[0]
 
 
 class GRU(_Recurrent):
@@ -86,15 +103,14 @@ class GRU(_Recurrent):
         self.bhn = self._drawn(hidden_size) if bias else None
 
     def __call__(self, x: array, hidden: array | None = None) -> array:
-        steps, states = _steps(x, self.Wx, self.b), []
-        hidden = m.zeros(self.hidden_size, steps.dtype) if hidden is None else hidden
-        for step in steps:
+        def cell(step: array, hidden: array | None) -> list[array]:
+            hidden = m.zeros(self.hidden_size, step.dtype) if hidden is None else hidden
             given, kept = m.split(step, 3, -1), m.split(hidden @ self.Wh.T, 3, -1)
             reset, update = (m.sigmoid(given[i] + kept[i]) for i in (0, 1))
             new = m.tanh(given[2] + reset * (kept[2] if self.bhn is None else kept[2] + self.bhn))
-            hidden = (1 - update) * new + update * hidden
-            states.append(hidden)
-        return m.stack(states, -2)
+            return [(1 - update) * new + update * hidden]
+
+        return _states(cell, x, self.Wx, self.b, hidden)[0]
 
 
 class LSTM(_Recurrent):
@@ -118,14 +134,13 @@ class LSTM(_Recurrent):
     def __call__(
         self, x: array, hidden: array | None = None, cell: array | None = None
     ) -> tuple[array, array]:
-        states, cells = [], []
-        for step in _steps(x, self.Wx, self.bias):
+        def advance(step: array, hidden: array | None, cell: array | None) -> list[array]:
             admit, keep, new, show = m.split(
                 step if hidden is None else step + hidden @ self.Wh.T, 4, -1
             )
             added = m.sigmoid(admit) * m.tanh(new)
             cell = added if cell is None else m.sigmoid(keep) * cell + added
-            hidden = m.sigmoid(show) * m.tanh(cell)
-            states.append(hidden)
-            cells.append(cell)
-        return m.stack(states, -2), m.stack(cells, -2)
+            return [m.sigmoid(show) * m.tanh(cell), cell]
+
+        states, cells = _states(advance, x, self.Wx, self.bias, hidden, cell)
+        return states, cells
