@@ -24,7 +24,7 @@ CHARTED = {
 }
 HEADERS = {
     "workloads": "workload | nuvec, ms | limit | fastest peer, ms | ratio | target",
-    "programs": "{} | nuvec, ms | compiled | PyTorch, ms | peak MB | misses | ratio | target",
+    "programs": "{} | nuvec, ms | compiled | peer, ms | peak MB | misses | ratio | target",
 }
 
 
@@ -70,7 +70,7 @@ def _workload(row: Row) -> Cells:
 
 def _program(row: Row) -> Cells:
     ours = [way for name, way in row["ways"].items() if name.startswith("nuvec")]
-    theirs = [way for name, way in row["ways"].items() if name.startswith("torch")]
+    theirs = [way for name, way in row["ways"].items() if not name.startswith("nuvec")]
     best = min(theirs, key=lambda way: way["seconds"])
     peaks = [f"{way['peak_bytes'] / 1e6:,.0f}" for way in (ours[0], best) if way["peak_bytes"]]
     return [

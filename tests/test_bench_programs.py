@@ -12,9 +12,9 @@ from tests import devices
 
 
 @pytest.fixture
-def beside_torch():
-    if importlib.util.find_spec("torch") is None:
-        devices.lacking("PyTorch is not installed.")
+def beside_peers():
+    if not all(map(importlib.util.find_spec, ("torch", "jax"))):
+        devices.lacking("PyTorch or JAX is not installed.")
     with mx.stream(mx.cpu):
         yield
 
@@ -27,7 +27,7 @@ def first_step(way, case):
 @pytest.mark.parametrize(
     "name, dtype", [(name, dtype) for name, p in table.PROGRAMS.items() for dtype in p.tolerances]
 )
-def test_each_program_agrees_with_pytorch(beside_torch, name, dtype):
+def test_each_program_agrees_with_its_peer(beside_peers, name, dtype):
     case = table.drawn(name, "cpu", seed=0).shrunk(100)._replace(dtype=dtype)
     expected = entrant.reference(case)
     for way in contest.OURS:
@@ -35,7 +35,7 @@ def test_each_program_agrees_with_pytorch(beside_torch, name, dtype):
         assert error <= table.PROGRAMS[name].tolerances[dtype]
 
 
-def test_a_program_that_computes_something_else_is_refused(beside_torch, monkeypatch):
+def test_a_program_that_computes_something_else_is_refused(beside_peers, monkeypatch):
     case = table.usual("stencil", "cpu").shrunk(100)
     expected = entrant.reference(case)
     monkeypatch.setattr(inputs, "STENCIL_STEPS", 19)
@@ -71,6 +71,9 @@ def test_a_seed_draws_sizes_that_are_near_the_usual_and_not_round(name, device_n
         ("forces", "nuvec compiled", {"seconds": 1.04}, ["compile"]),
         ("forces", "nuvec", {"peak_bytes": 101}, ["memory"]),
         ("forces", "nuvec compiled", {"first_call": 2.1}, ["first call"]),
+        ("neural-ode", "jax compiled", {"seconds": 0.7}, ["speed"]),
+        ("neural-ode", "nuvec", {"first_call": 1.9}, []),
+        ("neural-ode", "nuvec", {"first_call": 2.1}, ["first call"]),
     ],
 )
 def test_a_verdict_names_the_targets_that_are_missed(name, way, change, missed):
@@ -79,6 +82,7 @@ def test_a_verdict_names_the_targets_that_are_missed(name, way, change, missed):
         "nuvec compiled": {"seconds": 1, "peak_bytes": 100, "first_call": 1},
         "torch": {"seconds": 3, "peak_bytes": 300},
         "torch compiled": {"seconds": 1.1, "peak_bytes": 100, "first_call": 10},
+        "jax compiled": {"seconds": 0.9, "peak_bytes": None, "first_call": 2},
     }
     figures[way] |= change
     verdict = contest.verdict(table.usual(name, "gpu"), figures)

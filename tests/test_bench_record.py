@@ -34,7 +34,7 @@ def test_a_program_is_charted_at_its_usual_shape():
     def row(case, *seconds):
         ways = {
             str(way): {"seconds": s, "peak_bytes": 2e6, "first_call": 1}
-            for way, s in zip(contest.OURS + contest.THEIRS, seconds, strict=True)
+            for way, s in zip(contest.OURS + contest.THEIRS[:2], seconds, strict=True)
         }
         return case._asdict() | {"ways": ways} | contest.verdict(case, ways)
 

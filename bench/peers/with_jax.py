@@ -2,15 +2,19 @@
 
 import functools
 import os
+import runpy
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from nuvec.bench import cases
-from nuvec.bench.samples import CHECKED, Pair
+from nuvec.bench.programs.table import Case
+from nuvec.bench.samples import CHECKED, Pair, sampled
 
+_PROGRAMS = runpy.run_path(str(Path(__file__).with_name("jax_programs.py")))
 _OPERATIONS: dict[str, Callable[[Any], Any]] = {
     "copy": lambda x: -x,
     "argmax": lambda x: x.argmax(1),
@@ -29,11 +33,14 @@ class contender:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the GPU is shared with the others
         jax.config.update("jax_platforms", "cpu" if device == "cpu" else "cuda")
         jax.config.update("jax_default_matmul_precision", "highest")
-        self.version = jax.__version__
+        self.version, self.memory = jax.__version__, None
 
     def _pair(self, work: Callable[..., Any], *values: np.ndarray, dtype: str = "float32") -> Pair:
         run = functools.partial(jax.jit(work), *(jax.device_put(x).astype(dtype) for x in values))
         return lambda: run().block_until_ready(), lambda: _head(run())
+
+    def chain(self, values: np.ndarray) -> Pair:
+        return self._pair(cases.chain, values)
 
     def gelu(self, values: np.ndarray) -> Pair:
         return self._pair(lambda x: cases.gelu(jax.numpy.tanh, x), values)
@@ -72,3 +79,18 @@ class contender:
             lambda: jax.block_until_ready(step(*given)),
             lambda: _head(step(*given)[0][0] - start[0][0]),
         )
+
+    def program(self, case: Case, compiled: bool = True, wide: bool = False) -> dict[str, Pair]:
+        """These programs are always compiled, and in float32."""
+        function, state, arguments = _PROGRAMS[case.function](*case.inputs(jax.device_put))
+        step = jax.jit(function)
+
+        def run() -> Any:
+            nonlocal state
+            state, results = jax.block_until_ready(step(state, *arguments))
+            return results
+
+        def results() -> dict[str, np.ndarray]:
+            return {name: np.array(a).ravel()[sampled(a.size)] for name, a in run().items()}
+
+        return {"jit": (run, results)}

@@ -1,4 +1,4 @@
-"""Time whole programs in nuvec and in PyTorch, at their usual shapes and at drawn ones."""
+"""Time whole programs in nuvec and in PyTorch or JAX, at their usual shapes and at drawn ones."""
 
 import argparse
 import contextlib
@@ -33,7 +33,7 @@ def _options(arguments: list[str]) -> argparse.Namespace:
         help="how many first calls compile at once; by default one, or for a GPU half the cores "
         "and at most 8",
     )
-    add("--alone", action="store_true", help="leave out PyTorch, and so the check of the results")
+    add("--alone", action="store_true", help="leave out the peers, and so the check of results")
     add("--json", action="store_true", help="print the results as JSON")
     add("--check", action="store_true", help="fail if a target is missed, or has no peer")
     options = parser.parse_args(arguments)
@@ -86,7 +86,7 @@ def _lines(row: Row) -> list[str]:
 
 def main(arguments: list[str]) -> int:
     options, rows = _options(arguments), []
-    ways = OURS if options.alone or not measure.is_installed("torch") else OURS + THEIRS
+    ways = OURS + tuple(w for w in THEIRS if not options.alone and measure.is_installed(w.library))
     info = mx.device_info(getattr(mx, options.device))
     print(f"Seed {options.seed}. The first calls come first, with empty caches.", file=sys.stderr)
     if not options.json:

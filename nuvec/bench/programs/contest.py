@@ -15,7 +15,12 @@ Row = dict[str, Any]
 Figures = dict[str, dict[str, Any]]  # by way
 
 OURS = EAGER, COMPILED = Way("nuvec", False), Way("nuvec", True)
-THEIRS = TORCH, TORCH_COMPILED = Way("torch", False), Way("torch", True)
+THEIRS = Way("torch", False), Way("torch", True), Way("jax", True)
+
+
+def _theirs(case: Case) -> list[Way]:
+    """The first gives the reference, and the last is the compiler's."""
+    return [way for way in THEIRS if way.library == PROGRAMS[case.name].peer]
 
 
 def verdict(case: Case, figures: Figures) -> Row:
@@ -23,12 +28,12 @@ def verdict(case: Case, figures: Figures) -> Row:
     eager, compiled = (figures[str(way)] for way in OURS)
     ours, ratio = compiled if PROGRAMS[case.name].compiled else eager, None
     met = {"speed": False, "compile": compiled["seconds"] <= table.COMPILE_LIMIT * eager["seconds"]}
-    if str(TORCH) in figures:
-        best = min((figures[str(way)] for way in THEIRS), key=lambda found: found["seconds"])
+    if theirs := [figures[str(way)] for way in _theirs(case) if str(way) in figures]:
+        best = min(theirs, key=lambda found: found["seconds"])
         ratio = best["seconds"] / ours["seconds"]
         met["speed"] = ratio >= case.target
         met["memory"] = best["peak_bytes"] is None or ours["peak_bytes"] <= best["peak_bytes"]
-        limit = table.FIRST_CALL_LIMIT * figures[str(TORCH_COMPILED)]["first_call"]
+        limit = PROGRAMS[case.name].first_call * theirs[-1]["first_call"]
         met["first call"] = max(eager["first_call"], compiled["first_call"]) < limit
     missed = [name for name in met if not met[name]]
     return {"ratio": ratio, "missed": missed, "met": not missed}
@@ -52,6 +57,9 @@ class Contest:
         with self._starting:
             return measure.process(**caches, **variables)
 
+    def _ways_of(self, case: Case) -> list[Way]:
+        return [way for way in self._ways if way in (*OURS, *_theirs(case))]
+
     def _first_call(self, way: Way, case: Case) -> float:
         # Programs share kernels of ours, so each has an empty cache.
         with self._process(XDG_CACHE_HOME=tempfile.mkdtemp(dir=self._folder)) as process:
@@ -60,12 +68,14 @@ class Contest:
     def _figures(self, case: Case, first_calls: dict[Way, Future[float]]) -> Figures:
         first = {way: _result(way, future) for way, future in first_calls.items()}
         # Timing must not start while fused kernels are still being compiled.
-        processes = self._processes = self._processes or {
-            way: self._process(NUVEC_JIT="wait") for way in self._ways
+        processes = {
+            way: self._processes.get(way) or self._process(NUVEC_JIT="wait")
+            for way in self._ways_of(case)
         }
-        expected = None
-        if TORCH in processes:
-            expected = _result(TORCH, processes[TORCH].submit(entrant.reference, case))
+        self._processes |= processes
+        expected, peer = None, _theirs(case)[0]
+        if peer in processes:
+            expected = _result(peer, processes[peer].submit(entrant.reference, case))
         preparing = {
             way: process.submit(entrant.prepare, way, case, expected)
             for way, process in processes.items()
@@ -86,10 +96,11 @@ class Contest:
         first_calls: list[dict[Way, Future[float]]] = [{} for _ in cases]
         pool = ThreadPoolExecutor(jobs)
         try:
-            # The longest start first: PyTorch's, and those of the programs that end the table.
-            for way in (way for way in reversed(self._ways) if way != TORCH):
+            # The longest start first: the peers', and those of the programs that end the table.
+            for way in (way for way in reversed(self._ways) if way in OURS or way.compiled):
                 for case, futures in reversed(list(zip(cases, first_calls, strict=True))):
-                    futures[way] = pool.submit(self._first_call, way, case)
+                    if way in self._ways_of(case):
+                        futures[way] = pool.submit(self._first_call, way, case)
             wait([future for futures in first_calls for future in futures.values()])
         finally:
             pool.shutdown(cancel_futures=True)

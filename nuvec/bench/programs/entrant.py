@@ -58,8 +58,9 @@ def modes(contender: Any, way: Way, case: Case) -> dict[str, Pair]:
 
 
 def reference(case: Case) -> Results:
-    """One step of eager PyTorch in float32, from inputs that are rounded to the case's dtype."""
-    (_, results), *_ = measure.contender_of("torch", case.device).program(case, wide=True).values()
+    """One step of the peer in float32, from inputs that are rounded to the case's dtype."""
+    peer = measure.contender_of(PROGRAMS[case.name].peer, case.device)
+    (_, results), *_ = peer.program(case, wide=True).values()
     return results()
 
 

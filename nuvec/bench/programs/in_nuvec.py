@@ -178,3 +178,61 @@ def small_solves(a: mx.array, b: mx.array) -> Work:
 
 def top_k(scores: mx.array, k: int) -> Work:
     return Work(lambda scores: {"output": mx.topk(scores, k)[:, ::-1]}, (scores,))
+
+
+def neural_ode(weights: Arrays, start: mx.array, end: mx.array, steps: int) -> Work:
+    def loss(w: Arrays, start: mx.array, end: mx.array) -> mx.array:
+        def slope(y: mx.array) -> mx.array:
+            h = mx.tanh(y @ w["first.weight"].T + w["first.bias"])
+            h = mx.tanh(h @ w["second.weight"].T + w["second.bias"])
+            return h @ w["head.weight"].T + w["head.bias"]
+
+        def runge_kutta(y: mx.array, _: None) -> tuple[mx.array, None]:
+            dt = inputs.DURATION / steps
+            k1 = slope(y)
+            k2 = slope(y + dt / 2 * k1)
+            k3 = slope(y + dt / 2 * k2)
+            k4 = slope(y + dt * k3)
+            return y + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4), None
+
+        return mx.mean((mx.scan(runge_kutta, start, length=steps)[0] - end) ** 2)
+
+    def step(weights: Arrays, start: mx.array, end: mx.array) -> Arrays:
+        value, gradients = mx.value_and_grad(loss)(weights, start, end)
+        return {"loss": value, **gradients}
+
+    return Work(step, (weights, start, end))
+
+
+def lstm(weights: Arrays, x: mx.array, targets: mx.array) -> Work:
+    def loss(model: Any, x: mx.array, targets: mx.array) -> mx.array:
+        return mx.mean((model.lstm(x)[0] - targets).astype(mx.float32) ** 2)
+
+    return _training({"lstm": nn.LSTM(x.shape[-1], x.shape[-1])}, weights, loss, x, targets)
+
+
+def hmc(x: mx.array, labels: mx.array, leaps: int, *chains: mx.array) -> Work:
+    dt = inputs.LEAP / len(x) ** 0.5
+
+    def energy(w: mx.array) -> mx.array:
+        logits = x @ w
+        return mx.sum(mx.logaddexp(0, logits) - labels * logits) + mx.sum(w * w) / 2
+
+    def leap(state: tuple[mx.array, mx.array], _: None) -> tuple[Any, None]:
+        w, p = state
+        w = w + dt / 2 * p
+        p = p - dt * mx.grad(energy)(w)
+        return (w + dt / 2 * p, p), None
+
+    def draw(w: mx.array, given: tuple[mx.array, mx.array]) -> tuple[mx.array, Any]:
+        p, uniform = given
+        (new, q), _ = mx.scan(leap, (w, p), length=leaps)
+        accepted = mx.log(uniform) < energy(w) - energy(new) + mx.sum(p * p - q * q) / 2
+        w = mx.where(accepted, new, w)
+        return w, (w, accepted)
+
+    def step(*chains: mx.array) -> Arrays:
+        draws, accepted = mx.vmap(lambda w, *given: mx.scan(draw, w, given)[1])(*chains)
+        return {"mean": draws.mean((0, 1)), "std": draws.std((0, 1)), "accepted": accepted.mean()}
+
+    return Work(step, chains)

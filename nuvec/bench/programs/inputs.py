@@ -15,6 +15,8 @@ Weights = dict[str, np.ndarray]
 
 STENCIL_STEPS, DIFFUSION = 20, 0.2
 SOFTENING = 0.1  # added to each squared distance
+DURATION = 2.0  # of the ODE's solution
+LEAP = 1.0  # the leapfrog's step times the root of the rows, by which the posterior narrows
 RATE, MAX_NORM = 1e-3, 1.0
 # In float16 the usual epsilon is zero, and a mean's gradients underflow. Adam ignores the scale.
 HALF_EPSILON, HALF_LOSS_SCALE = 1e-4, 256
@@ -117,3 +119,28 @@ def small_solves(systems: int, unknowns: int) -> tuple[Any, ...]:
 
 def top_k(rows: int, columns: int, kept: int) -> tuple[Any, ...]:
     return noise(rows, columns), kept
+
+
+def neural_ode(steps: int, batch: int, width: int) -> tuple[Any, ...]:
+    """The vector field's weights, where the points start and should end, and the steps between."""
+    weights = _linear("first", 2, width, 1) | _linear("second", width, width, 3)
+    return weights | _linear("head", width, 2, 5), noise(batch, 2), noise(batch, 2, seed=7), steps
+
+
+def lstm(batch: int, steps: int, width: int) -> tuple[Any, ...]:
+    """Weights, sequences, and the hidden states that they should give."""
+    given, kept = (noise(4 * width, width, seed=seed) / math.sqrt(width) for seed in (1, 2))
+    weights = {"lstm.Wx": given, "lstm.Wh": kept, "lstm.bias": noise(4 * width, seed=3) / 10}
+    return weights, noise(batch, steps, width), noise(batch, steps, width, seed=4) / 4
+
+
+def hmc(rows: int, features: int, chains: int, draws: int, leaps: int) -> tuple[Any, ...]:
+    """Features, labels and leaps per draw; then each chain's start, momenta and uniform numbers.
+
+    The libraries' generators differ, so the numbers are drawn here.
+    """
+    random, x = np.random.default_rng(0), noise(rows, features)
+    labels = x @ noise(features, seed=1) / math.sqrt(features) > random.logistic(size=rows)
+    starts, momenta = noise(chains, features, seed=2) / 10, noise(chains, draws, features, seed=3)
+    uniforms = random.uniform(1e-6, 1, (chains, draws)).astype(np.float32)
+    return x, labels.astype(np.float32), leaps, starts, momenta, uniforms

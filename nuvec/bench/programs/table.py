@@ -11,7 +11,6 @@ from nuvec.bench.programs import inputs
 
 DRAWN_SHARE = 0.85  # of its target, which a program keeps on a drawn shape
 COMPILE_LIMIT = 1.03  # the time with `compile` over that without
-FIRST_CALL_LIMIT = 0.2  # of torch.compile's
 
 # Of an error's norm over the result's. Rounding flips some of a ReLU's gradients between 0 and 1.
 _SMOOTH = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 3e-2}
@@ -27,6 +26,14 @@ class Program(NamedTuple):
     gpu_dtype: str = "float32"
     compiled: bool = False  # whether the target is for our time with `compile`
     tolerances: dict[str, float] = _SMOOTH  # by each dtype that it takes
+    peer: str = "torch"
+    first_call: float = 0.2  # the limit, as a share of the first call of the peer's compiler
+
+
+def _with_loops(*sizes: Any, **options: Any) -> Program:
+    """Its peer is `jax.jit` of `lax.scan`. A step of an integrator is lost in 16 bits."""
+    usual = {"tolerances": {"float32": 1e-3}, "first_call": math.inf}
+    return Program(*sizes, compiled=True, peer="jax", **usual | options)
 
 
 _IMAGES = {"batch": 128, "height": 56, "width": 56}
@@ -79,6 +86,24 @@ PROGRAMS = {
         tolerances={"float32": 1e-5},
     ),
     "top-k": Program({"rows": 64, "columns": 152_000, "kept": 50}, {}, ("rows", "columns")),
+    "neural-ode": _with_loops(
+        {"steps": 10_000, "batch": 256, "width": 64},
+        {"steps": 1000},
+        gpu_target=0.8,
+        cpu_target=0.8,
+        first_call=1,
+    ),
+    "lstm": _with_loops(
+        {"batch": 64, "steps": 200, "width": 512}, {"batch": 32, "steps": 100, "width": 256}
+    ),
+    # Rounding can flip whether a draw is accepted.
+    "hmc": _with_loops(
+        {"rows": 1000, "features": 25, "chains": 64, "draws": 100, "leaps": 20},
+        {},
+        gpu_target=0.8,
+        cpu_target=0.8,
+        tolerances={"float32": 1e-2},
+    ),
 }
 
 
