@@ -30,10 +30,10 @@ class Program(NamedTuple):
     first_call: float = 0.2  # the limit, as a share of the first call of the peer's compiler
 
 
-def _with_loops(*sizes: Any, **options: Any) -> Program:
+def _with_loops(sizes: dict[str, int], cpu_sizes: dict[str, int], **options: Any) -> Program:
     """Its peer is `jax.jit` of `lax.scan`. A step of an integrator is lost in 16 bits."""
-    usual = {"tolerances": {"float32": 1e-3}, "first_call": math.inf}
-    return Program(*sizes, compiled=True, peer="jax", **usual | options)
+    usual = Program(sizes, cpu_sizes, compiled=True, peer="jax", first_call=math.inf)
+    return usual._replace(tolerances={"float32": 1e-3})._replace(**options)
 
 
 _IMAGES = {"batch": 128, "height": 56, "width": 56}
