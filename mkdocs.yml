@@ -51,6 +51,7 @@ nav:
   - Guides:
       - docs/guides/training.md
       - docs/guides/language-models.md
+      - docs/guides/loops.md
       - docs/guides/speed.md
       - docs/guides/debugging.md
   - Details:
