@@ -401,9 +401,14 @@ def categorical(
 
 def _invert_distribution(logits: array, shape: Dims, key: array | None) -> array:
     """Samples of distributions along the last axis, at one random number each."""
-    shares = m.softmax(logits.astype(float32), -1)
+    # Not `softmax`, whose kernel gives a long row only one threadgroup.
+    logits = logits.astype(float32)
+    largest = m.max(logits, -1, True)
+    shares = m.where(logits == largest, 1, m.exp(logits - largest))
     # Rounding in the sums must neither open a gap for an impossible category nor leave one at the
     # end.
     totals = m.where(shares > 0, m.cumsum(shares, -1), 0)
     draws = _unit(shape, float32, key) * m.max(totals, -1)
+    if draws.size * logits.shape[-1] <= max(_MANY_SCORES // 4, logits.size):
+        return m.argmax(totals > draws[..., None], -1)
     return positions_in(m.cummax(totals, -1), draws, "right")
