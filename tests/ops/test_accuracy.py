@@ -10,9 +10,9 @@ from tests.helpers import ROOT
 
 
 def test_no_function_is_worse_than_published(device):
-    rows = re.findall(r"`(\w+)` \| ([\d.]+) \| ([\d.]*) ?\|", (ROOT / "docs/limits.md").read_text())
+    rows = re.findall(r"`(\w+)` \| ([\d.]+) \| ([\d.]+) \|", (ROOT / "docs/limits.md").read_text())
     # Another C library or vector level rounds otherwise, and other arguments are drawn.
-    limits = {name: 1.3 * max(map(float, filter(None, errors))) + 0.5 for name, *errors in rows}
+    limits = {name: 1.3 * max(map(float, errors)) + 0.5 for name, *errors in rows}
     found = accuracy.worst(2**32 // (3001 if devices.is_software() else 100_003))
     assert found.keys() == limits.keys()
     assert {name: error for name, error in found.items() if error > limits[name]} == {}
