@@ -75,6 +75,7 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "GEMM": lambda a: a @ a.T,
     "GEMV": lambda a: a[:1] @ a.T @ a / 100,
     "small solves": lambda a: mx.linalg.solve(a[:36].reshape(3, 12, 12) + 24 * mx.eye(12), a[:12]),
+    "tiny solves": lambda a: mx.linalg.solve(a[:30].reshape(10, 6, 6) + 12 * mx.eye(6), a[0, :6]),
     "large solve": lambda a: mx.linalg.solve(mx.tile(a[:36], 3) + 72 * mx.eye(36), a[:36]),
     "gather": lambda a: a[_ROWS],
     "scatter": lambda a: a.at[_ROWS].add(1),

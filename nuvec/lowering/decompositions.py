@@ -75,7 +75,7 @@ def failure(operation: str, cause: str) -> RuntimeError:
     return RuntimeError(f"[linalg.{operation}] {cause}.")
 
 
-def _work(name: str, planner: Planner, task: Task) -> Work:
+def work_of(name: str, planner: Planner, task: Task) -> Work:
     a, *sides = (walkable(planner, x, BATCH) for x in task.inputs)
     b = sides[0] if sides else None
     planner.count((a.size + 2 * (b.size if b else 0)) * max(min(a.shape[-2:]), 256), a.dtype)
@@ -108,8 +108,8 @@ class Triangular(NamedTuple):
 class Library(Protocol):
     """Routines over stacks of column-major matrices, which they overwrite."""
 
-    def potrf(self, planner: Any, a: Operand, info: Operand) -> None:
-        """Of the upper triangle."""
+    def potrf(self, planner: Any, a: Operand, out: Operand, info: Operand) -> None:
+        """Of the lower triangle of `a`, which stays, into that of the row-major `out`."""
 
     def getrf(self, planner: Any, a: Operand, pivots: Operand) -> None: ...
 
@@ -131,9 +131,8 @@ def matrix_bytes(x: Operand) -> int:
 
 
 def _cholesky(library: Library, planner: Planner, work: Work, out: Operand) -> None:
-    """The transpose of the lower factor is the upper factor of the transpose."""
     info = planner.scratch(int32, (*out.shape[:-2], 1, 1))
-    library.potrf(planner, planner.copy(work.a, out).mT, info)
+    library.potrf(planner, work.a, out, info)
     library.finish(planner, work._replace(found=info), out.shape[-1], "rw")
 
 
@@ -174,7 +173,7 @@ def by_small_kernel(name: str, launch: Callable[[Any, Work], None], dtypes: Any)
         return task.inputs[0].size > 0 and max(task.inputs[0].shape[-2:]) <= SMALL
 
     def lower(planner: Planner, task: Task) -> None:
-        launch(planner, _work(name, planner, task))
+        launch(planner, work_of(name, planner, task))
 
     return Candidate("small matrices", lower, applies, dtypes=dtypes)
 
@@ -185,6 +184,6 @@ def by_library(
     def lower(planner: Planner, task: Task) -> None:
         found = library()
         assert found is not None
-        _by_library(found, planner, _work(name, planner, task))
+        _by_library(found, planner, work_of(name, planner, task))
 
     return Candidate(label, lower, lambda task: fits(task) and library() is not None)

@@ -168,3 +168,46 @@ inline void small_matrices(device const T* a, device const T* b, device const in
   if (!decompose(kJob, m, p, matrix, idle ? 0 : task - matrix * pieces, tile, team) && !idle)
     report(status, p.cell);
 }
+
+// A thread solves for one right-hand side in its registers, with no barrier. Its matrix is filled
+// up with the identity to N × N, and the steps beyond its own rows are passed over.
+template <int N>
+inline void tiny_solve(device const float* a, device const float* b, device float* out,
+                       device int* status, constant MatrixParams& p, Position at) {
+  const long task = thread_number<long>(at), matrix = p.sides == 1 ? task : task / p.sides;
+  if (matrix >= p.batch) return;
+  const int n = int(p.rows);
+  const long side = task - matrix * p.sides;
+  a += locate(p.a_batch, matrix), b += locate(p.b_batch, matrix) + side * p.b[1];
+  float m[N][N + 1];
+  NUVEC_UNROLL for (int i = 0; i < N; i++) {
+    NUVEC_UNROLL for (int j = 0; j < N; j++)
+      m[i][j] = i < n && j < n ? a[i * p.a[0] + j * p.a[1]] : float(i == j);
+    m[i][N] = i < n ? b[i * p.b[0]] : 0.0f;
+  }
+  NUVEC_UNROLL for (int k = 0; k < N; k++) {
+    NUVEC_UNROLL for (int i = k + 1; i < N; i++) {
+      // The best pivot so far moves up. A NaN is taken, as in `eliminate`.
+      const bool moves = fabs(m[i][k]) > fabs(m[k][k]) || m[i][k] != m[i][k];
+      if (i >= n) continue;
+      NUVEC_UNROLL for (int j = k; j <= N; j++) {
+        const float kept = m[k][j];
+        m[k][j] = moves ? m[i][j] : kept, m[i][j] = moves ? kept : m[i][j];
+      }
+    }
+    NUVEC_UNROLL for (int i = k + 1; i < N; i++) {
+      if (i >= n) continue;
+      const float factor = m[i][k] / m[k][k];
+      NUVEC_UNROLL for (int j = k + 1; j <= N; j++)
+        m[i][j] = multiply_add(-factor, m[k][j], m[i][j]);
+    }
+  }
+  NUVEC_UNROLL for (int k = N - 1; k >= 0; k--) {
+    if (k >= n) continue;
+    if (m[k][k] == 0.0f) report(status, p.cell);
+    const float x = m[k][N] / m[k][k];
+    out[(matrix * n + k) * p.sides + side] = x;
+    NUVEC_UNROLL for (int i = 0; i < k; i++)
+      m[i][N] = multiply_add(-m[i][k], x, m[i][N]);
+  }
+}

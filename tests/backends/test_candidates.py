@@ -120,6 +120,7 @@ DECOMPOSITIONS = {
 }  # fmt: skip
 CASES = {
     **{key: (decomposition, [(name, 32), (name, 33)]) for key, name in DECOMPOSITIONS.items()},
+    "Solve": (decomposition, [("solve", n) for n in (4, 5, 8, 9, 32, 33)]),
     "Matmul": (matmul, [
         *((F32, m, 24, 9) for m in (4, 5, 8, 9)), *((F32, 9, k, 12) for k in (60, 64, 1024, 1028)),
         *((BF16, m, 64, 40) for m in (16, 17, 32, 33)), (BF16, 16, 60, 40), (BF16, 16, 4096, 16),

@@ -19,6 +19,7 @@ F32, F64, C64, C128 = mx.float32, mx.float64, mx.complex64, mx.complex128
 SYSTEMS = [
     ((), 1, 1, "contiguous", F32),
     ((2, 23), 6, 1, "reversed", F32),
+    ((300,), 8, 3, "transposed", F32),
     ((3,), 17, 150, "transposed", F32),
     ((4,), 32, 32, "stepped", F32),
     ((3,), 32, 33, "contiguous", C64),
@@ -137,7 +138,10 @@ def test_nan_is_no_error_and_spoils_only_its_own_matrix(n):
     for work, first in ((linalg.cholesky, 2), (linalg.inv, 0.25), (linalg.tri_inv, 0.25)):
         good, bad = np.array(work(mx.array(given)))
         np.testing.assert_array_equal(good, first * np.eye(n))
-        assert np.isnan(bad[2, 1:3]).any() and np.isnan(bad[-1]).any()
+        assert np.isnan(bad[2, 1:3]).any() and np.isnan(bad[-1]).any(), work
+    good, bad = np.array(linalg.solve(mx.array(given), mx.ones((n, 1))))
+    assert (good == 0.25).all() and np.isnan(bad[2]).all()
+    assert np.isnan(np.array(linalg.slogdet(mx.array(given))[1])).tolist() == [False, True]
 
 
 @pytest.mark.parametrize("n", [30, 60])
@@ -161,7 +165,7 @@ def test_a_batch_of_small_systems_is_one_kernel_on_the_device(device):
         for r in kernels_of(linalg.solve(sample((99, 6, 6)), sample((99, 6, 1))))
         if "upload" not in r.kernel
     )
-    assert (row.kernel, row.device, row.calls) == ("nuvec_small_solve_float32", device.type.name, 1)
+    assert "_solve_" in row.kernel and (row.device, row.calls) == (device.type.name, 1)
 
 
 @pytest.mark.parametrize("mapped", [False, True])

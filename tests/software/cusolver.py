@@ -47,8 +47,10 @@ def potrfBatched(t, upper, n, a, lda, info, count):
 
 
 def getrf(t, m, n, a, lda, work, pivots, info):
-    use(t, work) if work else None
     a = at(a, t, m, n, lda)
+    if work:
+        use(t, work)
+        a[np.isnan(a)] = 0  # The real one can drop a NaN.
     a[:], exchanged, at(info, np.int32, 1)[:] = get_lapack_funcs("getrf", dtype=t)(a)
     at(pivots, np.int32, min(m, n))[:, 0] = exchanged + 1
 

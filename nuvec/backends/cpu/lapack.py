@@ -48,7 +48,9 @@ def _call(
 
 
 class Lapack:
-    def potrf(self, planner: CpuPlanner, a: Operand, info: Operand) -> None:
+    def potrf(self, planner: CpuPlanner, a: Operand, out: Operand, info: Operand) -> None:
+        # The transpose of the lower factor is the upper factor of the transpose.
+        a = planner.copy(a, out).mT
         _call(planner, "potrf", ["U", a.shape[-1], a, a.shape[-1], info], [a, info])
 
     def getrf(self, planner: CpuPlanner, a: Operand, pivots: Operand) -> None:

@@ -151,13 +151,16 @@ class Solver:
         shader, groups = _finishing(work.a.dtype.name), divide_up(work.batch * rows * SIMD, THREADS)
         planner.add(shader, work.block(rows), work.buffers(access), groups, (), work.failure)
 
-    def potrf(self, planner: GpuPlanner, a: Operand, info: Operand) -> None:
+    def potrf(self, planner: GpuPlanner, a: Operand, out: Operand, info: Operand) -> None:
         n, found = a.shape[-1], _Pointer(info, "w")
         if _in_one_call(a):
-            arguments = _UPPER, n, _Pointer(a, "rw", True), n, found, _count(a)
-            return self._call(planner, "cusolverDn", "potrfBatched", *arguments, repeats=False)
-        space = self._workspace(planner, "potrf", a, _UPPER, n, None, n)
-        self._call(planner, "cusolverDn", "potrf", _UPPER, n, _Pointer(a, "rw"), n, *space, found)
+            given = _UPPER, n, _Pointer(planner.copy(a, out).mT, "rw", True), n, found, _count(a)
+            return self._call(planner, "cusolverDn", "potrfBatched", *given, repeats=False)
+        # The upper triangle takes half as long again, which is more than two transposes.
+        a = column_major(planner, a)
+        space = self._workspace(planner, "potrf", a, _LOWER, n, None, n)
+        self._call(planner, "cusolverDn", "potrf", _LOWER, n, _Pointer(a, "rw"), n, *space, found)
+        planner.copy(a, out)
 
     def getrf(self, planner: GpuPlanner, a: Operand, pivots: Operand) -> None:
         m, n = a.shape[-2:]
@@ -166,7 +169,13 @@ class Solver:
             arguments = n, _Pointer(a, "rw", True), n, *found, _count(a)
             return self._call(planner, "cublas", "getrfBatched", *arguments, repeats=False)
         space, _ = self._workspace(planner, "getrf", a, m, n, None, m)
+        marks = _nan_marks(planner, a.mT)
         self._call(planner, "cusolverDn", "getrf", m, n, _Pointer(a, "rw"), m, space, *found)
+        # This routine can drop a NaN. On the diagonal, one reaches every result.
+        diagonal = a.part((marks.size, min(m, n)), 0, (m * n, m + 1))
+        terms = diagonal, marks.part(diagonal.shape, 0, (1, 0))
+        add = Instruction("Add", a.dtype, (0, 1))
+        planner.map(Program(diagonal.shape, terms, (add,), ((2, diagonal),)), "rw")
 
     def getrs(self, planner: GpuPlanner, a: Operand, pivots: Operand, b: Operand) -> None:
         (n, sides), listed = b.shape[-2:], _in_one_call(a)
@@ -297,15 +306,27 @@ def _vectors(x: Operand) -> _Pointer:
     return _Pointer(x.part((*x.shape, 1)), "w")
 
 
+def _summed(planner: GpuPlanner, a: Operand, *steps: Instruction) -> Operand:
+    """For each of the row-major matrices, the sum of what the steps make of its elements."""
+    sums = planner.scratch(a.dtype, (*a.shape[:-2], 1, 1))
+    total = Reduction("sum", len(steps), sums.size, a.size // sums.size, 1)
+    planner.reduce(Program(a.shape, (a,), steps), total, sums)
+    return sums
+
+
+def _nan_marks(planner: GpuPlanner, a: Operand) -> Operand:
+    """NaN for each matrix that has one, and otherwise zero."""
+    is_nan, zero = Instruction("NotEqual", bool_, (0, 0)), Instruction("AsType", a.dtype, (1,))
+    return _summed(planner, a, is_nan, zero, Instruction("Select", a.dtype, (1, 0, 2)))
+
+
 def _screen(planner: GpuPlanner, a: Operand) -> Operand:
     """Set what is not finite to zero, since an iteration on it may never end.
 
     Returns a mark for each of the row-major matrices: NaN if it had any, and otherwise zero.
     """
-    marks = planner.scratch(a.dtype, (*a.shape[:-2], 1, 1))
     gap = Instruction("Subtract", a.dtype, (0, 0))
-    total = Reduction("sum", 1, marks.size, a.size // marks.size, 1)
-    planner.reduce(Program(a.shape, (a,), (gap,)), total, marks)
+    marks = _summed(planner, a, gap)
     steps = (
         gap,
         Instruction("Equal", bool_, (1, 1)),

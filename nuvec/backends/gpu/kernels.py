@@ -348,6 +348,17 @@ def small_matrices(job: str, dtype: str) -> Shader:
     )  # fmt: skip
 
 
+TINY_SIDES = (4, 8)
+
+
+@instances(TINY_SIDES)
+def tiny_solve(side: int) -> Shader:
+    return call(
+        label("tiny_solve", side, "float32"), "matrices.metal decompositions.metal", "tiny_solve",
+        (side,), reads=["float", "float"], writes=["float", "int"], params="MatrixParams",
+    )  # fmt: skip
+
+
 # Quantized matrices
 
 _QUANTIZED = "tile.metal packed.metal quantized.metal"
