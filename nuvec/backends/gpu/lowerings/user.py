@@ -32,7 +32,7 @@ def _launches(call: UserCall) -> Iterator[tuple[list[int], Dims, Dims]]:
 
 
 def _launch(planner: GpuPlanner, task: Task) -> None:
-    given, outputs, call = task
+    given, outputs, call = task.inputs, task.outputs, task.params
     count = len(call.kernel.inputs)
     inputs = [planner.contiguous(x) if call.kernel.row_major else x for x in given[:count]]
     for value, target in zip(given[count:], outputs, strict=False):
