@@ -81,7 +81,16 @@ def weights_gradient(groups):
     )
 
 
+def masking(shape, count):
+    table, index = sample(shape, BF16), np.arange(count) ** 2 % shape[0] - 5
+    expected = wide(table)
+    expected[index] = -7
+    return lambda: [table.at[index].set(-7)], [expected]
+
+
 def scatter(dtype, rows, count):
+    if dtype is None:
+        return masking(rows, count)
     index, updates = np.arange(count) ** 2 % rows, sample(count, dtype)
     expected = np.bincount(index, wide(updates), rows)
     return lambda: [mx.zeros(rows, dtype).at[index].add(updates)], [expected]
@@ -137,7 +146,9 @@ CASES = {
     "Softmax": (softmax, [(n,) for n in (512, 513, 4096, 4097, 16384, 16385)]),
     "Convolution": (convolution, [(8, 128, 1), (8, 132, 1), (7, 4, 1), (4, 8, 4), (8, 8, 4)]),
     "ConvolutionWeights": (weights_gradient, [(1,), (2,), (4,)]),
-    "Scatter": (scatter, [(mx.int32, 7, 99), (F32, 7, 99), (F16, 48, 3), (F16, 49, 3)]),
+    "Scatter": (scatter, [
+        (mx.int32, 7, 99), (F32, 7, 99), (F16, 48, 3), (F16, 49, 3), (None, (700, 3), 2049),
+    ]),
     "Sort": (sort, [("sort", 2048), ("sort", 2049)]),
     "ArgSort": (sort, [("argsort", 2048), ("argsort", 2049)]),
     "ArgPartition": (topk, [(128,), (129,), (512,), (513,)]),

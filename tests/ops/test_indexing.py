@@ -157,3 +157,11 @@ def test_rows_of_a_slice_are_read_in_place(device):
     picked = x[:, :-1][i, i]
     assert extra_peak(lambda: mx.eval(picked)) < x.nbytes / 10
     assert_close(picked, values(x)[:, :-1][i, i], 0)
+
+
+def test_one_value_set_at_many_indices_still_checks_them():
+    table, index = mx.zeros((1, 3000)), mx.arange(1, 3000)[None]
+    masked = mx.put_along_axis(table, index, mx.array(-mx.inf), -1)
+    assert masked.tolist() == [[0] + [-np.inf] * 2999]
+    with pytest.raises(IndexError):
+        mx.eval(mx.put_along_axis(table, index + 1, mx.array(-mx.inf), -1))

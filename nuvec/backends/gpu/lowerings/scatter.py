@@ -7,11 +7,11 @@ from nuvec.backends.gpu.lowerings import ordering
 from nuvec.backends.gpu.planner import GpuPlanner, index_type
 from nuvec.backends.gpu.shader import THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
-from nuvec.core.dtype import int32, uint32, uint64
+from nuvec.core.dtype import bool_, int32, uint32, uint64
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import Candidate, Task
 from nuvec.lowering.indexing import Indexing, updates_of
-from nuvec.lowering.operands import Operand, Program, divide_up
+from nuvec.lowering.operands import Instruction, Operand, Program, divide_up
 from nuvec.lowering.planner import accumulator
 
 FEW_UPDATES = 32
@@ -32,6 +32,30 @@ def _atomic_scatter(planner: GpuPlanner, task: Task) -> None:
     shader = kernels.scatter_atomic(out.dtype.name, indices.dtype.name, index_type(p.source, out))
     operands, groups = [p.source, p.indices, p.touched(out)], divide_up(updates.size, THREADS)
     planner.launch(shader, p.block(), operands, groups, "rw", bad_index=p.bad_index("scatter"))
+
+
+def _sets_one_value(task: Task) -> bool:
+    """In so many rows that a pass over the table costs less than a sort."""
+    count, updates = task.inputs[0].size, task.inputs[1]
+    if task.params.mode != "set" or task.prologue is not None or updates.extent > 1:
+        return False
+    return count > ordering.SORT_TILE and task.out.shape[0] <= 4 * count < 2**33
+
+
+def _masked_scatter(planner: GpuPlanner, task: Task) -> None:
+    """The updates need no order: they count the hits of each row, and a select does the rest."""
+    (indices, updates), out = task.inputs, task.out
+    hits = planner.scratch(int32, out.shape[:1])
+    planner.clear(hits._replace(shape=(2 * hits.size,)))
+    zero, one = hits.part((1,)), planner.scratch(int32, (1,))
+    steps = Instruction("Equal", bool_, (0, 0)), Instruction("AsType", int32, (1,))
+    planner.map(Program((1,), (zero,), steps, ((2, one),)))
+    ones = one.part(indices.shape, 0, (0,) * len(indices.shape))
+    _atomic_scatter(planner, Task([indices, ones], [hits], task.params))
+    flat = (0,) * len(out.shape)
+    given = hits.part(out.shape, 0, (1, *flat[1:])), updates.part(out.shape, 0, flat), out
+    steps = Instruction("AsType", bool_, (0,)), Instruction("Select", out.dtype, (3, 1, 2))
+    planner.map(Program(out.shape, given, steps, ((4, out),)), "rw")
 
 
 def _sorted_by_row(planner: GpuPlanner, p: Indexing, index: str) -> tuple[Operand, Operand]:
@@ -117,6 +141,7 @@ def _ordered_scatter(planner: GpuPlanner, task: Task) -> None:
 CANDIDATES = {
     "Scatter": [
         Candidate("atomic", _atomic_scatter, _sums_words),
+        Candidate("by a mask", _masked_scatter, _sets_one_value),
         Candidate("in order", _ordered_scatter),
     ]
 }
