@@ -109,6 +109,10 @@ inline Floats load(const T* p, long n) {
   const __m512i bytes = _mm512_maskz_loadu_epi8((1ul << n * sizeof(T)) - 1, p);
   memcpy(part, &bytes, sizeof part);
 #else
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<T, float>)
+    return (FloatLanes)_mm256_maskload_ps(p, (__m256i)first_lanes(n));
+#endif
   memcpy(part, p, n * sizeof(T));
 #endif
   return load(part);
