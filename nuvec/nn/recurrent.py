@@ -1,5 +1,6 @@
 """Recurrent layers. Each takes (..., length, features), and gives its state after every step."""
 
+import itertools
 from collections.abc import Callable
 
 from nuvec import ops as m
@@ -8,6 +9,8 @@ from nuvec.nn.activations import tanh
 from nuvec.nn.init import initial_weights
 from nuvec.nn.module import Module
 from nuvec.transforms.control import scan
+
+_LEAST_SCANNED = 8  # Fewer steps are built sooner than a loop and its gradient.
 
 
 class _Recurrent(Module):
@@ -37,8 +40,9 @@ def _states(
     steps = m.moveaxis(x, -2, 0) @ weight.T
     steps = steps if bias is None else steps + bias
     once = cell(steps[0], *first)
-    if len(steps) == 1:
-        return [m.expand_dims(state, -2) for state in once]
+    if len(steps) < _LEAST_SCANNED:
+        unrolled = itertools.accumulate(steps[1:], lambda s, step: cell(step, *s), initial=once)
+        return [m.stack(each, -2) for each in zip(*unrolled, strict=True)]
     # The first states take the shapes and dtypes that a step gives them.
     init = [
         m.zeros_like(like) if a is None else m.broadcast_to(a.astype(like.dtype), like.shape)

@@ -18,11 +18,11 @@ def test_the_graph_does_not_grow_with_the_sequence(kind):
         mx.grad(lambda x: layer(x)[0].sum())(mx.ones((2, steps, 2)))
         return calls.node_of(mx.array(0)).serial - before
 
-    nodes(5)
+    nodes(9)
     assert nodes(2000) <= nodes(10)
 
 
-@pytest.mark.parametrize("shape", [(1, 2), (40, 2), (3, 2, 6, 2)])
+@pytest.mark.parametrize("shape", [(1, 2), (2, 3, 2), (40, 2), (3, 2, 9, 2)])
 def test_first_states_broadcast_and_take_the_dtype_of_a_step(shape, on_the_cpu):
     layer, x = nn.LSTM(2, 3), sample(shape)
     hidden, cell = sample(3, mx.bfloat16, 1), sample(3, mx.bfloat16, 2)
