@@ -105,5 +105,5 @@ def test_one_that_holds_a_module_is_a_leaf():
         0,
         1,
     ]
-    with pytest.raises(ValueError, match="holds a module"):
+    with pytest.raises(ValueError, match="carry a Box"):
         mx.scan(lambda c, _: (c, None), box, length=1)

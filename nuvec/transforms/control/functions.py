@@ -9,10 +9,15 @@ from nuvec.core.dtype import bool_
 from nuvec.core.node import Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.frontend.trees import arrays_in, filled, skeleton
 from nuvec.transforms.control.branches import branch
 from nuvec.transforms.control.loops import building
-from nuvec.transforms.control.matching import arrays_of, matched, values_of, with_values
+from nuvec.transforms.control.matching import (
+    arrays_of,
+    matched,
+    values_of,
+    with_new_handles,
+    with_values,
+)
 from nuvec.transforms.control.state import call_without_changes
 from nuvec.transforms.tape import Flat
 
@@ -45,9 +50,9 @@ def _length(xs: Any, length: int | None) -> int:
                 what = "0-d" if isinstance(leaf, array) else f"a {type(leaf).__name__}"
                 raise ValueError(f"[scan] {path} is {what}, not an array with an axis to scan.")
             found.setdefault(len(leaf), path)
-    if len(found) != 1 or min(found) < 0:
+    if len(found) != 1 or not 0 <= min(found) < 2**62:
         listed = ", ".join(f"{n} in {path}" for n, path in found.items())
-        raise ValueError(f"[scan] Needs one length from 0 on, but found {listed or 'none'}.")
+        raise ValueError(f"[scan] Needs one length from 0 to 2^62, but found {listed or 'none'}.")
     return min(found)
 
 
@@ -151,11 +156,12 @@ def cond(
     truth, trees = _truth(predicate, "cond"), []
 
     def side(trace: Trace, taken: bool, tokens: Flat) -> Flat:
-        given = filled(skeleton(operands), map(array, arrays_in(operands)))
+        given = with_new_handles(operands)
         trees.append(call_without_changes("cond", trace, if_true if taken else if_false, *given))
         return []
 
     def agree(*_: Flat) -> tuple[Flat, Flat]:
+        values_of(trees)  # which refuses modules
         sentence = "[cond] The result{} is {} if true, but {} if false."
         pairs = matched(trees[0], trees[1], sentence)
         return [a for a, _ in pairs], [b for _, b in pairs]

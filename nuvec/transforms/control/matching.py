@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nuvec.base.trees import children_of, fields_of, is_record, leaves, tree_map
+from nuvec.base.trees import (
+    children_of,
+    fields_of,
+    has_attributes,
+    is_record,
+    leaves,
+    tree_flatten,
+    tree_map,
+)
 from nuvec.frontend.array import array
 
 _NUMBERS = (bool, int, float, complex)
@@ -18,13 +26,29 @@ def _is_value(leaf: Any) -> bool:
     return isinstance(leaf, (array, *_NUMBERS, np.ndarray, np.generic))
 
 
+def _is_module(part: Any) -> bool:
+    """Or a dataclass that holds one."""
+    if isinstance(part, dict):
+        return has_attributes(part)
+    return dataclasses.is_dataclass(type(part)) and not is_record(part)
+
+
+def modules_in(tree: Any) -> list[Any]:
+    return [leaf for _, leaf in tree_flatten(tree, is_leaf=_is_module) if _is_module(leaf)]
+
+
+def with_new_handles(tree: Any) -> Any:
+    """A copy that can be changed in place. Modules stay themselves."""
+    return tree_map(lambda a: array(a) if isinstance(a, array) else a, tree, is_leaf=_is_module)
+
+
 def values_of(tree: Any) -> list[Any]:
-    found = leaves(tree)
-    for leaf in filter(dataclasses.is_dataclass, found):
+    for module in modules_in(tree):
         raise ValueError(
-            f"A {type(leaf).__name__} that holds a module is no tree: give it the parameters."
+            f"A loop or a branch cannot carry a {type(module).__name__}, which is or holds a "
+            "module. Carry `parameters()`, and call `update` with them."
         )
-    return [leaf for leaf in found if _is_value(leaf)]
+    return [leaf for leaf in leaves(tree) if _is_value(leaf)]
 
 
 def arrays_of(tree: Any) -> list[array]:

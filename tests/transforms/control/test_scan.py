@@ -1,5 +1,8 @@
 """`scan`. Its derivatives are also rows of the table of all operations."""
 
+import collections
+import types
+
 import numpy as np
 import pytest
 
@@ -284,6 +287,67 @@ def test_a_body_that_changes_state_raises_and_leaves_it_as_it_was():
     assert_close(
         mx.scan(lambda c, x: (c, norm(x)), 0, mx.ones((3, 4, 2)))[1], np.ones((3, 4, 2)), 99
     )
+
+
+KEY = mx.random.key(0)
+
+
+class Drawing:
+    __slots__ = ("key",)
+    shared = KEY
+
+    def __call__(self, c, _):
+        global KEY
+        KEY, key = mx.random.split(KEY)
+        return c, mx.random.uniform(key=key)
+
+    def from_slot(self):
+        self.key, key = mx.random.split(self.key)
+        return key
+
+    @classmethod
+    def from_class(cls):
+        cls.shared, key = mx.random.split(cls.shared)
+        return key
+
+
+def test_no_key_that_is_kept_outside_repeats_silently():
+    def generated(key):
+        while True:
+            key, drawn = mx.random.split(key)
+            yield drawn
+
+    def from_module():
+        settings.key, key = mx.random.split(settings.key)
+        return key
+
+    first, drawing, settings = KEY, Drawing(), types.ModuleType("settings")
+    drawing.key = settings.key = first
+    keys = mx.random.split(first, 9)
+    queue, rows, listed, made = collections.deque(keys), iter(keys), iter([*keys]), generated(first)
+    for source, path in [
+        (lambda: drawing.from_slot(), "drawing.key"),
+        (lambda: drawing.from_class(), "Drawing.shared"),
+        (from_module, "settings.key"),
+        (lambda: queue.pop(), "queue.8"),
+        (lambda: next(rows), "rows"),
+        (lambda: next(listed), "listed"),
+        (lambda: next(made), "made"),
+    ]:
+        with pytest.raises(ValueError, match=f"changes {path},"):
+            mx.scan(lambda c, _, s=source: (c, mx.random.uniform(key=s())), 0, length=3)
+    with pytest.raises(ValueError, match="changes KEY"):
+        mx.scan(drawing, 0, length=3)
+    assert KEY is drawing.key is Drawing.shared is settings.key is first and len(queue) == 9
+
+
+def test_a_module_is_an_operand_of_cond_but_no_carry():
+    norm, x = nn.BatchNorm(2), mx.ones((3, 2))
+    with pytest.raises(ValueError, match=r"changes modules\.0\.running_"):
+        mx.cond(True, lambda norm: norm(x), lambda norm: x, norm)
+    assert_close(mx.cond(True, lambda norm: norm(x), lambda norm: -x, norm.eval()), wide(x), 99)
+    with pytest.raises(ValueError, match=r"cannot carry a BatchNorm.*parameters"):
+        mx.scan(lambda c, x: (c, c[0](x)), [norm], x[None])
 
 
 def test_training_with_the_state_in_the_carry(on_the_cpu):
