@@ -106,8 +106,9 @@ def _gamma_factors(a: array, key: array) -> tuple[array, array]:
     """x and y, where x exp(y) has the gamma distribution. For a small shape that underflows."""
     (first, second), small = split(key), a < 1
     drawn = apply(_GAMMA, [m.where(a > 0, a + small, math.nan), first])
-    exponent = -_standard_exponential(a.shape, a.dtype, second) / m.where(small, a, 1)
-    return drawn, m.where(small, m.maximum(exponent, m.finfo(a.dtype).min), 0)
+    # The quotient must stay finite, or a difference of two is NaN.
+    divisor = m.where(small, m.maximum(a, 64 * m.finfo(a.dtype).smallest_normal), 1)
+    return drawn, m.where(small, -_standard_exponential(a.shape, a.dtype, second) / divisor, 0)
 
 
 def _log_gamma(a: array, key: array) -> array:
@@ -216,6 +217,8 @@ def poisson(
     from 0 to 2e9 raises ValueError: a number at the call, and an array when the result is awaited.
     """
     dtype = as_dtype(dtype or int32, "poisson")
+    if dtype.size < 4:
+        raise ValueError(f"[poisson] Counts need a dtype of at least 32 bits, not {dtype.name}.")
     if isinstance(lam, (int, float)) and not 0 <= lam <= LARGEST_RATE:
         raise ValueError(f"[poisson] The rate {lam} is not from 0 to {LARGEST_RATE:,}.")
     with on(stream):

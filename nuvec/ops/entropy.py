@@ -1,5 +1,6 @@
 """Cross entropy over classes. The loss and its derivative are one pass over the logits each."""
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -92,9 +93,9 @@ def before_widening(logits: array) -> array:
 
 
 def is_kept(targets: array, ignore_index: int) -> array:
-    if not isinstance(ignore_index, int) or not -(2**63) <= ignore_index < 2**63:
+    if not -(2**63) <= operator.index(ignore_index) < 2**63:
         raise ValueError(f"[cross_entropy] ignore_index={ignore_index!r} is no 64-bit integer.")
-    return targets.astype(int64) != ignore_index
+    return targets.astype(int64) != int(ignore_index)
 
 
 def loss_and_logsumexp(logits: array, targets: array) -> tuple[array, array]:
