@@ -11,6 +11,7 @@ TARGETS = np.array([[3, -100, 0], [-100, -100, 6]])
 
 @on_every_device
 @pytest.mark.parametrize("smoothing", [0, 0.2])
+@pytest.mark.many_kernels
 def test_ignored_targets_have_no_loss_no_gradient_and_no_share_of_the_mean(smoothing):
     logits, kept = sample((2, 7, 3)), (TARGETS != -100)[:, None]
     wanted = (1 - smoothing) * (np.arange(7)[:, None] == TARGETS[:, None]) + smoothing / 7
@@ -30,7 +31,7 @@ def test_ignored_targets_have_no_loss_no_gradient_and_no_share_of_the_mean(smoot
 
 def test_ignoring_a_class_or_everything(on_the_cpu):
     logits, targets = mx.array([[-mx.inf, 0.0, 0.0]] * 2), mx.array([1, 2], mx.uint8)
-    assert_close(mx.fast.cross_entropy(logits, targets, ignore_index=2), [np.log(2), 0])
+    assert_close(mx.fast.cross_entropy(logits, targets, ignore_index=np.int64(2)), [np.log(2), 0])
     assert_close(mx.fast.cross_entropy(logits, targets, ignore_index=-254), [np.log(2)] * 2)
     loss, slopes = mx.value_and_grad(
         lambda x: cross_entropy(x, mx.array([9, 9]), reduction="mean", ignore_index=9)

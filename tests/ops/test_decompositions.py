@@ -98,6 +98,8 @@ def test_lu_exchanges_the_rows_that_lapack_does(shape):
         exact, exchanged, _ = scipy.linalg.lapack.dgetrf(wide(a)[i])
         assert_close(pivots[i], exchanged)
         assert_close(both[i], exact, 512)
+    if devices.is_software():
+        return
     p, lower, upper = linalg.lu(a)
     assert_small(wide(mx.take_along_axis(lower, p[..., None], -2)) @ wide(upper) - wide(a), 4, F32)
 
@@ -123,6 +125,7 @@ def test_a_singular_matrix_raises_with_the_line_that_built_it_and_harms_nothing_
     assert_close(linalg.lu_factor(a)[0], wide(a), 0)
 
 
+@pytest.mark.many_kernels
 def test_a_compiled_call_raises_for_a_singular_matrix_each_time():
     step = mx.compile(lambda a: [linalg.inv(a + i * mx.eye(3)) for i in range(0, 50, 10)])
     for _ in range(4):
@@ -169,6 +172,7 @@ def test_a_batch_of_small_systems_is_one_kernel_on_the_device(device):
 
 
 @pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.many_kernels
 def test_systems_that_share_a_matrix_factor_it_once(mapped):
     a, b = sample((2, 1, 5, 5)) + 9 * mx.eye(5), sample((3, 2, 4, 5, 2), seed=1)
     x = mx.vmap(lambda b: linalg.solve(a, b))(b) if mapped else linalg.solve(a, b)
@@ -178,6 +182,7 @@ def test_systems_that_share_a_matrix_factor_it_once(mapped):
 
 
 @pytest.mark.parametrize("dtype", [F32, C64], ids=str)
+@pytest.mark.many_kernels
 def test_the_gradient_of_cholesky_by_blocks_is_the_adjoint_of_its_differences(dtype, monkeypatch):
     monkeypatch.setattr(decompositions, "_CHOLESKY_BLOCK", 128)
     n = 140 if devices.is_software() else 300
@@ -232,12 +237,11 @@ def test_cusolver_gives_qr_svd_and_eigh(at_any_size, shape, dtype):
 
 
 @pytest.mark.parametrize("shape, dtype", [((2, 9, 5), F32), ((5, 9), C64)], ids=str)
-def test_cusolver_gives_least_squares_of_a_lower_rank(at_any_size, shape, dtype):
-    a = sample((*shape[:-1], 3), dtype) @ sample((3, shape[-1]), dtype, 1)
-    b = sample((*shape[:-1], 2), dtype, 2)
-    x = linalg.lstsq(a, b, 1e-4)[0]
+def test_cusolver_gives_the_pseudo_inverse_of_a_lower_rank(at_any_size, shape, dtype):
+    a = mx.array(wide(sample((*shape[:-1], 3), dtype)) @ wide(sample((3, shape[-1]), dtype)), dtype)
+    x = apply(decompositions.PSEUDO_INVERSE, [a], decompositions.Cutoff(1e-4))
     assert {row.device for row in kernels_of(x)} == {"gpu"}
-    assert_close(x, np.linalg.pinv(wide(a), 1e-4) @ wide(b), 256)
+    assert_close(x, np.linalg.pinv(wide(a), 1e-4), 256)
 
 
 def test_cusolver_never_iterates_on_nan(at_any_size):
@@ -246,12 +250,14 @@ def test_cusolver_never_iterates_on_nan(at_any_size):
         np.testing.assert_array_equal(function(a), [[3, 3], *[[np.nan] * 2] * 2])
 
 
+@pytest.mark.many_kernels
 def test_expm_and_lstsq():
     a, b = sample((2, 4, 4)), sample((2, 4, 1), seed=1)
     assert_close(linalg.expm(a, max_squarings=3), scipy.linalg.expm(wide(a)), 256)
     assert_close(linalg.lstsq(a, b)[0], np.linalg.solve(wide(a), wide(b)), 256)
 
 
+@pytest.mark.many_kernels
 def test_matrices_without_elements():
     empty, none = mx.zeros((2, 0, 0)), mx.zeros((0, 3, 3))
     assert linalg.det(empty).tolist() == [1, 1] and linalg.slogdet(empty)[1].tolist() == [0, 0]

@@ -53,6 +53,7 @@ def test_without_a_kernel_it_follows_the_recurrence_too(per_column, on_the_cpu):
 
 
 @on_every_device
+@pytest.mark.many_kernels
 def test_a_sequence_is_one_kernel():
     q, k, v, gamma, beta, state = (x * 1 for x in inputs(40, 8, 2, mx.float32))
     mx.eval(given := [mx.contiguous(x) for x in (q, k, v, gamma, beta, state)])

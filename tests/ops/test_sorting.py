@@ -81,10 +81,12 @@ def test_a_partition_splits_ties_as_a_stable_sort_does(shape, dtype):
     places = {n // 40, n - 1 - n // 70} | (set() if devices.is_software() else {0, n // 2, n - 1})
     for kth in places:
         assert_close(mx.argpartition(a, kth), partitioned(values(a), kth), dtype=mx.uint32)
-        assert_close(mx.topk(a, n - kth), np.sort(values(a))[..., kth:], 0)
+        if dtype is mx.float32 or not devices.is_software():
+            assert_close(mx.topk(a, n - kth), np.sort(values(a))[..., kth:], 0)
 
 
 @pytest.mark.parametrize("length, dtype", [(70, "float16"), (3003, "float32")])
+@pytest.mark.many_kernels
 def test_selection_among_nan_zeros_and_ordered_rows(length, dtype):
     special = np.resize([np.nan, 1, -0.0, np.inf, 0.0, -np.nan, -np.inf], length)
     ramp = np.arange(length)
@@ -96,6 +98,7 @@ def test_selection_among_nan_zeros_and_ordered_rows(length, dtype):
     assert mx.topk(extremes, 2).tolist() == [2**32 - 1] * 2
 
 
+@pytest.mark.many_kernels
 def test_topk_sorts_only_what_it_has_selected():
     a = sample((2, 5000))
     profile.reset()

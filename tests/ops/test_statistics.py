@@ -66,6 +66,7 @@ def test_derivatives_at_zero_and_far_out_are_finite(on_the_cpu):
 
 
 @on_every_device
+@pytest.mark.many_kernels
 def test_special_functions_fuse():
     x = resident(40, mx.bfloat16)
     assert launches(mx.lgamma(x) + mx.log_ndtr(x)) == 1
@@ -100,6 +101,7 @@ def test_the_distributions_built_on_gamma_follow_their_laws(dtype, on_the_cpu):
 def test_tiny_concentrations_stay_inside_the_support(dtype, on_the_cpu):
     drawn = wide(random.beta(1e-4, 3e-4, (20_000,), dtype, KEY))
     assert ((drawn > 0) & (drawn < 1)).all() and drawn.mean() == pytest.approx(0.25, abs=0.015)
+    assert mx.grad(lambda a: random.gamma(a, key=KEY))(mx.array(1e-40)).item() == 0
     assert (wide(random.gamma(1e-4, (99,), dtype, KEY)) > 0).all()
     assert_close(random.dirichlet(mx.full((99, 5), 1e-5), None, dtype, KEY).sum(-1), np.ones(99))
 
@@ -136,6 +138,7 @@ def test_invalid_parameters_of_the_other_distributions(on_the_cpu):
         lambda: random.gamma(1j),
         lambda: random.beta(1, 1, dtype=mx.int32),
         lambda: random.dirichlet(1.0),
+        lambda: random.poisson(1000, dtype=mx.uint8),
         lambda: random.poisson(1, key=mx.zeros(2)),
     ):
         with pytest.raises(ValueError, match=r"^\["):
@@ -179,6 +182,7 @@ def test_gradients_of_means_are_unbiased(on_the_cpu):
 
 @on_every_device
 @pytest.mark.parametrize("draw", [random.gamma, random.poisson])
+@pytest.mark.many_kernels
 def test_keys_decide_the_draws_under_vmap_and_compile(draw):
     keys, parameters = random.split(KEY, 3), mx.array([0.5, 3, 50, 700])
     alone = mx.stack([draw(parameters, key=key) for key in keys])
