@@ -38,10 +38,12 @@ inline void put(device S* p, typename Value<S>::type x) {
   write(p, narrow<S>(x));
 }
 
+constexpr ulong lowest_power(ulong n) { return n & (~n + 1); }
+
 // A chunk: the N neighbouring elements of one thread. It may have fewer that are `valid`; the
 // others load as zeros and are not stored. kAligned says that a whole chunk can move in one access.
 template <typename T, int N>
-struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Chunk {
+struct alignas(lowest_power(N * sizeof(T) | 16)) Chunk {
   T at[N];
 };
 
@@ -129,6 +131,7 @@ inline T across_team(T x, threadgroup T* scratch, Position at) {
   barrier();
   if (at.member % kSimd == 0) write(scratch + at.member / kSimd, x);
   barrier();
+  if (kTeam < kThreads) scratch += at.member / kTeam * (kTeam / kSimd);
   x = read(scratch);
   NUVEC_UNROLL for (int i = 1; i < kTeam / kSimd; i++)
     x = Op::apply(x, read(scratch + i));

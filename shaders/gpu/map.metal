@@ -49,6 +49,13 @@ inline I offset_of(Place<I, kRank> place, constant long* strides) {
   return offset;
 }
 
+// A row-major position, with its place.
+template <typename I, int kRank>
+struct Cursor {
+  I position;
+  Place<I, kRank> place;
+};
+
 // For a coordinate that goes from `first` to `first + span`, and holds from 0 to below `limit`.
 template <typename I>
 inline bool all_within(I first, I span, I limit) {
@@ -76,10 +83,10 @@ inline void round_into(thread S& target, float value) {
 
 template <typename Program>
 inline void put(Epilogue<Program> out, float value) {
-  const typename Program::Index position = out.position;
-  typename Program::Inputs inputs = out.program.fetch(position, 1);
+  const auto here = out.program.seek(out.position);
+  typename Program::Inputs inputs = out.program.fetch(here, 1);
   round_into(Program::given_in(inputs), value);
-  out.program.run(inputs, position, 1);
+  out.program.run(inputs, here, 1);
 }
 
 struct MapParams {
@@ -92,7 +99,55 @@ inline void map(Program program, constant MapParams& p, Position at) {
   I first = thread_number<I>(at) * Program::kChunk;
   if (first >= I(p.size)) return;
   const int valid = int(lesser(I(Program::kChunk), I(p.size) - first));
-  program.run(program.fetch(first, valid), first, valid);
+  const auto here = program.seek(first);
+  program.run(program.fetch(here, valid), here, valid);
+}
+
+// A thread's way from `start` along one axis, whose steps are `distance` positions apart. The inputs
+// that are the same all along it are loaded once, and several chunks of the others are in flight.
+template <typename Program, typename Visitor, typename I>
+inline void walk(Program program, thread Visitor& visitor, I start, I distance, I first, I end,
+                 I stride) {
+  enum { kAhead = Program::kAhead };
+  if (first >= end) return;
+  const auto origin = program.seek(start);
+  const auto steady = program.fetch(origin, Program::kChunk);
+  NUVEC_ROLLED for (I i = first; i < end; i += kAhead * stride) {
+    typename Program::Inputs given[kAhead];
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+      const I step = u && end - i <= u * stride ? i : i + u * stride;
+      given[u] = program.fetch_again(steady, program.moved(origin, step, distance));
+    }
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+      const I step = i + u * stride;
+      if (!u || end - i > u * stride)
+        visitor.visit(program, given[u], program.moved(origin, step, distance), step);
+    }
+  }
+}
+
+struct Running {
+  template <typename Program, typename Here, typename I>
+  void visit(Program program, typename Program::Inputs given, Here here, I) {
+    program.run(given, here, Program::kChunk);
+  }
+};
+
+struct BandParams {
+  long outer, length, inner, band;
+};
+
+// For inputs that are the same along the middle axis. A thread takes a chunk of each row of a band.
+template <typename Program>
+inline void map_bands(Program program, constant BandParams& p, Position at) {
+  typedef typename Program::Index I;
+  const I inner = I(p.inner), length = I(p.length), band = I(p.band);
+  const I chunks = inner / Program::kChunk, bands = divide_up(length, band);
+  const I task = thread_number<I>(at) / chunks, first = task % bands * band;
+  if (task >= I(p.outer) * bands) return;
+  const I start = task / bands * length * inner + thread_number<I>(at) % chunks * Program::kChunk;
+  Running running;
+  walk(program, running, start, inner, first, lesser(first + band, length), I(1));
 }
 
 struct TiledParams {
@@ -123,8 +178,8 @@ inline void map_tiled(Program program, constant TiledParams& p, Position at) {
   const Corner<I> tile(p, kTileRows, kTileChunks * Program::kChunk, at);
   const I row = I(at.member / kTileChunks), column = I(at.member % kTileChunks) * Program::kChunk;
   if (row >= tile.rows || column >= tile.columns) return;
-  const I position = tile.position(row, column);
-  program.run(program.fetch(position, Program::kChunk), position, Program::kChunk);
+  const auto here = program.seek(tile.position(row, column));
+  program.run(program.fetch(here, Program::kChunk), here, Program::kChunk);
 }
 
 // The same where rows are ragged, so that a chunk is one element. The input `x`, which `transposed`
@@ -145,8 +200,9 @@ inline void map_transposed(Program program, constant TiledParams& p, device cons
   barrier();
   const I rows = along < tile.columns ? lesser(I(kTileRows), tile.rows) : 0;
   NUVEC_BY_FOURS for (I row = I(at.member / kWide); row < rows; row += kThreads / kWide) {
-    typename Program::Inputs given = program.fetch(tile.position(row, along), 1);
+    const auto here = program.seek(tile.position(row, along));
+    typename Program::Inputs given = program.fetch(here, 1);
     transposed(given) = read(scratch + row * (kWide + 1) + along);
-    program.run(given, tile.position(row, along), 1);
+    program.run(given, here, 1);
   }
 }

@@ -1,6 +1,6 @@
 // Reductions of a program's value: [outer, length, inner] to [outer, pieces, inner], where a piece
 // is `piece` steps of the middle axis. The order of combination follows from the parameters, the
-// team and the chunk's length, none of which depends on what was fused.
+// team and the chunk's length, none of which depends on what was fused. All chunks are whole.
 
 struct ReduceParams {
   long outer, length, inner, piece, pieces;
@@ -65,8 +65,11 @@ struct Partials {
     State at[1];
   };
   device const State* states;
-  Inputs fetch(I position, int valid) const { return Inputs{{read(states + position)}}; }
-  Inputs run(Inputs given, I position, int valid) const { return given; }
+  I seek(I position) const { return position; }
+  I moved(I position, I steps, I distance) const { return position + steps * distance; }
+  Inputs fetch(I position, int) const { return Inputs{{read(states + position)}}; }
+  Inputs fetch_again(Inputs, I position) const { return fetch(position, 1); }
+  Inputs run(Inputs given, I, int) const { return given; }
 };
 
 template <typename Out, int kCount>
@@ -74,8 +77,9 @@ struct Targets {
   device Out* at[kCount];
 };
 
-// Each thread's states: for each of the program's results, one per element of a chunk.
-template <typename Reducer, typename Program>
+// Each thread's states: for each of the program's results, one per element of a chunk. Those lie
+// kSpread steps apart.
+template <typename Reducer, typename Program, int kSpread>
 struct Accumulator {
   enum { kChunk = Program::kChunk, kStates = Program::kResults * kChunk };
   typename Reducer::State at[kStates];
@@ -84,19 +88,12 @@ struct Accumulator {
     NUVEC_UNROLL for (int j = 0; j < kStates; j++)
       at[j] = Reducer::start(identity);
   }
-  // Adds kCount chunks, which are all loaded first. A chunk's elements lie `spread` steps apart.
-  template <int kCount, typename I>
-  void add(Program program, I position, I distance, int valid, I step, I stride, uint spread) {
-    typename Program::Inputs given[kCount];
-    NUVEC_UNROLL for (int u = 0; u < kCount; u++)
-      given[u] = program.fetch(position + u * distance, valid);
-    NUVEC_UNROLL for (int u = 0; u < kCount; u++) {
-      auto values = program.run(given[u], position + u * distance, valid);
-      NUVEC_UNROLL for (int j = 0; j < kStates; j++) {
-        const uint place = uint(step + u * stride) + j % kChunk * spread;
-        if (j % kChunk < valid)
-          at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), place));
-      }
+  template <typename Here, typename I>
+  void visit(Program program, typename Program::Inputs given, Here here, I step) {
+    const auto values = program.run(given, here, kChunk);
+    NUVEC_UNROLL for (int j = 0; j < kStates; j++) {
+      const uint place = uint(step) + j % kChunk * kSpread;
+      at[j] = Reducer::apply(at[j], Reducer::lift(widen(values.at[j]), place));
     }
   }
 };
@@ -140,14 +137,10 @@ inline void reduce_rows(Program program, Outs outs, constant ReduceParams& p,
   const bool live = task < I(p.outer * p.pieces);
   const I row = live ? task / I(p.pieces) : 0, first = task % I(p.pieces) * I(p.piece);
   const I end = live ? lesser(first + I(p.piece), I(p.length)) : 0;
-  Accumulator<Reducer, Program> sums;
+  Accumulator<Reducer, Program, 1> sums;
   sums.start(p.identity);
-  const I start = row * I(p.length), stride = kTeam * chunk, ahead = Program::kAhead;
-  I i = first + I(at.member % kTeam) * chunk;
-  NUVEC_ROLLED for (; ahead > 1 && end - i >= (ahead - 1) * stride + chunk; i += ahead * stride)
-    sums.template add<Program::kAhead>(program, start + i, stride, int(chunk), i, stride, 1);
-  NUVEC_ROLLED for (; i < end; i += stride)
-    sums.template add<1>(program, start + i, stride, int(lesser(chunk, end - i)), i, stride, 1);
+  walk(program, sums, row * I(p.length), I(1), first + I(at.member % kTeam) * chunk, end,
+       kTeam * chunk);
   NUVEC_UNROLL for (int k = 0; k < Program::kResults; k++) {
     typename Reducer::State state = folded<Reducer, Program::kChunk>(sums.at + k * chunk);
     if (!kShuffles && k) barrier();
@@ -164,24 +157,15 @@ inline void reduce_columns(Program program, Outs outs, constant ReduceParams& p,
                            threadgroup typename Reducer::State* scratch, Position at) {
   typedef typename Program::Index I;
   const uint down = uint(p.down), across = kThreads / down, level = at.member / across;
-  const I chunk = Program::kChunk, inner = I(p.inner), chunks = divide_up(inner, chunk);
+  const I chunk = Program::kChunk, inner = I(p.inner), chunks = inner / chunk;
   const I task = I(at.group) * I(across) + I(at.member % across), piece = task / chunks;
   const bool live = piece < I(p.outer * p.pieces);
   const I column = task % chunks * chunk, first = piece % I(p.pieces) * I(p.piece);
   const I end = live ? lesser(first + I(p.piece), I(p.length)) : 0;
   const I top = live ? piece / I(p.pieces) * I(p.length) : 0;
-  const int valid = int(lesser(chunk, inner - column));
-  Accumulator<Reducer, Program> sums;
+  Accumulator<Reducer, Program, 0> sums;
   sums.start(p.identity);
-  const I stride = I(down), ahead = Program::kAhead;
-  I i = first + I(level);
-  NUVEC_ROLLED for (; ahead > 1 && valid == chunk && end - i > (ahead - 1) * stride;
-                    i += ahead * stride) {
-    sums.template add<Program::kAhead>(program, (top + i) * inner + column, stride * inner,
-                                       int(chunk), i, stride, 0);
-  }
-  NUVEC_ROLLED for (; i < end; i += stride)
-    sums.template add<1>(program, (top + i) * inner + column, I(0), valid, i, stride, 0);
+  walk(program, sums, top * inner + column, inner, first + I(level), end, I(down));
   NUVEC_UNROLL for (int k = 0; k < Program::kResults; k++) {
     thread typename Reducer::State* states = sums.at + k * Program::kChunk;
     for (uint rest = down / 2; rest; rest /= 2) {
@@ -198,8 +182,7 @@ inline void reduce_columns(Program program, Outs outs, constant ReduceParams& p,
       }
     }
     NUVEC_UNROLL for (int j = 0; j < Program::kChunk; j++) {
-      if (live && level == 0 && j < valid)
-        Reducer::finish(outs.at[k], piece * inner + column + j, states[j]);
+      if (live && level == 0) Reducer::finish(outs.at[k], piece * inner + column + j, states[j]);
     }
   }
 }

@@ -2,6 +2,7 @@
 
 struct ScatterParams {
   IndexParams index;
+  long across;            // the threads for one row, some of which may have no columns
   long segment;           // the updates in which a thread looks for the first of a row
   long sorted, has_keys;  // whether there is an `order`, and with it the sorted `keys`
   long levels;            // how many levels of `totals` are there to be read
@@ -14,14 +15,15 @@ enum { kLevelBits = 5 };
 template <typename Op, typename V, typename K, typename Program>
 struct Updates {
   typedef typename Program::Index I;
-  enum { kChunk = Program::kChunk, kAhead = Program::kAhead > 1 ? 4 : 1 };
+  enum { kChunk = Program::kChunk, kAhead = Program::kAhead };
   Program program;
   device const long* indices;
   device const uint* order;
   device const K* keys;
   device const V* totals;
   constant ScatterParams* p;
-  I column;
+  typename Program::Here origin;  // its column of update 0
+  typename Program::Inputs steady;
   int valid;
 
   I number(I i) const { return p->sorted ? I(order[i]) : i; }
@@ -47,7 +49,7 @@ struct Updates {
     NUVEC_ROLLED while (i < end) {
       I block = 0;
       if (const I length = block_at(i, end, row, block)) {
-        const auto terms = load<kChunk, false>(totals + block * width + column, 1, valid);
+        const auto terms = load<kChunk, false>(totals + block * width + origin.position, 1, valid);
         NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
           sums.at[j] = empty ? terms.at[j] : Op::apply(sums.at[j], terms.at[j]);
         i += length, empty = false;
@@ -56,18 +58,20 @@ struct Updates {
       // Several loads are in flight at once, up to where a block could start.
       const I stop = lesser(end, (i | ((1 << kLevelBits) - 1)) + 1);
       bool own[kAhead];
-      I positions[kAhead];
+      I numbers[kAhead];
       NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
         own[u] = i + u < stop && key(lesser(i + u, stop - 1)) == row;
-        positions[u] = number(lesser(i + u, stop - 1)) * width + column;
+        numbers[u] = number(lesser(i + u, stop - 1));
       }
       typename Program::Inputs given[kAhead];
-      NUVEC_UNROLL for (int u = 0; u < kAhead; u++)
-        given[u] = program.fetch(own[u] ? positions[u] : positions[0], valid);
+      NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
+        const auto here = program.moved(origin, own[u] ? numbers[u] : numbers[0], width);
+        given[u] = program.fetch_again(steady, here, valid);
+      }
       NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
         if (!own[u] && p->sorted && i + u < stop) return i + u;
         if (!own[u]) continue;
-        const auto terms = program.run(given[u], positions[u], valid);
+        const auto terms = program.run(given[u], program.moved(origin, numbers[u], width), valid);
         NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
           sums.at[j] = empty ? widen(terms.at[j]) : Op::apply(sums.at[j], widen(terms.at[j]));
         empty = false;
@@ -88,13 +92,15 @@ inline void scatter(Program program, device const long* indices, device const ui
   typedef typename Program::Index I;
   enum { kChunk = Program::kChunk };
   constant IndexParams& p = params.index;
-  const I count = I(p.count), width = I(p.width), across = divide_up(width, I(kChunk));
+  const I count = I(p.count), width = I(p.width), across = I(params.across);
   const I task = thread_number<I>(at) / across, column = thread_number<I>(at) % across * kChunk;
   const int valid = kAligned ? int(kChunk) : int(lesser(I(kChunk), width - column));
   const int bits = params.prepares ? kLevelBits * int(params.levels + 1) : 0;
-  const Updates<Op, V, K, Program> all = {program, indices, order,  keys,
-                                          totals,  &params, column, valid};
-  if (task >= (bits ? count >> bits : divide_up(count, I(params.segment)))) return;
+  if (column >= width || task >= (bits ? count >> bits : divide_up(count, I(params.segment))))
+    return;
+  const auto origin = program.seek(column);
+  const Updates<Op, V, K, Program> all = {
+      program, indices, order, keys, totals, &params, origin, program.fetch(origin, valid), valid};
   const I first = bits ? task << bits : task * I(params.segment);
   const I end = bits ? first + (I(1) << bits) : count;
   const I last = bits ? first + 1 : lesser(first + I(params.segment), count);

@@ -92,6 +92,12 @@ def test_batch_norm_in_16_bits_stores_nothing_wider():
     assert_close(y, np.maximum(expected, 0), 2, mx.bfloat16)
 
 
+@pytest.mark.parametrize("shape", [(2, 2050, 32, 8), (3, 4001, 7, 13)], ids=str)
+def test_large_work_with_several_broadcast_inputs(shape):
+    x, shift, scale = resident(shape), resident((shape[0], 1, shape[2], 1)), resident(shape[2:])
+    assert_close((x - shift) * scale, (wide(x) - wide(shift)) * wide(scale))
+
+
 def test_short_runs_between_kept_axes():
     x = resident((3, 70, 5, 6), mx.float16)
     assert_close(x.sum((1, 3)), wide(x).sum((1, 3)), 1)

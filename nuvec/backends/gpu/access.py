@@ -22,8 +22,9 @@ class Access:
         even = period % chunk == 0 and (self.rank == 1 or shape[-1] % chunk == 0)
         self._whole = even or self.rank == 1 or shape[-1] % period == 0
         self._regular = even or period == shape[-1]
-        # In a walk over the whole shape, a row-major operand is one run, whatever its rows' length.
-        self._flat = row_major(shape) if period % math.prod(shape) == 0 else (1,)
+        # A row-major operand is one run, whatever its rows' length.
+        self._flat = row_major(shape)
+        self._flat_is_aligned = period % chunk == 0 or period % math.prod(shape) == 0
         self._in_row = f"place.at[{self.rank - 1}] + kChunk <= Index(p->shape[{self.rank - 1}])"
         self._each_place = f"const auto place = place_of<{self.rank}>(p->shape, position + j);"
 
@@ -32,6 +33,20 @@ class Access:
         strides = [s for strides in self.layouts or [self.shape] for s in strides]
         starts = [x.offset // x.dtype.size for x in self.operands if self.has_starts]
         return [*self.shape, *strides, *starts, *(x.limit for x in self.operands if starts)]
+
+    def move(self, length: int, distance: int) -> tuple[range, str]:
+        """The axes that so many steps go along, and how the cursor `here` takes `steps` of them."""
+        last = next(axis for axis, unit in enumerate(self._flat) if distance % unit == 0)
+        exact, at = distance == self._flat[last], "here.place.at"
+        onward = "here.position += steps * distance;"
+        if self._flat[last] * self.shape[last] % (length * distance) == 0:
+            each = "1" if exact else f"seek(distance).place.at[{last}]"
+            return range(last, last + 1), f"{at}[{last}] += steps * {each}; {onward}"
+        if not exact:
+            return range(last + 1), "here = seek(here.position + steps * distance);"
+        row = f"const auto row = place_of<{last + 1}>(p->shape, here.position / distance + steps);"
+        places = "".join(f"{at}[{axis}] = row.at[{axis}]; " for axis in range(last + 1))
+        return range(last + 1), f"{row} {places}{onward}"
 
     def _offset(self, n: int) -> str:
         strides = self.layouts[n]
@@ -51,7 +66,8 @@ class Access:
     def _aligned(self, n: int) -> str:
         strides = self.layouts[n]
         rows_fit = self._regular and all(stride % self.chunk == 0 for stride in strides[:-1])
-        fits = strides[-1] == 1 and (rows_fit or strides == self._flat != (1,))
+        is_flat = strides == self._flat and not self.operands[n].role
+        fits = strides[-1] == 1 and (self._flat_is_aligned if is_flat else rows_fit)
         return str(self.operands[n].aligned and fits and self.chunk > 1).lower()
 
     def _loaded(self, n: int, address: str) -> str:
@@ -59,7 +75,7 @@ class Access:
         return f"load<kChunk, {self._aligned(n)}>({address}, {self._step(n)}, {count})"
 
     def _start(self, n: int) -> str:
-        return f"b{n} + position" if self.layouts[n] in ((1,), self._flat) else self._address(n)
+        return f"b{n} + position" if self.layouts[n] == self._flat else self._address(n)
 
     def _within_row(self, n: int, at_once: str, each: str) -> str:
         """The first statement where the chunk lies in one row, and otherwise the second."""

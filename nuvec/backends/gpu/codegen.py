@@ -4,7 +4,7 @@ The source depends on the instructions, the dtypes and the class of each layout.
 the values of literals are parameters.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nuvec.backends.gpu.access import Access
@@ -12,10 +12,20 @@ from nuvec.base.elementwise import MOVES, OPS, STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import Dtype
 from nuvec.lowering.blocks import words
 from nuvec.lowering.loads import cases
-from nuvec.lowering.operands import LOAD, Binding, Dims, Instruction, Operand, Program
+from nuvec.lowering.operands import (
+    LOAD,
+    Binding,
+    Dims,
+    Instruction,
+    Operand,
+    Program,
+    divide_up,
+    power_of_two,
+)
 
 # A GPU may do these in half precision, which rounds just as narrowing their float result does.
 _NATIVE = ("Add", "Subtract", "Multiply")
+_HERE = "    const Index position = here.position; const auto place = here.place;"
 
 
 class Generated(NamedTuple):
@@ -35,6 +45,14 @@ class Generated(NamedTuple):
 
     def literals_after(self, head: bytes) -> list[tuple[int, int]]:
         return [(slot, len(head) + position) for slot, position in self.literals]
+
+
+class Way(NamedTuple):
+    """A thread goes through at most `steps` of `length` chunks, which lie `distance` apart."""
+
+    length: int
+    distance: int
+    steps: int
 
 
 def statement(number: int, instruction: Instruction, dtypes: list[Dtype]) -> str:
@@ -78,11 +96,30 @@ def _struct(
         f"  ulong literals[{max(literals, 1)}]; }};",
         "struct Program {",
         f"  typedef {index} Index;",
+        f"  typedef Cursor<Index, {how.rank}> Here;",
         f"  enum {{ kChunk = {how.chunk}, kAhead = {ahead}, kResults = {results} }};",
         f"  enum {{ kValues = {how.chunk * results} }};",
         *(f"  device {t}* b{n};" for n, t in enumerate(types)),
         "  constant Params* p;",
+        "  Here seek(Index position) const {",
+        f"    return Here{{position, place_of<{how.rank}>(p->shape, position)}};",
+        "  }",
     ]
+
+
+def _fetching(signature: str, chunks: Mapping[int, str], loads: Mapping[int, str]) -> Iterator[str]:
+    yield from (f"  Inputs {signature} const {{", _HERE)
+    yield from (f"    {chunks[v]} {line}" for v, line in loads.items())
+    yield from (f"    return Inputs{{{', '.join(f'x{v}' for v in loads)}}};", "  }")
+
+
+def _ahead(loads: Sequence[Operand], instructions: int, chunk: int, steps: int) -> int:
+    """How many chunks a thread in a loop should have on their way. Registers set the limit."""
+    streamed = sum(chunk * x.dtype.size for x in loads if x.extent >= x.size - 1)
+    registers = sum(divide_up(chunk * x.dtype.size, 4) for x in loads)
+    wanted = divide_up(64 if instructions <= 8 else 128, streamed or 32)
+    most = 1 if steps == 1 else 4 if steps <= 8 else 16
+    return power_of_two(max(min(wanted, most, 32 // max(registers, 1)), 1) + 1) // 2
 
 
 def generate(
@@ -93,10 +130,12 @@ def generate(
     period: int,
     access: str = "w",
     results: Dims = (),
+    way: Way | None = None,
 ) -> Generated:
     """Code for one chunk: `fetch` loads, and `run` computes, stores and returns the `results`.
 
-    Operand n has the buffer `bn`, and value v is `vv`, from the chunk `xv` or into the chunk `yv`.
+    With a `way` it has what `walk` needs. Operand n has the buffer `bn`, and value v is `vv`,
+    from the chunk `xv` or into the chunk `yv`.
     """
     dtypes, inputs = program.dtypes, list(enumerate(program.inputs))
     stored = [STORED_TYPES[dtype.name] for dtype in dtypes]
@@ -116,7 +155,20 @@ def generate(
                 f"x{v}", stored[v], cases(program, step.args), numbers, literals
             )
     given = [v for v, x in inputs if x.role == "given"]
-    chunks = [f"Chunk<{stored[v]}, kChunk> x{v};" for v in [*fetched, *given]]
+    chunks = {v: f"Chunk<{stored[v]}, kChunk> x{v};" for v in [*fetched, *given]}
+    walking, steady = list[str](), set[int]()
+    if way is not None:
+        axes, move = how.move(way.length, way.distance)
+        moves = {v for v, n in numbers.items() if any(how.layouts[n][axis] for axis in axes)}
+        moves |= {v for v, step in steps if not moves.isdisjoint(step.args)}
+        steady = fetched.keys() - moves
+        again = fetched | {v: f"x{v} = steady.x{v};" for v in steady}
+        walking = [
+            "  Here moved(Here here, Index steps, Index distance) const {",
+            f"    {move} return here;",
+            "  }",
+            *_fetching("fetch_again(Inputs steady, Here here, int valid = kChunk)", chunks, again),
+        ]
     body = [
         *(f"const {stored[v]} v{v} = given.x{v}.at[j];" for v in [*fetched, *given]),
         *(f"const {stored[v]} v{v} = {value};" for v, value in literals.items()),
@@ -125,24 +177,20 @@ def generate(
         *(f"result.at[{k} * kChunk + j] = v{v};" for k, v in enumerate(results)),
     ]
     returned = f"Chunk<{stored[results[0]]}, kValues>" if results else "void"
-    place = f"    const auto place = place_of<{how.rank}>(p->shape, position);"
-    # How many chunks a thread in a loop should have on their way. Registers set the limit.
-    ahead = 4 if len(fetched) == 1 and len(steps) <= 8 else 2 if len(fetched) <= 4 else 1
+    loads = [inputs[v if v < len(inputs) else program.instruction(v).args[-1]][1] for v in fetched]
+    loads = [x for v, x in zip(fetched, loads, strict=True) if v not in steady]
+    ahead = _ahead(loads, len(steps), chunk, way.steps if way else 2)
     lines = [
         *_struct(head, how, index, buffers, len(literals), ahead, len(results)),
-        f"  struct Inputs {{ {' '.join(chunks)} }};",
+        f"  struct Inputs {{ {' '.join(chunks.values())} }};",
         *(
             f"  static thread {stored[v]}& given_in(thread Inputs& x) {{ return x.x{v}.at[0]; }}"
             for v in given
         ),
-        "  Inputs fetch(Index position, int valid) const {",
-        place,
-        *(f"    {declaration}" for declaration in chunks[: len(fetched)]),
-        *(f"    {line}" for line in fetched.values()),
-        f"    return Inputs{{{', '.join(f'x{v}' for v in fetched)}}};",
-        "  }",
-        f"  {returned} run(Inputs given, Index position, int valid) const {{",
-        place,
+        *_fetching("fetch(Here here, int valid)", chunks, fetched),
+        *walking,
+        f"  {returned} run(Inputs given, Here here, int valid) const {{",
+        _HERE,
         *(f"    Chunk<{stored[v]}, kChunk> y{v};" for v, _ in program.outputs),
         *[f"    {returned} result;"] * bool(results),
         "    NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {",

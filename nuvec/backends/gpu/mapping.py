@@ -7,12 +7,14 @@ from nuvec.backends.gpu import codegen
 from nuvec.backends.gpu.shader import THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.lowering.blocks import pack
-from nuvec.lowering.operands import Program, collapse, divide_up
+from nuvec.lowering.operands import Program, around, collapse, divide_up
 
 # From this length of both axes on, a transposed input is read in tiles.
 TILED = 64
 TILE_ROWS, TILE_CHUNKS = 32, 8
 LONG_ROW = 256
+# The rows that a thread takes, where inputs are the same for each, and the least size for that.
+BAND, BANDED = 8, 1 << 20
 
 
 class Launch(NamedTuple):
@@ -42,7 +44,8 @@ def _for_tiles(program: Program) -> tuple[Program, int | None]:
 def _map_shader(
     program: Program, code: codegen.Generated, index: str, function: str, more: str = ""
 ) -> Shader:
-    name = label(program.describe(), code.layout, "tiled" * (function != "map"), index=index)
+    variant = {"map": "", "map_bands": "bands"}.get(function, "tiled")
+    name = label(program.describe(), code.layout, variant, index=index)
     call = f"{function}({code.construction()}, p.head, {more}at);"
     return Shader(name, ("map.metal",), code.types, "Params", call, definitions=code.definitions)
 
@@ -75,6 +78,27 @@ def _in_tiles(program: Program, transposed: int, chunk: int, index: str, access:
     return Launch(program, shader, code, pack("TiledParams", rows=rows, columns=columns), groups)
 
 
+def _in_bands(program: Program, chunk: int, index: str, access: str) -> Launch | None:
+    """If several inputs are broadcast along one long axis, as the statistics of a norm are."""
+    shape, layouts = collapse(program.shape, *(x.strides for x in program.operands))
+    varying = [strides for strides in layouts if any(strides)]
+    counts = {
+        axis: sum(not strides[axis] for strides in varying)
+        for axis in range(len(shape) - 1)
+        if shape[axis] >= 4 * BAND and math.prod(shape[axis + 1 :]) >= 16
+    }
+    axis = max(counts, key=counts.__getitem__, default=None)
+    if axis is None or counts[axis] < 2 or any(x.role for x in program.inputs):
+        return None
+    outer, length, inner = around(shape, axis)
+    chunk = math.gcd(chunk, inner)
+    way = codegen.Way(length, inner, band := BAND * (2 if chunk < 4 else 1))
+    code = codegen.generate(program, "BandParams", index, chunk, inner, access, way=way)
+    head = pack("BandParams", outer=outer, length=length, inner=inner, band=band)
+    groups = divide_up(outer * divide_up(length, band) * inner // chunk, THREADS)
+    return Launch(program, _map_shader(program, code, index, "map_bands"), code, head, groups)
+
+
 def launch(program: Program, index: str, access: str) -> Launch:
     program, transposed = _for_tiles(program)
     arrays, size = [x for x in program.buffers if x.role != "offsets"], math.prod(program.shape)
@@ -82,6 +106,12 @@ def launch(program: Program, index: str, access: str) -> Launch:
     # What is broadcast stays in the cache, however it is read.
     widest = max(x.dtype.size for x in arrays if x.role or x.extent >= size - 1 or x is arrays[-1])
     chunk = min(16 // widest, 8)
+    if (
+        transposed is None
+        and size >= BANDED
+        and (found := _in_bands(program, chunk, index, access))
+    ):
+        return found
     # Chunks may cross the ends of long rows, if the output has no gaps.
     ragged = len(shape) > 1 and shape[-1] % chunk
     crosses = ragged and shape[-1] >= LONG_ROW and arrays[-1].is_row_major

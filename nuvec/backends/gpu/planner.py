@@ -151,7 +151,7 @@ class GpuPlanner(Planner):
         x = x.permuted(memory_order(x.strides))
         step, index = SharedPass(x.size, groups, x.dtype), index_type(x)
         code = codegen.generate(
-            Program(x.shape, (x,)), "ReduceParams", index, step.chunk, x.size, results=(0,)
+            Program(x.shape, (x,)), "ReduceParams", index, step.chunk, x.size, "w", (0,), step.way()
         )
         shader = step.of_program(code, f"{x.dtype.name}_{code.layout}", index)
         self.add(
@@ -170,7 +170,7 @@ class GpuPlanner(Planner):
         index, results = index_type(*program.operands), tuple(each.value for each in reductions)
         period = r.length if r.inner == 1 else r.inner
         code = codegen.generate(
-            program, "ReduceParams", index, first.chunk, period, results=results
+            program, "ReduceParams", index, first.chunk, period, results=results, way=first.way()
         )
         variant = f"{given.name}_{'fused' if program.instructions else code.layout}"
         shader = first.of_program(code, variant, index, len(outs))

@@ -1,10 +1,11 @@
 """How a GPU shares a reduction out. It follows from the sizes and the dtype alone."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from nuvec.backends.gpu.codegen import Generated
+from nuvec.backends.gpu.codegen import Generated, Way
 from nuvec.backends.gpu.kernels import OPERATORS
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
@@ -17,8 +18,8 @@ from nuvec.lowering.region import SHORT_AXIS
 ENOUGH_GROUPS = 1024
 # The most values that one accumulator takes in sequence, which bounds a float sum's error.
 MAX_STEPS = 128
-# The longest rows that a thread and a SIMD group take, and the shortest piece of a longer one.
-THREAD_ROW, SIMD_ROW, ROW_PIECE = 64, 1024, 8192
+# The longest row for one thread, a thread's share of a longer one, and the shortest piece of a row.
+THREAD_ROW, SHARE, ROW_PIECE = 64, 32, 8192
 
 
 class Split(NamedTuple):
@@ -51,7 +52,8 @@ def _in_pieces(tasks: int, length: int, team: int, least_steps: int) -> Split:
 
 def _along_rows(rows: int, length: int, chunk: int) -> Split:
     """The order follows from the length alone, so a row gives the same bits in any batch."""
-    team = 1 if length <= THREAD_ROW else SIMD if length <= SIMD_ROW else THREADS
+    team = min(max(power_of_two(divide_up(length, SHARE)), SIMD), THREADS)
+    team = team if length > THREAD_ROW else 1
     piece = ROW_PIECE * divide_up(length, ROW_PIECE * ENOUGH_GROUPS)
     piece = min(length, piece, MAX_STEPS * THREADS * chunk)
     pieces = divide_up(length, piece)
@@ -103,9 +105,11 @@ def _identity(op: str, dtype: Dtype) -> float | complex:
 
 
 def chunk_of(dtype: Dtype, reduction: Reduction) -> int:
-    """A short row is one chunk, whose elements are combined one after another."""
-    is_short = reduction.inner == 1 and 4 < reduction.length <= SHORT_AXIS
-    return 8 if dtype.size <= 2 or is_short else 4
+    """It divides the last axis, so that every chunk is whole. A short axis is one chunk."""
+    last = reduction.length if reduction.inner == 1 else reduction.inner
+    # Along rows it is the same for every dtype, so that all reductions of a region can share it.
+    longest = 8 if dtype.size <= 2 and reduction.inner > 1 else 4
+    return last if last <= SHORT_AXIS else math.gcd(last, longest)
 
 
 class Pass:
@@ -128,6 +132,10 @@ class Pass:
     def following(self) -> "Pass":
         """The pass over this one's pieces."""
         return Pass(self.reduction._replace(length=self.split.pieces), self.dtype, self.result, 1)
+
+    def way(self) -> Way:
+        r, s = self.reduction, self.split
+        return Way(r.length, r.inner, divide_up(s.piece, s.team * (1, self.chunk)[r.inner == 1]))
 
     def params(self) -> bytes:
         r, s = self.reduction, self.split

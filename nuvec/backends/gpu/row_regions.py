@@ -13,11 +13,12 @@ from nuvec.backends.gpu.reduction import THREAD_ROW, Pass, chunk_of
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.lowering.blocks import words
-from nuvec.lowering.operands import LOAD, Binding, Reduction, collapse, divide_up, power_of_two
+from nuvec.lowering.operands import LOAD, Binding, Reduction, collapse, divide_up
 from nuvec.lowering.planner import accumulator
 from nuvec.lowering.region import Region
 
-MOST_HELD, MOST_TRIPS = 256, 16  # a thread's bytes of the inputs, and its chunks of each
+MOST_HELD = 384  # a thread's bytes of the inputs
+AT_ONCE = 16  # of a row that is not held: the elements of each input that it has on their way
 # Fewer rows of several pieces leave a GPU idle, unless each piece has a threadgroup.
 FEWEST_LONG_ROWS = 64
 
@@ -56,11 +57,16 @@ class _Source:
             for n, (v, _) in enumerate(loads)
             if self.steps[n] and (any(self.strides[n]) or v in self.gathered)
         ]
-        trips = power_of_two(divide_up(self.length, self._team * self._chunk))
+        # Lengths that differ little share a kernel, whose last trips may find nothing to do.
+        self._unsure = divide_up(4, self._chunk)
+        trips = self._unsure * divide_up(self.length, self._team * self._chunk * self._unsure)
         held = trips * self._chunk * sum(loads[n][1].dtype.size for n in large)
         self._piece = first.split.piece if first.split.pieces > 1 else 0
-        self._trips = trips if trips <= MOST_TRIPS and held <= MOST_HELD and not self._piece else 0
-        self._held = large if self._trips else []
+        self._large, self._holds = large, held <= MOST_HELD and not self._piece
+        if self._holds:
+            self._trips = trips
+        else:
+            self._trips = self._unsure = min(trips, divide_up(AT_ONCE, self._chunk))
 
     def gathers_whole_rows(self) -> bool:
         return all(v not in self._known and by in self._known for v, by in self.gathered.items())
@@ -76,21 +82,23 @@ class _Source:
         unit, x = self.steps[n] == 1, self.moved[n][1]
         fits = self.outer == (1,) or all(s % self._chunk == 0 for s in self.strides[n])
         step = "Index(1)" if unit else f"Index(p.steps[{n}])"
-        return str(unit and x.aligned and fits).lower(), f"b{n} + i * {step}, {step}, valid"
+        return str(unit and x.aligned and fits).lower(), f"b{n} + i * {step}, {step}, kChunk"
 
     def _load(self, n: int) -> str:
         return "load<kChunk, {}>({})".format(*self._access(n))
 
-    def _over_chunks(self, body: Sequence[str]) -> Iterator[str]:
-        """Those from `first` to `end`."""
-        count = self._trips or "int(divide_up(end - first, Index(kTeam * kChunk)))"
-        yield "NUVEC_UNROLL" if self._trips else "NUVEC_BY_FOURS"
-        yield f"for (int u = 0; u < {count}; u++) {{"
-        yield "  const Index i = first + (Index(u) * kTeam + member) * kChunk;"
-        rest = "int(lesser(Index(kChunk), length - i))" if self.length % self._chunk else "kChunk"
-        yield f"  const int valid = i < length ? {rest} : 0;"
+    def _over_chunks(self, body: Sequence[str], beyond: str = "continue") -> Iterator[str]:
+        """A thread's next few, from `first` on. `beyond` is what to do for one past the `end`."""
+        yield f"NUVEC_UNROLL for (int u = 0; u < {self._trips}; u++) {{"
+        yield "  Index i = first + (Index(u) * kTeam + member) * kChunk;"
+        yield f"  if (u >= {self._trips - self._unsure} && i >= end) {beyond};"
         yield from (f"  {line}" for line in body)
         yield "}"
+
+    def _hold(self, buffers: Sequence[int]) -> Iterator[str]:
+        for n in buffers:
+            yield f"Chunk<{self._type(self.moved[n][0])}, kChunk> held{n}[{self._trips}];"
+        yield from self._over_chunks([f"held{n}[u] = {self._load(n)};" for n in buffers], "i = 0")
 
     def _loop(
         self,
@@ -103,7 +111,7 @@ class _Source:
         values = [v for v in self._region.under(roots, self._known) if v not in self._known]
         loaded = {v: n for n, (v, _) in enumerate(self.moved[: self.loads]) if v in values}
         chunks = [
-            f"const auto x{n} = {f'held{n}[u]' if n in self._held else self._load(n)};"
+            f"const auto x{n} = {f'held{n}[u]' if n in self._large else self._load(n)};"
             for n in loaded.values()
         ]
         body = [
@@ -113,7 +121,12 @@ class _Source:
             for v in values
         ]
         inner = ["NUVEC_UNROLL for (int j = 0; j < kChunk; j++) {", *body, *each, "}"]
-        return self._over_chunks([*chunks, *before, *inner, *after])
+        if not self._holds:
+            stride = self._trips * self._team * self._chunk
+            yield f"NUVEC_ROLLED for (Index first = start; first < end; first += {stride}) {{"
+            yield from self._hold([n for n in loaded.values() if n in self._large])
+        yield from self._over_chunks([*chunks, *before, *inner, *after])
+        yield from ["}"] * (not self._holds)
 
     def _reductions(self, values: Sequence[int]) -> Iterator[str]:
         """The results of a row's pieces are combined one after another, as by a second pass."""
@@ -124,12 +137,12 @@ class _Source:
             yield f"R{v}::State s{v}[kChunk], t{v} = {start};"
             starts.append(f"NUVEC_UNROLL for (int j = 0; j < kChunk; j++) s{v}[j] = {start};")
             lifted = f"R{v}::lift(widen(v{source}), uint(i) + j)"
-            each.append(f"if (j < valid) s{v}[j] = R{v}::apply(s{v}[j], {lifted});")
+            each.append(f"s{v}[j] = R{v}::apply(s{v}[j], {lifted});")
             state = f"row_result<R{v}, kTeam, kChunk>(s{v}, scratch, at)"
             ends.append(f"t{v} = {f'R{v}::apply(t{v}, {state})' if self._piece else state};")
         if self._piece:
-            yield f"NUVEC_ROLLED for (Index first = 0; first < length; first += {self._piece}) {{"
-            yield f"const Index end = lesser(first + {self._piece}, length);"
+            yield f"NUVEC_ROLLED for (Index start = 0; start < length; start += {self._piece}) {{"
+            yield f"const Index end = lesser(start + {self._piece}, length);"
         yield from (*starts, *self._loop(sources, each), *ends, *["}"] * bool(self._piece))
         for v in values:
             finds, t = self._passes[v].reduction.op.startswith("arg"), self._type(v)
@@ -139,9 +152,10 @@ class _Source:
         yield f"typedef {index} Index; enum {{ kChunk = {self._chunk}, kTeam = {self._team} }};"
         yield "const Index row = Index(at.group) * (kThreads / kTeam) + Index(at.member / kTeam);"
         yield "const Index member = Index(at.member % kTeam);"
-        yield "const Index length = row < Index(p.rows) ? Index(p.length) : Index(0);"
-        yield "const Index first = 0, end = length;"
-        yield f"const auto place = place_of<{len(self.outer)}>(p.shape, length ? row : Index(0));"
+        yield "const Index length = Index(p.length), start = 0, first = 0, end = length;"
+        # A team without a row must still reach each barrier, so it goes through row 0.
+        yield "const bool live = row < Index(p.rows);"
+        yield f"const auto place = place_of<{len(self.outer)}>(p.shape, live ? row : Index(0));"
         for n, (v, _) in enumerate(self.literals):
             yield f"const {self._type(v)} v{v} = Bits<{self._type(v)}>::value(p.literals[{n}]);"
         for n, (v, _) in enumerate(self.moved):
@@ -151,17 +165,16 @@ class _Source:
         for n, (v, _) in enumerate(self.moved[: self.loads]):
             if v in self.gathered:
                 yield f"b{n} += v{self.gathered[v]};"
-        for n in self._held:
-            yield f"Chunk<{self._type(self.moved[n][0])}, kChunk> held{n}[{self._trips}];"
-        if self._held:
-            yield from self._over_chunks([f"held{n}[u] = {self._load(n)};" for n in self._held])
+        if self._holds:
+            yield from self._hold(self._large)
 
     def _end(self) -> Iterator[str]:
         outputs = [(n, v) for n, (v, _) in enumerate(self.moved)][self.loads :]
         whole = [(n, v) for n, v in outputs if v not in self._region.lacks]
+        yield "if (!live) return;"
         for n, v in outputs:
             if v in self._region.lacks:
-                yield f"if (length && !member) write(b{n}, v{v});"
+                yield f"if (!member) write(b{n}, v{v});"
         if whole:
             yield from self._loop(
                 [v for _, v in whole],

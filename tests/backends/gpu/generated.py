@@ -100,6 +100,9 @@ def generated_shaders(float64, catalogue):
     planner.add_up(_operand(0, BY_NAME["float16"], (99,)), _operand(1, BY_NAME["float32"], ()), 3)
     planner.map(_loads(BY_NAME["bfloat16"], (9, 64)))
     planner.map(_loads(float32, (9, 333)))
+    x, scale = _operand(0, float32, (1 << 14, 64)), _operand(1, float32, (1 << 14, 64), (0, 1))
+    steps = Instruction("Multiply", float32, (0, 1)), Instruction("Add", float32, (3, 2))
+    planner.map(Program(x.shape, (x, scale, scale._replace(slot=2)), steps, ((4, x),)))
     for i, dtype in enumerate(dtypes):
         mode = ("set", "add", "multiply", "maximum", "minimum")[i % 5]
         table, updates = _operand(4, dtype, (5, 64)), _loads(dtype, (9, 64))._replace(outputs=())

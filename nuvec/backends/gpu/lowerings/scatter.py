@@ -5,19 +5,19 @@ import math
 from nuvec.backends.gpu import codegen, kernels
 from nuvec.backends.gpu.lowerings import ordering
 from nuvec.backends.gpu.planner import GpuPlanner, index_type
-from nuvec.backends.gpu.shader import THREADS, Shader, label
+from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, label
 from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
 from nuvec.core.dtype import bool_, int32, uint32, uint64
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import Candidate, Task
 from nuvec.lowering.indexing import Indexing, updates_of
-from nuvec.lowering.operands import Instruction, Operand, Program, divide_up
+from nuvec.lowering.operands import Instruction, Operand, Program, divide_up, power_of_two
 from nuvec.lowering.planner import accumulator
 
 FEW_UPDATES = 32
 # As in scatter.metal. A thread may go through the updates of a short scatter one by one.
 LEVEL_BITS, SHORT_SCATTER = 5, 256
-LONGEST_SEGMENT = 8
+LONGEST_SEGMENT, AT_ONCE = 32, 8
 
 
 def _sums_words(task: Task) -> bool:
@@ -76,9 +76,13 @@ def kernel(
 ) -> tuple[Shader, codegen.Generated, int]:
     """Also the columns of one thread."""
     name, width = table.dtype.name, math.prod(table.shape[1:])
-    chunk = min(16 // table.dtype.size, 4) if width >= 16 else 1
+    # The threads of a SIMD group should have one row, or they would wait for each other.
+    chunk = min(power_of_two(divide_up(width, SIMD)), 32 // table.dtype.size, 8)
+    way = codegen.Way(math.prod(updates.shape) // width, width, AT_ONCE)
     result = len(updates.dtypes) - 1
-    code = codegen.generate(updates, "ScatterParams", index, chunk, width, results=(result,))
+    code = codegen.generate(
+        updates, "ScatterParams", index, chunk, width, results=(result,), way=way
+    )
     own = "const long", "const uint", "const uint" if index == "int" else "const ulong"
     buffers = (*code.types, *own, VALUE_TYPES[name], STORED_TYPES[name], "int")
     aligned = str(table.aligned and width % chunk == 0).lower()
@@ -114,14 +118,16 @@ def _ordered_scatter(planner: GpuPlanner, task: Task) -> None:
     blocks = [count >> shift + LEVEL_BITS for shift in shifts if count >> shift > SHORT_SCATTER]
     totals = planner.scratch(accumulator(out.dtype), (sum(blocks), width)) if blocks else p.indices
     # Where rows have several updates each, most threads would find nothing to do at a single one.
-    segment = min(divide_up(count, out.shape[0]), LONGEST_SEGMENT) if sorts else 1
+    segment = min(2 * count // out.shape[0] or 1, LONGEST_SEGMENT) if sorts else 1
+    across = divide_up(width, chunk)
+    across = SIMD * divide_up(across, SIMD) if 2 * across > SIMD else across
     read = [*code.buffers, *(x.bind("r") for x in (p.indices, order, keys))]
     for level, tasks in enumerate([*blocks, divide_up(count, segment)]):
         prepares = level < len(blocks)
         head = pack(
             "ScatterParams",
-            index=p.block(), segment=segment, sorted=sorts, has_keys=count > ordering.SORT_TILE,
-            levels=level, prepares=prepares,
+            index=p.block(), across=across, segment=segment, sorted=sorts,
+            has_keys=count > ordering.SORT_TILE, levels=level, prepares=prepares,
         )  # fmt: skip
         if prepares:
             # It neither writes the table nor reports, so any buffer takes those places.
@@ -132,7 +138,7 @@ def _ordered_scatter(planner: GpuPlanner, task: Task) -> None:
             shader,
             head + code.params,
             read + written,
-            divide_up(tasks * divide_up(width, chunk), THREADS),
+            divide_up(tasks * across, THREADS),
             code.literals_after(head),
             None if prepares else p.bad_index("scatter"),
         )
