@@ -1,5 +1,6 @@
 """Fusion never changes a bit, and does save kernels."""
 
+import operator
 import random
 
 import numpy as np
@@ -160,3 +161,15 @@ def test_long_chains_and_wide_sums_split():
         x = x + 1
     assert 1 < launches(x) < 5
     assert_close(x, values(parts[0]) + 100)
+
+
+@pytest.mark.parametrize("first", [operator.add, operator.sub, operator.mul])
+def test_two_operations_in_a_row_round_as_numpy_does(first):
+    arrays = [sample(1031, seed=seed) for seed in range(3)]
+
+    def results(a, b, c):
+        seconds = operator.add, operator.sub, operator.mul, operator.truediv
+        return [r for then in seconds for r in (then(first(a, b), c), then(c, first(b, 3)))]
+
+    for got, expected in zip(results(*arrays), results(*map(np.array, arrays)), strict=True):
+        np.testing.assert_array_equal(np.array(got), expected)

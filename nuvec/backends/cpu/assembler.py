@@ -1,5 +1,6 @@
 """From a program to the code of the tile interpreter (`kernels/interpreter.h`)."""
 
+import collections
 import math
 import struct
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ _TERM = struct.Struct("3q")
 _ROLES = ("coordinate", "offsets", "array", "")
 _INSTRUCTION = struct.Struct("Q4h")
 # These have a loop for a first operand that is the same everywhere, and one for such a second.
-_WITH_UNIFORM = {f"{op}.float32" for op in ("Add", "Subtract", "Multiply", "Divide")}
+_WITH_UNIFORM = tuple(f"{op}.float32" for op in ("Add", "Subtract", "Multiply", "Divide"))
 
 
 class Code(NamedTuple):
@@ -91,6 +92,8 @@ class _Translation:
             return self._call(f"{loop}.{bits}", *(self.stored[a] for a in args))
         source, target = accumulator(self.dtypes[args[0]]), accumulator(dtype)
         operands = [self.computed(a) for a in args]
+        if op == "Square" and source.name == "float32":
+            op, operands = "Multiply", operands * 2
         if op != "AsType":
             result = self._call(f"{op}.{source.name}", *operands)
         elif source is target and target is not dtype:
@@ -98,6 +101,24 @@ class _Translation:
         else:
             result = self._call(f"AsType.{source.name}.{target.name}", *operands)
         return result if target is dtype else self._call(f"narrow.{dtype.name}", result)
+
+
+def _paired(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
+    """Float32 arithmetic whose result only one more such operation reads shares that one's loop."""
+    reads = collections.Counter([*kept, *(arg for call in calls for arg in call.args)])
+    found, single = dict[int, _Call](), dict[int, str]()
+    for call in calls:
+        op = call.loop.partition(".")[0]
+        if call.loop.startswith(_WITH_UNIFORM):
+            place = next((i for i, arg in enumerate(call.args) if arg in single), None)
+            if place is not None:
+                first, side = found.pop(call.args[place]), ("first", "second")[place]
+                args = [*first.args, call.args[1 - place]]
+                call = _Call(f"{single[first.out]}.{op}.{side}", call.out, args)
+            elif op != "Divide" and reads[call.out] == 1:
+                single[call.out] = op
+        found[call.out] = call
+    return list(found.values())
 
 
 def _allocate(calls: list[_Call], pinned: list[int]) -> dict[int, int]:
@@ -163,6 +184,7 @@ def assemble(
     prologue = [call for call in translation.calls if call.out in translation.constant]
     calls = prologue + [call for call in translation.calls if call.out not in translation.constant]
     moved = [i for i, _ in loads + stores]
+    calls = _paired(calls, [*moved, *wanted])
     real = _allocate(calls, [*translation.constant, *moved, *translation.chosen, *wanted])
 
     parts = [_LITERAL.pack(0, real[i], x.dtype.size) for i, x in literals]
@@ -176,7 +198,7 @@ def assemble(
     for loop, out, given in calls:
         three = [real[arg] for arg in [*given, given[0], given[0]][:3]]
         parts.append(_INSTRUCTION.pack(library.address(loop), real[out], *three))
-    counts = map(len, (literals, loads, stores, terms, calls, prologue))
+    counts = len(literals), len(loads), len(stores), len(terms), len(calls), len(prologue)
     header = _HEADER.pack(math.prod(program.shape), max(real.values()) + 1, *counts)
     return Code(
         b"".join([header, *parts, *terms, struct.pack(f"{len(memory.axes)}q", *memory.axes)]),

@@ -9,7 +9,7 @@ from nuvec.backends.cpu.assembler import Code, assemble
 from nuvec.base.elementwise import OPS
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.convolution import Chunking
-from nuvec.lowering.operands import LOAD, Operand, Program, Reduction, divide_up
+from nuvec.lowering.operands import LOAD, Operand, Program, Reduction, collapse, divide_up
 from nuvec.lowering.passes import Passes
 from nuvec.lowering.planner import Planner, accumulator
 from nuvec.lowering.region import Region, Walk
@@ -23,6 +23,7 @@ COLUMN_PIECE = 256
 FEW_COLUMNS, LONG_COLUMN = 4, 64
 # The elements of a block that several steps go over, and the most that a block may have.
 BLOCK, LARGEST_BLOCK = 1 << 14, 1 << 18
+REREADS = 16
 # Up to this many rows, a matmul's time is that of reading the other matrix.
 FEW_ROWS = 8
 # About how many operations of a GEMM take as long as a call of the C library's mathematics.
@@ -71,8 +72,18 @@ class CpuPlanner(Planner):
                 self.count(LIBRARY_CALL * math.prod(program.shape), dtype)
         return assemble(program, access, results, widened)
 
+    def _with_packed_inputs(self, program: Program) -> Program:
+        """A strided input that is read many times over is first copied, so that vectors load it."""
+        inputs = list(program.inputs)
+        for i, x in enumerate(inputs):
+            own = tuple(n if stride else 1 for n, stride in zip(x.shape, x.strides, strict=True))
+            step = collapse(x.shape, x.strides)[1][0][-1]
+            if step not in (0, 1) and not x.role and REREADS * math.prod(own) <= x.size >= BLOCK:
+                inputs[i] = self.copied(x._replace(shape=own)).broadcast(x.shape)
+        return program._replace(inputs=tuple(inputs))
+
     def map(self, program: Program, access: str = "w") -> None:
-        code = self.code(program, access)
+        code = self.code(self._with_packed_inputs(program), access)
         self.steps.append(
             Step(
                 library.kernel("map", label=program.describe()),
@@ -97,7 +108,7 @@ class CpuPlanner(Planner):
         pieces = divide_up(length, piece)
         final = finds or (pieces == 1 and dtype is outs[0].dtype)
         targets = [out if final else self.scratch(dtype, (outer, pieces, inner)) for out in outs]
-        code = self.code(program, results=values)
+        code = self.code(self._with_packed_inputs(program), results=values)
         header = pack(
             "CpuReduceParams",
             outer=outer, length=length, inner=inner // across, piece=piece, results=len(outs),

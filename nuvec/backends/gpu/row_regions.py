@@ -51,7 +51,7 @@ class _Source:
         self._known = {v for v, _ in self.literals} | region.lacks.keys()
         self._known |= {v for n, (v, _) in enumerate(loads) if not self.steps[n]}
         # By a gather's array, the value of its offsets.
-        self.gathered = dict(i.args[::-1] for i in program.instructions if i.op == LOAD)
+        self.gathered = {i.args[1]: i.args[0] for i in program.instructions if i.op == LOAD}
         large = [
             n
             for n, (v, _) in enumerate(loads)

@@ -82,6 +82,26 @@ void publish_uniform(const char* name) {
   publish({name, ".float32.second"}, with_uniform<Op, false>);
 }
 
+// Two float32 operations in one loop, which spares a store and a load. Each still rounds.
+template <typename First, typename Second, bool kSwapped>
+void in_a_row(void* out, const void* x, const void* y, const void* z, int n) {
+  scalar_loop<float, float, float>(out, x, y, z, n, [](float a, float b, float c) {
+    return kSwapped ? Second()(c, First()(a, b)) : Second()(First()(a, b), c);
+  });
+}
+
+template <typename First>
+void publish_pairs(const char* name) {
+  publish({name, ".Add.first"}, in_a_row<First, std::plus<float>, false>);
+  publish({name, ".Add.second"}, in_a_row<First, std::plus<float>, false>);
+  publish({name, ".Multiply.first"}, in_a_row<First, std::multiplies<float>, false>);
+  publish({name, ".Multiply.second"}, in_a_row<First, std::multiplies<float>, false>);
+  publish({name, ".Subtract.first"}, in_a_row<First, std::minus<float>, false>);
+  publish({name, ".Subtract.second"}, in_a_row<First, std::minus<float>, true>);
+  publish({name, ".Divide.first"}, in_a_row<First, std::divides<float>, false>);
+  publish({name, ".Divide.second"}, in_a_row<First, std::divides<float>, true>);
+}
+
 template <typename To, typename From>
 void change_precision(void* out, const void* in, const void*, const void*, int n) {
   convert_inline(static_cast<To*>(out), static_cast<const From*>(in), n);
@@ -96,6 +116,9 @@ NUVEC_ON_LOAD() {
   publish_uniform<std::minus<float>>("Subtract");
   publish_uniform<std::multiplies<float>>("Multiply");
   publish_uniform<std::divides<float>>("Divide");
+  publish_pairs<std::plus<float>>("Add");
+  publish_pairs<std::minus<float>>("Subtract");
+  publish_pairs<std::multiplies<float>>("Multiply");
   for_halves([](auto type, const char* name) {
     typedef typename decltype(type)::type T;
     publish({"widen.", name}, change_precision<float, T>);
