@@ -18,6 +18,7 @@ from nuvec.ops.primitive import Batch, Operation, Type, apply, over_leading_axes
 
 Arrays = Sequence[array]
 _CHOLESKY_BLOCK = 256
+_FEW_MINORS = 4  # rows. All minors together have nearly the fourth power of them.
 
 
 class Named(NamedTuple):
@@ -183,6 +184,17 @@ def _cofactors(op: Operation, tangents: Arrays) -> array:
     return op.out * _diagonal(step).sum(-1)[..., None, None] - op.out @ step.mT
 
 
+def _determinant(op: Operation, tangents: Arrays) -> array:
+    """Minors keep a small matrix on its device."""
+    (a,), n = op.inputs, op.inputs[0].shape[-1]
+    if not 1 < n <= _FEW_MINORS:
+        return ((apply(COFACTORS, [a]) if n > 1 else 1) * tangents[0]).sum((-2, -1))
+    others = array([[j for j in range(n) if j != i] for i in range(n)])
+    minors = linalg.det(a[..., others[:, None, :, None], others[:, None]])
+    signs = array([[(-1) ** (i + j) for j in range(n)] for i in range(n)], a.dtype)
+    return (signs * minors * tangents[0]).sum((-2, -1))
+
+
 def _log_determinant(op: Operation, tangents: Arrays) -> list[array]:
     change = (linalg.inv(op.inputs[0]).mT * tangents[0]).sum((-2, -1))
     return [op.out[0] * (change - m.real(change)), m.real(change)]
@@ -190,9 +202,7 @@ def _log_determinant(op: Operation, tangents: Arrays) -> list[array]:
 
 COFACTORS = _define("Cofactors", outputs=_square, jvp=_cofactors)
 DETERMINANT = _define(
-    "Determinant",
-    outputs=lambda p, a: (_sides(a, True)[0], a.dtype),
-    jvp=lambda op, tangents: (apply(COFACTORS, op.inputs) * tangents[0]).sum((-2, -1)),
+    "Determinant", outputs=lambda p, a: (_sides(a, True)[0], a.dtype), jvp=_determinant
 )
 LOG_DETERMINANT = _define(
     "LogDeterminant",

@@ -266,3 +266,11 @@ def test_matrices_without_elements():
         assert (function(empty).tolist(), function(none).tolist()) == ([[], []], [])
     assert linalg.lstsq(mx.zeros((0, 2)), mx.zeros(0))[0].tolist() == [0, 0]
     assert [x.tolist() for x in linalg.lu_factor(mx.zeros((3, 0)))] == [[[]] * 3, []]
+
+
+@pytest.mark.many_kernels
+def test_the_derivative_of_a_small_singular_determinant_stays_on_the_device(device):
+    a = mx.arange(1.0, 10).reshape(1, 3, 3)
+    slopes = mx.grad(lambda a: linalg.det(a).sum())(a)
+    assert not [row for row in kernels_of(slopes) if "lapack" in row.kernel]
+    assert_close(slopes[0], -3 * np.outer([1, -2, 1], [1, -2, 1]), 32)

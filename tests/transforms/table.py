@@ -154,7 +154,9 @@ _LINALG = {
     "cholesky": lambda s, w: joined(linalg.cholesky(s), linalg.cholesky(s, True)),
     "solve": lambda s, w: joined(linalg.solve(s, w), linalg.solve_triangular(s, w, upper=True)),
     "inv": lambda s, w: joined(linalg.inv(s), linalg.cholesky_inv(s), linalg.pinv(w)),
-    "det": lambda s, w: joined(linalg.det(s / 4), *linalg.slogdet(s)),
+    "det": lambda s, w: joined(
+        linalg.det(s / 4), *linalg.slogdet(s), linalg.det(mx.tile(s / 8, (2, 2)) + mx.eye(6) / 2)
+    ),
     "lu": lambda s, w: joined(*linalg.lu(w[::-1])[1:], linalg.lu_factor(w.T)[0]),
     "qr": lambda s, w: joined(*linalg.qr(w), *linalg.qr(w.T)),
     "expm": lambda s, w: joined(linalg.expm(-s, max_squarings=2)),
