@@ -4,6 +4,7 @@ import operator
 import random
 
 import numpy as np
+import pytest
 
 import nuvec as mx
 from nuvec.frontend import calls
