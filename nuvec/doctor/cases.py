@@ -95,6 +95,7 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
         a[None], 8, traditional=False, base=9.0, scale=1.0, offset=1
     ),
     "attention": lambda a: _attention(a, len(a)),
+    "attention, gradient": mx.grad(lambda a: _attention(a, len(a)).mean(2).sum()),
     "attention, decoding": lambda a: _attention(a, 1),
     "attention, long keys": lambda a: _attention(mx.tile(a, (40, 1))[:800], 1),
     "attention, 16 bits": lambda a: _in_16_bits(_attention(a[:20, :8].astype(mx.float16), 20)),

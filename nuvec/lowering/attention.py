@@ -1,5 +1,6 @@
-"""Attention in the form that its kernels take."""
+"""Attention and its gradient in the form that their kernels take."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from nuvec.core.dtype import float32
@@ -48,3 +49,35 @@ def attention(planner: Planner, task: Task) -> Attention:
     mask = task.inputs[3].broadcast((*q.shape[:3], k.shape[2])) if p.has_mask else None
     sinks = planner.contiguous(task.inputs[-1], float32) if p.has_sinks else None
     return Attention(q, k, v, task.out, p.scale, p.causal, mask, sinks)
+
+
+class Gradient(NamedTuple):
+    """The gradients have their positions before their heads in memory."""
+
+    forward: Attention
+    g: Operand
+    by_q: Operand
+    by_k: Operand
+    by_v: Operand
+    by_sinks: Operand | None = None  # each query's share
+
+    @property
+    def inputs(self) -> list[Operand]:
+        return [*self.forward.inputs, self.g, self.forward.out]
+
+    def block(self) -> bytes:
+        strides = {"g": self.g.strides[:3], "result": self.forward.out.strides[:3]}
+        return pack("GradientParams", attention=self.forward.block(), **strides)
+
+
+def has_elements(task: Task) -> bool:
+    """Whether the kernels for the gradient have anything to walk."""
+    return task.inputs[3].size > 0
+
+
+def gradient(planner: Planner, task: Task, readable: Callable[[Operand], Operand]) -> Gradient:
+    """`readable` gives an array in a layout that the kernel takes."""
+    q, k, v, g, result = map(readable, task.inputs[:5])
+    planner.count(6 * q.size * k.shape[2], q.dtype)
+    forward = attention(planner, Task([q, k, v, *task.inputs[5:]], [result], task.params))
+    return Gradient(forward, g, *task.outputs)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nuvec import ops as m
-from nuvec.core.dtype import bool_, float64, promote
+from nuvec.core.dtype import bool_, float32, float64, promote
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
 from nuvec.ops.common import Place, as_array, float_type, joint_shape, on
@@ -12,8 +12,8 @@ from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.primitive import Batch, Operation, Type, apply, by_composed_form, require
 from nuvec.ops.reduce import widened
 
-# Without a kernel, the gradient takes a chunk of queries at a time. A chunk has about this many
-# scores, but enough queries for its matmuls to run at full speed.
+# Without a kernel, and by a mask, the gradient takes a chunk of queries at a time. A chunk has
+# about this many scores, but enough queries for its matmuls to run at full speed.
 CHUNK_SCORES, LEAST_QUERIES = 1 << 25, 64
 _NAME = "scaled_dot_product_attention"
 
@@ -91,7 +91,7 @@ def _composed(p: Attend, *inputs: array) -> array:
 
 
 def _in_chunks(p: Attend, inputs: Sequence[array], g: array) -> list[Any]:
-    """The gradient by each input, in at least float32."""
+    """The gradient by each input, in at least float32. That by the sinks is each query's share."""
     scale, causal, has_mask, has_sinks = p
     q, k, v = map(widened, inputs[:3])
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
@@ -118,7 +118,7 @@ def _in_chunks(p: Attend, inputs: Sequence[array], g: array) -> list[Any]:
         # A score that the mask has replaced is a constant.
         moved = m.where(scores == m.finfo(q.dtype).min, 0, weights * (by_weight - mean))
         by_score.append(moved)
-        by_sink.append(m.sum(both[..., seen:] * -mean, (0, 2, 3)))
+        by_sink.append(m.sum(both[..., seen:] * -mean, 3).swapaxes(1, 2))
         by_query.append((_by_key_head(moved, k) @ k[:, :, :seen] * scale).reshape(chunk.shape))
         pairs = ((moved, _by_key_head(chunk * scale, k)), (weights, slope))
         added = [m.swapaxes(_by_key_head(a, k), 2, 3) @ b for a, b in pairs]
@@ -128,13 +128,17 @@ def _in_chunks(p: Attend, inputs: Sequence[array], g: array) -> list[Any]:
     found: list[array | None] = [m.concatenate(by_query, 2), *totals]
     if mask is not None:
         found.append(None if mask.dtype is bool_ else m.concatenate(by_score, 2))
-    return found + [sum(by_sink[1:], by_sink[0])] * has_sinks
+    return found + [m.concatenate(by_sink, 1)] * has_sinks
 
 
 def _vjp(op: Operation, g: array) -> list[Any]:
-    if op.params.has_mask or op.params.has_sinks:
-        return _in_chunks(op.params, op.inputs, g)
-    return apply(ATTENTION_GRADIENT, [*op.inputs, g, op.out], op.params)
+    p, inputs = op.params, op.inputs
+    if p.has_mask and op.active[3]:
+        found = _in_chunks(p, inputs, g)
+    else:
+        found = apply(ATTENTION_GRADIENT, [*inputs[:3], g, op.out, *inputs[3:]], p)
+        found[3:3] = [None] * p.has_mask
+    return [*found[:-1], found[-1].sum((0, 1))] if p.has_sinks else found
 
 
 def _batch(b: Batch) -> array | None:
@@ -163,21 +167,31 @@ ATTENTION = Primitive(
 )
 
 
-def _gradient_types(p: Attend, q: array, k: array, v: array, g: array, out: array) -> list[Any]:
+def _gradient_types(p: Attend, *inputs: array) -> list[Any]:
     """Each has its positions before its heads in memory, like the projection that it meets next."""
-    require(_attended_type(p, q, k, v) == (g.shape, g.dtype) == (out.shape, out.dtype))
+    q, k, v, g, out, *rest = inputs
+    require(_attended_type(p, q, k, v, *rest) == (g.shape, g.dtype) == (out.shape, out.dtype))
+    by_sinks = (len(q), q.shape[2], q.shape[1]), promote(q.dtype, float32)
     return [
         ((batch, heads, length, width), q.dtype, (length * heads * width, width, heads * width, 1))
         for batch, heads, length, width in (q.shape, k.shape, v.shape)
-    ]
+    ] + [by_sinks] * p.has_sinks
 
 
+def _composed_gradient(p: Attend, *inputs: array) -> list[array]:
+    q, k, v, g, _, *rest = inputs
+    found = _in_chunks(p, [q, k, v, *rest], g)
+    by_sinks = [found[-1].astype(promote(q.dtype, float32))] if p.has_sinks else []
+    return [a.astype(q.dtype) for a in found[:3]] + by_sinks
+
+
+# Its inputs are q, k, v, the cotangent, the result, and the rest of attention's.
 ATTENTION_GRADIENT = Primitive(
     "AttentionGradient",
     params=Attend,
     outputs=_gradient_types,
     batch=by_composed_form,
-    composed=lambda p, q, k, v, g, out: [a.astype(q.dtype) for a in _in_chunks(p, [q, k, v], g)],
+    composed=_composed_gradient,
 )
 
 

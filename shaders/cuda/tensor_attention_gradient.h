@@ -4,22 +4,21 @@
 // the own rows: that gives their gradient, and each one's `Statistics`. Then, kByKeys, the keys
 // are.
 
-struct GradientParams {
-  AttentionParams attention;
-  long g[3], result[3];  // the strides of the cotangent, and of attention's result
-};
-
 // The logarithm to base 2 of a query's total weight, and its result times its cotangent.
+// Beside a mask's large numbers the total would be lost, so then it is only the largest score.
 struct alignas(8) Statistics {
   float log_total, mean;
 };
 
 // `out` is the gradient of the queries or, kByKeys, of the keys, and `by_values` then the values'.
-// Each is laid out as [batch, length, heads, width].
-template <typename T, typename Rows, int kWalked, bool kByKeys>
-inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, const T* result,
-                               Statistics* statistics, T* out, T* by_values,
-                               const GradientParams& params, Bits128* scratch, Position at) {
+// Each is laid out as [batch, length, heads, width], and `by_sinks` as [batch, queries, heads].
+// kMasked, `inverses` has one over each query's total.
+template <typename T, typename Rows, int kWalked, bool kByKeys, bool kMasked>
+inline void attention_gradient(const T* q, const T* k, const T* v, const uchar* mask,
+                               const float* sinks, const T* g, const T* result,
+                               Statistics* statistics, float* inverses, T* out, T* by_values,
+                               float* by_sinks, const GradientParams& params, Bits128* scratch,
+                               Position at) {
   constexpr int kChunks = Rows::kChunks, kStep = Rows::kStep, kTiles = Rows::kTiles,
                 kOwn = Rows::kOwn;
   scratch = Rows::start(scratch);
@@ -37,7 +36,8 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
   const int trips =
       divide_up((kByKeys ? queries : lesser(keys, first + kOwn + shift)) - begin, int(kWalked));
   const int count = trips * int(kByKeys ? p.group : 1);
-  const float scale = p.scale.value * 1.44269504f;
+  const float log2_e = 1.44269504f, scale = p.scale.value * log2_e;
+  auto sink = [&] { return p.has_sinks ? larger(sinks[head] * log2_e, masked()) : masked(); };
 
   auto find = [&](const T* x, const long* strides, long of, int position) {
     return x + batch * strides[0] + of * strides[1] + position * strides[2];
@@ -80,13 +80,14 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     }
     mean[r] += shuffle(mean[r], lane ^ 1);
     mean[r] += shuffle(mean[r], lane ^ 2);
-    most[r] = masked();
+    most[r] = sink();
+    total[r] = p.has_sinks && column == 0 ? 1.0f : 0.0f;
   }
 
   for (int trip = 0; trip < count; trip++) {
     if (kByKeys && at.member < kWalked) known(trip)[at.member] = coming;
     Rows::arrive();
-    const int from = staged;
+    const int from = staged, query_head = kByKeys ? other_head : int(head);
     staged += kWalked;
     if (kByKeys && staged >= queries) staged = begin, other_head++;
     // The scores, and the cotangents of the weights.
@@ -102,7 +103,7 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     const int top_row = row - lane / 4;
     const int farthest = kByKeys ? top_row + 16 * kTiles - 1 - from : from + kWalked - 1 - top_row;
     float factor = scale;
-    if (from + kWalked > others || farthest > shift || !(scale > 0.0f)) {
+    if (kMasked || from + kWalked > others || farthest > shift || !(scale > 0.0f)) {
       factor = 1.0f;
       NUVEC_UNROLL for (int i = 0; i < kTiles * kWalked / 2; i++) {
         const int t = i / (kWalked / 2), part = i / 4 % (kWalked / 8);
@@ -110,6 +111,14 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
         const bool seen = other < others && (kByKeys ? own - other : other - own) <= shift;
         float& score = products[0][t][part][i % 4];
         score = seen ? score * scale : -infinity();
+        if (kMasked && seen && own < length) {
+          const long place = batch * p.mask[0] + query_head * p.mask[1] +
+                             own * p.mask[kByKeys ? 3 : 2] + other * p.mask[kByKeys ? 2 : 3];
+          score = p.masking == 1
+                      ? (mask[place] ? score : masked())
+                      : larger(score + log2_e * get(reinterpret_cast<const T*>(mask) + place),
+                               masked());
+        }
       }
     }
 
@@ -135,9 +144,14 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
                            j / 2 * 4)
                           .at[j % 2]
                     : Statistics{top, mean[r]};
-        const float weight = quick_exp2(multiply_add(score, factor, -of_query.log_total));
+        float weight = quick_exp2(multiply_add(score, factor, -of_query.log_total));
         total[r] += weight;
-        score = weight * (slope - of_query.mean);
+        if (kMasked && kByKeys) {
+          const int query = lesser(from + column + j / 2 * 8 + j % 2, queries - 1);
+          weight *= inverses[(batch * p.heads + query_head) * queries + query];
+        }
+        // A score that the mask has replaced is a constant.
+        score = kMasked && score == masked() ? 0.0f : weight * (slope - of_query.mean);
         slope = weight;
       }
     }
@@ -155,8 +169,14 @@ inline void attention_gradient(const T* q, const T* k, const T* v, const T* g, c
     if (!kByKeys) {
       all = total[r] + shuffle(total[r], lane ^ 1);
       all += shuffle(all, lane ^ 2);
-      if (own < length && column == 0)
-        statistics[(batch * heads + head) * queries + own] = {most[r] + ::log2f(all), mean[r]};
+      if (own < length && column == 0) {
+        const long place = (batch * heads + head) * queries + own;
+        statistics[place] = {kMasked ? most[r] : most[r] + ::log2f(all), mean[r]};
+        if (kMasked) inverses[place] = 1.0f / all;
+        if (p.has_sinks)
+          by_sinks[(batch * queries + own) * heads + head] =
+              -mean[r] * quick_exp2(sink() - most[r]) / all;
+      }
     }
     NUVEC_UNROLL for (int step = 0; step < (kByKeys ? 2 : 1) * kChunks; step++) {
       const int side = step / kChunks, d = step % kChunks;

@@ -162,6 +162,11 @@ struct AttentionParams {
   long q[3], k[3], v[3], mask[4];  // strides: batch, head, position, and the mask's key
 };
 
+struct GradientParams {
+  AttentionParams attention;
+  long g[3], result[3];  // the strides of the cotangent, and of attention's result
+};
+
 // Element i is start + i * step, in the dtype's own arithmetic for integers.
 template <typename T>
 struct RangeParams {

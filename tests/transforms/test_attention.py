@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import nuvec as mx
+from nuvec.core import device as registry
 from nuvec.ops import attention
 from tests.devices import is_software
-from tests.helpers import active_memory, assert_close, on_every_device, sample, wide
+from tests.helpers import active_memory, assert_close, extra_peak, on_every_device, sample, wide
 from tests.ops.test_fast import attended
 
 pytestmark = on_every_device
@@ -47,7 +49,8 @@ def test_both_modes_agree_with_differences(queries, keys, mask, height, monkeypa
 
 
 @pytest.mark.parametrize("prepared", [lambda f: f, mx.compile], ids=["plain", "compiled"])
-def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatch):
+def test_without_a_kernel_the_gradient_takes_memory_linear_in_the_length(prepared, monkeypatch):
+    monkeypatch.setitem(registry.backend(None).candidates, "AttentionGradient", [])
     monkeypatch.setattr(attention, "CHUNK_SCORES", 0)
     monkeypatch.setattr(attention, "LEAST_QUERIES", 16 if is_software() else 64)
 
@@ -67,30 +70,104 @@ def test_the_memory_of_the_gradient_is_linear_in_the_length(prepared, monkeypatc
     assert peak(4 * short) < 6 * peak(short)
 
 
+def exact_gradients(q, k, v, g, scale, mask, sinks):
+    """By q, k, v and the sinks."""
+    group, (queries, keys) = q.shape[1] // k.shape[1], (q.shape[2], k.shape[2])
+    q, g, (k, v) = wide(q), wide(g), (np.repeat(wide(a), group, 1) for a in (k, v))
+    scores, seen = q @ k.swapaxes(2, 3) * scale, True
+    if isinstance(mask, str):
+        seen = np.tri(queries, keys, keys - queries, bool)
+    elif mask is not None and mask.dtype is mx.bool_:
+        seen = np.array(mask)
+    elif mask is not None:
+        # In float32, where a large bias swallows the score.
+        scores, seen = (scores + wide(mask)).astype("f").astype(float), wide(mask) > -np.inf
+    last = np.zeros_like(q[..., :1]) + (-np.inf if sinks is None else wide(sinks)[:, None, None])
+    both = scipy.special.softmax(np.concatenate([np.where(seen, scores, -1e300), last], 3), 3)
+    weights, slopes = both[..., :keys], g @ v.swapaxes(2, 3)
+    mean = (weights * slopes).sum(3, keepdims=True)
+    moved = weights * (slopes - mean) * seen * scale
+    shared = [
+        (a.swapaxes(2, 3) @ b).reshape(len(q), -1, group, keys, b.shape[3]).sum(2)
+        for a, b in ((moved, q), (weights, g))
+    ]
+    return [moved @ k, *shared, -(both[..., keys:] * mean).sum((0, 2, 3))]
+
+
+def mask_of(kind, queries, keys, dtype):
+    if kind == "padding":
+        return mx.arange(keys) < mx.array([keys // 3, keys])[:, None, None, None]
+    if kind in ("bool", "additive"):
+        # The first keys are hidden from all, and one query sees none.
+        seen = (
+            (sample((keys, queries), mx.bool_).T & (mx.arange(keys) >= keys - 9)).at[1].set(False)
+        )
+        bias = mx.where(seen, sample((2, 1, keys), dtype, 5), -mx.inf)
+        return seen if kind == "bool" else bias.at[:, 2].set(-1e30 if dtype is not F16 else 0)
+    return kind
+
+
+BF16, F16, F32 = mx.bfloat16, mx.float16, mx.float32
+
+
 @pytest.mark.parametrize(
-    "queries, keys, width, causal, dtype",
+    "queries, keys, width, value_width, mask, sinks, dtype",
     [
-        (70, 70, 32, True, mx.bfloat16),
-        (33, 140, 40, True, mx.float16),
-        (200, 200, 64, True, mx.bfloat16),
-        (150, 67, 128, False, mx.float16),
-        (300, 300, 24, True, mx.float16),
+        (70, 70, 32, 32, "causal", False, BF16),
+        (33, 140, 40, 40, "causal", True, F16),
+        (200, 200, 64, 64, "causal", False, BF16),
+        (150, 67, 128, 128, None, False, F16),
+        (300, 300, 24, 24, "causal", False, F16),
+        (50, 140, 80, 80, "padding", False, BF16),
+        (67, 135, 64, 64, "bool", False, F16),
+        (9, 135, 32, 32, "additive", False, BF16),
+        (70, 135, 7, 5, "additive", False, F32),
+        (70, 135, 5, 67, "bool", True, F32),
+        (70, 3, 9, 9, "causal", False, F32),
+        (5, 70, 256, 136, "causal", True, F32),
+        (130, 260, 96, 96, "padding", True, F32),
     ],
+    ids=str,
 )
-def test_the_gradient_in_half_precision(queries, keys, width, causal, dtype):
-    if is_software() and (queries > 70 or mx.device_info()["driver"] == "metal"):
-        pytest.skip("A software GPU takes a sample of its own kernels.")
-    batch, scale = 1 if is_software() else 2, width**-0.5
-    q, g = (sample((batch, queries, 2, width), dtype, seed).swapaxes(1, 2) for seed in (0, 1))
-    k, v = (sample((batch, 1, keys, width), dtype, seed) for seed in (2, 3))
-    options = {"scale": scale, "mask": "causal" if causal else None}
-    _, got = mx.vjp(lambda *a: mx.fast.scaled_dot_product_attention(*a, **options), [q, k, v], [g])
-    q, k, v, g = map(wide, (q, k, v, g))
-    seen = np.tri(queries, keys, keys - queries if causal else keys)
-    weights = np.exp(q @ k.swapaxes(2, 3) * scale) * seen
-    weights /= weights.sum(-1, keepdims=True)
-    slopes = g @ v.swapaxes(2, 3)
-    moved = weights * (slopes - (weights * slopes).sum(-1, keepdims=True)) * scale
-    shared = [(a.swapaxes(2, 3) @ b).sum(1, keepdims=True) for a, b in ((moved, q), (weights, g))]
-    for found, expected in zip(got, [moved @ k, *shared], strict=True):
-        assert_close(found, expected, 6, dtype)
+def test_a_kernel_gives_the_gradient(queries, keys, width, value_width, mask, sinks, dtype):
+    if is_software() and queries > 70:
+        pytest.skip("A software GPU takes a sample.")
+    batch, scale = 1 if is_software() and mask != "padding" else 2, width**-0.5
+    q = sample((batch, queries, 2, width), dtype).swapaxes(1, 2)
+    k, g = sample((batch, 1, keys, width), dtype, 1), sample((*q.shape[:3], value_width), dtype, 2)
+    v, sinks = sample((*k.shape[:3], value_width), dtype, 3), [sample(2, seed=4)] * sinks
+    mask = mask_of(mask, queries, keys, dtype)
+
+    def attend(q, k, v, sinks=None):
+        return mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=mask, sinks=sinks)
+
+    _, got = mx.vjp(attend, [q, k, v, *sinks], [g])
+    assert mx.graph.primitive(got[0]).name == "AttentionGradient"
+    expected = exact_gradients(q, k, v, g, scale, mask, *sinks or [None])
+    for found, exact in zip(got, expected, strict=False):
+        assert_close(found.astype(dtype), exact, 200 if dtype is F32 else 6)
+
+
+def test_many_heads_need_no_memory_but_the_gradients(on_the_cpu):
+    mx.eval(given := [sample((3, 6, 200, 16), seed=seed) * 1 for seed in range(4)])
+    mask = mask_of("bool", 200, 200, F32)
+    out, got = mx.vjp(
+        lambda *a: mx.fast.scaled_dot_product_attention(*a, scale=0.2, mask=mask),
+        given[:3],
+        given[3:],
+    )
+    mx.eval(out)
+    assert extra_peak(lambda: mx.eval(got)) < 3.5 * given[0].nbytes
+    for found, exact in zip(got, exact_gradients(*given, 0.2, mask, None), strict=False):
+        assert_close(found, exact, 200)
+
+
+def test_a_nan_in_one_query_leaves_the_gradients_of_the_others():
+    q, k, v, g = (sample((1, 1, 20, 8), seed=seed) for seed in range(4))
+    bad_q, bad_g = q.at[0, 0, 3, 0].set(mx.nan), g.at[0, 0, 12, 0].set(mx.nan)
+    _, (got,) = mx.vjp(
+        lambda q: mx.fast.scaled_dot_product_attention(q, k, v, scale=0.3), [bad_q], [bad_g]
+    )
+    expected = exact_gradients(q, k, v, g, 0.3, None, None)[0]
+    expected[0, 0, [3, 12]] = np.nan
+    assert_close(got, expected, 200)

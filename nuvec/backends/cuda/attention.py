@@ -12,8 +12,7 @@ from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.core.dtype import float32
-from nuvec.lowering.attention import Attention, attention
-from nuvec.lowering.blocks import pack
+from nuvec.lowering.attention import Attention, attention, gradient
 from nuvec.lowering.candidates import FLOATS_16, Candidate, Task
 from nuvec.lowering.operands import Operand, divide_up
 
@@ -62,16 +61,19 @@ def _hopper_shader(dtype: str, width: int) -> tuple[Shader, int]:
     ), _HOPPER_ROWS  # fmt: skip
 
 
-def _gradient(dtype: str, width: int, by_keys: bool, hopper: bool) -> tuple[Shader, int]:
+def _gradient(
+    dtype: str, width: int, by_keys: bool, masked: bool, hopper: bool
+) -> tuple[Shader, int]:
     t = STORED_TYPES[dtype]
     rows, walked = _HOPPER_GRADIENT_BLOCKS[width] if hopper else (_OWN_ROWS[width], _WALKED)
     kind = f"{'Warpgroup' if hopper else 'Warp'}Rows<{t}, {width}, {rows // 64}>"
-    variant = ("keys" if by_keys else "queries", "hopper" * hopper)
+    variant = ("keys" if by_keys else "queries", "masked" * masked, "hopper" * hopper)
     return call(
         label("attention_gradient", *variant, dtype, f"w{width}"),
         " ".join((*(_HOPPER_FILES if hopper else _FILES), "tensor_attention_gradient.h")),
-        "attention_gradient", (t, kind, walked, by_keys),
-        reads=[t] * 5, writes=["Statistics", t, t], params="GradientParams",
+        "attention_gradient", (t, kind, walked, by_keys, masked),
+        reads=[*kernels.attention_inputs(dtype), t, t],
+        writes=["Statistics", "float", t, t, "float"], params="GradientParams",
         scratch=_scratch(2 * rows + 4 * walked + 8, width, hopper),  # eight rows of statistics
         threads=2 * rows if hopper else _THREADS, resident=3 * (hopper and width == 64),
     ), rows  # fmt: skip
@@ -81,9 +83,9 @@ def catalogue(hopper: bool) -> Iterator[Shader]:
     """The kernels for every GPU, or else those for Hopper alone."""
     both = (False, True)
     grids: list[tuple[Any, ...]] = (
-        [(_hopper_shader, _HOPPER_WIDTHS), (_gradient, _HOPPER_GRADIENT_BLOCKS, both, [True])]
+        [(_hopper_shader, _HOPPER_WIDTHS), (_gradient, _HOPPER_GRADIENT_BLOCKS, both, both, [True])]
         if hopper
-        else [(_shader, _QUERIES, both, both), (_gradient, _OWN_ROWS, both, [False])]
+        else [(_shader, _QUERIES, both, both), (_gradient, _OWN_ROWS, both, both, [False])]
     )
     for make, *options in grids:
         made = (make(*chosen)[0] for chosen in itertools.product(kernels.FLOATS_16, *options))
@@ -153,22 +155,20 @@ def _has_gradient(task: Task) -> bool:
 
 
 def _differentiate(hopper: bool, planner: GpuPlanner, task: Task) -> None:
-    inputs = [x if in_16_byte_rows(x) else planner.copied(x) for x in task.inputs]
-    (q, k, v, g, result), (by_q, by_k, by_v) = inputs, task.outputs
-    planner.count(4 * q.size * k.shape[2], q.dtype)
-    forward = Attention(q, k, v, result, task.params.scale, task.params.causal).block()
-    block = pack("GradientParams", attention=forward, g=g.strides[:3], result=result.strides[:3])
+    p = gradient(planner, task, lambda x: x if in_16_byte_rows(x) else planner.copied(x))
+    (q, k, *_), masked = p.forward, p.forward.mask is not None
     statistics = planner.scratch(float32, (*q.shape[:3], 2))
+    inverses = planner.scratch(float32, q.shape[:3]) if masked else statistics
 
     def launch(own: Operand, by_keys: bool, access: str, *targets: Operand) -> None:
-        shader, rows = _gradient(q.dtype.name, _padded(q.shape[3]), by_keys, hopper)
-        buffers = [x.bind("r") for x in inputs] + [statistics.bind(access)]
+        shader, rows = _gradient(q.dtype.name, _padded(q.shape[3]), by_keys, masked, hopper)
+        buffers = [x.bind("r") for x in p.inputs] + [x.bind(access) for x in (statistics, inverses)]
         groups = own.shape[0] * own.shape[1] * divide_up(own.shape[2], rows)
-        planner.add(shader, block, buffers + [x.bind("w") for x in targets], groups)
+        planner.add(shader, p.block(), buffers + [x.bind("w") for x in targets], groups)
 
-    launch(q, False, "w", by_q, by_q)
-    if not (by_k.unread and by_v.unread):
-        launch(k, True, "r", by_k, by_v)
+    launch(q, False, "w", p.by_q, p.by_q, p.by_sinks or p.by_q)
+    if not (p.by_k.unread and p.by_v.unread):
+        launch(k, True, "r", p.by_k, p.by_v, p.by_v)
 
 
 GRADIENT = Candidate(

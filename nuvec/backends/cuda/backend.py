@@ -22,7 +22,11 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
     fourier = cufft.candidate(lambda: driver.fft)
     return {
         "ScaledDotProductAttention": attend,
-        "AttentionGradient": [*[attention.HOPPER_GRADIENT] * driver.hopper, attention.GRADIENT],
+        "AttentionGradient": [
+            *[attention.HOPPER_GRADIENT] * driver.hopper,
+            attention.GRADIENT,
+            *shared["AttentionGradient"],
+        ],
         "Matmul": [GEMV, *gemm.candidates(cores), cublas.candidate(lambda: driver.blas), *GENERAL],
         "QuantizedMatmul": [
             *quantized.candidates(lambda: driver.blas is not None),

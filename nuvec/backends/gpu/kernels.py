@@ -450,6 +450,18 @@ def attention(dtype: str, slabs: int, index: str) -> Shader:
     )  # fmt: skip
 
 
+@instances(FLOATS, (1, 2))
+def attention_gradient(dtype: str, slabs: int) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("attention_gradient_tiled", dtype, f"w{slabs * BLOCK}"),
+        f"{_ATTENTION} attention_gradient.metal", "tiled_attention_gradient", (t, slabs),
+        reads=[*attention_inputs(dtype), t, t], writes=["float", t, "float"],
+        params="TiledGradientParams", threads=BLOCK_THREADS,
+        scratch=("float", "kAttentionScratch + kBlockThreads / kSimd"),
+    )  # fmt: skip
+
+
 def attention_16bit(
     dtype: str, variant: str, masked: bool, tiles: str, files: Sequence[str], **launch: Any
 ) -> Shader:

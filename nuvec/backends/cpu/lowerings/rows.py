@@ -1,11 +1,10 @@
-"""Softmax, cross entropy, the norms, rotary embeddings and attention."""
+"""Softmax, cross entropy, the norms and rotary embeddings."""
 
 import functools
 from collections.abc import Callable
 
 from nuvec.backends.cpu.planner import CpuPlanner
 from nuvec.lowering import rows
-from nuvec.lowering.attention import Attention, attention
 from nuvec.lowering.candidates import FLOATS, Candidate
 
 
@@ -18,15 +17,10 @@ def _by_rows(name: str, form: Callable[..., rows.Rows]) -> list[Candidate]:
     return [Candidate("by rows", functools.partial(_launch, name), form=form, dtypes=FLOATS)]
 
 
-def _attention(planner: CpuPlanner, p: Attention) -> None:
-    planner.launch(f"attention.{p.out.dtype.name}", p.block(), p.inputs, [p.out])
-
-
 CANDIDATES = {
     "Softmax": _by_rows("softmax", rows.softmax),
     "CrossEntropy": _by_rows("cross_entropy", rows.cross_entropy),
     "RMSNorm": _by_rows("rms_norm", rows.norm),
     "LayerNorm": _by_rows("layer_norm", rows.norm),
     "RoPE": _by_rows("rope", rows.rope),
-    "ScaledDotProductAttention": [Candidate("tiled", _attention, form=attention, dtypes=FLOATS)],
 }

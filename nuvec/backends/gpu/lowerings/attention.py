@@ -1,13 +1,13 @@
-"""Attention: a kernel for a few queries, and a tiled one. Vendors add theirs for 16-bit floats."""
+"""Attention: for a few queries, tiled, and its gradient. Vendors add kernels for 16-bit floats."""
 
 from nuvec.backends.gpu import kernels
 from nuvec.backends.gpu.kernels import BLOCK
 from nuvec.backends.gpu.planner import GpuPlanner, index_type
 from nuvec.backends.gpu.shader import THREADS
 from nuvec.core.dtype import float32
-from nuvec.lowering.attention import Attention, attention
+from nuvec.lowering.attention import Attention, attention, gradient, has_elements
 from nuvec.lowering.blocks import pack
-from nuvec.lowering.candidates import FLOATS, Candidate
+from nuvec.lowering.candidates import FLOATS, Candidate, Task
 from nuvec.lowering.operands import Operand, divide_up, power_of_two
 
 # Up to this many queries, a block of 64 would be mostly empty.
@@ -60,6 +60,32 @@ def _decode(planner: GpuPlanner, p: Attention) -> None:
         planner.launch(kernels.attention_join(name), block, [partials, p.out], rows)
 
 
+def _tiled_gradient(planner: GpuPlanner, task: Task) -> None:
+    def readable(x: Operand) -> Operand:
+        near = abs(x.strides[2]) < kernels.WIDEST_STEP
+        return planner.with_contiguous_rows(x) if near else planner.copied(x)
+
+    p = gradient(planner, task, readable)
+    statistics = planner.scratch(float32, (*p.by_q.shape[:3], 3))
+    slabs = 1 if p.forward.widest <= BLOCK else 2
+    for target, out in enumerate((p.by_q, p.by_k, p.by_v)):
+        if not (target and out.unread):
+            batch, heads, length, width = out.shape
+            by_sinks = out if target else p.by_sinks or out
+            planner.add(
+                kernels.attention_gradient(out.dtype.name, slabs),
+                pack("TiledGradientParams", gradient=p.block(), target=target),
+                [x.bind("r") for x in p.inputs]
+                + [statistics.bind("r" if target else "w"), out.bind("w"), by_sinks.bind("w")],
+                batch * heads * divide_up(length, BLOCK) * divide_up(width, slabs * BLOCK),
+            )
+
+
+def _has_gradient(task: Task) -> bool:
+    return has_elements(task) and max(x.shape[3] for x in task.inputs[:3]) < kernels.WIDEST_STEP
+
+
 DECODE = Candidate("split keys", _decode, _has_few_queries, attention, FLOATS)
 TILED = Candidate("tiled", _tiled, form=attention, dtypes=FLOATS)
-CANDIDATES = {"ScaledDotProductAttention": [DECODE, TILED]}
+TILED_GRADIENT = Candidate("tiled", _tiled_gradient, _has_gradient, dtypes=FLOATS)
+CANDIDATES = {"ScaledDotProductAttention": [DECODE, TILED], "AttentionGradient": [TILED_GRADIENT]}
