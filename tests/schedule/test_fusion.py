@@ -174,3 +174,13 @@ def test_two_operations_in_a_row_round_as_numpy_does(first):
 
     for got, expected in zip(results(*arrays), results(*map(np.array, arrays)), strict=True):
         np.testing.assert_array_equal(np.array(got), expected)
+
+
+def test_an_operation_reads_an_input_before_an_output_takes_over_its_buffer(device):
+    mx.eval(x := sample(1100) * 1)
+    expected = values(x)
+    doubled, x = x * 2, mx.sin(x)
+    total = doubled + x
+    del doubled
+    mx.eval(x, total)
+    assert_close(total, expected * 2 + np.sin(expected), 16)

@@ -118,6 +118,9 @@ def _paired(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
             elif op != "Divide" and reads[call.out] == 1:
                 single[call.out] = op
         found[call.out] = call
+        if call.out in kept:
+            # An output may lie over an input, so no read may move past its write.
+            single.clear()
     return list(found.values())
 
 
