@@ -27,6 +27,11 @@ def _quantized(a: mx.array, rows: int) -> mx.array:
     return mx.quantized_matmul(mx.tile(a[:rows], 16) / 64, words, scales, biases)
 
 
+def _by_weights(a: mx.array, w: mx.array, groups: int) -> mx.array:
+    gradient: mx.array = mx.grad(lambda w: mx.conv1d(a[None], w, groups=groups).square().mean())(w)
+    return gradient
+
+
 def _dequantized(a: mx.array) -> mx.array:
     words, scales, biases = mx.quantize(a)
     return mx.dequantize(words, scales, biases)
@@ -65,7 +70,12 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "partition": lambda a: mx.argpartition(a, 3, 0),
     "long partition": lambda a: mx.argpartition(mx.tile(a.flatten(), 8), 1000),
     "convolution": lambda a: mx.conv1d(a[None], a[:18].reshape(6, 3, 12), padding=1),
-    "direct convolution": lambda a: mx.conv1d(a[None, :, :8], a[:8, :8].reshape(4, 2, 8)),
+    "gradient of a convolution": lambda a: _by_weights(a, a[:8].reshape(4, 2, 12), 1),
+    "depthwise convolution": lambda a: _by_weights(a, a[:3].reshape(12, 3, 1), 12),
+    "complex convolution": lambda a: mx.conv1d(a[None] * 1j, a[:6].reshape(2, 3, 12)).imag,
+    "grouped GEMM": lambda a: mx.gather_mm(
+        a[:, None], a[:36].reshape(3, 12, 12), None, a.argmax(1) % 3
+    ),
     "Fourier transform": lambda a: mx.fft.fft2(a, (17, 12), norm="ortho").real,
     "quantized GEMV": lambda a: _quantized(a, 1),
     "quantized GEMM": lambda a: _quantized(a, 20),

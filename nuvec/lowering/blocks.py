@@ -30,7 +30,7 @@ class _Layout:
             code = _CODES.get(kind) or f"{_layout(kind).struct.size}s"
             for member, length in _MEMBER.findall(members):
                 self.lengths[member] = int(length or 0)
-                codes.append(length + code)
+                codes.append(code * int(length or 1))
         self.struct: struct.Struct = struct.Struct("".join(codes))
         starts = itertools.accumulate(map(struct.calcsize, codes), initial=0)
         self.offsets = dict(zip(self.lengths, starts, strict=False))

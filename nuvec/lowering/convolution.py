@@ -1,8 +1,7 @@
-"""Convolutions on any device, by im2col: gather the patches of some outputs, and multiply.
+"""Convolutions on any device: their form, and the ways that come down to other kernels.
 
-The matrix of patches has a row for each output pixel. It is made a chunk of rows at a time, so it
-never exists as a whole. A depthwise convolution's matrices would have one column, so it multiplies
-and sums in a fused reduction instead.
+im2col gathers the patches of some outputs, and multiplies. The matrix of patches has a row for each
+output pixel. It is made a chunk of rows at a time, so it never exists as a whole.
 """
 
 import math
@@ -11,8 +10,7 @@ from typing import Any, NamedTuple
 
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import Candidate, Task
-from nuvec.lowering.operands import Dims, Instruction, Operand, Program, Reduction, divide_up
-from nuvec.lowering.planner import accumulator
+from nuvec.lowering.operands import Dims, Operand, Program, Reduction, divide_up
 
 MAX_PIECES = 512
 ROW_UNIT = 128
@@ -70,13 +68,28 @@ class Convolution(NamedTuple):
         g, same_size = self.geometry, self.x.shape[:-1] == self.result[:-1]
         return same_size and {self.taps, *g.stride, *g.spacing} == {1} and not any(g.padding)
 
-    def is_depthwise(self) -> bool:
-        return self.weights[-1] == 1 and self.groups > 1
+    def is_matmul(self) -> bool:
+        return self.is_pointwise and self.groups == 1
 
     @property
-    def group_width(self) -> int:
-        """The channels that lie together in a patch. Depthwise, its order is (tap, channel)."""
-        return self.x.shape[-1] if self.is_depthwise() else self.weights[-1]
+    def is_spaced(self) -> bool:
+        """Whether there are zeros between the input's pixels, as in a transposed convolution."""
+        return bool(max(self.geometry.spacing) > 1)
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each input channel is a group, with too few outputs for a GEMM."""
+        return self.weights[-1] == 1 and self.per_group < 8
+
+    def sizes(self) -> dict[str, Dims]:
+        """Its geometry over three axes."""
+        g = self.geometry
+        given = {
+            "size": self.x.shape[1:-1], "out": self.result[1:-1], "taps": self.weights[1:-1],
+            "stride": g.stride, "dilation": g.dilation, "spacing": g.spacing,
+        }  # fmt: skip
+        padding = (0, 0, *g.padding)[-3:]
+        return {name: (1, 1, *values)[-3:] for name, values in given.items()} | {"padding": padding}
 
 
 class Patches(NamedTuple):
@@ -88,18 +101,11 @@ class Patches(NamedTuple):
 
     def block(self, unit: int) -> bytes:
         """Channels count units of that many bytes."""
-        c, g, size = self.of, self.of.geometry, self.of.x.dtype.size
-
-        def three(values: Dims, fill: int = 1) -> Dims:
-            return (fill, fill, *values)[-3:]
-
+        c, size = self.of, self.of.x.dtype.size
         return pack(
             "Im2colParams",
-            first=self.first, rows=self.rows,
-            channels=c.x.shape[-1] * size // unit, group_width=c.group_width * size // unit,
-            size=three(c.x.shape[1:-1]), out=three(c.result[1:-1]), taps=three(c.weights[1:-1]),
-            stride=three(g.stride), padding=three(g.padding, 0), dilation=three(g.dilation),
-            spacing=three(g.spacing),
+            first=self.first, rows=self.rows, channels=c.x.shape[-1] * size // unit,
+            group_width=c.weights[-1] * size // unit, **c.sizes(),
         )  # fmt: skip
 
 
@@ -108,7 +114,7 @@ def forward(planner: Any, task: Task) -> Convolution:
     return Convolution(x, w, task.out, w.shape, task.out.shape, task.params)
 
 
-def _backward(planner: Any, task: Task) -> Convolution:
+def backward(planner: Any, task: Task) -> Convolution:
     x, g = map(planner.contiguous, task.inputs)
     return Convolution(x, g, task.out, task.out.shape, g.shape, task.params)
 
@@ -143,26 +149,6 @@ def _output_chunks(planner: Any, c: Convolution) -> Iterator[tuple[Operand, Oper
         chunk = min(chunk + ROW_UNIT, c.rows)
     for first, patches in _chunks(planner, c, chunk):
         yield patches, c.out.part((*patches.shape[:2], c.per_group), first * c.outputs)
-
-
-def _sum_of_products(
-    planner: Any, c: Convolution, patches: Operand, other: Operand, sizes: Dims, out: Operand
-) -> None:
-    """Reduce patches * other, of shape [rows, taps, groups, outputs per group], seen as `sizes`."""
-    shape = (patches.size // (c.taps * c.groups), c.taps, c.groups, c.per_group)
-    inputs = (patches.part((*shape[:3], 1)).broadcast(shape), other.broadcast(shape))
-    wide = accumulator(other.dtype)
-    steps = [Instruction("AsType", wide, (i,)) for i in (0, 1) if wide is not other.dtype]
-    steps.append(Instruction("Multiply", wide, (len(steps), len(steps) + 1)))
-    outer, length, inner = sizes
-    total = Reduction("sum", len(steps) + 1, outer, length, inner)
-    planner.reduce(Program(shape, inputs, tuple(steps)), total, out)
-
-
-def _depthwise(planner: Any, c: Convolution) -> None:
-    w = planner.contiguous(c.other.part((c.groups, c.per_group, c.taps)).permuted((2, 0, 1)))
-    for patches, target in _output_chunks(planner, c):
-        _sum_of_products(planner, c, patches, w, (target.shape[0], c.taps, c.outputs), target)
 
 
 def _by_gemm(planner: Any, c: Convolution) -> None:
@@ -206,20 +192,23 @@ class _Pieces:
                     done += count
 
 
-def _add_up(planner: Any, sums: Operand, out: Operand) -> None:
+def add_up(planner: Any, sums: Operand, out: Operand) -> None:
     planner.reduce(
         Program(sums.shape, (sums,)), Reduction("sum", 0, 1, sums.shape[0], out.size), out
     )
 
 
-def _depthwise_gradient(planner: Any, c: Convolution) -> None:
-    pieces = _Pieces(planner, c)
-    sums = planner.scratch(accumulator(c.out.dtype), (pieces.count, c.taps, c.outputs))
-    for g, patches, target in pieces.batches(sums):
-        count, rows = g.shape[:2]
-        g = g.part((count * rows, 1, c.groups, c.per_group))
-        _sum_of_products(planner, c, patches, g, (count, rows, c.out.size), target)
-    _add_up(planner, sums.mT, c.out)
+def by_taps(planner: Any, c: Convolution) -> Operand:
+    """Depthwise weights as [taps, outputs]."""
+    w: Operand = planner.contiguous(c.other.permuted((*range(1, len(c.weights)), 0)))
+    return w
+
+
+def add_up_by_taps(planner: Any, sums: Operand, out: Operand) -> None:
+    """The gradient of depthwise weights, from its parts [pieces, taps, outputs]."""
+    total = planner.scratch(sums.dtype, sums.shape[1:])
+    add_up(planner, sums, total)
+    planner.copy(total.mT, out.part(total.mT.shape))
 
 
 def _gradient_by_gemm(planner: Any, c: Convolution) -> None:
@@ -228,16 +217,20 @@ def _gradient_by_gemm(planner: Any, c: Convolution) -> None:
     for g, patches, target in pieces.batches(sums):
         planner.run("Matmul", [g.permuted((0, 2, 3, 1)), patches.permuted((0, 2, 1, 3))], [target])
     if pieces.count > 1:
-        _add_up(planner, sums, c.out)
+        add_up(planner, sums, c.out)
 
 
-CANDIDATES = {
-    "Convolution": [
-        Candidate("depthwise", _depthwise, Convolution.is_depthwise, forward),
-        Candidate("im2col", _by_gemm, lambda c: not c.is_depthwise(), forward),
-    ],
-    "ConvolutionWeights": [
-        Candidate("depthwise", _depthwise_gradient, Convolution.is_depthwise, _backward),
-        Candidate("im2col", _gradient_by_gemm, lambda c: not c.is_depthwise(), _backward),
-    ],
-}
+def _as_matmul(planner: Any, c: Convolution) -> None:
+    x, w = c.x.part((c.rows, c.depth)), c.other.permuted((0, -1))
+    planner.run("Matmul", [x, w.mT], [c.out.part((c.rows, c.outputs))])
+
+
+def unformed(planner: Any, task: Task) -> Convolution:
+    """Like `forward`, but the weights stay as they lie: for the input's gradient, transposed."""
+    x, w = task.inputs
+    return Convolution(planner.contiguous(x), w, task.out, w.shape, task.out.shape, task.params)
+
+
+MATMUL = Candidate("matmul", _as_matmul, Convolution.is_matmul, unformed)
+IM2COL = Candidate("im2col", _by_gemm, form=forward)
+IM2COL_WEIGHTS = Candidate("im2col", _gradient_by_gemm, form=backward)

@@ -34,6 +34,16 @@ class Gemm(NamedTuple):
     def variant(self) -> str:
         return "nt"[self.a_transposed] + "nt"[self.b_transposed]
 
+    @property
+    def is_in_chunks(self) -> bool:
+        """Whether both operands consist of whole, aligned runs of 16 bytes."""
+        chunk = 16 // self.out.dtype.size
+        stored = (
+            self.a.mT if self.a_transposed else self.a,
+            self.b.mT if self.b_transposed else self.b,
+        )
+        return all(x.in_chunks(chunk) and x.shape[-1] % chunk == 0 for x in stored)
+
     def transposed(self) -> "Gemm":
         """b.T @ a.T, which has the same bytes where the result is a single row or column."""
         layouts = (not self.b_transposed, not self.a_transposed, self.b_step, self.a_step)
@@ -68,6 +78,29 @@ def _matrix(
     layout = matrix_layout(x, prefer_transposed)
     assert layout is not None
     return x, *layout
+
+
+def shares_matrices(chosen: Operand | None, matrices: int, rows: int) -> bool:
+    """Whether a batch of few rows each gains from a grouped GEMM, which reads each matrix once."""
+    return chosen is not None and rows < 128 and 2 * matrices <= chosen.size < 2**30 // rows
+
+
+def is_grouped(p: Gemm) -> bool:
+    return shares_matrices(p.chosen, p.b.shape[0], p.m) and not p.a_transposed
+
+
+def segmented(planner: Planner, task: Task) -> Gemm:
+    """The form of SegmentedMM. The depth runs across both operands, and `chosen` has the bounds."""
+    a, b, bounds = task.inputs
+    (m, k), n, batch = a.shape, b.shape[1], bounds.shape[:1]
+    a, b = (
+        x if x.strides[1] == 1 and x.strides[0] >= x.shape[1] else planner.contiguous(x)
+        for x in (a.mT, b)
+    )
+    planner.count(2 * m * n * k, a.dtype)
+    steps, bounds = (a.strides[0], b.strides[0]), planner.contiguous(bounds)
+    a, b = a.mT.broadcast((*batch, m, k)), b.broadcast((*batch, k, n))
+    return Gemm(a, b, task.out, batch, m, n, k, True, False, *steps, bounds)
 
 
 def gemm(planner: Planner, task: Task) -> Gemm:

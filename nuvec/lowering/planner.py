@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from nuvec.core.dtype import Dtype, float32, uint8, uint16
+from nuvec.core.dtype import BY_NAME, Dtype, float32, uint8
 from nuvec.lowering.candidates import Candidate, Candidates, Declined, Task
 from nuvec.lowering.operands import (
     Dims,
@@ -199,9 +199,9 @@ class Planner:
         return target
 
     def clear(self, target: Operand) -> None:
-        """Set 16-bit elements to zero."""
-        bits = target._replace(dtype=uint16)
-        xor = Instruction("BitwiseXor", uint16, (0, 0))
+        """Set elements of up to 8 bytes to zero."""
+        dtype = BY_NAME[f"uint{8 * target.dtype.size}"]
+        bits, xor = target._replace(dtype=dtype), Instruction("BitwiseXor", dtype, (0, 0))
         self.map(Program(bits.shape, (bits,), (xor,), ((1, bits),)))
 
     def contiguous(self, x: Operand, dtype: Dtype | None = None) -> Operand:

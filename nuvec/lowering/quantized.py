@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import Task
+from nuvec.lowering.gemm import shares_matrices
 from nuvec.lowering.operands import Dims, Operand
 from nuvec.lowering.planner import Planner
 from nuvec.lowering.walk import BATCH, walk, walkable
@@ -66,6 +67,9 @@ class QuantizedGemm(NamedTuple):
     @property
     def inputs(self) -> list[Operand]:
         return [self.x, *self.w.inputs, self.chosen or self.w.words]
+
+    def is_grouped(self) -> bool:
+        return shares_matrices(self.chosen, self.w.shape[0], self.rows)
 
     def block(self) -> bytes:
         return self.w.block(self.x, self.chosen is not None, self.transposed)

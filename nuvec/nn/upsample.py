@@ -17,6 +17,14 @@ def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
+def _repeated(x: array, counts: list[int]) -> array:
+    """As one copy, whose gradient is one sum."""
+    pairs = list(zip(x.shape[1:-1], counts, strict=True))
+    single = x.reshape(len(x), *(n for length, _ in pairs for n in (length, 1)), x.shape[-1])
+    spread = m.broadcast_to(single, (len(x), *(n for pair in pairs for n in pair), x.shape[-1]))
+    return spread.reshape(len(x), *(length * count for length, count in pairs), x.shape[-1])
+
+
 class Upsample(Module):
     """Resizes by "nearest", "linear" or "cubic" interpolation, with one factor or one per axis.
 
@@ -86,6 +94,8 @@ class Upsample(Module):
         factors = factors if isinstance(factors, tuple) else (factors,) * (x.ndim - 2)
         if x.ndim < 3 or len(factors) != x.ndim - 2:
             raise ValueError(f"[Upsample] The factors {self.scale_factor} do not fit {x.shape}.")
+        if self.mode == "nearest" and all(factor >= 1 and factor % 1 == 0 for factor in factors):
+            return _repeated(x, [int(factor) for factor in factors])
         dtype = x.dtype if self.mode == "nearest" else at_least_float(x.dtype)
         for axis, factor in enumerate(factors, 1):
             places, weights = self._taps(x.shape[axis], factor)

@@ -9,9 +9,9 @@ from nuvec.frontend.array import array
 from nuvec.ops import reduce
 from nuvec.ops.common import Dims, Place, as_array, integers, joint_shape, on, one_axis
 from nuvec.ops.creation import arange
+from nuvec.ops.grouped import chosen_matmul, segmented_matmul, stacked
 from nuvec.ops.indexing import gather, positions_of
-from nuvec.ops.math import conj, where
-from nuvec.ops.matmuls import chosen_matmul, stacked
+from nuvec.ops.math import clip, conj, where
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.shape import broadcast_to, flatten, moveaxis, repeat
 
@@ -162,7 +162,8 @@ def gather_mm(
 ) -> array:
     """The matmuls of chosen matrices, which the indices number over all batch axes.
 
-    The matrices of `b` are read in place. `sorted_indices` makes no difference.
+    The matrices of `b` are read in place, and rows that share one are multiplied together, in
+    whatever order they come. So `sorted_indices` makes no difference.
 
     For stacks of matrices it equals `a[lhs_indices] @ b[rhs_indices]`, as in a mixture of experts.
 
@@ -193,9 +194,9 @@ def segmented_mm(a: array, b: array, /, segments: array, *, stream: Place = None
                 f"[segmented_mm] Needs two matrices and pairs of bounds, not shapes {a.shape}, "
                 f"{b.shape} and {segments.shape}."
             )
-        steps = arange(len(b), dtype=int64)
-        inside = (segments[..., :1] <= steps) & (steps < segments[..., 1:])
-        return where(inside[..., None, :], a, 0) @ where(inside[..., None], b, 0)
+        wide = segments if segments.itemsize == 8 else segments.astype(int64)
+        bounds = clip(wide, 0, len(b)).astype(uint32).reshape(-1, 2)
+        return segmented_matmul(a, b, bounds).reshape(*segments.shape[:-1], len(a), b.shape[1])
 
 
 def _by_blocks(x: array, mask: array | None, block: int, name: str) -> array:

@@ -13,7 +13,7 @@ from nuvec.frontend.array import array
 from nuvec.ops import matmuls
 from nuvec.ops import quantized as q
 from nuvec.ops.common import Place, as_array, joint_shape, on
-from nuvec.ops.matmuls import chosen_matmul, stacked
+from nuvec.ops.grouped import chosen_matmul, in_range, stacked, sums_by_choice
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.primitive import Operation, Type, apply, require
 from nuvec.ops.products import choices, gather_mm
@@ -64,20 +64,19 @@ def _vjp(op: Operation, g: array) -> list[array | None]:
     parts = rest[: len(rest) - p.chooses]
     found: list[array | None] = [None] * len(parts)
     if any(op.active[1:]):
-        dense = _dense(p, x, *rest)
-        change = (
-            matmuls.chosen_vjp(x, dense, rest[-1], g)
-            if p.chooses
-            else matmuls.matmul_vjp(x, dense, g)
-        )[1]
-        found = q.parts_vjp(parts, p.format, change.mT if p.transposed else change)
+        if p.chooses:
+            change = sums_by_choice(*((g, x) if p.transposed else (x, g)), rest[-1], len(parts[0]))
+        else:
+            change = matmuls.matmul_vjp(x, _dense(p, x, *rest), g)[1]
+            change = change.mT if p.transposed else change
+        found = q.parts_vjp(parts, p.format, change)
     back = _multiplied(p._replace(transposed=not p.transposed), g, *rest)
     return [back, *found, *[None] * p.chooses]
 
 
 def _rebuild(p: _Packing, x: array, *rest: array) -> array:
     if p.chooses:
-        rest = (*rest[:-1], matmuls.in_range(rest[-1], rest[0]))
+        rest = (*rest[:-1], in_range(rest[-1], rest[0]))
     return _multiplied(p, x, *rest)
 
 

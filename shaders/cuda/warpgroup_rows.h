@@ -28,9 +28,9 @@ struct WarpgroupRows {
   static void dots(float (&out)[1][kParts][4], const Bits128* own, const Bits128* others,
                    Position at) {
     own += shuffle(at.member / 128, 0) * 64 * 8;
-    wgmma_dots<false>(T(), out[0], own, others);
+    wgmma_staged<false>(T(), out[0], own, others);
     NUVEC_UNROLL for (int d = 2; d < kChunks; d += 2)
-      wgmma_dots<true>(T(), out[0], own + place(kOwn, 0, d), others + place(8 * kParts, 0, d));
+      wgmma_staged<true>(T(), out[0], own + place(kOwn, 0, d), others + place(8 * kParts, 0, d));
   }
 
   // The same with the own rows in registers, which halves the reads of threadgroup memory.

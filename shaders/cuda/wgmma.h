@@ -62,6 +62,8 @@ inline ulong described(const Bits128* first, uint panel_chunks) {
   NUVEC_SUMS_4(i), NUVEC_SUMS_4(i + 1), NUVEC_SUMS_4(i + 2), NUVEC_SUMS_4(i + 3)
 #define NUVEC_SUMS_FOR_64 NUVEC_SUMS_16(0), NUVEC_SUMS_16(4)
 #define NUVEC_SUMS_FOR_128 NUVEC_SUMS_FOR_64, NUVEC_SUMS_16(8), NUVEC_SUMS_16(12)
+#define NUVEC_SUMS_FOR_256 \
+  NUVEC_SUMS_FOR_128, NUVEC_SUMS_16(16), NUVEC_SUMS_16(20), NUVEC_SUMS_16(24), NUVEC_SUMS_16(28)
 #define NUVEC_LIST_64                                                    \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
   ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -69,19 +71,29 @@ inline ulong described(const Bits128* first, uint panel_chunks) {
   NUVEC_LIST_64                                                                                \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49" \
   ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NUVEC_LIST_256 \
+  NUVEC_LIST_128 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81" \
+  ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99" \
+  ", %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113" \
+  ", %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define NUVEC_OPENING(name, n) \
   "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." name "." name " {" NUVEC_LIST_##n "}, "
 
-// `wgmma_dots` takes 16 columns of 64 rows from `a` on, and of n rows from `b` on, and gives or
-// adds their dot products. `wgmma` has `a` in registers; unless kDots, it multiplies that by 16
-// rows from `b` on, whose panels lie that many chunks apart. The last arguments of the macro name
-// the operands that follow the sums.
+// `wgmma_staged` takes 16 columns of 64 rows from `a` on, and of n rows from `b` on, and gives or
+// adds their dot products. An operand that lies across is the transpose: 16 rows, whose panels lie
+// that many chunks apart. `wgmma` has `a` in registers, and `b` across unless kDots. The last
+// arguments of the macro name the operands that follow the sums.
 #define NUVEC_WGMMA_SHAPE(T, name, n, first, second, third, fourth, fifth, sixth, seventh)       \
-  template <bool kAdds>                                                                          \
-  inline void wgmma_dots(T, float(&sums)[n / 8][4], const Bits128* a, const Bits128* b) {        \
-    asm volatile(NUVEC_OPENING(name, n) first ", " second ", " third ", 1, 1, 0, 0;"             \
+  template <bool kAdds, bool kLeftAcross = false, bool kRightAcross = false>                     \
+  inline void wgmma_staged(T, float(&sums)[n / 8][4], const Bits128* a, const Bits128* b,        \
+                           uint panel_chunks = 1) {                                              \
+    asm volatile(NUVEC_OPENING(name, n) first ", " second ", " third ", 1, 1, " fourth           \
+                                              ", " fifth ";"                                     \
                  : NUVEC_SUMS_FOR_##n                                                            \
-                 : "l"(described(a, 1)), "l"(described(b, 1)), "n"(int(kAdds)));                 \
+                 : "l"(described(a, kLeftAcross ? panel_chunks : 1)),                            \
+                   "l"(described(b, kRightAcross ? panel_chunks : 1)), "n"(int(kAdds)),          \
+                   "n"(int(kLeftAcross)), "n"(int(kRightAcross)));                               \
   }                                                                                              \
   template <bool kAdds, bool kDots>                                                              \
   inline void wgmma(T, float(&sums)[n / 8][4], const uint(&a)[4], const Bits128* b,              \
@@ -94,6 +106,7 @@ inline ulong described(const Bits128* first, uint panel_chunks) {
   }
 #define NUVEC_WGMMA_TYPE(T, name)                                                 \
   NUVEC_WGMMA_SHAPE(T, name, 64, "%32", "%33", "%34", "%35", "%36", "%37", "%38") \
-  NUVEC_WGMMA_SHAPE(T, name, 128, "%64", "%65", "%66", "%67", "%68", "%69", "%70")
+  NUVEC_WGMMA_SHAPE(T, name, 128, "%64", "%65", "%66", "%67", "%68", "%69", "%70") \
+  NUVEC_WGMMA_SHAPE(T, name, 256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
 NUVEC_WGMMA_TYPE(Float16, "f16")
 NUVEC_WGMMA_TYPE(BFloat16, "bf16")

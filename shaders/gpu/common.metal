@@ -66,6 +66,19 @@ inline void store(device T* p, I step, int valid, Chunk<T, N> chunk) {
   }
 }
 
+template <typename S, typename V, int N>
+inline Chunk<S, N> rounded(S, Chunk<V, N> values) {
+  Chunk<S, N> chunk;
+  NUVEC_UNROLL for (int j = 0; j < N; j++)
+    chunk.at[j] = narrow<S>(values.at[j]);
+  return chunk;
+}
+
+template <typename S, typename V, int N>
+inline void store_rounded(device S* out, Chunk<V, N> values) {
+  store<true>(out, 1, N, rounded(S(), values));
+}
+
 // Some rows of a matrix, with zeros beyond them and beyond their width.
 template <typename T>
 struct RowSpan {
@@ -106,6 +119,13 @@ struct Bits<WideComplex> {
   static WideComplex value(ulong bits) { return convert<WideComplex>(Bits<Complex>::value(bits)); }
 };
 #endif
+
+// Element j of a chunk that is held as words. As 16-bit elements it would be taken apart, and so
+// waited for, as soon as it is read.
+template <typename T>
+inline T element_of(Bits128 words, int j) {
+  return Bits<T>::value(words.at[j * sizeof(T) / 4] >> j * sizeof(T) % 4 * 8);
+}
 
 // The `x` of another lane of this SIMD group.
 template <typename T>

@@ -1,17 +1,23 @@
-// The general GEMM: a threadgroup computes one block of one matrix of the batch.
+// The dense GEMM.
 
-template <typename S, bool kLeftTransposed, bool kRightTransposed, typename I>
-inline void gemm(device const S* a, device const S* b, device const uint* chosen, device S* out,
-                 constant GemmParams& p, threadgroup typename Value<S>::type* scratch,
-                 Position at) {
-  const uint across = uint(divide_up(p.n, long(kBlock))), down = uint(divide_up(p.m, long(kBlock)));
-  const I column = I(at.group % across) * kBlock, row = I(at.group / across % down) * kBlock;
-  const I batch = I(at.group / across / down), rows = I(p.m) - row, columns = I(p.n) - column;
-  a += locate(p.a_batch, batch) + row * I(kLeftTransposed ? 1 : p.a_step);
-  b += locate(p.b_batch, p.chooses ? I(chosen[batch]) : batch) +
-       column * I(kRightTransposed ? p.b_step : 1);
-  const Window<S, I> left = {a, I(p.a_step), rows, I(p.k)},
-                     right = {b, I(p.b_step), I(p.k), columns};
-  write_block(block_gemm<kLeftTransposed, kRightTransposed>(left, right, scratch, at), scratch,
-              out + (batch * I(p.m) + row) * I(p.n) + column, I(p.n), rows, columns, at);
+struct TiledGemmParams {
+  BlockingParams blocking;
+  GemmParams gemm;
+};
+
+// `table` is that of the schedule, or else has the choices of `b`.
+template <typename Tile, bool kLeftTransposed, bool kRightTransposed, bool kAligned, typename T, typename V>
+inline void gemm(device const T* a, device const T* b, device const uint* table,
+                 device const long* listed, device V* partial, device T* out,
+                 constant TiledGemmParams& params, threadgroup Bits128* scratch, Position at) {
+  constant GemmParams& p = params.gemm;
+  const Block<Tile> block(params.blocking, table, at);
+  if (block.rows <= 0) return;
+  const bool chooses = p.chooses && params.blocking.schedule == kByMatrices;
+  b += locate(p.b_batch, chooses ? long(table[block.batch]) : block.batch);
+  Loader<Tile, DenseSource<T, !kLeftTransposed>, Panel<Tile, Tile::kRows, !kLeftTransposed>, kAligned>
+      left(left_part<!kLeftTransposed>(a, p.a_step, p.a_batch, listed, block, params.blocking), at.member);
+  Loader<Tile, DenseSource<T, kRightTransposed>, Panel<Tile, Tile::kColumns, kRightTransposed>, kAligned>
+      right(dense_part<kRightTransposed>(b, p.b_step, block.column, block.columns, block), at.member);
+  multiply_block(block, left, right, Results<T>{listed, partial, out}, params.blocking, scratch, at);
 }

@@ -24,19 +24,32 @@ struct Packed {
     return format == kAffine ? get(biases + first_scale + group) : 0.0f;
   }
 
-  // The 8 values from the 8 i-th on, which take `bits` bytes.
+  // A group's scale and bias as they are stored, so that reading them waits for nothing.
+  struct Scaling {
+    T scale, bias;
+    uchar byte;
+  };
+  Scaling scaling(long group, int format) const {
+    if (format != kAffine) return Scaling{T(), T(), scales[first_scale + group]};
+    return Scaling{read(reinterpret_cast<device const T*>(scales) + first_scale + group),
+                   read(biases + first_scale + group), 0};
+  }
+
+  // The 8 values from the 8 i-th on, which take kBits bytes.
+  template <int kFormat, int kBits>
   Chunk<float, 8> eight(constant QuantizedParams& p, long i) const {
-    const uint bits = uint(p.bits);
-    device const uchar* bytes = reinterpret_cast<device const uchar*>(words) + i * bits;
+    device const uchar* bytes = reinterpret_cast<device const uchar*>(words) + i * kBits;
     ulong packed = 0;
-    for (uint j = 0; j < bits; j++) packed |= ulong(bytes[j]) << 8 * j;
+    NUVEC_UNROLL for (int j = 0; j < kBits; j += kBits % 4 ? 1 : 4)
+      packed |= ulong(kBits % 4 ? uint(bytes[j]) : words[i * (kBits / 4) + j / 4]) << 8 * j;
     const long group = 8 * i >> lowest_bit(uint(p.group));
-    const float factor = scale(group, p.format), offset = bias(group, p.format);
+    const float factor = scale(group, kFormat), offset = bias(group, kFormat);
     Chunk<float, 8> values;
     NUVEC_UNROLL for (uint j = 0; j < 8; j++) {
-      const uint code = uint(packed >> j * bits) & ((1u << bits) - 1);
-      values.at[j] =
-          p.format == kAffine ? float(code) * factor + offset : small_float(code, bits) * factor;
+      const uint code = uint(packed >> j * kBits) & ((1u << kBits) - 1);
+      // As the end of a mantissa the code needs no conversion, which has a low rate.
+      const float whole = as_type<float>(code | 0x4b000000u) - 8388608.0f;
+      values.at[j] = kFormat == kAffine ? whole * factor + offset : small_float(code, kBits) * factor;
     }
     return values;
   }
@@ -51,15 +64,31 @@ struct Unit {
   float factor, offset;
 
   template <typename T>
-  void fetch(Packed<T> w, constant QuantizedParams& p, long number) {
+  void fetch_words(Packed<T> w, long number) {
     NUVEC_UNROLL for (int j = 0; j < kWords; j += kLoad) {
       const Chunk<uint, kLoad> part = load<kLoad, true>(w.words + number * kWords + j, 1, kLoad);
       NUVEC_UNROLL for (int i = 0; i < kLoad; i++)
         words[j + i] = part.at[i];
     }
-    const long group = number >> lowest_bit(uint(p.group) / kValues);
-    factor = w.scale(group, kFormat) * float(kFormat == kAffine ? 1 << kBits : 1);
-    offset = kFormat == kAffine ? w.bias(group, kFormat) - factor : 0.0f;
+  }
+
+  template <typename Scaling>
+  void scale_by(Scaling s) {
+    factor = kFormat == kAffine ? widen(s.scale) * float(1 << kBits) : byte_scale(s.byte, kFormat);
+    offset = kFormat == kAffine ? widen(s.bias) - factor : 0.0f;
+  }
+
+  template <typename T>
+  void fetch(Packed<T> w, constant QuantizedParams& p, long number) {
+    fetch_words(w, number);
+    scale_by(w.scaling(number >> lowest_bit(uint(p.group) / kValues), kFormat));
+  }
+
+  // All values become zeros. Only an 8-bit float's code can be NaN.
+  void clear() {
+    factor = offset = 0.0f;
+    NUVEC_UNROLL for (int j = 0; j < (kFormat != kAffine && kBits == 8 ? int(kWords) : 0); j++)
+      words[j] = 0;
   }
 
   // As the top of a mantissa an affine code reads 1 + code / 2^bits, which needs no conversion.

@@ -1,17 +1,22 @@
-// Unpacking matrices, and matmuls that read them in packed form.
+// Unpacking matrices, and the GEMV that reads them in packed form.
 
-// A thread unpacks 8 values.
-template <typename T>
+// A thread unpacks 8 values from each of kUnpacked places, which lie a threadgroup's width apart.
+enum { kUnpacked = 4 };
+
+template <typename T, int kFormat, int kBits>
 inline void dequantize(device const uint* w, device const uchar* scales, device const T* biases,
                        device T* out, constant QuantizedParams& p, Position at) {
-  const long task = thread_number<long>(at), per_matrix = p.n * p.k / 8;
-  if (task / per_matrix >= p.batch) return;
-  const Chunk<float, 8> values =
-      Packed<T>(w, scales, biases, p, task / per_matrix).eight(p, task % per_matrix);
-  Chunk<T, 8> rounded;
-  NUVEC_UNROLL for (int j = 0; j < 8; j++)
-    rounded.at[j] = narrow<T>(values.at[j]);
-  store<true>(out + 8 * task, 1, 8, rounded);
+  const long count = p.n * p.k / 8;
+  const uint groups = uint(divide_up(count, long(kUnpacked * kThreads)));
+  const Packed<T> matrix(w, scales, biases, p, at.group / groups);
+  const long first = long(at.group % groups) * kUnpacked * kThreads + at.member;
+  Chunk<float, 8> values[kUnpacked];
+  NUVEC_UNROLL for (int i = 0; i < kUnpacked; i++)
+    values[i] = matrix.template eight<kFormat, kBits>(p, lesser(first + i * kThreads, count - 1));
+  out += 8 * (at.group / groups * count + first);
+  NUVEC_UNROLL for (int i = 0; i < kUnpacked; i++) {
+    if (first + i * kThreads < count) store_rounded(out + 8 * i * kThreads, values[i]);
+  }
 }
 
 enum { kQuantizedColumns = 2 };
@@ -59,37 +64,4 @@ inline void quantized_gemv(device const T* x, device const uint* w, device const
     if (at.member % kSimd == 0 && first + c < p.n)
       put(out + (batch * p.m + row) * p.n + first + c, sum);
   }
-}
-
-// Many rows of `x`, a block at a time. Each thread unpacks 8 values of a panel.
-template <typename T, bool kTransposed>
-inline void quantized_gemm(device const T* x, device const uint* w, device const uchar* scales,
-                           device const T* biases, device const uint* chosen, device T* out,
-                           constant QuantizedParams& p, threadgroup float* scratch, Position at) {
-  const long n = kTransposed ? p.n : p.k, depth = kTransposed ? p.k : p.n;
-  const uint across = uint(divide_up(n, long(kBlock))), down = uint(divide_up(p.m, long(kBlock)));
-  const long row = long(at.group % down) * kBlock, column = long(at.group / down % across) * kBlock;
-  const long batch = at.group / down / across;
-  const Packed<T> matrix(w, scales, biases, p, p.chooses ? long(chosen[batch]) : batch);
-  const Window<T, long> left = {x + locate(p.x_batch, batch) + row * p.x_step, p.x_step, p.m - row,
-                                depth};
-  const uint i = kTransposed ? at.member % 2 * 8 : at.member / 8,
-             j = kTransposed ? at.member / 2 : at.member % 8 * 8;
-  threadgroup float* right = scratch + kBlock * kLeftStep;
-  Tile<float> tile;
-  tile.clear();
-  NUVEC_ROLLED for (long k = 0; k < depth; k += kDepth) {
-    Chunk<float, 8> values = {};
-    if (k + i < depth && column + j < n)
-      values = matrix.eight(
-          p, (kTransposed ? (column + j) * p.k + k + i : (k + i) * p.k + column + j) / 8);
-    barrier();
-    stage<kBlock, kDepth, false>(scratch, kLeftStep, left, 0l, k, at);
-    NUVEC_UNROLL for (int v = 0; v < 8; v++)
-      right[i * kRightStep + j + v * (kTransposed ? kRightStep : 1)] = values.at[v];
-    barrier();
-    tile.add(scratch + tile_row(at) * kLeftStep, kLeftStep, right + tile_column(at), kRightStep,
-             at.member % kSimd);
-  }
-  write_block(tile, scratch, out + (batch * p.m + row) * n + column, n, p.m - row, n - column, at);
 }

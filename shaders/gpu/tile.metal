@@ -1,4 +1,4 @@
-// A block of a GEMM: 64 × 64 sums, held by four SIMD groups as one 32 × 32 tile each.
+// A block of attention's matmuls: 64 × 64 sums, held by four SIMD groups as one 32 × 32 tile each.
 // Operands pass through threadgroup memory in panels of depth 16. A target with matrix instructions
 // specializes Tile.
 
@@ -6,11 +6,6 @@ enum { kBlockThreads = 4 * kSimd, kBlock = 64, kTile = 32, kDepth = 16 };
 // The odd steps keep a column's elements in different banks.
 enum { kLeftStep = kDepth + 1, kRightStep = kBlock + 1 };
 enum { kPanels = kBlock * kLeftStep + kDepth * kRightStep };
-
-template <typename F>
-inline ComplexOf<F> multiply_add(ComplexOf<F> a, ComplexOf<F> b, ComplexOf<F> c) {
-  return a * b + c;
-}
 
 // A lane holds the rows lane / 8 + 4 i and the columns lane % 8 + 8 j.
 template <typename T>
@@ -150,15 +145,4 @@ inline void collect(Tile<T> tile, threadgroup T* scratch, Position at) {
   barrier();
   tile.store(scratch + tile_row(at) * kBlock + tile_column(at), kBlock, at.member % kSimd);
   barrier();
-}
-
-// Writes the tiles to a matrix that has `rows` and `columns` left from `out` on.
-template <typename T, typename S, typename I>
-inline void write_block(Tile<T> tile, threadgroup T* scratch, device S* out, I step, I rows,
-                        I columns, Position at) {
-  collect(tile, scratch, at);
-  NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
-    if (n / kBlock < rows && n % kBlock < columns)
-      put(out + n / kBlock * step + n % kBlock, read(scratch + n));
-  }
 }

@@ -36,3 +36,18 @@ struct CpuScatterParams {
   IndexParams index;
   long source;
 };
+
+// Each of `batch` has `m` rows of `k` items of that many bytes. `gemv` and `gemm` are kernels.
+struct GroupedParams {
+  long batch, m, n, k, item, step, matrices, few_rows, gemv, gemm;
+  Walk offsets;
+};
+struct SegmentedParams {
+  long segments, item, gemm;
+};
+
+// A task takes `width` channels of a `tile` of the output.
+struct CpuDepthwiseParams {
+  Im2colParams patch;
+  long width, tile[3], tasks, grain;
+};

@@ -13,13 +13,14 @@ from nuvec import profile
 from nuvec.core import device as registry
 from tests import devices
 from tests.helpers import assert_close, on_every_device, sample, values, wide
+from tests.ops.test_convolution import gradients
 from tests.ops.test_convolution import reference as convolved
 from tests.ops.test_fast import attended
 from tests.ops.test_quantized import packed
 
 pytestmark = on_every_device
 F32, F16, BF16 = mx.float32, mx.float16, mx.bfloat16
-LIBRARIES = {"cuBLASLt", "cuFFT", "unpack"}
+LIBRARIES = {"cuBLASLt", "cuDNN", "cuFFT", "unpack"}
 
 
 def matmul(dtype, m, k, n):
@@ -27,15 +28,28 @@ def matmul(dtype, m, k, n):
     return lambda: [a @ b.T], [wide(a) @ wide(b).T]
 
 
-def gather_mm(dtype, m):
-    a, b, chosen = sample((2, m, 8), dtype), sample((3, 8, 5), dtype, 1), np.array([2, 0])
+def gather_mm(dtype, m, batch=2):
+    a, b, chosen = (
+        sample((batch, m, 8), dtype),
+        sample((3, 8, 5), dtype, 1),
+        np.arange(batch) * 2 % 3,
+    )
     return lambda: [mx.gather_mm(a, b, None, mx.array(chosen))], [wide(a) @ wide(b)[chosen]]
 
 
-def quantized(dtype, rows, bits=4):
+def quantized(dtype, rows, bits=4, routed=False):
     parts, dense = packed((37, 128), "affine", bits, 64, dtype)
-    x = sample((rows, 128), dtype, 0, -0.2, 0.2)
-    return lambda: [mx.quantized_matmul(x, *parts, bits=bits)], [wide(x) @ dense.T]
+    x = sample((rows, 1, 128), dtype, 0, -0.2, 0.2)
+    options = {"bits": bits, "rhs_indices": mx.zeros(rows, mx.uint32)} if routed else {"bits": bits}
+    multiply = mx.gather_qmm if routed else mx.quantized_matmul
+    return lambda: [multiply(x, *parts, **options)], [wide(x) @ dense.T]
+
+
+def masking(shape, count):
+    table, index = sample(shape, BF16), np.arange(count) ** 2 % shape[0] - 5
+    expected = wide(table)
+    expected[index] = -7
+    return lambda: [table.at[index].set(-7)], [expected]
 
 
 def attention(dtype, batch, queries, keys, width):
@@ -66,26 +80,23 @@ def softmax(width):
     return lambda: [mx.softmax(x, -1) * 100], [scipy.special.softmax(wide(x), -1) * 100]
 
 
-def convolution(channels, outputs, groups):
-    x, w = sample((2, 9, channels)), sample((outputs, 3, channels // groups), seed=1)
-    return lambda: [mx.conv1d(x, w, groups=groups)], [convolved(wide(x), wide(w), groups=groups)]
+def _convolving(dtype, taps, groups, spacing):
+    x, w = sample((2, 9, 8), dtype) / 2, sample((8, taps, 8 // groups), dtype, 1) / 2
+    return x, w, {"groups": groups, "input_dilation": spacing}
 
 
-def weights_gradient(groups):
-    x, w, g = sample((2, 9, 4)), mx.zeros((4, 3, 4 // groups)), sample((2, 7, 4), seed=1)
-    units = np.eye(w.size).reshape(-1, *w.shape)
-    expected = [np.sum(convolved(wide(x), unit, groups=groups) * wide(g)) for unit in units]
+def convolution(*case):
+    x, w, options = _convolving(*case)
+    return lambda: [mx.conv_general(x, w, **options)], [convolved(wide(x), wide(w), **options)]
+
+
+def weights_gradient(*case):
+    x, w, options = _convolving(*case)
+    g = sample(mx.conv_general(x, w, **options).shape, x.dtype, 2) / 2
     return (
-        lambda: mx.vjp(lambda w: mx.conv1d(x, w, groups=groups), [w], [g])[1],
-        [np.reshape(expected, w.shape)],
+        lambda: mx.vjp(lambda w: mx.conv_general(x, w, **options), [w], [g])[1],
+        gradients(wide(x), wide(w), wide(g), **options)[1:],
     )
-
-
-def masking(shape, count):
-    table, index = sample(shape, BF16), np.arange(count) ** 2 % shape[0] - 5
-    expected = wide(table)
-    expected[index] = -7
-    return lambda: [table.at[index].set(-7)], [expected]
 
 
 def scatter(dtype, rows, count):
@@ -127,6 +138,8 @@ DECOMPOSITIONS = {
     "Cholesky": "cholesky", "Solve": "solve", "SolveTriangular": "solve_triangular",
     "LU": "lu_factor", "Determinant": "det", "LogDeterminant": "slogdet",
 }  # fmt: skip
+# The dtype, taps, groups and spacing.
+CONVOLUTIONS = [(BF16, 3, 1, 1), (F32, 1, 1, 1), (F32, 3, 2, 1), (F32, 3, 8, 1), (BF16, 3, 1, 2)]
 CASES = {
     **{key: (decomposition, [(name, 32), (name, 33)]) for key, name in DECOMPOSITIONS.items()},
     "Solve": (decomposition, [("solve", n) for n in (4, 5, 8, 9, 32, 33)]),
@@ -134,9 +147,10 @@ CASES = {
         *((F32, m, 24, 9) for m in (4, 5, 8, 9)), *((F32, 9, k, 12) for k in (60, 64, 1024, 1028)),
         *((BF16, m, 64, 40) for m in (16, 17, 32, 33)), (BF16, 16, 60, 40), (BF16, 16, 4096, 16),
     ]),
-    "GatherMM": (gather_mm, [(F32, m) for m in (4, 5, 8, 9)]),
+    "GatherMM": (gather_mm, [*((F32, m) for m in (4, 5, 8, 9)), (F32, 1, 5), (F32, 1, 6)]),
     "QuantizedMatmul": (quantized, [
-        *((BF16, rows) for rows in (1, 2, 8, 9, 16, 17, 64, 65)), (BF16, 1, 3),
+        *((BF16, rows) for rows in (1, 2, 8, 9, 16, 17, 32, 33)), (BF16, 1, 3),
+        (BF16, 2, 4, True), (F32, 129),
     ]),
     "ScaledDotProductAttention": (attention, [
         *((BF16, 1, queries, 70, 64) for queries in (8, 9, 64, 65)), (BF16, 120, 1, 5, 64),
@@ -144,8 +158,8 @@ CASES = {
     ]),
     "AttentionGradient": (attention_gradient, [(BF16, 70, 32), (BF16, 70, 40), (F16, 9, 128)]),
     "Softmax": (softmax, [(n,) for n in (512, 513, 4096, 4097, 16384, 16385)]),
-    "Convolution": (convolution, [(8, 128, 1), (8, 132, 1), (7, 4, 1), (4, 8, 4), (8, 8, 4)]),
-    "ConvolutionWeights": (weights_gradient, [(1,), (2,), (4,)]),
+    "Convolution": (convolution, CONVOLUTIONS),
+    "ConvolutionWeights": (weights_gradient, CONVOLUTIONS),
     "Scatter": (scatter, [
         (mx.int32, 7, 99), (F32, 7, 99), (F16, 48, 3), (F16, 49, 3), (None, (700, 3), 2049),
     ]),

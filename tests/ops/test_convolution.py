@@ -4,35 +4,70 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+from nuvec import nn
 from nuvec.backends.cpu.planner import CpuPlanner
 from nuvec.backends.gpu.planner import GpuPlanner
 from tests import devices
-from tests.helpers import assert_close, laid_out, on_every_device, sample, wide
+from tests.helpers import (
+    assert_close,
+    extra_peak,
+    laid_out,
+    launches,
+    on_every_device,
+    resident,
+    sample,
+    wide,
+)
 
 pytestmark = on_every_device
 
 
-def reference(x, w, stride=1, padding=0, kernel_dilation=1, input_dilation=1, groups=1):
-    rank, every = x.ndim - 2, slice(None)
-    sizes = [(n - 1) * input_dilation + 1 for n in x.shape[1:-1]]
+def _windows(x, w, stride=1, padding=0, kernel_dilation=1, input_dilation=1):
+    """The input with all its zeros, where its pixels lie in that, and each tap's part of it."""
+    stride, padding, gaps, spacing = (
+        np.broadcast_to(given, x.ndim - 2)
+        for given in (stride, padding, kernel_dilation, input_dilation)
+    )
+    sizes, every = (np.array(x.shape[1:-1]) - 1) * spacing + 1 + 2 * padding, slice(None)
     spread = np.zeros((len(x), *sizes, x.shape[-1]), x.dtype)
-    spread[every, *[slice(None, None, input_dilation)] * rank] = x
-    spread = np.pad(spread, [(0, 0), *[(padding, padding)] * rank, (0, 0)])
-    room = [
-        n - (k - 1) * kernel_dilation for n, k in zip(spread.shape[1:], w.shape[1:-1], strict=False)
-    ]
-    total = 0
-    for tap in itertools.product(*map(range, w.shape[1:-1])):
-        window = [
-            slice(t * kernel_dilation, t * kernel_dilation + n, stride)
-            for t, n in zip(tap, room, strict=True)
-        ]
-        part = spread[every, *window]
-        weights = w[every, *tap].reshape(groups, len(w) // groups, -1)
-        total = total + np.einsum(
-            "...gc,goc->...go", part.reshape(*part.shape[:-1], groups, -1), weights
+    pixels = (every, *map(slice, padding, sizes - padding, spacing))
+    spread[pixels] = x
+    room = sizes - (np.array(w.shape[1:-1]) - 1) * gaps
+    taps = itertools.product(*map(range, w.shape[1:-1]))
+    return (
+        spread,
+        pixels,
+        [((every, *t), (every, *map(slice, t * gaps, t * gaps + room, stride))) for t in taps],
+    )
+
+
+def _in_groups(a, groups):
+    return a.reshape(-1, groups, a.shape[-1] // groups)
+
+
+def reference(x, w, groups=1, **options):
+    spread, _, windows = _windows(x, w, **options)
+    total = sum(
+        np.einsum(
+            "pgc,goc->pgo",
+            _in_groups(spread[part], groups),
+            w[tap].reshape(groups, len(w) // groups, -1),
         )
-    return total.reshape(*total.shape[:-2], -1)
+        for tap, part in windows
+    )
+    return total.reshape(*spread[windows[0][1]].shape[:-1], -1)
+
+
+def gradients(x, w, g, groups=1, **options):
+    spread, pixels, windows = _windows(x, w, **options)
+    to_x, to_w, g = np.zeros_like(spread), np.zeros_like(w), _in_groups(g, groups)
+    for tap, part in windows:
+        weights = w[tap].reshape(groups, len(w) // groups, -1)
+        to_x[part] += np.einsum("pgo,goc->pgc", g, weights).reshape(to_x[part].shape)
+        to_w[tap] = np.einsum("pgo,pgc->goc", g, _in_groups(spread[part], groups)).reshape(
+            len(w), -1
+        )
+    return to_x[pixels], to_w
 
 
 CASES = {
@@ -47,8 +82,30 @@ CASES = {
         (2, 2, 3, 2, 3),
         {"input_dilation": 2, "padding": 2, "stride": 3},
     ),
+    "strided": ((2, 9, 8, 8), (8, 3, 3, 8), {"stride": 2, "padding": 1}),
+    "strided past its taps": ((2, 9, 8, 4), (8, 1, 2, 4), {"stride": (2, 3)}),
+    "transposed": (
+        (2, 5, 4, 8),
+        (12, 4, 3, 4),
+        {"input_dilation": (2, 4), "kernel_dilation": (1, 2), "padding": 2, "groups": 2},
+    ),
+    "depthwise, strided": (
+        (2, 9, 21, 72),
+        (72, 3, 5, 1),
+        {"groups": 72, "stride": 2, "padding": 1},
+    ),
+    "depthwise, transposed": ((2, 5, 6, 64), (64, 3, 3, 1), {"groups": 64, "input_dilation": 2}),
+    "depthwise, three axes": (
+        (1, 4, 5, 9, 3),
+        (3, 2, 2, 4, 1),
+        {"groups": 3, "kernel_dilation": 2, "padding": 1},
+    ),
+    "depthwise, large": ((1, 70, 300, 2), (2, 5, 3, 1), {"groups": 2, "padding": 3}),
     "one output": ((1, 290, 1), (1, 5, 1), {}),
 }
+
+
+SAMPLE = ("plain", "strided", "transposed", "depthwise", "depthwise, strided")
 
 
 def chunk(monkeypatch, planner, **changes):
@@ -60,25 +117,20 @@ def chunk(monkeypatch, planner, **changes):
     ("piece_bytes", "pieces", "images"), [(1, 1, 0), (1 << 27, 1, 1), (1, 100_000, 7)]
 )
 def test_values_and_gradients_over_several_chunks(name, piece_bytes, pieces, images, monkeypatch):
-    if devices.is_software() and (images > 1 or name not in ("plain", "direct", "depthwise")):
+    if devices.is_software() and (images or name not in SAMPLE):
         pytest.skip("A software GPU takes a sample.")
     chunk(monkeypatch, CpuPlanner, piece_bytes=piece_bytes, pieces_per_chunk=pieces)
     chunk(monkeypatch, GpuPlanner, piece_bytes=piece_bytes)
     *shapes, options = CASES[name]
     # Plans are kept by shape.
     shapes[0] = (shapes[0][0] + images, *shapes[0][1:])
-    x, w, dx, dw = (sample(shape, seed=i) for i, shape in enumerate(shapes * 2))
+    x, w = (sample(shape, seed=i) for i, shape in enumerate(shapes))
     expected = reference(wide(x), wide(w), **options)
     g = sample(expected.shape, seed=9)
-    (out,), (gx, gw) = mx.vjp(lambda x, w: mx.conv_general(x, w, **options), [x, w], [g])
+    (out,), found = mx.vjp(lambda x, w: mx.conv_general(x, w, **options), [x, w], [g])
     assert_close(out, expected, 64)
-    # The operation is linear in each input, so a gradient pairs with a step as g does with its
-    # image.
-    for gradient, step, pair in ((gx, dx, (dx, w)), (gw, dw, (x, dw))):
-        image = reference(*map(wide, pair), **options)
-        assert (wide(gradient) * wide(step)).sum() == pytest.approx(
-            (image * wide(g)).sum(), abs=2e-3 * max(1, images)
-        )
+    for got, exact in zip(found, gradients(wide(x), wide(w), wide(g), **options), strict=True):
+        assert_close(got, exact, 64 + 16 * (g.size // len(w)) ** 0.5)
 
 
 @pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16, mx.complex64], ids=str)
@@ -117,3 +169,19 @@ def test_the_last_rows_take_the_kernel_of_the_others(rows, groups, monkeypatch):
     x, w = sample((1, rows + 2, 6)), sample((4, 3, 6 // groups), seed=1)
     assert_close(mx.conv1d(x, w, groups=groups), reference(wide(x), wide(w), groups=groups), 64)
     assert families == {"im2col", "gemm"}
+
+
+def test_upsampling_by_whole_factors_is_one_kernel_each_way():
+    x, g = resident((2, 9, 7, 8)), resident((2, 18, 21, 8), seed=1)
+    (out,), (back,) = mx.vjp(nn.Upsample((2, 3)), [x], [g])
+    assert (launches(out), launches(back)) == (1, 1)
+    assert_close(out, wide(x).repeat(2, 1).repeat(3, 2), 0)
+    assert_close(back, wide(g).reshape(2, 9, 2, 7, 3, 8).sum((2, 4)), 8)
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_gpu_writes_no_patches(groups, device):
+    if device.type == mx.cpu:
+        pytest.skip("The CPU gathers patches in its cache.")
+    x, w = resident((2, 24, 24, 8)), resident((8, 5, 5, 8 // groups), seed=1)
+    assert extra_peak(lambda: mx.eval(mx.conv2d(x, w, groups=groups))) < 8 * x.nbytes

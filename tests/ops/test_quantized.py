@@ -176,3 +176,12 @@ def test_one_large_activation_does_not_round_the_others_away(dtype, bits):
     packed = mx.array(words), mx.full((16, 4), 2.0**-bits, dtype), mx.zeros((16, 4), dtype)
     expected = wide(x) @ wide(mx.dequantize(*packed, bits=bits)).T
     assert_close(mx.quantized_matmul(x, *packed, bits=bits), expected, 2)
+
+
+@pytest.mark.parametrize("transpose", [True, False])
+def test_a_prompt_in_bfloat16_over_several_panels_of_the_cpu(transpose):
+    with mx.stream(mx.cpu):
+        parts, dense = packed((555, 576), "affine", 4, 64, mx.bfloat16)
+        x = sample((45, 576 if transpose else 555), mx.bfloat16) / 32
+        got = mx.quantized_matmul(x, *parts, transpose=transpose)
+        assert_close(got, wide(x) @ (dense.T if transpose else dense), 2)

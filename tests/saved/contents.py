@@ -158,8 +158,12 @@ def gated_delta(x):
     return mx.fast.gated_delta_update(q, q[:, ::-1], q, shares, shares)
 
 
+def segments(x):
+    return [mx.segmented_mm(x, x.T, mx.array([[0, 9], [4, 32]]))]
+
+
 # With primitives that came after the archive of version 2. Each has a file in `functions/`.
-SINGLE_FILES = {f.__name__: f for f in (loops, statistics, selection, gated_delta)}
+SINGLE_FILES = {f.__name__: f for f in (loops, statistics, selection, gated_delta, segments)}
 
 
 def shapeless(x):

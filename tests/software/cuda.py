@@ -35,7 +35,7 @@ class Compiler:
 
 
 class SoftwareCuda(CudaDriver):
-    blas = fft = None
+    blas = dnn = fft = None
 
     @functools.cached_property
     def solver(self):

@@ -37,16 +37,29 @@ inline float element(T, const uint* words, uint i) {
   return widen(T{ushort(words[i / 2] >> i % 2 * 16)});
 }
 
-template <bool kAdds, typename T, int kParts>
-inline void wgmma_dots(T, float (&sums)[kParts][4], const Bits128* a, const Bits128* b) {
+// The 16 depths of one position on an operand's side.
+template <bool kAcross, typename T>
+inline void depths_of(float (&values)[16], const Bits128* x, uint side, uint panel_chunks) {
+  Bits128 chunk;
+  for (uint k = 0; k < 16; k++) {
+    if (kAcross) chunk = swizzled(x + side / 64 * panel_chunks + k * 8 + side % 64 / 8);
+    if (!kAcross && k % 8 == 0) chunk = swizzled(x + side * 8 + k / 8);
+    values[k] = element(T(), chunk.at, (kAcross ? side : k) % 8);
+  }
+}
+
+template <bool kAdds, bool kLeftAcross = false, bool kRightAcross = false, typename T, int kParts>
+inline void wgmma_staged(T, float (&sums)[kParts][4], const Bits128* a, const Bits128* b,
+                         uint panel_chunks = 1) {
   const uint lane = runner::member() % 32, row = runner::member() % 128 / 32 * 16 + lane / 4;
-  for (uint n = 0; n < 4 * kParts; n++) {
-    float& sum = sums[n / 4][n % 4];
-    if (!kAdds) sum = 0.0f;
-    for (uint chunk = 0; chunk < 2; chunk++) {
-      const Bits128 x = swizzled(a + (row + n % 4 / 2 * 8) * 8 + chunk),
-                    y = swizzled(b + (n / 4 * 8 + lane % 4 * 2 + n % 2) * 8 + chunk);
-      for (uint k = 0; k < 8; k++) sum += element(T(), x.at, k) * element(T(), y.at, k);
+  float left[2][16], right[16];
+  for (uint i = 0; i < 2; i++) depths_of<kLeftAcross, T>(left[i], a, row + 8 * i, panel_chunks);
+  for (uint n = 0; n < 2 * kParts; n++) {
+    depths_of<kRightAcross, T>(right, b, n / 2 * 8 + lane % 4 * 2 + n % 2, panel_chunks);
+    for (uint i = 0; i < 2; i++) {
+      float sum = kAdds ? sums[n / 2][2 * i + n % 2] : 0.0f;
+      for (uint k = 0; k < 16; k++) sum += left[i][k] * right[k];
+      sums[n / 2][2 * i + n % 2] = sum;
     }
   }
 }

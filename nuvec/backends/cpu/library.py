@@ -22,6 +22,7 @@ def _choose_level() -> str:
 
 
 LEVEL = _choose_level()
+LANES = {"avx512": 16, "avx2": 8}.get(LEVEL, 4)  # the floats of a vector
 THREADS = config.thread_count()
 
 

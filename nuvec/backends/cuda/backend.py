@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from nuvec.backends.cuda import attention, cublas, cufft, cusolver, gemm, quantized
+from nuvec.backends.cuda import attention, cublas, cudnn, cufft, cusolver, gemm, quantized
 from nuvec.backends.cuda.driver import CudaDriver
 from nuvec.backends.gpu import lowerings
 from nuvec.backends.gpu.backend import GpuBackend
+from nuvec.backends.gpu.lowerings import convolution
+from nuvec.backends.gpu.lowerings import quantized as packed
 from nuvec.backends.gpu.lowerings.attention import DECODE, TILED
 from nuvec.backends.gpu.lowerings.gemm import GEMV, GENERAL
 from nuvec.lowering.candidates import Candidate, collect
@@ -20,6 +22,7 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
         return {"ScaledDotProductAttention": attend}
     # A library is loaded when its predicate is first asked.
     fourier = cufft.candidate(lambda: driver.fft)
+    convolve, convolve_weights = cudnn.candidates(lambda: driver.dnn)
     return {
         "ScaledDotProductAttention": attend,
         "AttentionGradient": [
@@ -29,8 +32,16 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
         ],
         "Matmul": [GEMV, *gemm.candidates(cores), cublas.candidate(lambda: driver.blas), *GENERAL],
         "QuantizedMatmul": [
-            *quantized.candidates(lambda: driver.blas is not None),
-            *shared["QuantizedMatmul"],
+            packed.GROUPED,
+            *quantized.candidates(lambda: driver.blas is not None, driver.hopper),
+            packed.GEMV,
+            packed.TILED,
+        ],
+        "Convolution": [*convolution.SPECIAL, convolve, *convolution.GENERAL],
+        "ConvolutionWeights": [
+            *convolution.SPECIAL_WEIGHTS,
+            convolve_weights,
+            *convolution.GENERAL_WEIGHTS,
         ],
         "FFT": [fourier, *shared["FFT"]],
         "RealFFT": [fourier, *shared["RealFFT"]],

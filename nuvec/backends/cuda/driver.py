@@ -12,6 +12,7 @@ from nuvec.backends.cuda import (
     attention,
     compiler,
     cublas,
+    cudnn,
     cufft,
     cusolver,
     gemm,
@@ -27,7 +28,8 @@ from nuvec.backends.cuda.stream import (
     SPARE_STREAMS,
     Stream,
 )
-from nuvec.backends.gpu import kernels
+from nuvec.backends.cuda.tilings import HOPPER, PORTABLE
+from nuvec.backends.gpu import kernels, tilings
 from nuvec.backends.gpu.driver import Driver
 from nuvec.backends.gpu.shader import Shader
 from nuvec.backends.gpu.user_source import Source
@@ -87,6 +89,7 @@ class CudaDriver(Driver):
         self._architecture, capability = compiler.target(self._nvrtc, 10 * major + minor)
         self.hopper = self._architecture == "sm_90"
         self.portable, self.cores = config.flag("NUVEC_PORTABLE"), cores
+        self.tilings = PORTABLE + HOPPER * (self.hopper and not self.portable)
         # From sm_90 on, our kernels use programmatic dependent launch.
         self._early = api.address("cuLaunchKernelEx") if capability >= 90 else 0
         self.info = {
@@ -158,6 +161,7 @@ class CudaDriver(Driver):
 
     def catalogue(self) -> Iterable[Shader]:
         yield from kernels.catalogue(float64=True)
+        yield from tilings.catalogue(self.tilings)
         yield from attention.catalogue(False)
         yield from attention.catalogue(True) if self.hopper else ()
         yield from gemm.catalogue()
@@ -272,6 +276,14 @@ class CudaDriver(Driver):
             return cublas.Blas(library, self._current, kernel) if library else None
 
     @functools.cached_property
+    def dnn(self) -> cudnn.Convolutions | None:
+        # It needs cuBLASLt, which it finds in a wheel only once that is loaded.
+        library = self.blas and libraries.find("cudnn", "cudnn", self._version)
+        with self._current():
+            kernel = functools.partial(self._kernel, "convolve")
+            return cudnn.Convolutions(library, self._current, kernel) if library else None
+
+    @functools.cached_property
     def solver(self) -> cusolver.Solver | None:
         # cuSOLVER needs cuBLAS, which comes first so that both are of one installation.
         blas = None if self.portable else libraries.find("cublas", "cublas", self._version)
@@ -284,10 +296,11 @@ class CudaDriver(Driver):
 
     def libraries(self) -> dict[str, str]:
         absent = "turned off" if self.portable else "not found, so {} are slow: pip install {}"
-        packages = ("cublas", "cufft", "cusolver")
-        blas, fft, solver = (libraries.wheel(package, self._version) for package in packages)
+        packages = ("cublas", "cudnn", "cufft", "cusolver")
+        blas, dnn, fft, solver = (libraries.wheel(package, self._version) for package in packages)
         return {
             "cuBLASLt": "in use" if self.blas else absent.format("matmuls", blas),
+            "cuDNN": "in use" if self.dnn else absent.format("some convolutions", dnn),
             "cuFFT": "in use" if self.fft else absent.format("transforms", fft),
             "cuSOLVER": "in use" if self.solver else absent.format("decompositions", solver),
         }

@@ -73,7 +73,7 @@ inline void* capture(Stream* s, const Spares* spares, const Command* first) {
   std::vector<const Command*> commands;
   bool branches = false;
   for (const Command* c = first; c; c = c->next) {
-    if (c->run != run_launch && c->run != run_multiply) return nullptr;
+    if (c->run != run_launch && c->run != run_multiply && c->run != run_convolve) return nullptr;
     commands.push_back(c);
     branches |= c->run == run_multiply;
   }

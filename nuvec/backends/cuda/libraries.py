@@ -24,8 +24,8 @@ DATA_TYPES = {
 
 
 def wheel(package: str, cuda: int) -> str:
-    """NVIDIA's wheel for a driver of that version. Those for CUDA 13 have no suffix."""
-    return f"nvidia-{package}" + "-cu12" * (cuda == 12)
+    """NVIDIA's wheel for a driver of that version. Most for CUDA 13 have no suffix."""
+    return f"nvidia-{package}" + ("-cu12" if cuda == 12 else "-cu13" * (package == "cudnn"))
 
 
 def _folders(package: str, major: int) -> Iterator[Path]:
@@ -45,7 +45,8 @@ def find(name: str, package: str, newest: int = MAJOR_VERSIONS[0]) -> ctypes.CDL
     for major in MAJOR_VERSIONS:
         for folder in _folders(package, major) if major <= newest else ():
             with contextlib.suppress(OSError):
-                version = {"cufft": major - 1, "cusolver": major - 1, "nccl": 2}.get(name, major)
+                own = {"cufft": major - 1, "cusolver": major - 1, "nccl": 2, "cudnn": 9}
+                version = own.get(name, major)
                 library = ctypes.CDLL(str(folder / f"lib{name}.so.{version}"))
                 # NVRTC opens this by name, which finds it in a wheel only once it is loaded.
                 for helper in folder.glob(f"lib{name}-builtins.so.{major}.*"):

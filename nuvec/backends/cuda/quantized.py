@@ -18,8 +18,11 @@ from nuvec.lowering.quantized import (
 
 _COLUMNS, _ROW_COLUMNS = 32, 16
 _FILES = "packed.metal tensor_cores.h tensor_quantized.h"
-# Beyond this many rows, cuBLASLt repays unpacking the matrix.
-MANY_ROWS = 64
+# Up to this many rows, the time is that of reading the matrix.
+SOME_ROWS = 32
+# Beyond this many, cuBLASLt repays unpacking it: beside `mma.sync` or floats, and beside wgmma.
+MANY_ROWS = {False: 128, True: 512}
+MOST_UNPACKED = 1 << 28  # bytes
 
 
 def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
@@ -55,19 +58,24 @@ def _one_row(planner: GpuPlanner, p: QuantizedGemm) -> None:
     launch(planner, p, _row_shader(p.out.dtype.name), 1, _ROW_COLUMNS)
 
 
+def _has_some_rows(p: QuantizedGemm) -> bool:
+    return p.transposed and 1 < p.rows <= SOME_ROWS
+
+
 def _rows(planner: GpuPlanner, p: QuantizedGemm) -> None:
     tiles = 1 if p.rows <= 8 else 4
     launch(planner, p, _shader(p.out.dtype.name, p.w.packing, tiles), 8 * tiles, _COLUMNS)
 
 
-def candidates(has_blas: Callable[[], bool]) -> list[Candidate]:
+def candidates(has_blas: Callable[[], bool], hopper: bool) -> list[Candidate]:
     def has_many_rows(task: Task) -> bool:
-        x = task.inputs[0]
-        return has_one_matrix(task) and x.size > MANY_ROWS * x.shape[-1] and has_blas()
+        x, many = task.inputs[0], MANY_ROWS[hopper and task.out.dtype.size == 2]
+        small = x.shape[-1] * task.out.shape[-1] * x.dtype.size <= MOST_UNPACKED
+        return has_one_matrix(task) and small and x.size > many * x.shape[-1] and has_blas()
 
     form = quantized_gemm
     return [
         Candidate("unpack", unpack_and_multiply, has_many_rows, dtypes=FLOATS),
         Candidate("tensor-core GEMV", _one_row, _is_one_row_of_4_bits, form, FLOATS_16),
-        Candidate("tensor cores", _rows, lambda p: p.transposed and p.rows > 1, form, FLOATS_16),
+        Candidate("tensor cores", _rows, _has_some_rows, form, FLOATS_16),
     ]

@@ -50,6 +50,7 @@ class Stream {
   Api api;
   Lane own;
   void *context, *events[kEvents];
+  std::mutex convolving;
 
   Lane& lane() { return capturing ? *capturing : own; }
 
@@ -169,6 +170,15 @@ struct Multiply {
   void *handle, *operation, *a_layout, *b_layout, *out_layout;
   uint64_t one, workspace_bytes, algorithm[8];
 };
+struct Convolve {
+  Stream* stream;
+  int (*set_stream)(void* handle, void* stream);
+  int (*call)(void* handle, const void* alpha, void* a_layout, const void* a, void* b_layout,
+              const void* b, void* operation, int algorithm, void* workspace, size_t bytes,
+              const void* beta, void* out_layout, void* out);
+  void *handle, *a_layout, *b_layout, *operation, *out_layout;
+  uint64_t algorithm, workspace_bytes;
+};
 struct Transform {
   Stream* stream;
   int (*set_work_area)(int plan, void* area);
@@ -265,6 +275,19 @@ inline const char* run_multiply(const Command* c) {
                   c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->in_order());
   });
   return library_failure("[matmul] cuBLASLt", status);
+}
+
+// Buffers: the two inputs, the output and the workspace.
+inline const char* run_convolve(const Command* c) {
+  const Convolve& v = *static_cast<const Convolve*>(c->kernel);
+  const float one = 1, zero = 0;
+  // One thread may capture a graph while another launches.
+  const std::lock_guard<std::mutex> guard(v.stream->convolving);
+  return library_failure("[conv] cuDNN", v.stream->within([&] {
+    if (int status = v.set_stream(v.handle, v.stream->in_order())) return status;
+    return v.call(v.handle, &one, v.a_layout, c->buffer(0), v.b_layout, c->buffer(1), v.operation,
+                  v.algorithm, c->buffer(3), v.workspace_bytes, &zero, v.out_layout, c->buffer(2));
+  }));
 }
 
 // Buffers: the input, the output and the workspace.

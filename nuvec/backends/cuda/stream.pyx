@@ -32,6 +32,7 @@ cdef extern from "graph.h" namespace "nuvec::cuda" nogil:
     const char* run_fence(const Command*)
     const char* run_stamp(const Command*)
     const char* run_multiply(const Command*)
+    const char* run_convolve(const Command*)
     const char* run_transform(const Command*)
     const char* run_routine(const Command*)
     const char* run_exchange(const Command*)
@@ -48,7 +49,8 @@ RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
            "fence": <size_t>run_fence, "multiply": <size_t>run_multiply,
            "transform": <size_t>run_transform, "stamp": <size_t>run_stamp,
            "exchange": <size_t>run_exchange, "early_upload": <size_t>run_early_upload,
-           "replay": <size_t>run_replay, "routine": <size_t>run_routine}
+           "replay": <size_t>run_replay, "routine": <size_t>run_routine,
+           "convolve": <size_t>run_convolve}
 
 
 cdef int check(const char* failure) except -1:

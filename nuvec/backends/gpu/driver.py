@@ -3,11 +3,12 @@
 import abc
 import ctypes
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nuvec.backends.gpu.cache import KernelCache
 from nuvec.backends.gpu.shader import Shader
+from nuvec.backends.gpu.tilings import Tiling
 from nuvec.backends.gpu.user_source import Source
 from nuvec.lowering.communication import Channel
 from nuvec.runtime.plan import Kernel
@@ -25,6 +26,8 @@ class Driver(abc.ABC):
     upload: Kernel  # copies a host buffer to a GPU buffer; its parameter is the number of bytes
     fence: Kernel  # makes `finished` reach its ticket once all earlier commands have run
     languages: tuple[str, ...]  # in which users can write kernels for it
+    cores: int
+    tilings: Sequence[Tiling]  # of its tiled GEMMs, for every dtype of floats up to 8 bytes
 
     shares_memory = False  # whether the CPU can use its memory, at the same addresses
     # Like `upload`, but it may run beside earlier commands. Later ones wait for it.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, call, label
-from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
+from nuvec.base.elementwise import STORED_TYPES
 
 FLOATS_16 = ("float16", "bfloat16")
 FLOATS = ("float32", *FLOATS_16)
@@ -22,7 +22,7 @@ OPERATORS = {
     "max": "Largest", "maximum": "Largest", "min": "Smallest", "minimum": "Smallest",
     "logsum": "LogSum",
 }  # fmt: skip
-BLOCK = 64  # the side of a block of a GEMM, and the queries of one threadgroup
+BLOCK = 64  # in attention, the queries of one threadgroup and the keys of one step
 BLOCK_THREADS = 4 * SIMD
 # Attention in 16-bit floats counts in 32 bits, which bounds a stride and a length.
 WIDEST_STEP, LONGEST = 2**23, 2**29
@@ -279,14 +279,11 @@ def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> 
     )  # fmt: skip
 
 
-@instances(("nn", "nt", "tn", "tt"), (*FLOATS, "float64", "complex64"), INDICES)
-def gemm(variant: str, dtype: str, index: str) -> Shader:
-    t = STORED_TYPES[dtype]
+@instances()
+def list_rows() -> Shader:
     return call(
-        label("gemm", variant, dtype, index=index),
-        "tile.metal gemm.metal", "gemm", (t, variant[0] == "t", variant[1] == "t", index),
-        reads=[t, t, "uint"], writes=[t], params="GemmParams",
-        scratch=(VALUE_TYPES[dtype], "kBlock * kBlock"), threads=BLOCK_THREADS,
+        label("list_rows"), "groups.metal", "list_rows", ("int",),
+        reads=["uint", "uint"], writes=["uint", "long"], params="GroupsParams",
     )  # fmt: skip
 
 
@@ -299,12 +296,14 @@ def im2col(unit: int, index: str) -> Shader:
     )  # fmt: skip
 
 
-@instances(INDICES)
-def convolve(index: str) -> Shader:
+@instances(["depthwise_weights"], FLOATS, BOTH, ("Sliding", "Strided"))
+@instances(["depthwise"], FLOATS, BOTH, ("Sliding", "Strided", "Spaced"))
+def depthwise(function: str, dtype: str, aligned: bool, mode: str) -> Shader:
+    t, chunk = STORED_TYPES[dtype], (4 if dtype == "float32" else 8) if aligned else 1
     return call(
-        label("convolve_float32", index=index), "convolution.metal", "convolve", (index,),
-        reads=["float", "float"], writes=["float"], params="DirectParams",
-        scratch=("Floats", "2 * kStage"),
+        label(function, mode.lower(), dtype, "aligned" * aligned),
+        "patches.metal depthwise.metal", function, (t, chunk, f"k{mode}"),
+        reads=[t, t], writes=[t if function == "depthwise" else "float"], params="DepthwiseParams",
     )  # fmt: skip
 
 
@@ -361,7 +360,7 @@ def tiny_solve(side: int) -> Shader:
 
 # Quantized matrices
 
-_QUANTIZED = "tile.metal packed.metal quantized.metal"
+_QUANTIZED = "packed.metal quantized.metal"
 
 
 def packed_inputs(dtype: str) -> list[str]:
@@ -373,11 +372,11 @@ def packing_name(format: int, bits: int) -> str:
     return ("int", "mxfp", "nvfp")[format] + str(bits)
 
 
-@instances(FLOATS)
-def dequantize(dtype: str) -> Shader:
+@instances(FLOATS, PACKINGS)
+def dequantize(dtype: str, packing: tuple[int, int]) -> Shader:
     t = STORED_TYPES[dtype]
     return call(
-        label("dequantize", dtype), _QUANTIZED, "dequantize", (t,),
+        label("dequantize", packing_name(*packing), dtype), _QUANTIZED, "dequantize", (t, *packing),
         reads=["uint", "uchar", t], writes=[t], params="QuantizedParams",
     )  # fmt: skip
 
@@ -389,17 +388,6 @@ def quantized_gemv(dtype: str, packing: tuple[int, int]) -> Shader:
         label("qmv", packing_name(*packing), dtype), _QUANTIZED, "quantized_gemv", (t, *packing),
         reads=packed_inputs(dtype), writes=[t], params="QuantizedParams", scratch=("float", "1"),
         waits_itself=True, takes_epilogue=True,
-    )  # fmt: skip
-
-
-@instances(FLOATS, BOTH)
-def quantized_gemm(dtype: str, transposed: bool) -> Shader:
-    t = STORED_TYPES[dtype]
-    return call(
-        label("qmm", "nt" if transposed else "nn", dtype),
-        _QUANTIZED, "quantized_gemm", (t, transposed),
-        reads=packed_inputs(dtype), writes=[t], params="QuantizedParams",
-        scratch=("float", "kBlock * kBlock"), threads=BLOCK_THREADS,
     )  # fmt: skip
 
 

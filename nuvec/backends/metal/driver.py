@@ -15,6 +15,7 @@ from nuvec.backends.metal import source
 from nuvec.backends.metal.memory import Memory
 from nuvec.backends.metal.objects import Gpu, Object
 from nuvec.backends.metal.stream import RUNNERS, Stream
+from nuvec.backends.metal.tilings import CORES, TILINGS
 from nuvec.base import config
 from nuvec.runtime.bounds import STATUS_BYTES
 from nuvec.runtime.plan import Kernel
@@ -44,6 +45,7 @@ def open_shim(path: str | None = None) -> int:
 
 class MetalDriver(Driver):
     shares_memory, has_float64 = True, False
+    cores, tilings = CORES, TILINGS
     languages = ("metal",)
 
     def __init__(

@@ -11,9 +11,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from nuvec.backends.gpu import kernels
+from nuvec.backends.gpu import kernels, tilings
 from nuvec.backends.gpu.shader import Shader, by_family, in_namespace, read
 from nuvec.backends.metal import attention
+from nuvec.backends.metal.tilings import TILINGS
 
 LANGUAGE = 3 << 16 | 1  # MSL 3.1, as an MTLLanguageVersion
 FLAGS = ("-std=metal3.1", "-fno-fast-math", "-mmacosx-version-min=14.0", "-w")
@@ -55,7 +56,9 @@ def source(*shaders: Shader) -> str:
 
 @functools.cache
 def precompiled() -> dict[Shader, None]:
-    return dict.fromkeys([*kernels.catalogue(float64=False), *attention.catalogue()])
+    return dict.fromkeys(
+        [*kernels.catalogue(float64=False), *tilings.catalogue(TILINGS), *attention.catalogue()]
+    )
 
 
 @functools.cache

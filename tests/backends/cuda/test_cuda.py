@@ -9,7 +9,8 @@ import pytest
 
 import nuvec as mx
 from nuvec.backends.cuda import attention, compiler, cusolver, gemm, libraries, quantized
-from nuvec.backends.gpu import kernels
+from nuvec.backends.cuda.tilings import HOPPER, PORTABLE
+from nuvec.backends.gpu import kernels, tilings
 from nuvec.core import device as registry
 from tests import devices
 from tests.backends.gpu.generated import generated_shaders
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linu
 FAMILIES = collections.defaultdict(list)
 for shader in [
     *kernels.catalogue(True),
+    *tilings.catalogue(PORTABLE),
     *attention.catalogue(False),
     *gemm.catalogue(),
     *quantized.catalogue(),
@@ -41,7 +43,7 @@ def test_nvrtc_compiles_every_kernel_family(turn, family):
 
 
 def test_nvrtc_compiles_the_kernels_for_hopper():
-    shaders = list(attention.catalogue(True))
+    shaders = [*attention.catalogue(True), *tilings.catalogue(HOPPER)]
     by_family = {shader.function: shader for shader in shaders}
     assert compiles(shaders[::3] if devices.EVERY_CASE else by_family.values(), "sm_90a")
 
@@ -86,6 +88,7 @@ def test_the_wheels_that_are_advised_suit_the_driver(version, suffix, monkeypatc
     monkeypatch.setattr(driver, "_version", version)
     monkeypatch.setattr(driver, "solver", None)
     advised = [text.split()[-1] for text in driver.libraries().values()]
+    assert advised.pop(1) == f"nvidia-cudnn{suffix or '-cu13'}"
     assert advised == [f"nvidia-{name}{suffix}" for name in ("cublas", "cufft", "cusolver")]
 
 

@@ -47,15 +47,16 @@ inline Uints words_across(const BFloat16* p, long step, long rows, long n) {
   return row(0) | row(1) << 16;
 }
 
-// Strip after strip, each [words, kStrip], with zeros beyond the depth and the columns.
-template <typename T>
+// Strip after strip, each [kWords, kStrip], with zeros up to whole vectors of the depth's words and
+// of the columns.
+template <long kStrip, long kWords, typename T>
 void arrange_right(uint* to, Matrix<T> b, long depth, long columns) {
   constexpr long kEach = 4 / sizeof(T);
   auto put = [&](long word, long column, Uints x) {
     memcpy(to + (column / kStrip * kWords + word) * kStrip + column % kStrip, &x, sizeof x);
   };
   if (!b.transposed) {
-    for (long k = 0; k < depth; k += kEach) {
+    for (long k = 0; k < divide_up(depth, kEach * kLanes) * kEach * kLanes; k += kEach) {
       for (long j = 0; j < columns; j += kLanes) {
         const T* first = b.from(k, j).first;
         for (long i = 0; i < kEach; i++) __builtin_prefetch(first + (8 + i) * b.step);
@@ -84,7 +85,7 @@ void arrange_right(uint* to, Matrix<T> b, long depth, long columns) {
 constexpr long kLeftStep = kWords + kLanes;
 
 // Up to kRows rows of words, kLeftStep apart.
-template <typename T>
+template <long kLeftStep, typename T>
 void arrange_left(uint* to, Matrix<T> a, long rows, long depth) {
   constexpr long kEach = 4 / sizeof(T);
   auto put = [&](long row, long k, Uints x) {
@@ -176,7 +177,7 @@ void multiply(long m, long n, long k, Matrix<T> a, Matrix<T> b, T* out, long out
                       out_step,     waiting ? kColumns : 0,
                       !done,        done + depth == k};
       if constexpr (sizeof(T) == 4) to.sums = to.out, to.sums_step = out_step;
-      arrange_right(right, b.from(done, column), depth, columns);
+      arrange_right<kStrip, kWords>(right, b.from(done, column), depth, columns);
       for (long top = 0; top < m; top += at_once) {
         const long rows = std::min(at_once, m - top);
         // Floats that pass only one strip are not worth copying.
@@ -184,7 +185,7 @@ void multiply(long m, long n, long k, Matrix<T> a, Matrix<T> b, T* out, long out
         const uint* const first =
             in_place ? reinterpret_cast<const uint*>(a.from(top, done).first) : left;
         const long step = in_place ? a.step : kLeftStep;
-        if (!in_place) arrange_left(left, a.from(top, done), rows, depth);
+        if (!in_place) arrange_left<kLeftStep>(left, a.from(top, done), rows, depth);
         by_row_blocks<6>(rows, [&](auto height, long row) {
           for (long j = 0; j < columns; j += kStrip) {
             const auto kernel = columns - j > 2 * kLanes ? multiply_strip<height, 4, T>

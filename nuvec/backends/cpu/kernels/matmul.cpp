@@ -1,5 +1,6 @@
 // Matmuls. Buffers: a, b, the choices of b, output. Few rows are ours, and with AVX-512
-// so are floats; the rest goes through BLAS.
+// so are floats, and with AMX bfloat16; the rest goes through BLAS.
+#include "amx.h"
 #include "blas.h"
 #include "blocked.h"
 #include "few_rows.h"
@@ -92,13 +93,24 @@ const char* matrix_matrix(const Command* command) {
   const auto& p = command->as<GemmParams>();
   const Blas& blas = *reinterpret_cast<const Blas*>(&p + 1);
   const bool own = is_blocked<T>();
-  const long limit = sizeof(T) > 2 ? 1l << 30 : own ? 8 * kPanel : kPanel;
-  for_tiles(blas, p.batch, p.m, p.n, p.k, limit, own ? 32 : 16, sizeof(T) == 2, [&](Tile t) {
+  long limit = sizeof(T) > 2 ? 1l << 30 : own ? 8 * kPanel : kPanel;
+  long unit = own ? 32 : 16;
+#ifdef NUVEC_AMX
+  const bool on_amx = std::is_same_v<T, BFloat16> && amx::is_usable();
+  if (on_amx) limit = amx::kMostRows, unit = amx::kSide;
+#endif
+  for_tiles(blas, p.batch, p.m, p.n, p.k, limit, unit, sizeof(T) == 2, [&](Tile t) {
     const T *left = command->buffer<T>(0) + locate(p.a_batch, t.batch),
             *right = command->buffer<T>(1) + right_matrix(command, p, t.batch);
     const auto a = Matrix<T>{left, p.a_step, p.a_transposed != 0}.from(t.row, 0),
                b = Matrix<T>{right, p.b_step, p.b_transposed != 0}.from(0, t.column);
     T* out = command->buffer<T>(3) + (t.batch * p.m + t.row) * p.n + t.column;
+#ifdef NUVEC_AMX
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      auto part = [&](T*, long k, long, long column, long) { return b.from(k, column); };
+      if (on_amx) return amx::multiply(t.rows, t.columns, p.k, a, part, out, p.n);
+    }
+#endif
 #ifdef __AVX512F__
     if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
       if (own) return blocked::multiply(t.rows, t.columns, p.k, a, b, out, p.n);

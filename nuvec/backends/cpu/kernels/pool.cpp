@@ -82,7 +82,7 @@ Pool& started_pool() {
 Alone::Alone() { is_alone = true; }
 Alone::~Alone() { is_alone = false; }
 
-int thread_count() { return threads; }
+int thread_count() { return is_alone ? 1 : threads; }
 
 void run_pieces(long count, long grain, void (*body)(void*, long, long), void* context) {
   grain = std::max(grain, 1l);

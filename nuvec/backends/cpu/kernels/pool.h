@@ -8,7 +8,8 @@ int thread_count();
 
 void* thread_memory(size_t bytes);
 
-// While it lives, this thread runs each `parallel_for` by itself, as one piece.
+// While it lives, this thread runs each `parallel_for` by itself, as one piece, and counts as
+// the only thread.
 struct Alone {
   Alone();
   ~Alone();

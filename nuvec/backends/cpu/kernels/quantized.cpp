@@ -1,4 +1,5 @@
 // Matrices in packed form: unpacking, and matmuls with many rows, which unpack a panel at a time.
+#include "amx.h"
 #include "blas.h"
 #include "packed.h"
 
@@ -52,8 +53,25 @@ __attribute__((noinline)) const char* matrix_matrix(const Command* command, Unpa
         unpack_run<T>(panel + i * count, unpack, command, 1, matrix, start + i * p.k, count);
     };
     const T* x = command->buffer<T>(0) + locate(p.x_batch, t.batch) + t.row * p.x_step;
-    multiply_panels(blas, t.rows, t.columns, k, Matrix<T>{x, p.x_step, false}, p.transposed,
-                    unpacked, command->buffer<T>(5) + (t.batch * p.m + t.row) * n + t.column, n);
+    const Matrix<T> left = {x, p.x_step, false};
+    T* out = command->buffer<T>(5) + (t.batch * p.m + t.row) * n + t.column;
+#ifdef NUVEC_AMX
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      auto part = [&](T* panel, long done, long depth, long column, long columns) {
+        const long lines = p.transposed ? columns : depth, count = p.transposed ? depth : columns;
+        for (long i = 0; i < lines; i++) {
+          float line[kPanel];
+          p.transposed ? unpacked(line, done, depth, column + i, 1)
+                       : unpacked(line, done + i, 1, column, columns);
+          convert_floats(panel + i * count, line, count);
+        }
+        return Matrix<T>{panel, count, p.transposed != 0};
+      };
+      static_assert(amx::kDepth <= kPanel && amx::kColumns <= kPanel);
+      if (amx::is_usable()) return amx::multiply(t.rows, t.columns, k, left, part, out, n);
+    }
+#endif
+    multiply_panels(blas, t.rows, t.columns, k, left, p.transposed, unpacked, out, n);
   });
   return nullptr;
 }

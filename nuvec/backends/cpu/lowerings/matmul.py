@@ -1,13 +1,13 @@
-"""Matmuls, dense and quantized, and the convolutions that come down to them."""
+"""Matmuls, dense and quantized."""
 
 from nuvec.backends.cpu import library
 from nuvec.backends.cpu.planner import FEW_ROWS, CpuPlanner
-from nuvec.lowering import convolution
-from nuvec.lowering.blocks import words
-from nuvec.lowering.candidates import FLOATS, Candidate, Task
-from nuvec.lowering.gemm import Gemm, gemm
+from nuvec.lowering.blocks import pack, words
+from nuvec.lowering.candidates import FLOATS, Candidate
+from nuvec.lowering.gemm import Gemm, gemm, is_grouped, segmented
 from nuvec.lowering.operands import Operand
 from nuvec.lowering.quantized import Packed, QuantizedGemm, quantized_gemm, unpacking
+from nuvec.lowering.walk import BATCH, walk
 
 BLAS_ROUTINES = {"float64": "dgemm", "complex64": "cgemm", "complex128": "zgemm"}
 # Up to this many rows, a matmul unpacks its matrix in registers, once for each.
@@ -18,15 +18,43 @@ def _gemv(planner: CpuPlanner, p: Gemm) -> None:
     planner.launch(f"gemv.{p.out.dtype.name}", p.block(), p.inputs, [p.out])
 
 
-def _gemm(planner: CpuPlanner, p: Gemm) -> None:
+def _with_blas(p: Gemm) -> bytes:
     if max(p.n, p.k, p.a_step, p.b_step) >= 1 << 31:
         raise ValueError(
             f"[matmul] BLAS takes rows of under 2^31 elements; the shapes are {p.a.shape} and "
             f"{p.b.shape}."
         )
-    name = p.out.dtype.name
-    blas = words(*library.blas(BLAS_ROUTINES.get(name, "sgemm")))
-    planner.launch(f"gemm.{name}", p.block() + blas, p.inputs, [p.out])
+    return p.block() + words(*library.blas(BLAS_ROUTINES.get(p.out.dtype.name, "sgemm")))
+
+
+def _gemm(planner: CpuPlanner, p: Gemm) -> None:
+    planner.launch(f"gemm.{p.out.dtype.name}", _with_blas(p), p.inputs, [p.out])
+
+
+def _by_groups(
+    planner: CpuPlanner, inputs: list[Operand], out: Operand, kernel: str, few_rows: int, one: bytes
+) -> None:
+    """`kernel` names the GEMV and the GEMM, whose parameters for `one` group follow."""
+    x, matrices, chosen = inputs[0], inputs[1].shape[0], inputs[-1]
+    block = pack(
+        "GroupedParams",
+        batch=chosen.size, m=x.shape[-2], n=out.shape[-1], k=x.shape[-1], item=x.dtype.size,
+        step=x.strides[-2], offsets=walk(x, BATCH), matrices=matrices, few_rows=few_rows,
+        gemv=library.address(kernel.format("gemv")), gemm=library.address(kernel.format("gemm")),
+    )  # fmt: skip
+    planner.launch("grouped_gemm", block + one, inputs, [out])
+
+
+def _grouped(planner: CpuPlanner, p: Gemm) -> None:
+    one = _with_blas(p._replace(a=p.a.part((p.m, p.k)), a_step=p.k, batch=()))
+    _by_groups(planner, p.inputs, p.out, f"{{}}.{p.out.dtype.name}", FEW_ROWS, one)
+
+
+def _segmented(planner: CpuPlanner, p: Gemm) -> None:
+    kernel = library.address(f"gemm.{p.out.dtype.name}")
+    block = pack("SegmentedParams", segments=p.batch[0], item=p.out.dtype.size, gemm=kernel)
+    one = _with_blas(p._replace(batch=(), chosen=None))
+    planner.launch("segmented_gemm", block + one, p.inputs, [p.out])
 
 
 def _variant(w: Packed, out: Operand) -> str:
@@ -47,8 +75,10 @@ def _quantized_gemm(planner: CpuPlanner, p: QuantizedGemm) -> None:
     planner.launch(f"quantized_gemm.{_variant(p.w, p.out)}", block, p.inputs, [p.out])
 
 
-def _im2col(planner: CpuPlanner, task: Task) -> None:
-    planner.launch("im2col", task.params.block(1), task.inputs, task.outputs)
+def _quantized_grouped(planner: CpuPlanner, p: QuantizedGemm) -> None:
+    one = p._replace(x=p.x.part(p.x.shape[-2:])).block() + words(*library.blas("sgemm"))
+    kernel = f"quantized_{{}}.{_variant(p.w, p.out)}"
+    _by_groups(planner, p.inputs, p.out, kernel, FEW_PACKED_ROWS * p.transposed, one)
 
 
 _DENSE = [
@@ -58,9 +88,13 @@ _DENSE = [
 
 CANDIDATES = {
     "Matmul": _DENSE,
-    "GatherMM": _DENSE,
+    "GatherMM": [Candidate("grouped GEMM", _grouped, is_grouped, gemm, FLOATS), *_DENSE],
+    "SegmentedMM": [Candidate("GEMM", _segmented, form=segmented)],
     "Dequantize": [Candidate("unpack", _dequantize, form=unpacking)],
     "QuantizedMatmul": [
+        Candidate(
+            "grouped GEMM", _quantized_grouped, QuantizedGemm.is_grouped, quantized_gemm, FLOATS
+        ),
         Candidate(
             "GEMV",
             _quantized_gemv,
@@ -70,6 +104,4 @@ CANDIDATES = {
         ),
         Candidate("GEMM by panels", _quantized_gemm, form=quantized_gemm, dtypes=FLOATS),
     ],
-    "Im2col": [Candidate("gather", _im2col)],
-    **convolution.CANDIDATES,
 }

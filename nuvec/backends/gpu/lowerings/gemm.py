@@ -3,14 +3,13 @@
 import math
 from types import SimpleNamespace
 
-from nuvec.backends.gpu import kernels
-from nuvec.backends.gpu.kernels import BLOCK
+from nuvec.backends.gpu import blocking, kernels, tilings
 from nuvec.backends.gpu.planner import GpuPlanner, index_type
 from nuvec.backends.gpu.shader import SIMD, THREADS
-from nuvec.core.dtype import complex128
+from nuvec.core.dtype import complex64, float64
 from nuvec.lowering.candidates import FLOATS, Candidate
-from nuvec.lowering.gemm import Gemm, gemm
-from nuvec.lowering.operands import Instruction, Program, Reduction, divide_up
+from nuvec.lowering.gemm import Gemm, gemm, is_grouped, segmented
+from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, divide_up
 
 # Up to this many rows, a matmul's time is that of reading the other matrix.
 FEW_ROWS = 4
@@ -28,10 +27,28 @@ def _gemv(planner: GpuPlanner, p: Gemm) -> None:
     planner.launch(shader, p.block(), [*p.inputs, p.out], groups)
 
 
+def _launch(planner: GpuPlanner, p: Gemm, b: blocking.Blocking, tables: list[Operand]) -> None:
+    aligned = p.is_in_chunks and p.out.dtype in FLOATS
+    blocking.launch(
+        planner, b, "aligned" if aligned else "unaligned",
+        lambda tiling: tilings.gemm(tiling, p.out.dtype.name, p.variant, aligned),
+        [p.a, p.b, *tables], gemm=p.block(),
+    )  # fmt: skip
+
+
 def _tiled(planner: GpuPlanner, p: Gemm) -> None:
-    shader = kernels.gemm(p.variant, p.out.dtype.name, index_type(p.a, p.b, p.out))
-    groups = math.prod(p.batch) * divide_up(p.m, BLOCK) * divide_up(p.n, BLOCK)
-    planner.launch(shader, p.block(), [*p.inputs, p.out], groups)
+    _launch(planner, p, blocking.by_matrices(p.a, p.out, p.n), [p.chosen or p.a, p.a])
+
+
+def _grouped(planner: GpuPlanner, p: Gemm) -> None:
+    assert p.chosen
+    _launch(planner, p, *blocking.by_runs(planner, p.a, p.chosen, p.b.shape[0], p.out))
+
+
+def _segmented(planner: GpuPlanner, p: Gemm) -> None:
+    assert p.chosen
+    cut = blocking.by_matrices(p.a, p.out, p.n)._replace(schedule=blocking.BY_SEGMENTS)
+    _launch(planner, p, cut, [p.chosen, p.a])
 
 
 def _by_terms(planner: GpuPlanner, p: Gemm) -> None:
@@ -47,8 +64,13 @@ def _by_terms(planner: GpuPlanner, p: Gemm) -> None:
 
 
 GEMV = Candidate("GEMV", _gemv, lambda p: p.m <= FEW_ROWS and not p.a_transposed, gemm, FLOATS)
+_TILED_TYPES = (*FLOATS, float64, complex64)
 GENERAL = [
-    Candidate("tiled GEMM", _tiled, lambda p: p.out.dtype is not complex128, gemm),
+    Candidate("tiled GEMM", _tiled, form=gemm, dtypes=_TILED_TYPES),
     Candidate("fused sum", _by_terms, form=gemm),
 ]
-CANDIDATES = {"Matmul": [GEMV, *GENERAL], "GatherMM": [GEMV, *GENERAL]}
+CANDIDATES = {
+    "Matmul": [GEMV, *GENERAL],
+    "GatherMM": [Candidate("grouped GEMM", _grouped, is_grouped, gemm, FLOATS), GEMV, *GENERAL],
+    "SegmentedMM": [Candidate("tiled GEMM", _segmented, form=segmented, dtypes=_TILED_TYPES)],
+}

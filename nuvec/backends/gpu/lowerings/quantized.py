@@ -1,7 +1,8 @@
 """Packed matrices, and matmuls with them."""
 
-from nuvec.backends.gpu import kernels
-from nuvec.backends.gpu.kernels import BLOCK
+import math
+
+from nuvec.backends.gpu import blocking, kernels, tilings
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import THREADS, Shader
 from nuvec.lowering.candidates import FLOATS, Candidate
@@ -11,12 +12,16 @@ from nuvec.lowering.quantized import Packed, QuantizedGemm, quantized_gemm, unpa
 # Up to this many rows, each reads a packed matrix by itself.
 FEW_ROWS = 8
 GEMV_COLUMNS = 16  # of one threadgroup
+_UNPACKED = 32  # the values of one thread
 
 
 def _dequantize(planner: GpuPlanner, problem: tuple[Packed, Operand]) -> None:
     w, out = problem
-    shader = kernels.dequantize(out.dtype.name)
-    planner.launch(shader, w.block(), [*w.inputs, out], divide_up(out.size // 8, THREADS))
+    size = math.prod(w.shape[-2:])
+    groups = out.size // size * divide_up(size, _UNPACKED * THREADS)
+    planner.launch(
+        kernels.dequantize(out.dtype.name, w.packing), w.block(), [*w.inputs, out], groups
+    )
 
 
 def launch(planner: GpuPlanner, p: QuantizedGemm, shader: Shader, rows: int, columns: int) -> None:
@@ -30,16 +35,37 @@ def _gemv(planner: GpuPlanner, p: QuantizedGemm) -> None:
     launch(planner, p, kernels.quantized_gemv(p.out.dtype.name, p.w.packing), 1, GEMV_COLUMNS)
 
 
-def _gemm(planner: GpuPlanner, p: QuantizedGemm) -> None:
-    launch(planner, p, kernels.quantized_gemm(p.out.dtype.name, p.transposed), BLOCK, BLOCK)
+def _in_whole_chunks(planner: GpuPlanner, p: QuantizedGemm) -> QuantizedGemm:
+    """The rows of `x`, which may have any length unless the matrix is transposed, end in zeros."""
+    chunk, (*outer, depth) = 16 // p.x.dtype.size, p.x.shape
+    if depth % chunk == 0:
+        return p
+    padded = planner.scratch(p.x.dtype, (*outer, divide_up(depth, chunk) * chunk))
+    planner.clear(padded)
+    return p._replace(x=planner.copy(p.x, padded._replace(shape=p.x.shape)))
 
 
+def _tiled(planner: GpuPlanner, p: QuantizedGemm) -> None:
+    p = _in_whole_chunks(planner, p)
+    if p.chosen and p.is_grouped():
+        cut, tables = blocking.by_runs(planner, p.x, p.chosen, p.w.shape[0], p.out)
+    else:
+        cut, tables = blocking.by_matrices(p.x, p.out, p.out.shape[-1]), [p.chosen or p.x, p.x]
+    blocking.launch(
+        planner, cut, "packed",
+        lambda tiling: tilings.quantized_gemm(tiling, p.out.dtype.name, p.w.packing, p.transposed),
+        [p.x, *p.w.inputs, *tables], packed=p.block(),
+    )  # fmt: skip
+
+
+def _has_few_rows(p: QuantizedGemm) -> bool:
+    return p.transposed and p.rows <= FEW_ROWS
+
+
+GROUPED = Candidate("grouped GEMM", _tiled, QuantizedGemm.is_grouped, quantized_gemm, FLOATS)
+GEMV = Candidate("GEMV", _gemv, _has_few_rows, quantized_gemm, FLOATS)
+TILED = Candidate("tiled GEMM", _tiled, form=quantized_gemm, dtypes=FLOATS)
 CANDIDATES = {
     "Dequantize": [Candidate("unpack", _dequantize, form=unpacking)],
-    "QuantizedMatmul": [
-        Candidate(
-            "GEMV", _gemv, lambda p: p.transposed and p.rows <= FEW_ROWS, quantized_gemm, FLOATS
-        ),
-        Candidate("tiled GEMM", _gemm, form=quantized_gemm, dtypes=FLOATS),
-    ],
+    "QuantizedMatmul": [GROUPED, GEMV, TILED],
 }
