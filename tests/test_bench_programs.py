@@ -24,8 +24,13 @@ def first_step(way, case):
     return results()
 
 
+def dtypes(program):
+    """A whole network takes a second."""
+    return ["float32"] if "side" in program.sizes and not devices.EVERY_CASE else program.tolerances
+
+
 @pytest.mark.parametrize(
-    "name, dtype", [(name, dtype) for name, p in table.PROGRAMS.items() for dtype in p.tolerances]
+    "name, dtype", [(name, d) for name, p in table.PROGRAMS.items() for d in dtypes(p)]
 )
 def test_each_program_agrees_with_its_peer(beside_peers, name, dtype):
     case = table.drawn(name, "cpu", seed=0).shrunk(100)._replace(dtype=dtype)

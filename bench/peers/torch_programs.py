@@ -15,7 +15,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from nuvec.bench.programs import inputs
+from nuvec.bench.programs import inputs, networks
 
 Tensors = dict[str, Any]
 Work = tuple[Callable[[], Tensors], Callable[[], Tensors]]
@@ -202,3 +202,78 @@ def small_solves(setting: Setting, a: Any, b: Any) -> Work:
 
 def top_k(setting: Setting, scores: Any, k: int) -> Work:
     return partial(setting.prepare(lambda scores: {"output": scores.topk(k).values}), scores), dict
+
+
+def _convolution(p: networks.Layer) -> Any:
+    return nn.Conv2d(p.inputs, p.outputs, p.window, p.stride, p.window // 2, 1, p.groups, p.bias)
+
+
+_LAYERS: networks.Makers = {
+    "conv": _convolution,
+    "linear": lambda p: nn.Linear(p.inputs, p.outputs),
+    "batch norm": lambda p: nn.BatchNorm2d(p.inputs),
+    "group norm": lambda p: nn.GroupNorm(networks.GROUPS, p.inputs),
+    "relu": lambda p: nn.ReLU(inplace=True),
+    "relu6": lambda p: nn.ReLU6(inplace=True),
+    "silu": lambda p: nn.SiLU(),
+    "max pool": lambda p: nn.MaxPool2d(3, 2, 1),
+    "upsample": lambda p: nn.Upsample(scale_factor=2),
+    "mean": lambda p: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+}
+_JOINS = {"add": torch.add, "concatenate": lambda a, b: torch.cat([a, b], 1)}
+
+
+def _network(network: networks.Network, weights: Tensors, images: Any) -> tuple[Any, Any]:
+    """A module with the layers, and the forward pass, in the channels-last format."""
+    built = [_LAYERS[layer.kind](layer) for layer in networks.layers(network)]
+    model = nn.ModuleDict({"layers": nn.ModuleList(built)}).to(images)
+    weights = {name: a.permute(0, 3, 1, 2) if a.ndim == 4 else a for name, a in weights.items()}
+    model.load_state_dict(weights, strict=False, assign=True)
+    return model, lambda x: networks.forward(network, built, _JOINS, x.permute(0, 3, 1, 2))
+
+
+def resnet_training(
+    setting: Setting, network: Any, weights: Tensors, images: Any, labels: Any
+) -> Work:
+    model, forward = _network(network, weights, images)
+    loss = setting.prepare(lambda x, y: functional.cross_entropy(forward(x).float(), y))
+    optimizer, _ = _adamw(setting, dict(model.named_parameters()), fused=True)
+
+    def step() -> Tensors:
+        optimizer.zero_grad()
+        value = loss(images, labels) * (inputs.HALF_LOSS_SCALE if setting.half else 1)
+        value.backward()
+        optimizer.step()
+        return {"loss": value.detach()}
+
+    def kept() -> Tensors:
+        return {
+            f"moment {i}": optimizer.state[model.layers[i].weight]["exp_avg"].movedim(1, -1)
+            for i in (0, -1)
+        }
+
+    return step, kept
+
+
+def resnet_inference(setting: Setting, network: Any, weights: Tensors, images: Any) -> Work:
+    model, forward = _network(network, weights, images)
+    model.eval().requires_grad_(False)
+    return partial(setting.prepare(lambda x: {"output": forward(x).movedim(1, -1)}), images), dict
+
+
+mobilenet_training, unet = resnet_training, resnet_inference
+
+
+def experts(setting: Setting, matrices: Any, rows: Any, chosen: Any) -> Work:
+    """The grouped GEMM where PyTorch has one, and otherwise a loop. It is given the counts."""
+    counts = torch.bincount(chosen, minlength=len(matrices))
+    ends, sizes = counts.cumsum(0).int(), counts.tolist()
+    aligned = matrices.shape[1] % 8 == matrices.shape[2] % 8 == 0
+
+    def step(matrices: Any, rows: Any) -> Tensors:
+        if rows.is_cuda and rows.dtype == torch.bfloat16 and aligned:
+            return {"output": torch._grouped_mm(rows, matrices.mT, ends)}
+        pairs = zip(rows.split(sizes), matrices, strict=True)
+        return {"output": torch.cat([some @ matrix.T for some, matrix in pairs])}
+
+    return partial(setting.prepare(step), matrices, rows), dict

@@ -1,5 +1,6 @@
 """The values that workloads start from, and what a workload's case consists of."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,7 +31,8 @@ def noise(*shape: int, seed: int = 0) -> np.ndarray:
 
     They repeat with a prime period, which is quicker than drawing all.
     """
-    return np.resize(np.random.default_rng(seed).standard_normal(1_000_003, np.float32), shape)
+    count = min(math.prod(shape), 1_000_003)
+    return np.resize(np.random.default_rng(seed).standard_normal(count, np.float32), shape)
 
 
 def sampled(size: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import nuvec as mx
 from nuvec import nn, optimizers
-from nuvec.bench.programs import inputs
+from nuvec.bench.programs import inputs, networks
 
 Arrays = dict[str, mx.array]
 
@@ -236,3 +236,73 @@ def hmc(x: mx.array, labels: mx.array, leaps: int, *chains: mx.array) -> Work:
         return {"mean": draws.mean((0, 1)), "std": draws.std((0, 1)), "accepted": accepted.mean()}
 
     return Work(step, chains)
+
+
+def _convolution(p: networks.Layer) -> nn.Module:
+    return nn.Conv2d(p.inputs, p.outputs, p.window, p.stride, p.window // 2, 1, p.groups, p.bias)
+
+
+_LAYERS: networks.Makers = {
+    "conv": _convolution,
+    "linear": lambda p: nn.Linear(p.inputs, p.outputs),
+    "batch norm": lambda p: nn.BatchNorm(p.inputs),
+    "group norm": lambda p: nn.GroupNorm(networks.GROUPS, p.inputs, pytorch_compatible=True),
+    "relu": lambda p: nn.ReLU(),
+    "relu6": lambda p: nn.ReLU6(),
+    "silu": lambda p: nn.SiLU(),
+    "max pool": lambda p: nn.MaxPool2d(3, 2, 1),
+    "upsample": lambda p: nn.Upsample(2),
+    "mean": lambda p: lambda x: x.mean((1, 2)),
+}
+_JOINS = {"add": mx.add, "concatenate": lambda a, b: mx.concatenate([a, b], -1)}
+
+
+def _network(network: networks.Network, weights: Arrays, dtype: mx.Dtype) -> tuple[Any, Any]:
+    """A module with the layers, and the forward pass."""
+    model = nn.Module()
+    model.layers = [_LAYERS[layer.kind](layer) for layer in networks.layers(network)]
+    model.load_weights(list(weights.items()), strict=False)
+    model.set_dtype(dtype)
+    return model, lambda x: networks.forward(network, model.layers, _JOINS, x)
+
+
+def resnet_training(network: networks.Network, weights: Arrays, *batch: mx.array) -> Work:
+    """The first and the last layer's gradients are checked, by their moments."""
+    (model, forward), half = (
+        _network(network, weights, batch[0].dtype),
+        batch[0].dtype == mx.float16,
+    )
+    optimizer = _adamw(model.trainable_parameters(), half)
+
+    def loss(images: mx.array, labels: mx.array) -> mx.array:
+        value = nn.losses.cross_entropy(
+            forward(images).astype(mx.float32), labels, reduction="mean"
+        )
+        return value * inputs.HALF_LOSS_SCALE if half else value
+
+    def step(*batch: mx.array) -> Arrays:
+        value, gradients = nn.value_and_grad(model, loss)(*batch)
+        optimizer.update(model, gradients)
+        return {"loss": value}
+
+    def kept() -> Arrays:
+        return {f"moment {i}": optimizer.state["layers"][i]["weight"]["m"] for i in (0, -1)}
+
+    return Work(step, batch, [model.state, optimizer.state], kept)
+
+
+def resnet_inference(network: networks.Network, weights: Arrays, images: mx.array) -> Work:
+    model, forward = _network(network, weights, images.dtype)
+    model.eval()
+    return Work(lambda images: {"output": forward(images)}, (images,), [model.state])
+
+
+mobilenet_training, unet = resnet_training, resnet_inference
+
+
+def experts(matrices: mx.array, rows: mx.array, chosen: mx.array) -> Work:
+    def step(matrices: mx.array, rows: mx.array, chosen: mx.array) -> Arrays:
+        out = mx.gather_mm(rows[:, None], matrices.mT, rhs_indices=chosen, sorted_indices=True)
+        return {"output": out}
+
+    return Work(step, (matrices, rows, chosen))

@@ -1,6 +1,6 @@
 """From a program's sizes to its inputs, and the settings that both libraries share.
 
-Inputs are NumPy arrays, dicts of them by a parameter's name, or plain numbers.
+Inputs are NumPy arrays, dicts of them by a parameter's name, numbers, or a network's layers.
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nuvec.bench.programs import networks
 from nuvec.bench.samples import noise
 
 Weights = dict[str, np.ndarray]
@@ -17,6 +18,9 @@ STENCIL_STEPS, DIFFUSION = 20, 0.2
 SOFTENING = 0.1  # added to each squared distance
 DURATION = 2.0  # of the ODE's solution
 LEAP = 1.0  # the leapfrog's step times the root of the rows, by which the posterior narrows
+
+
+CHOSEN = 8  # experts for each token
 RATE, MAX_NORM = 1e-3, 1.0
 # In float16 the usual epsilon is zero, and a mean's gradients underflow. Adam ignores the scale.
 HALF_EPSILON, HALF_LOSS_SCALE = 1e-4, 256
@@ -144,3 +148,37 @@ def hmc(rows: int, features: int, chains: int, draws: int, leaps: int) -> tuple[
     starts, momenta = noise(chains, features, seed=2) / 10, noise(chains, draws, features, seed=3)
     uniforms = random.uniform(1e-6, 1, (chains, draws)).astype(np.float32)
     return x, labels.astype(np.float32), leaps, starts, momenta, uniforms
+
+
+def _classifying(network: networks.Network, batch: int, side: int, classes: int) -> tuple[Any, ...]:
+    labels = np.random.default_rng(0).integers(0, classes, batch, np.int32)
+    return network, networks.weights(network), noise(batch, side, side, 3), labels
+
+
+def resnet_training(batch: int, side: int, width: int, classes: int) -> tuple[Any, ...]:
+    """The network, its weights, images and their labels."""
+    return _classifying(networks.resnet(width, classes), batch, side, classes)
+
+
+def mobilenet_training(batch: int, side: int, width: int, classes: int) -> tuple[Any, ...]:
+    return _classifying(networks.mobilenet(width, classes), batch, side, classes)
+
+
+def resnet_inference(batch: int, side: int, width: int, classes: int) -> tuple[Any, ...]:
+    return resnet_training(batch, side, width, classes)[:-1]
+
+
+def unet(batch: int, side: int, width: int) -> tuple[Any, ...]:
+    """It halves the images twice."""
+    network, side = networks.unet(width), side // 4 * 4
+    return network, networks.weights(network), noise(batch, side, side, 4)
+
+
+def experts(tokens: int, experts: int, width: int, hidden: int) -> tuple[Any, ...]:
+    """Each expert's matrix, a row for each choice of a token, and the choices in order."""
+    chosen = np.sort(np.random.default_rng(0).integers(0, experts, tokens * CHOSEN, np.int32))
+    return (
+        noise(experts, hidden, width) / math.sqrt(width),
+        noise(len(chosen), width, seed=1),
+        chosen,
+    )

@@ -15,6 +15,7 @@ COMPILE_LIMIT = 1.03  # the time with `compile` over that without
 # Of an error's norm over the result's. Rounding flips some of a ReLU's gradients between 0 and 1.
 _SMOOTH = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 3e-2}
 _THROUGH_RELU = {"float32": 3e-3, "float16": 5e-2, "bfloat16": 0.15}
+_DEEP = {"float32": 3e-2, "float16": 0.3, "bfloat16": 0.7}  # through fifty of them
 
 
 class Program(NamedTuple):
@@ -36,6 +37,12 @@ def _with_loops(sizes: dict[str, int], cpu_sizes: dict[str, int], **options: Any
     return usual._replace(tolerances={"float32": 1e-3})._replace(**options)
 
 
+def _vision(sizes: dict[str, int], cpu_sizes: dict[str, int] | None = None, **rest: Any) -> Program:
+    volume = ("batch", "side", "side", "width")
+    return Program(sizes, cpu_sizes or {"batch": 4}, volume, 0.95, gpu_dtype="bfloat16", **rest)
+
+
+_PHOTOS = {"batch": 128, "side": 224, "classes": 1000}
 _IMAGES = {"batch": 128, "height": 56, "width": 56}
 PROGRAMS = {
     "norm-softmax": Program({"rows": 65_536, "columns": 2048}, {"rows": 6400}),
@@ -103,6 +110,17 @@ PROGRAMS = {
         gpu_target=0.8,
         cpu_target=0.8,
         tolerances={"float32": 1e-2},
+    ),
+    "resnet-training": _vision(_PHOTOS | {"width": 64}, compiled=True, tolerances=_DEEP),
+    "mobilenet-training": _vision(_PHOTOS | {"width": 32}, compiled=True, tolerances=_DEEP),
+    "resnet-inference": _vision(_PHOTOS | {"width": 64}),
+    "unet": _vision({"batch": 8, "side": 64, "width": 320}, {"batch": 1, "width": 64}),
+    "experts": Program(
+        {"tokens": 4096, "experts": 128, "width": 2048, "hidden": 768},
+        {"tokens": 512, "experts": 32},
+        ("experts", "width", "hidden"),
+        gpu_target=0.9,
+        gpu_dtype="bfloat16",
     ),
 }
 
