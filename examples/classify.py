@@ -21,7 +21,7 @@ def read_image(path: Path, recipe: dict[str, Any]) -> np.ndarray:
             if upright.mode.startswith("I;16"):
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             image = upright.convert("RGB")
-    except (OSError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"Cannot read the picture {path}: {error}") from None
     shorter = int(side / recipe.get("crop_pct", 1))
     width, height = (n * shorter // min(image.size) for n in image.size)
@@ -38,20 +38,18 @@ def main() -> None:
     parser.add_argument(
         "--labels",
         default="microsoft/resnet-50",
-        help="a model whose config.json names the classes",
+        help="a model whose config.json names the classes, unless --model's does",
     )
     parser.add_argument("--top", type=checkpoint.positive, default=5, help="classes to print")
     options = parser.parse_args()
 
     with checkpoint.command(options.device):
         folder = checkpoint.locate(options.model)
-        model, recipe = (
-            resnet.load(folder),
-            Settings(folder / "config.json").get("pretrained_cfg", {}),
-        )
-        labels = Settings(checkpoint.locate(options.labels, "config.json") / "config.json")[
-            "id2label"
-        ]
+        model, config = resnet.load(folder), Settings(folder / "config.json")
+        recipe, labels = config.get("pretrained_cfg", {}), config.get("id2label")
+        if labels is None:
+            named = checkpoint.locate(options.labels, "config.json")
+            labels = Settings(named / "config.json")["id2label"]
         if len(labels) != len(model.fc.weight):
             raise ValueError(
                 f"--labels has {len(labels)} classes, and the model {len(model.fc.weight)}."

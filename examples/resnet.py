@@ -6,6 +6,7 @@ from checkpoint import Settings, fill, read_weights
 
 import nuvec as mx
 from nuvec import nn
+from nuvec.utils import tree_flatten
 
 DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 
@@ -60,3 +61,12 @@ def load(folder: Path) -> ResNet:
     }
     fill(model, weights, None, folder)
     return model.eval()
+
+
+def save(model: ResNet, folder: Path) -> None:
+    """The weights, as `load` reads them."""
+    weights = {
+        name: a.transpose(0, 3, 1, 2) if a.ndim == 4 else a
+        for name, a in tree_flatten(model.parameters())
+    }
+    mx.save_safetensors(folder / "model.safetensors", weights)
