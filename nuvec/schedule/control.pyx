@@ -22,6 +22,7 @@ from nuvec.schedule.emit cimport (
     emit_view,
     fresh,
     is_private,
+    nbytes,
     take_strides,
 )
 from nuvec.schedule.loop_script cimport (
@@ -35,6 +36,7 @@ from nuvec.schedule.loop_script cimport (
 )
 
 cdef int MAX_SCRIPTS = 8
+cdef int RECURRING = 16  # the runs after which a short loop, such as an inner one, is joined whole
 cdef int64_t RELISTING = 64  # the steps after which a kernel that was compiling is looked for again
 # How many loops are running. A node in one dies with a failure, so its inputs may be taken over.
 cdef int depth = 0
@@ -147,6 +149,7 @@ cdef class Loop:
         return node
 
     cdef Node copied(self, Node source):
+        self.backend.prefer_lowest(nbytes(source))
         cdef Node target = self.new_like(source)
         copy(self.sink, self.backend, source, target, False)
         return target
@@ -186,9 +189,16 @@ cdef class Loop:
         if frame.body.device is None or frame.body.device != self.operation.stream.device:
             return None
         key = script_key(self.backend, frame)
+        cdef LoopScript script = frame.scripts.get(key)
+        if script is not None:
+            script.reuses += 1
+            if script.reuses == RECURRING and script.count < frame.length - 1:
+                script = build(self.backend, frame, self.schedule, RECURRING)
+                if script is not None and not script.provisional:
+                    frame.scripts[key], script.reuses = script, RECURRING
         if key in frame.scripts:
-            return frame.scripts[key]
-        cdef LoopScript script = build(self.backend, frame, self.schedule)
+            return script
+        script = build(self.backend, frame, self.schedule, 1)
         if (script is None or not script.provisional) and len(frame.scripts) < MAX_SCRIPTS:
             frame.scripts[key] = script
         return script

@@ -33,7 +33,7 @@ cdef class LoopScript:
     # Per slot: the one whose buffer it has after a step, and after `count` of them.
     cdef vector[int] after_one, after_several
     cdef vector[int] moving  # the slots of the scanned inputs, and of the stacks
-    cdef int64_t cost
+    cdef int64_t cost, reuses
 
     cdef int unroll(self, Frame frame, int count) except -1
     cdef list slots_for(self, Sink sink, Backend backend, Node operation, Frame frame)
@@ -45,4 +45,4 @@ cdef bint is_whole(Node node) noexcept
 cdef Node slice_of(Node node, int64_t index)
 cdef Node slices_of(Node node, int64_t index, int64_t count)
 cdef bytes script_key(Backend backend, Frame frame)
-cdef LoopScript build(Backend backend, Frame frame, Scheduler schedule)
+cdef LoopScript build(Backend backend, Frame frame, Scheduler schedule, int runs)

@@ -25,8 +25,8 @@ from nuvec.schedule.script cimport Builder, Script
 
 from nuvec.core.builtin import ELEMENTWISE
 
-# Joined steps have at most so many launches. A run has at least so many plans of them, which repays
-# making one.
+# Joined steps have at most so many launches. Their plan is queued at least so many times, which
+# repays making it.
 cdef int MOST_LAUNCHES = 256, LEAST_REPEATS = 16
 
 
@@ -310,8 +310,8 @@ cdef bytes script_key(Backend backend, Frame frame):
     return PyBytes_FromStringAndSize(<char*>words.data(), words.size() * sizeof(int64_t))
 
 
-cdef LoopScript build(Backend backend, Frame frame, Scheduler schedule):
-    """None if a step is so long that Ctrl-C must be able to end it."""
+cdef LoopScript build(Backend backend, Frame frame, Scheduler schedule, int runs):
+    """For at least so many runs. None if a step is so long that Ctrl-C must be able to end it."""
     cdef Maker maker = Maker()
     cdef LoopScript script = LoopScript()
     maker.backend, maker.frame, maker.script = backend, frame, script
@@ -326,7 +326,7 @@ cdef LoopScript build(Backend backend, Frame frame, Scheduler schedule):
     script.cost, script.provisional = listing.cost, listing.provisional
     if listing.cost > 16 * backend.check_interval or script.one.checks > MAX_CHECKS:
         return None
-    cdef int64_t count = min(frame.length // LEAST_REPEATS,
+    cdef int64_t count = min(frame.length // max(LEAST_REPEATS // runs, 1),
                              MOST_LAUNCHES // max(len(listing.steps), 1),
                              backend.check_interval // max(listing.cost, 1))
     if count > 1 and not script.provisional:

@@ -78,6 +78,21 @@ def test_carries_may_trade_places(name, length, device):
     assert_close(init[0], np.array(sample((2, 2), mx.int32)))
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_inner_loop_gives_the_same_once_its_steps_are_joined(reverse, device):
+    def step(c, x):
+        return (c[1] + x, c[0] - 1), c[0] * x
+
+    def row(scan):
+        return lambda c, xs: scan(step, c, xs, reverse=reverse)
+
+    init, xs = (sample(4, mx.int32), sample(4, mx.int32, 1)), sample((24, 7, 4), mx.int32)
+    expected = python_scan(row(python_scan), tuple(map(np.array, init)), np.array(xs))
+    last, ys = mx.scan(row(mx.scan), init, xs)
+    assert_close(mx.stack(list(last)), expected[0])
+    assert_close(ys, expected[1])
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_gives_the_bits_of_a_python_loop(layout, on_the_cpu):
     xs, init, scale = (laid_out(s, layout, mx.bfloat16) for s in [(40, 3, 5), (3, 5), (5,)])
