@@ -146,6 +146,7 @@ CASES = {
     "Matmul": (matmul, [
         *((F32, m, 24, 9) for m in (4, 5, 8, 9)), *((F32, 9, k, 12) for k in (60, 64, 1024, 1028)),
         *((BF16, m, 64, 40) for m in (16, 17, 32, 33)), (BF16, 16, 60, 40), (BF16, 16, 4096, 16),
+        (F32, 70, 2, 9), (F32, 9, 257, 13),
     ]),
     "GatherMM": (gather_mm, [*((F32, m) for m in (4, 5, 8, 9)), (F32, 1, 5), (F32, 1, 6)]),
     "QuantizedMatmul": (quantized, [

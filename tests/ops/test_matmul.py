@@ -48,6 +48,14 @@ def test_the_rows_of_a_batch_times_a_weight(m, k, n, dtype):
     check(sample((m, k + 8), dtype)[:, :k], sample((n, k), dtype, 1).T)
 
 
+@pytest.mark.parametrize(
+    "left, right", [("contiguous", "contiguous"), ("transposed", "transposed")]
+)
+@pytest.mark.parametrize("m, k, n", [(37, 2, 19), (3, 70, 19), (10, 300, 35)])
+def test_thin_and_narrow_matrices(m, k, n, left, right):
+    check(laid_out((2, m, k), left), laid_out((2, k, n), right, seed=1))
+
+
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])
 def test_one_matrix_times_many_columns_is_one_gemm(layout):
     a, columns = laid_out((1, 21, 9), layout), laid_out((3, 7, 9), layout, seed=1)[..., None]

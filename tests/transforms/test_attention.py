@@ -142,7 +142,8 @@ def test_a_kernel_gives_the_gradient(queries, keys, width, value_width, mask, si
         return mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=mask, sinks=sinks)
 
     _, got = mx.vjp(attend, [q, k, v, *sinks], [g])
-    assert mx.graph.primitive(got[0]).name == "AttentionGradient"
+    on_cuda = mx.device_info().get("driver") == "cuda"
+    assert mx.graph.primitive(got[0]).name == "AttentionGradient" or (on_cuda and dtype is F32)
     expected = exact_gradients(q, k, v, g, scale, mask, *sinks or [None])
     for found, exact in zip(got, expected, strict=False):
         assert_close(found.astype(dtype), exact, 200 if dtype is F32 else 6)

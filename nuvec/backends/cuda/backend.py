@@ -9,7 +9,7 @@ from nuvec.backends.gpu.backend import GpuBackend
 from nuvec.backends.gpu.lowerings import convolution
 from nuvec.backends.gpu.lowerings import quantized as packed
 from nuvec.backends.gpu.lowerings.attention import DECODE, TILED
-from nuvec.backends.gpu.lowerings.gemm import GEMV, GENERAL
+from nuvec.backends.gpu.lowerings.gemm import GEMV, GENERAL, NARROW, THIN
 from nuvec.lowering.candidates import Candidate, collect
 
 
@@ -25,12 +25,16 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
     convolve, convolve_weights = cudnn.candidates(lambda: driver.dnn)
     return {
         "ScaledDotProductAttention": attend,
-        "AttentionGradient": [
-            *[attention.HOPPER_GRADIENT] * driver.hopper,
-            attention.GRADIENT,
-            *shared["AttentionGradient"],
+        # Without tensor cores, chunks of cuBLASLt's GEMMs are faster than the shared kernel.
+        "AttentionGradient": [*[attention.HOPPER_GRADIENT] * driver.hopper, attention.GRADIENT],
+        "Matmul": [
+            GEMV,
+            THIN,
+            *gemm.candidates(cores),
+            NARROW,
+            cublas.candidate(lambda: driver.blas),
+            *GENERAL,
         ],
-        "Matmul": [GEMV, *gemm.candidates(cores), cublas.candidate(lambda: driver.blas), *GENERAL],
         "QuantizedMatmul": [
             packed.GROUPED,
             *quantized.candidates(lambda: driver.blas is not None, driver.hopper),

@@ -6,13 +6,16 @@ from types import SimpleNamespace
 from nuvec.backends.gpu import blocking, kernels, tilings
 from nuvec.backends.gpu.planner import GpuPlanner, index_type
 from nuvec.backends.gpu.shader import SIMD, THREADS
-from nuvec.core.dtype import complex64, float64
+from nuvec.core.dtype import complex64, float32, float64
 from nuvec.lowering.candidates import FLOATS, Candidate
 from nuvec.lowering.gemm import Gemm, gemm, is_grouped, segmented
 from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, divide_up
 
 # Up to this many rows, a matmul's time is that of reading the other matrix.
 FEW_ROWS = 4
+# Up to so many terms, a matmul that fills no tiles takes the time of its longest chain of loads.
+THIN_SIDE, THIN_TERMS = 8, 2**19
+NARROW_SUMS, NARROW_DEPTH, NARROW_TERMS = 4096, 256, 2**22
 
 
 def _gemv(planner: GpuPlanner, p: Gemm) -> None:
@@ -21,9 +24,9 @@ def _gemv(planner: GpuPlanner, p: Gemm) -> None:
         aligned = p.k % chunk == 0 and p.a.in_chunks(chunk) and p.b.mT.in_chunks(chunk)
     else:
         aligned, columns = p.b.in_chunks(4), 32
-    rows, index = 1 if p.m == 1 else FEW_ROWS, index_type(p.a, p.b, p.out)
+    rows, index = FEW_ROWS if 1 < p.m <= FEW_ROWS else 1, index_type(p.a, p.b, p.out)
     shader = kernels.gemv(p.b_transposed, p.out.dtype.name, rows, aligned, index)
-    groups = math.prod(p.batch) * divide_up(p.n, columns)
+    groups = math.prod(p.batch) * divide_up(p.m, rows) * divide_up(p.n, columns)
     planner.launch(shader, p.block(), [*p.inputs, p.out], groups)
 
 
@@ -52,7 +55,7 @@ def _segmented(planner: GpuPlanner, p: Gemm) -> None:
 
 
 def _by_terms(planner: GpuPlanner, p: Gemm) -> None:
-    """For elements whose blocks would not fit in threadgroup memory."""
+    """For thin matrices, and for elements whose blocks would not fit in threadgroup memory."""
     b, shape = p.b, (*p.batch, p.m, p.k, p.n)
     if p.chosen:
         b = planner.scratch(b.dtype, (*p.batch, p.k, p.n))
@@ -63,6 +66,18 @@ def _by_terms(planner: GpuPlanner, p: Gemm) -> None:
     planner.reduce(program, Reduction("sum", 2, p.out.size // p.n, p.k, p.n), p.out)
 
 
+def _is_thin(p: Gemm) -> bool:
+    thin = min(p.m, p.n, p.k) <= THIN_SIDE
+    return thin and p.out.size * p.k <= THIN_TERMS and p.out.is_row_major
+
+
+def _is_narrow(p: Gemm) -> bool:
+    few_and_long = p.out.size <= NARROW_SUMS and p.k >= NARROW_DEPTH
+    return few_and_long and p.out.size * p.k <= NARROW_TERMS and not p.a_transposed
+
+
+THIN = Candidate("thin", _by_terms, _is_thin, gemm, [float32])
+NARROW = Candidate("GEMV by rows", _gemv, _is_narrow, gemm, FLOATS)
 GEMV = Candidate("GEMV", _gemv, lambda p: p.m <= FEW_ROWS and not p.a_transposed, gemm, FLOATS)
 _TILED_TYPES = (*FLOATS, float64, complex64)
 GENERAL = [
@@ -70,7 +85,7 @@ GENERAL = [
     Candidate("fused sum", _by_terms, form=gemm),
 ]
 CANDIDATES = {
-    "Matmul": [GEMV, *GENERAL],
+    "Matmul": [GEMV, THIN, NARROW, *GENERAL],
     "GatherMM": [Candidate("grouped GEMM", _grouped, is_grouped, gemm, FLOATS), GEMV, *GENERAL],
     "SegmentedMM": [Candidate("tiled GEMM", _segmented, form=segmented, dtypes=_TILED_TYPES)],
 }
