@@ -6,11 +6,6 @@
 
 enum { kByQueries, kByKeys, kByValues };
 
-struct TiledGradientParams {
-  GradientParams gradient;
-  long target;  // one of those
-};
-
 // Up to 64 positions of one head, from `first` on.
 template <typename T>
 inline Window<T, int> positions(device const T* x, constant long* strides, long batch, long head,
@@ -30,19 +25,19 @@ inline void store_dots(threadgroup float* scores, Window<T, int> own, Window<T, 
 }
 
 // `out` is laid out as [batch, length, heads, width], and `by_sinks` as [batch, queries, heads].
-template <typename T, int kSlabs>
+template <typename T, int kSlabs, int kTarget>
 inline void tiled_attention_gradient(device const T* q, device const T* k, device const T* v,
                                      device const uchar* mask, device const float* sinks,
                                      device const T* g, device const T* result,
                                      device float* statistics, device T* out,
-                                     device float* by_sinks, constant TiledGradientParams& params,
+                                     device float* by_sinks, constant GradientParams& params,
                                      threadgroup float* scores, Position at) {
-  constant AttentionParams& p = params.gradient.attention;
-  constant long* g_strides = params.gradient.g;
+  constant AttentionParams& p = params.attention;
+  constant long* g_strides = params.g;
   threadgroup float* panels = scores + kScores;
   threadgroup float* factors = panels + kPanels;
   threadgroup float* votes = factors + kBlock * 8;
-  const bool of_queries = params.target == kByQueries, of_values = params.target == kByValues;
+  const bool of_queries = kTarget == kByQueries, of_values = kTarget == kByValues;
   const long length = of_queries ? p.queries : p.keys, width = of_values ? p.value_width : p.width,
              heads = of_queries ? p.heads : p.heads / p.group;
   const uint blocks = uint(divide_up(length, long(kBlock))),
@@ -65,7 +60,7 @@ inline void tiled_attention_gradient(device const T* q, device const T* k, devic
   const float sink = query.most;
   float mean = 0.0f, spoiled = 0.0f;
   if (of_queries) {
-    constant long* strides = params.gradient.result;
+    constant long* strides = params.result;
     device const T* a = g + batch * g_strides[0] + own_head * g_strides[1] + own * g_strides[2];
     device const T* b = result + batch * strides[0] + own_head * strides[1] + own * strides[2];
     for (int d = int(at.member % 2); d < int(p.value_width); d += 2)
@@ -95,15 +90,18 @@ inline void tiled_attention_gradient(device const T* q, device const T* k, devic
     store_dots(scores, of_queries ? queries : keys, of_queries ? keys : queries, at);
 
     float most = query.most, total = 0.0f, weights[kTile];
+    if (!of_queries) query = Query<T>(mask, sinks, p, batch, head, from + side);
     NUVEC_ROLLED for (int j = 0; j < kTile; j++) {
-      const long other = from + side + j;
-      mine[j] = of_queries ? query.score(mine[j], other, p)
-                : other >= p.queries
-                    ? -infinity()
-                    : Query<T>(mask, sinks, p, batch, head, other).score(mine[j], own, p);
-      most = larger(most, float(mine[j]));
+      if (of_queries) {
+        mine[j] = query.score(mine[j], from + side + j, p);
+        most = larger(most, float(mine[j]));
+      } else {
+        mine[j] = int(side) + j < queries.rows ? query.score(mine[j], own, p) : -infinity();
+        query.mask += p.mask[2] * long(p.masking == 2 ? sizeof(T) : 1);
+        query.visible += p.causal;
+      }
     }
-    most = larger(most, shuffle(most, lane ^ 1));
+    if (of_queries) most = larger(most, shuffle(most, lane ^ 1));
     float live = 0.0f;
     NUVEC_UNROLL for (int j = 0; j < kTile; j++) {
       threadgroup const float* known = factors + 3 * (side + j);

@@ -438,14 +438,15 @@ def attention(dtype: str, slabs: int, index: str) -> Shader:
     )  # fmt: skip
 
 
-@instances(FLOATS, (1, 2))
-def attention_gradient(dtype: str, slabs: int) -> Shader:
+@instances(FLOATS, (1, 2), ("Queries", "Keys", "Values"))
+def attention_gradient(dtype: str, slabs: int, by: str) -> Shader:
     t = STORED_TYPES[dtype]
     return call(
-        label("attention_gradient_tiled", dtype, f"w{slabs * BLOCK}"),
-        f"{_ATTENTION} attention_gradient.metal", "tiled_attention_gradient", (t, slabs),
+        label("attention_gradient_tiled", by.lower(), dtype, f"w{slabs * BLOCK}"),
+        f"{_ATTENTION} attention_gradient.metal", "tiled_attention_gradient",
+        (t, slabs, f"kBy{by}"),
         reads=[*attention_inputs(dtype), t, t], writes=["float", t, "float"],
-        params="TiledGradientParams", threads=BLOCK_THREADS,
+        params="GradientParams", threads=BLOCK_THREADS, resident=3 * (slabs == 1),
         scratch=("float", "kAttentionScratch + kBlockThreads / kSimd"),
     )  # fmt: skip
 

@@ -68,15 +68,15 @@ def _tiled_gradient(planner: GpuPlanner, task: Task) -> None:
     p = gradient(planner, task, readable)
     statistics = planner.scratch(float32, (*p.by_q.shape[:3], 3))
     slabs = 1 if p.forward.widest <= BLOCK else 2
-    for target, out in enumerate((p.by_q, p.by_k, p.by_v)):
-        if not (target and out.unread):
+    for by, out in (("Queries", p.by_q), ("Keys", p.by_k), ("Values", p.by_v)):
+        if (first := by == "Queries") or not out.unread:
             batch, heads, length, width = out.shape
-            by_sinks = out if target else p.by_sinks or out
+            by_sinks = p.by_sinks or out if first else out
             planner.add(
-                kernels.attention_gradient(out.dtype.name, slabs),
-                pack("TiledGradientParams", gradient=p.block(), target=target),
+                kernels.attention_gradient(out.dtype.name, slabs, by),
+                p.block(),
                 [x.bind("r") for x in p.inputs]
-                + [statistics.bind("r" if target else "w"), out.bind("w"), by_sinks.bind("w")],
+                + [statistics.bind("w" if first else "r"), out.bind("w"), by_sinks.bind("w")],
                 batch * heads * divide_up(length, BLOCK) * divide_up(width, slabs * BLOCK),
             )
 
