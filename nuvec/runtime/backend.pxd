@@ -11,7 +11,7 @@ cdef class Backend(Transfers):
     cdef dict plans, older_plans
     cdef readonly uint64_t launches
     # Unless None, makes one kernel of the commands from an address on, or gives None.
-    cdef public object capture
+    cdef public object capture, join
     cdef public bint lacks_float64
     cdef public int epilogue_rows  # up to so many, a matmul is offered the work after it
 

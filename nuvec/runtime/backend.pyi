@@ -11,6 +11,7 @@ class Backend(Transfers):
     epilogue_rows: int
     lacks_float64: bool
     capture: Callable[[int], Kernel | None] | None
+    join: Callable[[Any, int], tuple[Kernel, Kernel, int]] | None
     def __init__(
         self, is_host: bool, status: int, status_on_host: int, launch_cost: int, check_interval: int
     ) -> None: ...

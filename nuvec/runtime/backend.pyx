@@ -110,7 +110,7 @@ cdef class Backend(Transfers):
         while plan.checks and (blocker := self.checks.blocker(plan.checks)):
             self.wait(blocker)
             self.checks.close(blocker)
-        stamps = None if observer is None else iter(observer(self, plan.steps))
+        stamps = None if observer is None else iter(observer(self, plan.launches))
         if kept is not None:
             self.held.append(holding := [self.queue.submitted, kept])
         cdef int shared
@@ -131,7 +131,7 @@ cdef class Backend(Transfers):
         if kept is not None:
             holding[0] = self.queue.submitted
         self.calls_python |= plan.calls_python
-        self.launches += len(plan.steps)
+        self.launches += len(plan.launches)
         self.pending_cost += cost
         self.unchecked_cost += cost
         return 0
@@ -142,7 +142,7 @@ cdef class Backend(Transfers):
         cdef Command* command
         cdef size_t i
         for step in steps:
-            if stamps is not None:
+            if stamps is not None and not step.is_task:
                 before, after, _ = next(stamps)
                 self.command(before, 0, 0)
             command = self.command(step.kernel, step.buffers.size(), len(step.params))
@@ -152,6 +152,6 @@ cdef class Backend(Transfers):
             for i in range(step.buffers.size()):
                 if step.writes >> i & 1:
                     command.bindings[i].block.written = command.ticket
-            if stamps is not None:
+            if stamps is not None and not step.is_task:
                 self.command(after, 0, 0)
         return 0

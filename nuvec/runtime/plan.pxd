@@ -18,6 +18,7 @@ cdef class Kernel:
     cdef size_t run, handle
     cdef object owner
     cdef public bint calls_python
+    cdef public object joins_as  # what its back end's `join` takes, if its launches may be joined
 
 
 cdef class Step:
@@ -33,6 +34,7 @@ cdef class Step:
     cdef public str origin  # where the user built that check, unless it is the last node's site
     cdef int64_t work  # in a script, which joins plans: its share of its own plan's cost
     cdef public tuple candidates  # the names of those that planned it
+    cdef bint is_task  # whether it only notes a launch, which a later step makes
     cdef uint32_t groups[3]
     cdef uint32_t threads[3]
 
@@ -43,6 +45,7 @@ cdef class Step:
 
 cdef class Plan:
     cdef readonly list steps
+    cdef list launches  # the steps that are no tasks
     cdef vector[int64_t] scratch
     cdef vector[Part] parts
     cdef bint provisional

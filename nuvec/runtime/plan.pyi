@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 
 class Kernel:
+    joins_as: object
     name: str
     calls_python: bool
     def __init__(self, name: str, run: int, handle: int = 0, owner: object = None) -> None: ...

@@ -135,6 +135,7 @@ cdef class Plan:
         cdef Step step
         cdef size_t i
         self.steps, self.scratch, self.provisional = steps, scratch, provisional
+        self.launches = [step for step in steps if not step.is_task]
         self.extra_cost = min(extra_cost, 1 << 50)
         read, written, self.mixes = set(), set(), True
         for step in steps:

@@ -307,7 +307,12 @@ cdef class Fuser:
                     return self.close_unmergeable(node)
                 anchored |= group.anchored
             if not fits:
-                self.require(source)
+                # Small work, such as the sum of many norms, gathers best outside their regions.
+                is_done = led.waiting == 1 and node.size < led.whole.size
+                if not is_done or (group.reduced is not None and group.waiting == 1):
+                    self.require(source)
+                if is_done:
+                    self.require(leader)
                 return self.close_unmergeable(node)
         return 0
 
@@ -325,7 +330,9 @@ cdef class Fuser:
             elif source.group != counted:
                 counted, group = source.group, self.groups[source.group]
                 steps, buffers = steps + group.steps, buffers + group.buffers
-                in_region |= group.reduced is not None
+                # A chain of small work that nothing else waits for must fit one kernel.
+                in_region |= group.reduced is not None and (
+                    group.waiting > 1 or node.size == group.whole.size)
         return (steps <= (MAX_REGION_MEMBERS if in_region else MAX_MEMBERS)
                 and buffers <= (MAX_REGION_BUFFERS if in_region else MAX_BUFFERS))
 

@@ -21,6 +21,7 @@ from nuvec.runtime.plan cimport Part, Plan, Step, Use
 from nuvec.runtime.replay cimport Replays
 from nuvec.schedule.assign cimport FOREVER, UNPLACED, Value, assign, live_peak
 from nuvec.schedule.emit cimport emit_view, is_private, settle, take_strides
+from nuvec.schedule.horizontal cimport fuse_horizontally
 
 # A shorter call gains more from fusing with the graph around it.
 cdef int LEAST_LAUNCHES = 8
@@ -183,6 +184,8 @@ cdef Script build(Backend backend, Listing listing, list results, vector[bint]& 
     # Ctrl-C cannot end a script, so it must be short.
     if listing.cost > 16 * backend.check_interval or len(listing.steps) < LEAST_LAUNCHES:
         return None
+    if backend.join is not None:
+        fuse_horizontally(backend, listing)
     cdef Builder builder = Builder()
     builder.listing, builder.script = listing, Script()
     builder.place_inputs(private)

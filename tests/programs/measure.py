@@ -33,6 +33,8 @@ def run_nothing(backend):
     stamp = library.address("stamp"), ctypes.addressof(_clock)
     backend.driver.kernels = KernelCache(lambda shader: Kernel(shader.name, *stamp))
     backend.driver.kernels.always_wait = True
+    if join := backend.join:
+        backend.join = lambda *kernel: (Kernel("task", *stamp), *join(*kernel)[1:])
 
 
 def counts(name, compiled):

@@ -22,6 +22,8 @@ class Compiler:
             r"\1* dynamic = (\1*)runner::threadgroup_memory(\2 * sizeof(\1), runner::kDynamic)",
             text,
         )
+        # A copy for each thread would not fit on its stack.
+        text = text.replace("__grid_constant__ Tasks tasks", "Tasks& tasks")
         text = toolchain.with_shared_memory(toolchain.without_ptx(text), "__shared__")
         scope = (
             "metal"

@@ -86,6 +86,13 @@ float fmaf(float, float, float);
 double fma(double, double, double);
 }
 
+template <typename T>
+struct Referred {
+  typedef T type;
+};
+template <typename T>
+struct Referred<T&> : Referred<T> {};
+
 // Calls a kernel with cuLaunchKernel's list of pointers to its arguments. They lie outside any
 // buffer, so reading them is not instrumented.
 template <typename... Done>
@@ -96,7 +103,7 @@ __attribute__((no_sanitize("thread"))) inline void unpack(void (*kernel)(Done...
   struct Call {
     Call(void (*function)(Done...), Done... values) { function(values...); }
   };
-  Call{kernel, *static_cast<Done*>(arguments[i++])...};
+  Call{kernel, *static_cast<typename Referred<Done>::type*>(arguments[i++])...};
 }
 
 // The number of a kernel's arguments, and the bytes of each.

@@ -29,6 +29,7 @@ auto& allocations = *new std::map<const char*, Allocation>;
 unsigned long launches, window;  // the latest, and the first of those that may run together
 size_t in_use;
 const char* fault;
+const std::string* first_argument;  // of the kernel that runs, which may read it in place
 thread_local int contexts;
 
 struct Function {
@@ -56,6 +57,8 @@ Allocation* allocated(const void* pointer, size_t size) {
 
 // Kernels run one at a time, but one that may run beside others faults where that would matter.
 bool allowed(const runner::Launch&, const char* address, unsigned long size, bool writes) {
+  const char* table = first_argument->data();
+  if (!writes && table <= address && address + size <= table + first_argument->size()) return true;
   Allocation* found = allocated(address, size);
   if (!found || found->mapped) return found;
   auto earlier = [](unsigned long launch) { return window <= launch && launch < launches; };
@@ -69,6 +72,7 @@ int run(Call& call) {
   std::vector<void*> arguments;
   for (std::string& bytes : call.arguments) arguments.push_back(bytes.data());
   launches++;
+  first_argument = &call.arguments.at(0);
   if (!call.beside) window = launches;
   fault = runner::run(
       {call.groups, call.threads, call.function->kernel, arguments.data(), allowed, nullptr});

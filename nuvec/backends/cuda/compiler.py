@@ -9,16 +9,36 @@ import os
 from nuvec.backends.cuda import libraries
 from nuvec.backends.gpu.shader import Shader, in_namespace, read
 from nuvec.base import config
+from nuvec.lowering.operands import power_of_two
 
 # Fusion keeps every bit only while no multiply and add are contracted.
 OPTIONS = ("--std=c++17", "-default-device", "--fmad=false", "--disable-warnings")
 # A kernel with this file needs the target sm_90a, whose code runs on no other GPU.
 HOPPER_ONLY = "wgmma.h"
+# A kernel's arguments may have 32,764 bytes since CUDA 12.1.
+TASK_TABLE_BYTES = 32_000
 
 
 def dynamic_bytes(shader: Shader) -> int:
     """Scratch of 16-byte chunks is asked for at the launch, where it may exceed 48 KiB."""
     return 16 * int(shader.scratch[1]) if shader.scratch[0] == "Bits128" else 0
+
+
+def _from_table(shader: Shader) -> tuple[str, str, str]:
+    """For a kernel of many tasks (see tasks.h): their type, its argument, and its first lines."""
+    capacity, size = shader.tasks
+    buffers = [(t, f"b{i}") for i, t in enumerate(shader.buffers)]
+    return (
+        f"struct Task {{ {''.join(f'{t}* {b}; ' for t, b in buffers)}{shader.params} p; }};\n"
+        f'static_assert(sizeof(Task) == {size}, "a task is as the host writes it");\n'
+        f"struct Tasks {{ ulong starts[{capacity}]; Task at[{capacity}]; }};\n",
+        "const __grid_constant__ Tasks tasks",
+        f"  uint own = 0;\n  for (uint gap = {power_of_two(capacity) // 2}; gap; gap /= 2)\n"
+        f"    if (own + gap < {capacity} && tasks.starts[own + gap] <= blockIdx.x) own += gap;\n"
+        "  const uint group = blockIdx.x - uint(tasks.starts[own]);\n"
+        f"  const {shader.params}& p = tasks.at[own].p;\n"
+        + "".join(f"  {t}* {b} = tasks.at[own].{b};\n" for t, b in buffers),
+    )
 
 
 def entry(shader: Shader) -> str:
@@ -27,12 +47,16 @@ def entry(shader: Shader) -> str:
     if dynamic_bytes(shader):
         scratch = f"extern __shared__ {kind} dynamic[/* {length} */];\n  {kind}* scratch = dynamic"
     buffers = "".join(f"{t}* b{i}, " for i, t in enumerate(shader.buffers))
+    given = f"{buffers}const __grid_constant__ {shader.params} p"
+    types, given, start = (
+        _from_table(shader) if shader.tasks else ("", given, "  const uint group = blockIdx.x;\n")
+    )
     bounds = f"{shader.threads}, {shader.resident}" if shader.resident else shader.threads
     return (
-        f'extern "C" __global__ void __launch_bounds__({bounds})\n'
-        f"{shader.name}({buffers}const __grid_constant__ {shader.params} p, uint beside) {{\n"
+        f'{types}extern "C" __global__ void __launch_bounds__({bounds})\n'
+        f"{shader.name}({given}, uint beside) {{\n{start}"
         f"  {scratch};\n"
-        f"  const Position at = {{blockIdx.x, threadIdx.x, beside}};\n"
+        f"  const Position at = {{group, threadIdx.x, beside}};\n"
         f"  {'' if shader.waits_itself else 'await_predecessor(beside);'}\n"
         f"  {shader.call}\n  end_after_predecessor(beside);\n}}\n"
     )

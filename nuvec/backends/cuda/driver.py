@@ -120,6 +120,7 @@ class CudaDriver(Driver):
         self.early_upload = self._kernel("early_upload", "nuvec_upload", side, arrival)
         self.fence = self._kernel("fence", "nuvec_fence")
         self.capture = self._graph
+        self.join = self._joined if self._version >= 13 else None
         # CUDA gives only the time between events, so a stamp is placed after the one before it.
         self._latest: ctypes.c_void_p | None = None
         self._clock = 0.0
@@ -178,10 +179,25 @@ class CudaDriver(Driver):
 
     def build(self, shader: Shader) -> Kernel:
         binary = self._binary(shader)
-        return self._load(binary, shader.name, compiler.dynamic_bytes(shader), 1, self._early)
+        shared_bytes = compiler.dynamic_bytes(shader)
+        return self._load(binary, shader.name, shared_bytes, 1, self._early, *shader.tasks)
+
+    def _joined(self, shader: Shader, param_bytes: int) -> tuple[Kernel, Kernel, int]:
+        size = 8 * len(shader.buffers) + param_bytes
+        tasks = compiler.TASK_TABLE_BYTES // (8 + size), size
+        many = shader._replace(name=f"{shader.name}_many", tasks=tasks)
+        launch = self.kernels.get(many)
+        task = self._kernel("task", many.name, 0, 0, 0, 0, *tasks, owner=launch)
+        return task, launch, tasks[0]
 
     def _load(
-        self, binary: bytes, name: str, shared_bytes: int, arguments: int, early: int = 0
+        self,
+        binary: bytes,
+        name: str,
+        shared_bytes: int,
+        arguments: int,
+        early: int = 0,
+        *tasks: int,
     ) -> Kernel:
         with self._current():
             module = self._api.make("cuModuleLoadData", binary)
@@ -189,8 +205,8 @@ class CudaDriver(Driver):
             if shared_bytes:
                 self._api("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, shared_bytes)
         owner = self.owner(functools.partial(self._unload, module))
-        members = function.value, shared_bytes, arguments, early
-        return self._kernel("launch", name, *members, owner=owner)
+        members = function.value, shared_bytes, arguments, early, *tasks
+        return self._kernel("tasks" if tasks else "launch", name, *members, owner=owner)
 
     def _unload(self, module: ctypes.c_void_p) -> None:
         with self._current():

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "stream.h"
+#include "tasks.h"
 
 namespace nuvec {
 namespace cuda {
@@ -30,7 +30,7 @@ inline bool must_follow(const Command* later, const Command* earlier) {
 // command continues the lane that ends in what it needs, or else takes the one longest unused.
 inline bool launch_in_branches(Stream& s, const Spares& spares,
                                const std::vector<const Command*>& commands) {
-  Lane lanes[kLanes];
+  std::vector<Lane> lanes(kLanes);
   int last[kLanes], lane_of[kMostBranching], status = 0;
   status |= s.api.record(spares.events[0], spares.streams[0]);
   for (int l = 0; l < kLanes; l++) {
@@ -47,7 +47,7 @@ inline bool launch_in_branches(Stream& s, const Spares& spares,
     int lane = std::max_element(needed, needed + kLanes) - needed;
     if (needed[lane] != last[lane] || last[lane] < 0)
       lane = std::min_element(last, last + kLanes) - last;
-    capturing = lanes + lane;
+    capturing = &lanes[lane];
     for (int l = 0; l < kLanes; l++) {
       if (l != lane && needed[l] >= 0)
         status |= s.api.follow(s.in_order(), spares.events[needed[l]], 0);
@@ -71,13 +71,16 @@ inline bool launch_in_line(const Spares& spares, const std::vector<const Command
 // The graph of the commands from `first` on, or null if they cannot be one.
 inline void* capture(Stream* s, const Spares* spares, const Command* first) {
   std::vector<const Command*> commands;
-  bool branches = false;
+  bool branches = false, has_tasks = false;
   for (const Command* c = first; c; c = c->next) {
-    if (c->run != run_launch && c->run != run_multiply && c->run != run_convolve) return nullptr;
+    const bool is_task = c->run == run_task || c->run == run_tasks;
+    has_tasks |= is_task;
+    if (!is_task && c->run != run_launch && c->run != run_multiply && c->run != run_convolve)
+      return nullptr;
     commands.push_back(c);
     branches |= c->run == run_multiply;
   }
-  branches &= commands.size() <= kMostBranching;
+  branches &= commands.size() <= kMostBranching && !has_tasks;
   void *graph = nullptr, *runnable = nullptr;
   s->within([&] {
     constexpr int kRelaxed = 2;

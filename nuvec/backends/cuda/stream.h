@@ -36,9 +36,15 @@ struct Api {
   int (*write_word)(void* stream, void* address, unsigned value, unsigned flags);
 };
 
+// See tasks.h.
+struct TaskTable {
+  uint64_t count = 0, groups = 0, words[4096];
+};
+
 struct Lane {
   void* handle;
   Window window;
+  TaskTable tasks;
 };
 // While this thread captures a graph, where its launches go.
 inline thread_local Lane* capturing = nullptr;
@@ -105,6 +111,11 @@ class Stream {
   const char* broken() {
     std::lock_guard<std::mutex> guard(mutex_);
     return failure(broken_);
+  }
+
+  void give_up(int status) {
+    std::lock_guard<std::mutex> guard(mutex_);
+    broken_ = status;
   }
 
   // Polls, since CUDA's own waits cannot be interrupted: busily at first, as most waits are short.

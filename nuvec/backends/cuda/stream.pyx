@@ -27,6 +27,8 @@ cdef extern from "graph.h" namespace "nuvec::cuda" nogil:
 
     const int kEvents, kLanes, kMostBranching
     const char* run_launch(const Command*)
+    const char* run_task(const Command*)
+    const char* run_tasks(const Command*)
     const char* run_upload(const Command*)
     const char* run_early_upload(const Command*)
     const char* run_fence(const Command*)
@@ -46,6 +48,7 @@ FUNCTIONS = ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel", "cuM
              "cuGraphInstantiateWithFlags", "cuGraphDestroy", "cuGraphLaunch",
              "cuStreamWriteValue32_v2")
 RUNNERS = {"launch": <size_t>run_launch, "upload": <size_t>run_upload,
+           "task": <size_t>run_task, "tasks": <size_t>run_tasks,
            "fence": <size_t>run_fence, "multiply": <size_t>run_multiply,
            "transform": <size_t>run_transform, "stamp": <size_t>run_stamp,
            "exchange": <size_t>run_exchange, "early_upload": <size_t>run_early_upload,

@@ -34,6 +34,9 @@ class Driver(abc.ABC):
     early_upload: Kernel | None = None
     # From the address of a list of commands to one kernel that does them all, or None.
     capture: Callable[[int], Kernel | None] | None = None
+    # From a shader and the bytes of its parameters: a kernel that only notes a launch, one that
+    # makes all those noted as one, and how many it takes.
+    join: Callable[[Shader, int], tuple[Kernel, Kernel, int]] | None = None
     has_float64 = True
     # The handle by which other libraries know its stream, if they can share its memory.
     shared_stream: int | None = None

@@ -53,6 +53,8 @@ class GpuPlanner(Planner):
                 "launch."
             )
         kernel = self.driver.kernels.get(shader)
+        if shader.family in ("map", "reduce"):
+            kernel.joins_as = shader
         self.steps.append(
             Step(
                 kernel, params, buffers, literals, (groups, 1, 1), (shader.threads, 1, 1), bad_index

@@ -1,0 +1,100 @@
+"""Horizontal fusion: a script's independent launches of one kernel become one launch.
+
+That is for work on many small arrays, such as an optimizer's update. Each launch becomes a task,
+which keeps its own buffers, parameters and threadgroups, and so its bits.
+"""
+
+from libc.stdint cimport int64_t
+from libcpp.vector cimport vector
+
+from nuvec.runtime.plan cimport Step, Use
+from nuvec.schedule.assign cimport Value, live_peak
+
+import itertools
+
+cdef int FEWEST_TASKS = 4
+# A larger grid gains nothing, and the grids of all tasks must fit into one.
+cdef int64_t MAX_GROUPS = 1 << 14
+
+
+def _can_join(Step step):
+    return step.kernel.joins_as is not None and step.groups[0] <= MAX_GROUPS
+
+
+cdef list by_level(list steps):
+    """The steps in batches of one kernel. Each waits only for earlier batches."""
+    cdef dict batches = {}, read = {}, written = {}  # the last two: by value, the latest level
+    cdef Step step
+    cdef int level
+    cdef size_t i
+    for step in steps:
+        uses = [(step.buffers[i].slot, step.writes >> i & 1) for i in range(step.buffers.size())]
+        level = 1 + max([max(written.get(v, 0), writes and read.get(v, 0)) for v, writes in uses])
+        for value, writes in uses:
+            latest = written if writes else read
+            latest[value] = max(level, latest.get(value, 0))
+        batches.setdefault(level, {}).setdefault(step.kernel, []).append(step)
+    return [batch for level in sorted(batches) for batch in batches[level].values()]
+
+
+cdef list in_batches(list steps):
+    """Only a run of steps that gains from it changes its order."""
+    cdef list found = [], batches
+    for joins, run in itertools.groupby(steps, _can_join):
+        run = list(run)
+        batches = by_level(run) if joins else []
+        if 2 * sum([len(batch) for batch in batches if len(batch) >= FEWEST_TASKS]) < len(run):
+            batches = [[step] for step in run]
+        for batch in batches:
+            found += [batch] if len(batch) >= FEWEST_TASKS else [[step] for step in batch]
+    return found
+
+
+cdef vector[Value] lifetimes(vector[Value] values, list batches):
+    """With a batch as one step."""
+    cdef vector[bint] seen = vector[bint](values.size())
+    cdef Step step
+    cdef Use use
+    cdef int number
+    cdef size_t i
+    for i in range(values.size()):
+        values[i].first = values[i].last = min(values[i].first, 0)
+    for number in range(len(batches)):
+        for step in batches[number]:
+            for use in step.buffers:
+                if use.slot < 0:
+                    continue
+                if not seen[use.slot] and values[use.slot].first >= 0:
+                    values[use.slot].first = number
+                seen[use.slot], values[use.slot].last = True, number
+    return values
+
+
+cdef list joined(Backend backend, list batch):
+    """The tasks, and after each table of them the step that launches it."""
+    cdef Step step, first = batch[0]
+    cdef list found = []
+    task, launch, capacity = backend.join(first.kernel.joins_as, len(first.params))
+    for start in range(0, len(batch), capacity):
+        tasks = batch[start:start + capacity]
+        for step in tasks:
+            step.kernel, step.is_task = task, True
+        step = Step(launch, b"", [], threads=first.threads)
+        # The profile counts what is listed, and each entry only once.
+        step.listed = [(0, 0, "r", sum([each.traffic for each in tasks]))]
+        found += [*tasks, step]
+    return found
+
+
+cdef int fuse_horizontally(Backend backend, Listing listing) except -1:
+    """Unless that takes more memory than the launches that it saves are worth."""
+    cdef list batches = in_batches(listing.steps)
+    cdef int count = len(listing.steps)
+    cdef vector[Value] values = lifetimes(listing.values, batches)
+    if len(batches) == count or (
+            live_peak(values, count) > live_peak(listing.values, count) + 64 * backend.launch_cost):
+        return 0
+    listing.values = values
+    listing.steps = [
+        step for batch in batches for step in (joined(backend, batch) if batch[1:] else batch)]
+    return 0
