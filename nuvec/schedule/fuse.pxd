@@ -30,4 +30,5 @@ cdef class Fuser:
     cdef bint has_room(self, Node node) except -1
     cdef int absorb(self, int index, int other_index) except -1
     cdef dict region(self, int index)
+    cdef bint extends_chain(self, Node node) except -1
     cdef int add(self, Node node) except -1

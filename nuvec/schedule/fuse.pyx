@@ -98,7 +98,7 @@ cdef class Fuser:
         cdef int kind = node.primitive.kind
         if kind <= Kind.REDUCTION and node.size:
             lay_out(node)
-            return self.add(node)
+            return 0 if kind == Kind.ELEMENTWISE and self.extends_chain(node) else self.add(node)
         if Kind.IDENTITY <= kind <= Kind.BROADCAST and node.arity == 1 and self.takes_view(node):
             return self.add(node)
         if not node.pinned and node.size and self.defers(node):
@@ -361,6 +361,34 @@ cdef class Fuser:
             group.reduced = {}
             self.regions.append(index)
         return group.reduced
+
+    cdef bint extends_chain(self, Node node) except -1:
+        """`add` for its commonest case: all that is not stored is one plain group of its shape."""
+        cdef Node source, inner = None
+        cdef int i, buffers = 1
+        for i in range(node.arity):
+            source = node.input(i)
+            if source.evaluated:
+                buffers += not source.literal
+            elif inner is not None or source.group < 0 or source.stream is not node.stream:
+                return False
+            else:
+                inner = source
+        if inner is None:
+            return False
+        cdef Group group = self.groups[inner.group]
+        if (group.reduced is not None or not same_dims(node, group.whole)
+                or group.steps >= MAX_MEMBERS or group.buffers + buffers > MAX_BUFFERS):
+            return False
+        node.group = inner.group
+        inner.fused_uses += 1
+        group.members.append(node)
+        group.steps += 1
+        group.buffers += buffers - (inner.handles == 0 and inner.fused_uses == inner.consumers)
+        group.waiting += node.waiting - 1
+        if group.waiting == 0:
+            self.close(node.group)
+        return True
 
     cdef int add(self, Node node) except -1:
         cdef Node source
