@@ -121,6 +121,7 @@ def test_nans_names_the_line_forward_and_backward(way, on_the_cpu):
         _never_evaluated = backward(mx.array(0.0))
 
 
+@pytest.mark.many_kernels
 def test_nans_lets_pass_what_only_holds_one(device):
     x = mx.array([mx.nan, 4.0])
     with mx.debug.nans():

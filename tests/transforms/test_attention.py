@@ -18,6 +18,7 @@ pytestmark = on_every_device
 @pytest.mark.parametrize(
     "queries, keys, mask", [(7, 9, "causal"), (8, 4, "causal"), (5, 6, "bool"), (5, 6, "additive")]
 )
+@pytest.mark.many_kernels
 def test_both_modes_agree_with_differences(queries, keys, mask, height, monkeypatch):
     monkeypatch.setattr(attention, "CHUNK_SCORES", 0)
     monkeypatch.setattr(attention, "LEAST_QUERIES", height)
@@ -49,6 +50,7 @@ def test_both_modes_agree_with_differences(queries, keys, mask, height, monkeypa
 
 
 @pytest.mark.parametrize("prepared", [lambda f: f, mx.compile], ids=["plain", "compiled"])
+@pytest.mark.many_kernels
 def test_without_a_kernel_the_gradient_takes_memory_linear_in_the_length(prepared, monkeypatch):
     monkeypatch.setitem(registry.backend(None).candidates, "AttentionGradient", [])
     monkeypatch.setattr(attention, "CHUNK_SCORES", 0)

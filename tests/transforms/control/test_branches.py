@@ -19,6 +19,7 @@ def root(a):
     return mx.while_loop(lambda x: mx.abs(x * x - a) > 1e-5 * a, lambda x: (x + a / x) / 2, a)
 
 
+@pytest.mark.many_kernels
 def test_each_example_takes_its_own_steps(device, tmp_path):
     starts, steps = mx.array([1, 6, 7, 2]), [0, 8, 16, 1]
     assert [collatz(n).item() for n in starts] == steps
@@ -41,6 +42,7 @@ def test_a_loop_whose_end_all_examples_share():
     assert mx.vmap(power)(mx.array([2.0, 3.0])).tolist() == [8, 27]
 
 
+@pytest.mark.many_kernels
 def test_forward_mode_passes_through_while_loop(device):
     a = mx.array([2.0, 9.0, 50.0])
     slope, curvature = 0.5 * wide(a) ** -0.5, -0.25 * wide(a) ** -1.5
@@ -85,6 +87,7 @@ def entropy(w, x):
 
 
 @pytest.mark.parametrize("xs, w", [([4.0, 0.0, -1.0], 1.0), ([0.0, -1.0], 0.0)])
+@pytest.mark.many_kernels
 def test_a_branch_that_is_not_taken_puts_no_nan_into_a_gradient(xs, w, device):
     by_w, by_x = [1.5 if x > 0 else x for x in xs], [0.5 if x > 0 else w for x in xs]
     w, xs, both = mx.array(w), mx.array(xs), mx.grad(entropy, (0, 1))
@@ -99,6 +102,7 @@ def test_a_branch_that_is_not_taken_puts_no_nan_into_a_gradient(xs, w, device):
 
 
 @pytest.mark.parametrize("rows", [[0, 5, 2], [5, 6]])
+@pytest.mark.many_kernels
 def test_an_example_gets_no_error_or_endless_loop_from_the_other_branch(rows, device):
     table = mx.array([10, 20, 30])
 

@@ -242,6 +242,7 @@ def test_a_weight_that_a_step_transposes_twice_has_one_sum(on_the_cpu):
     assert_close(twice, sum(terms), 64)
 
 
+@pytest.mark.many_kernels
 def test_the_gradient_of_a_captured_16_bit_array_rounds_once(device):
     def total(w):
         return mx.scan(lambda c, _: (c, w * c), mx.ones((), mx.bfloat16), length=1000)[1].sum()
@@ -259,6 +260,7 @@ def test_a_carry_without_a_cotangent_gives_no_nan():
     assert mx.grad(loss)(mx.array(0.0)).item() == 1
 
 
+@pytest.mark.many_kernels
 def test_each_step_draws_new_numbers(device):
     def draws():
         mx.random.seed(3)
