@@ -72,6 +72,9 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "convolution": lambda a: mx.conv1d(a[None], a[:18].reshape(6, 3, 12), padding=1),
     "gradient of a convolution": lambda a: _by_weights(a, a[:8].reshape(4, 2, 12), 1),
     "depthwise convolution": lambda a: _by_weights(a, a[:3].reshape(12, 3, 1), 12),
+    "first convolution": lambda a: mx.conv1d(
+        mx.tile(a[:64].reshape(1, -1, 3), (17, 1, 1)), a[:2].reshape(2, 4, 3)
+    ),
     "complex convolution": lambda a: mx.conv1d(a[None] * 1j, a[:6].reshape(2, 3, 12)).imag,
     "grouped GEMM": lambda a: mx.gather_mm(
         a[:, None], a[:36].reshape(3, 12, 12), None, a.argmax(1) % 3

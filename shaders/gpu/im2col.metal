@@ -20,3 +20,25 @@ inline void im2col(device const T* x, device T* out, constant Im2colParams& p, P
     }
   }
 }
+
+// im2col along the last axis alone, where a patch is a stretch of the line. All count elements.
+struct FoldParams {
+  long lines, length, outputs, stride, padding, used, width;  // `used` of `width`; then zeros
+};
+
+// A thread writes one chunk.
+template <typename T, typename I>
+inline void fold_taps(device const T* x, device T* out, constant FoldParams& p, Position at) {
+  enum { kWidth = 16 / sizeof(T) };
+  const I task = thread_number<I>(at), chunks = I(p.width) / kWidth;
+  const I line = task / chunks / I(p.outputs), first = task % chunks * kWidth;
+  if (line >= I(p.lines)) return;
+  const I start = task / chunks % I(p.outputs) * I(p.stride) - I(p.padding) + first;
+  x += line * I(p.length);
+  Chunk<T, kWidth> chunk;
+  NUVEC_UNROLL for (int j = 0; j < kWidth; j++) {
+    const bool exists = first + j < I(p.used) && start + j >= 0 && start + j < I(p.length);
+    chunk.at[j] = exists ? x[start + j] : T(0);
+  }
+  store<true>(out + task * kWidth, 1, kWidth, chunk);
+}

@@ -80,8 +80,9 @@ def softmax(width):
     return lambda: [mx.softmax(x, -1) * 100], [scipy.special.softmax(wide(x), -1) * 100]
 
 
-def _convolving(dtype, taps, groups, spacing):
-    x, w = sample((2, 9, 8), dtype) / 2, sample((8, taps, 8 // groups), dtype, 1) / 2
+def _convolving(dtype, taps, groups, spacing, length=9, channels=8):
+    x = sample((2, length, channels), dtype) / length**0.5
+    w = sample((8, taps, channels // groups), dtype, 1) / 2
     return x, w, {"groups": groups, "input_dilation": spacing}
 
 
@@ -140,6 +141,7 @@ DECOMPOSITIONS = {
 }  # fmt: skip
 # The dtype, taps, groups and spacing.
 CONVOLUTIONS = [(BF16, 3, 1, 1), (F32, 1, 1, 1), (F32, 3, 2, 1), (F32, 3, 8, 1), (BF16, 3, 1, 2)]
+CONVOLUTIONS += [(F32, 3, 1, 1, 2050, 3)]
 CASES = {
     **{key: (decomposition, [(name, 32), (name, 33)]) for key, name in DECOMPOSITIONS.items()},
     "Solve": (decomposition, [("solve", n) for n in (4, 5, 8, 9, 32, 33)]),

@@ -101,6 +101,7 @@ CASES = {
         {"groups": 3, "kernel_dilation": 2, "padding": 1},
     ),
     "depthwise, large": ((1, 70, 300, 2), (2, 5, 3, 1), {"groups": 2, "padding": 3}),
+    "first layer, large": ((2, 91, 94, 3), (8, 3, 7, 3), {"stride": 2, "padding": 3}),
     "one output": ((1, 290, 1), (1, 5, 1), {}),
 }
 

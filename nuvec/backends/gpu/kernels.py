@@ -296,6 +296,15 @@ def im2col(unit: int, index: str) -> Shader:
     )  # fmt: skip
 
 
+@instances((2, 4), INDICES)
+def fold_taps(unit: int, index: str) -> Shader:
+    t = _unit(unit)
+    return call(
+        label("fold_taps", f"bits{8 * unit}", index=index), "im2col.metal", "fold_taps", (t, index),
+        reads=[t], writes=[t], params="FoldParams",
+    )  # fmt: skip
+
+
 @instances(["depthwise_weights"], FLOATS, BOTH, ("Sliding", "Strided"))
 @instances(["depthwise"], FLOATS, BOTH, ("Sliding", "Strided", "Spaced"))
 def depthwise(function: str, dtype: str, aligned: bool, mode: str) -> Shader:

@@ -1,6 +1,7 @@
 """Convolutions."""
 
 import math
+from typing import Any
 
 from nuvec.backends.gpu import blocking, kernels, tilings
 from nuvec.backends.gpu.planner import GpuPlanner, index_type
@@ -16,6 +17,8 @@ from nuvec.lowering.operands import Operand, divide_up
 _RUN, _TAPS = 4, 3
 # How many threads of the gradient keep a core's memory busy.
 _THREADS_PER_CORE = 1024
+# Fewer output pixels do not repay the launches that fold taps into channels.
+_LEAST_FOLDED = 1 << 12
 
 
 def _im2col(planner: GpuPlanner, task: Task) -> None:
@@ -138,6 +141,46 @@ def _depthwise_weights(planner: GpuPlanner, c: Convolution) -> None:
     convolution.add_up_by_taps(planner, sums, c.out)
 
 
+def _has_few_channels(c: Convolution) -> bool:
+    """A pixel is no whole chunks, as in a first layer, and a line of taps has few elements."""
+    g, channels = c.geometry, c.x.shape[-1]
+    short = c.weights[-2] * channels <= max(32, 2 * g.stride[-1] * channels)
+    plain = c.groups == g.dilation[-1] == 1 and not c.is_spaced and _counts_in_32_bits(c)
+    return plain and short and channels * c.x.dtype.size % 16 != 0 and c.rows >= _LEAST_FOLDED
+
+
+def _folded(planner: GpuPlanner, c: Convolution) -> tuple[Operand, Operand, Operand, Any]:
+    """With the last axis's taps as more channels: the input, room for the weights, the part of that
+    which `c` has, and the geometry."""
+    g, (*outer, length, channels), outputs = c.geometry, c.x.shape, c.result[-2]
+    chunk, used = 16 // c.x.dtype.size, c.weights[-2] * channels
+    width = divide_up(used, chunk) * chunk
+    x = planner.scratch(c.x.dtype, (*outer, outputs, width))
+    block = pack(
+        "FoldParams",
+        lines=math.prod(outer), length=length * channels, outputs=outputs, used=used, width=width,
+        stride=g.stride[-1] * channels, padding=g.padding[-1] * channels,
+    )  # fmt: skip
+    shader = kernels.fold_taps(x.dtype.size, index_type(c.x, x))
+    planner.launch(shader, block, [c.x, x], divide_up(x.size // chunk, THREADS))
+    w = planner.scratch(x.dtype, (*c.weights[:-2], 1, width))
+    own = w.part(c.weights, 0, (*w.strides[:-2], channels, 1))
+    return x, w, own, g._replace(stride=(*g.stride[:-1], 1), padding=(*g.padding[:-1], 0))
+
+
+def _few_channels(planner: GpuPlanner, c: Convolution) -> None:
+    x, w, own, geometry = _folded(planner, c)
+    planner.clear(w)
+    planner.copy(c.other, own)
+    planner.run("Convolution", [x, w], [c.out], geometry)
+
+
+def _few_channels_weights(planner: GpuPlanner, c: Convolution) -> None:
+    x, w, own, geometry = _folded(planner, c)
+    planner.run("ConvolutionWeights", [x, c.other], [w], geometry._replace(lengths=w.shape[1:-1]))
+    planner.copy(own, c.out)
+
+
 def _as_matmul(planner: GpuPlanner, c: Convolution) -> None:
     g, x = c.other.part((c.rows, c.outputs)), c.x.part((c.rows, c.depth))
     planner.run("Matmul", [g.mT, x], [c.out.part((c.outputs, c.depth))])
@@ -150,10 +193,12 @@ def _has_depthwise_weights(c: Convolution) -> bool:
 SPECIAL = [
     convolution.MATMUL,
     Candidate("depthwise", _depthwise, _is_depthwise, convolution.unformed, FLOATS),
+    Candidate("folded taps", _few_channels, _has_few_channels, convolution.unformed, FLOATS),
 ]
 SPECIAL_WEIGHTS = [
     Candidate("matmul", _as_matmul, Convolution.is_matmul, backward),
     Candidate("depthwise", _depthwise_weights, _has_depthwise_weights, backward, FLOATS),
+    Candidate("folded taps", _few_channels_weights, _has_few_channels, backward, FLOATS),
 ]
 GENERAL = [
     transposed.BY_PHASES,
