@@ -24,13 +24,15 @@ def first_step(way, case):
     return results()
 
 
-def dtypes(program):
-    """A whole network takes a second."""
-    return ["float32"] if "side" in program.sizes and not devices.EVERY_CASE else program.tolerances
+def dtypes(name):
+    """A network takes seconds. MobileNet has ResNet's training step, and inference its layers."""
+    if devices.EVERY_CASE or "side" not in table.PROGRAMS[name].sizes:
+        return table.PROGRAMS[name].tolerances
+    return ["float32"] * (name != "resnet-training")
 
 
 @pytest.mark.parametrize(
-    "name, dtype", [(name, d) for name, p in table.PROGRAMS.items() for d in dtypes(p)]
+    "name, dtype", [(name, d) for name in table.PROGRAMS for d in dtypes(name)]
 )
 def test_each_program_agrees_with_its_peer(beside_peers, name, dtype):
     case = table.drawn(name, "cpu", seed=0).shrunk(100)._replace(dtype=dtype)

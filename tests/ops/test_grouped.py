@@ -36,7 +36,7 @@ def routes(shape, experts):
     ids=str,
 )
 def test_routed_rows_and_their_gradients(tokens, rows, experts, layout, dtype):
-    if devices.is_software() and experts > 100:
+    if devices.is_software() and experts != 4 and not devices.EVERY_CASE:
         pytest.skip("A software GPU takes a sample.")
     a, b = sample((tokens, 1, rows, 24), dtype), laid_out((experts, 24, 16), layout, dtype, 1)
     chosen, g = routes((tokens, 2), experts), sample((tokens, 2, rows, 16), dtype, 2)
@@ -88,6 +88,8 @@ def test_segments_may_overlap_be_empty_or_exceed_the_matrices(layout):
         lambda a, b: mx.segmented_mm(a, b, mx.array(bounds)), [a, spoiled], [g]
     )
     assert_close(out, np.einsum("sk,mk,kn->smn", inside, wide(a), wide(b)), 128)
+    if devices.is_software() and not devices.EVERY_CASE:
+        return  # The gradients are many kernels to compile.
     assert_close(to_a, np.einsum("sk,smn,kn->mk", inside, wide(g), wide(b)), 128)
     assert_close(to_b, np.einsum("sk,smn,mk->kn", inside, wide(g), wide(a)), 128)
 
