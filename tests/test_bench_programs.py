@@ -25,10 +25,13 @@ def first_step(way, case):
 
 
 def dtypes(name):
-    """A network takes seconds. MobileNet has ResNet's training step, and inference its layers."""
-    if devices.EVERY_CASE or "side" not in table.PROGRAMS[name].sizes:
+    """A network takes seconds, and its batch norms of six values would need float32 anyway.
+
+    MobileNet has ResNet's training step, and inference has its layers.
+    """
+    if "side" not in table.PROGRAMS[name].sizes:
         return table.PROGRAMS[name].tolerances
-    return ["float32"] * (name != "resnet-training")
+    return ["float32"] * (devices.EVERY_CASE or name != "resnet-training")
 
 
 @pytest.mark.parametrize(

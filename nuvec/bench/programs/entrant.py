@@ -74,6 +74,7 @@ def checked_error(way: Way, case: Case, results: Results, expected: Results) -> 
     return max(
         measure.checked_error(f"{case.name} ({name})", results[name], expected[name], tolerance)
         for name in expected
+        if case.dtype == "float32" or name not in PROGRAMS[case.name].float32_only
     )
 
 

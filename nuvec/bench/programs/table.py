@@ -15,7 +15,7 @@ COMPILE_LIMIT = 1.03  # the time with `compile` over that without
 # Of an error's norm over the result's. Rounding flips some of a ReLU's gradients between 0 and 1.
 _SMOOTH = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 3e-2}
 _THROUGH_RELU = {"float32": 3e-3, "float16": 5e-2, "bfloat16": 0.15}
-_DEEP = {"float32": 3e-2, "float16": 0.3, "bfloat16": 0.7}  # through fifty of them
+_DEEP = {"float32": 3e-2, "float16": 0.1, "bfloat16": 0.15}  # through fifty of them
 
 
 class Program(NamedTuple):
@@ -27,6 +27,7 @@ class Program(NamedTuple):
     gpu_dtype: str = "float32"
     compiled: bool = False  # whether the target is for our time with `compile`
     tolerances: dict[str, float] = _SMOOTH  # by each dtype that it takes
+    float32_only: tuple[str, ...] = ()  # results that any library loses to rounding in 16 bits
     peer: str = "torch"
     first_call: float = 0.2  # the limit, as a share of the first call of the peer's compiler
 
@@ -42,6 +43,7 @@ def _vision(sizes: dict[str, int], cpu_sizes: dict[str, int] | None = None, **re
     return Program(sizes, cpu_sizes or {"batch": 4}, volume, 0.95, gpu_dtype="bfloat16", **rest)
 
 
+_TRAINED: dict[str, Any] = {"compiled": True, "tolerances": _DEEP, "float32_only": ("moment 0",)}
 _PHOTOS = {"batch": 128, "side": 224, "classes": 1000}
 _IMAGES = {"batch": 128, "height": 56, "width": 56}
 PROGRAMS = {
@@ -111,8 +113,8 @@ PROGRAMS = {
         cpu_target=0.8,
         tolerances={"float32": 1e-2},
     ),
-    "resnet-training": _vision(_PHOTOS | {"width": 64}, compiled=True, tolerances=_DEEP),
-    "mobilenet-training": _vision(_PHOTOS | {"width": 32}, compiled=True, tolerances=_DEEP),
+    "resnet-training": _vision(_PHOTOS | {"width": 64}, **_TRAINED),
+    "mobilenet-training": _vision(_PHOTOS | {"width": 32}, **_TRAINED),
     "resnet-inference": _vision(_PHOTOS | {"width": 64}),
     "unet": _vision({"batch": 8, "side": 64, "width": 320}, {"batch": 1, "width": 64}),
     "experts": Program(

@@ -77,7 +77,7 @@ CASES += [("packed", name) for name in PACKED]
 # A software GPU takes a sample: these cases, each over the tiling of that name.
 SAMPLE = {
     "nt": "MmaTile 128", "tn": "WgmmaTile 128", "tt": "PlainTile 128", "nn": "SimdMatrixTile 32",
-    "convolved": "WgmmaTile 256", "convolved_weights": "MmaTile 64", "int3": "WgmmaTile 128",
+    "convolved": "WgmmaTile 128", "convolved_weights": "MmaTile 64", "int3": "WgmmaTile 256",
     "nvfp4": "SimdMatrixTile 32",
 }  # fmt: skip
 

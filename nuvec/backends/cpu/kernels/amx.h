@@ -17,7 +17,7 @@ namespace amx {
 constexpr long kSide = 32, kColumns = 256, kWords = 256, kDepth = 2 * kWords;
 constexpr long kLeftStep = kWords + kLanes, kSumsStep = kColumns + kLanes;
 // With more rows, the sums that wait for the next depth would leave the second-level cache.
-constexpr long kMostRows = 768;
+constexpr long kMostRows = 1024;
 
 // Linux saves the tiles only for a process that has asked for that.
 inline bool is_usable() {

@@ -37,7 +37,7 @@ template <int kBits, bool kFloats>
 __attribute__((noinline)) void unpack(float* out, const uchar* bytes, const float* scales,
                                       const float* biases, long group, long count) {
   Uints shifts;
-  for (int i = 0; i < kLanes; i++) shifts[i] = i % 4 * kBits;
+  for (int i = 0; i < kLanes; i++) shifts[i] = i % (kBits == 4 ? 8 : 4) * kBits;
   for (long start = 0; start < count; start += group) {
     const Floats scale = *scales++, bias = *biases++;
     for (long i = start; i < start + group; i += 16, bytes += 2 * kBits) {
@@ -45,7 +45,13 @@ __attribute__((noinline)) void unpack(float* out, const uchar* bytes, const floa
       memcpy(window, bytes, 2 * kBits);
       for (int first = 0; first < 16; first += kLanes) {
         Uints words;
-        for (int lane = 0; lane < kLanes; lane++) {
+        if constexpr (kBits == 4) {
+          // Two broadcasts, where the general form inserts lane by lane.
+          const uchar* word = bytes + first / 8 * 4;
+          words = Uints{} + (read_lanes<uint>(word) >> first % 8 * 4);
+          if (kLanes > 8) words = first_lanes(8) ? words : Uints{} + read_lanes<uint>(word + 4);
+        }
+        for (int lane = 0; lane < kLanes && kBits != 4; lane++) {
           const int bit = (first + lane) / 4 * 4 * kBits;
           words[lane] = read_lanes<uint>(window + bit / 8) >> bit % 8;
         }

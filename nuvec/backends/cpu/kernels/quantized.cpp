@@ -43,7 +43,11 @@ __attribute__((noinline)) const char* matrix_matrix(const Command* command, Unpa
   const auto& p = command->as<QuantizedParams>();
   const Blas& blas = *reinterpret_cast<const Blas*>(&p + 1);
   const long n = p.transposed ? p.n : p.k, k = p.transposed ? p.k : p.n;
-  for_tiles(blas, p.batch, p.m, n, k, kPanel, p.transposed ? 16 : p.group, true, [&](Tile t) {
+  long limit = kPanel;
+#ifdef NUVEC_AMX
+  if (std::is_same_v<T, BFloat16> && amx::is_usable()) limit = amx::kMostRows;
+#endif
+  for_tiles(blas, p.batch, p.m, n, k, limit, p.transposed ? 32 : p.group, true, [&](Tile t) {
     const long matrix = p.chooses ? long(command->buffer<uint>(4)[t.batch]) : t.batch;
     auto unpacked = [&](float* panel, long done, long depth, long column, long columns) {
       column += t.column;
