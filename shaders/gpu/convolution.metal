@@ -32,11 +32,18 @@ template <typename Tile, bool kAligned, typename T>
 inline void convolve(device const T* x, device const T* w, device float* partial, device T* out,
                      constant ImplicitParams& p, threadgroup Bits128* scratch, Position at) {
   const Block<Tile> block(p.blocking, nullptr, at);
-  const PatchSource<T, true> patches = {x + block.batch * p.patch.width.divisor, &p.patch,
-                                        int(block.row), int(block.start), block.rows, block.depth};
-  Loader<Tile, PatchSource<T, true>, Panel<Tile, Tile::kRows, true>, kAligned> left(patches, at.member);
+  const PatchSource<T, true> patches = {x + block.batch * p.patch.width.divisor,
+                                        &p.patch,
+                                        int(block.row),
+                                        int(block.start),
+                                        block.rows,
+                                        block.depth};
+  Loader<Tile, PatchSource<T, true>, Panel<Tile, Tile::kRows, true>, kAligned> left(patches,
+                                                                                    at.member);
   Loader<Tile, DenseSource<T, true>, Panel<Tile, Tile::kColumns, true>, kAligned> right(
-      dense_part<true>(w + block.batch * p.other_batch, p.other_step, block.column, block.columns, block), at.member);
+      dense_part<true>(w + block.batch * p.other_batch, p.other_step, block.column, block.columns,
+                       block),
+      at.member);
   multiply_block(block, left, right, Results<T>{nullptr, partial, out}, p.blocking, scratch, at);
 }
 
@@ -46,10 +53,17 @@ inline void convolve_weights(device const T* x, device const T* g, device float*
                              device T* out, constant ImplicitParams& p,
                              threadgroup Bits128* scratch, Position at) {
   const Block<Tile> block(p.blocking, nullptr, at);
-  const PatchSource<T, false> patches = {x + block.batch * p.patch.width.divisor, &p.patch,
-                                         int(block.column), int(block.start), block.columns, block.depth};
+  const PatchSource<T, false> patches = {x + block.batch * p.patch.width.divisor,
+                                         &p.patch,
+                                         int(block.column),
+                                         int(block.start),
+                                         block.columns,
+                                         block.depth};
   Loader<Tile, DenseSource<T, false>, Panel<Tile, Tile::kRows, false>, kAligned> left(
-      dense_part<false>(g + block.batch * p.other_batch, p.other_step, block.row, block.rows, block), at.member);
-  Loader<Tile, PatchSource<T, false>, Panel<Tile, Tile::kColumns, false>, kAligned> right(patches, at.member);
+      dense_part<false>(g + block.batch * p.other_batch, p.other_step, block.row, block.rows,
+                        block),
+      at.member);
+  Loader<Tile, PatchSource<T, false>, Panel<Tile, Tile::kColumns, false>, kAligned> right(
+      patches, at.member);
   multiply_block(block, left, right, Results<T>{nullptr, partial, out}, p.blocking, scratch, at);
 }

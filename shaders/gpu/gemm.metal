@@ -6,7 +6,8 @@ struct TiledGemmParams {
 };
 
 // `table` is that of the schedule, or else has the choices of `b`.
-template <typename Tile, bool kLeftTransposed, bool kRightTransposed, bool kAligned, typename T, typename V>
+template <typename Tile, bool kLeftTransposed, bool kRightTransposed, bool kAligned, typename T,
+          typename V>
 inline void gemm(device const T* a, device const T* b, device const uint* table,
                  device const long* listed, device V* partial, device T* out,
                  constant TiledGemmParams& params, threadgroup Bits128* scratch, Position at) {
@@ -15,9 +16,14 @@ inline void gemm(device const T* a, device const T* b, device const uint* table,
   if (block.rows <= 0) return;
   const bool chooses = p.chooses && params.blocking.schedule == kByMatrices;
   b += locate(p.b_batch, chooses ? long(table[block.batch]) : block.batch);
-  Loader<Tile, DenseSource<T, !kLeftTransposed>, Panel<Tile, Tile::kRows, !kLeftTransposed>, kAligned>
-      left(left_part<!kLeftTransposed>(a, p.a_step, p.a_batch, listed, block, params.blocking), at.member);
-  Loader<Tile, DenseSource<T, kRightTransposed>, Panel<Tile, Tile::kColumns, kRightTransposed>, kAligned>
-      right(dense_part<kRightTransposed>(b, p.b_step, block.column, block.columns, block), at.member);
-  multiply_block(block, left, right, Results<T>{listed, partial, out}, params.blocking, scratch, at);
+  Loader<Tile, DenseSource<T, !kLeftTransposed>, Panel<Tile, Tile::kRows, !kLeftTransposed>,
+         kAligned>
+      left(left_part<!kLeftTransposed>(a, p.a_step, p.a_batch, listed, block, params.blocking),
+           at.member);
+  Loader<Tile, DenseSource<T, kRightTransposed>, Panel<Tile, Tile::kColumns, kRightTransposed>,
+         kAligned>
+      right(dense_part<kRightTransposed>(b, p.b_step, block.column, block.columns, block),
+            at.member);
+  multiply_block(block, left, right, Results<T>{listed, partial, out}, params.blocking, scratch,
+                 at);
 }

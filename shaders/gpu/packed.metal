@@ -49,7 +49,8 @@ struct Packed {
       const uint code = uint(packed >> j * kBits) & ((1u << kBits) - 1);
       // As the end of a mantissa the code needs no conversion, which has a low rate.
       const float whole = as_type<float>(code | 0x4b000000u) - 8388608.0f;
-      values.at[j] = kFormat == kAffine ? whole * factor + offset : small_float(code, kBits) * factor;
+      values.at[j] =
+          kFormat == kAffine ? whole * factor + offset : small_float(code, kBits) * factor;
     }
     return values;
   }

@@ -1,4 +1,4 @@
-// A block of attention's matmuls: 64 × 64 sums, held by four SIMD groups as one 32 × 32 tile each.
+// A block of attention's matmuls: 64 × 64 sums, in four SIMD groups of one 32 × 32 tile each.
 // Operands pass through threadgroup memory in panels of depth 16. A target with matrix instructions
 // specializes Tile.
 
