@@ -76,6 +76,8 @@ cdef int emit_group(Sink sink, list members, Node whole) except -1:
     if not outputs:
         return 0
     outputs.reverse()
+    for node in outputs if whole.size >> 39 else NO_NODES:
+        sink.storage(backend, node, nbytes(node))  # its MemoryError says more than a planner could
 
     cdef list deferred = deferred_under(members) if reads_deferred else NO_NODES
     cdef list inputs = number_values(deferred, members), slots = list(inputs)

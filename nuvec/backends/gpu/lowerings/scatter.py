@@ -46,7 +46,7 @@ def _masked_scatter(planner: GpuPlanner, task: Task) -> None:
     """The updates need no order: they count the hits of each row, and a select does the rest."""
     (indices, updates), out = task.inputs, task.out
     hits = planner.scratch(int32, out.shape[:1])
-    planner.clear(hits._replace(shape=(2 * hits.size,)))
+    planner.clear(hits)
     zero, one = hits.part((1,)), planner.scratch(int32, (1,))
     steps = Instruction("Equal", bool_, (0, 0)), Instruction("AsType", int32, (1,))
     planner.map(Program((1,), (zero,), steps, ((2, one),)))
