@@ -205,4 +205,6 @@ def test_each_candidate_agrees_with_numpy_wherever_it_applies(name, device, monk
             for got, exact in zip(results, expected, strict=True):
                 assert_close(got, exact, 6 if got.itemsize == 2 else 128)
     absent = LIBRARIES if devices.is_software() else set()
-    assert used == {candidate.name for candidate in listed} - absent
+    # What no candidate of a GPU takes runs on the CPU.
+    names = {candidate.name for candidate in listed}
+    assert used - ({"LAPACK"} - names) == names - absent

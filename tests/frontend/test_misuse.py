@@ -77,5 +77,7 @@ def test_a_call_raises_clearly_or_gives_what_can_be_evaluated(function):
                 assert "cannot allocate" in str(error)
             except IndexError as error:
                 assert "An index is out of range" in str(error)
+            except ValueError as error:
+                assert "[poisson] A rate" in str(error)
             except RuntimeError as error:
                 assert "linalg" in function.__module__, error

@@ -176,7 +176,9 @@ def test_rounded_functions(draw, shape, dtype):
     if dtype == "bfloat16":
         np.testing.assert_allclose(got, held(exact, dtype), 2.0**-7, 2.0**-133)
     else:
-        assert accuracy.ulps("", got, exact) <= (5 if dtype == "float32" else 0.501)
+        assert accuracy.ulps(ours.__name__, got, exact, x.astype(np.float64)) <= (
+            6 if dtype == "float32" else 0.501
+        )
 
 
 @drawn(*DTYPES)

@@ -196,8 +196,10 @@ def test_unused_repeated_and_constant_work_is_removed():
         return (x * 2) @ (w @ w) + (x * 2) @ x - (x * 2) @ x
 
     compiled, a = mx.compile(function), sample((4, 4), seed=1)
-    assert launches(function(a)) == 8
-    assert [launches(compiled(a)) for _ in range(2)] == [5, 4]
+    # On a GPU the sum is a matmul's epilogue.
+    saved = mx.default_device() != mx.cpu
+    assert launches(function(a)) == 8 - saved
+    assert [launches(compiled(a)) for _ in range(2)] == [5 - saved, 4 - saved]
     assert_same_bits(compiled(a), function(a))
 
 

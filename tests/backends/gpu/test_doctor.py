@@ -22,6 +22,7 @@ def test_every_shared_kernel_template_is_checked_and_comes_from_the_list(gpu, ca
     assert {s for s in used if "reduce.metal" not in s.files} <= set(driver.catalogue())
     # On a real GPU, libraries take the place of some.
     lacking = {shader.function for shader in kernels.catalogue(False)} - {s.function for s in used}
+    lacking -= {"tiled_attention_gradient"} if "cuda" in driver.languages else set()  # Metal's
     assert not (devices.is_software() and lacking)
 
 
