@@ -92,7 +92,7 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "tiny solves": lambda a: mx.linalg.solve(a[:30].reshape(10, 6, 6) + 12 * mx.eye(6), a[0, :6]),
     "large solve": lambda a: mx.linalg.solve(mx.tile(a[:36], 3) + 72 * mx.eye(36), a[:36]),
     "gather": lambda a: a[_ROWS],
-    "gather, fused": lambda a: (a[np.tile(_ROWS, 99)] * 2).max(0),
+    "gather, fused": lambda a: (mx.tile(a, 2)[np.tile(_ROWS, 99)] * 2).max(0),
     "scatter": lambda a: a.at[_ROWS].add(1),
     "sorted scatter": lambda a: a.at[mx.arange(40) % 7].add(a[:40]),
     "shared sum": lambda a: mx.fast.shared_sum(mx.round(a), 3),
