@@ -73,9 +73,7 @@ inline void send(Other& loader, Bits128* panel, int k) {
 // With three, a second threadgroup on the core fills that gap.
 template <typename T, int kHeight, int kWidth, int kStages, typename Left, typename Right>
 inline void main_loop(WgmmaTile<T, kHeight, kWidth, 64, kStages>& tile, Left& left, Right& right,
-                      const Block<WgmmaTile<T, kHeight, kWidth, 64, kStages>>& block,
-                      Bits128* scratch, Position at) {
-  const int depth = block.depth;
+                      int depth, Bits128* scratch, Position at) {
   constexpr int kRunning = kStages > 3, kAhead = kStages - 1 - kRunning;
   constexpr int kLeft = WgmmaLayout<kHeight>::kSize, kStage = kLeft + WgmmaLayout<kWidth>::kSize;
   scratch += (0 - reinterpret_cast<ulong>(scratch)) % 1024 / 16;
@@ -91,8 +89,6 @@ inline void main_loop(WgmmaTile<T, kHeight, kWidth, 64, kStages>& tile, Left& le
       settle(tile.sums[i]);
   };
   const uint warpgroup = shuffle(at.member / 128, 0);
-  // At the ragged end of a run, the second warpgroup often has no rows.
-  const bool has_rows = shuffle(uint(64 * warpgroup < block.rows), 0);
   NUVEC_ROLLED for (uint trip = 0; trip < kAhead; trip++)
     start(trip);
   settle_all();
@@ -101,8 +97,7 @@ inline void main_loop(WgmmaTile<T, kHeight, kWidth, 64, kStages>& tile, Left& le
     publish_rows();
     barrier();
     const Bits128* held = scratch + trip % kStages * kStage;
-    if (has_rows)
-      tile.add(typename Left::Form(), typename Right::Form(), held, held + kLeft, warpgroup);
+    tile.add(typename Left::Form(), typename Right::Form(), held, held + kLeft, warpgroup);
     start(trip + kAhead);
     await_wgmma<kRunning>();
   }

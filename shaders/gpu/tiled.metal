@@ -69,13 +69,13 @@ struct Block {
 
 // The next panels are on their way to registers while the tile adds those before.
 template <typename Tile, typename Left, typename Right>
-inline void main_loop(thread Tile& tile, thread Left& left, thread Right& right,
-                      thread const Block<Tile>& block, threadgroup Bits128* scratch, Position at) {
+inline void main_loop(thread Tile& tile, thread Left& left, thread Right& right, int depth,
+                      threadgroup Bits128* scratch, Position at) {
   enum { kLeft = Tile::Left::kSize, kStage = kLeft + int(Tile::Right::kSize) };
   left.fetch(0);
   right.fetch(0);
   int held = 0;
-  NUVEC_ROLLED for (int k = 0; k < block.depth; k += Tile::kDepth) {
+  NUVEC_ROLLED for (int k = 0; k < depth; k += Tile::kDepth) {
     if (Tile::kStages == 1) barrier();
     left.stage(typename Tile::Left(), scratch + held);
     right.stage(typename Tile::Right(), scratch + held + kLeft);
@@ -147,7 +147,7 @@ inline void multiply_block(thread const Block<Tile>& block, thread Left& left, t
                            Position at) {
   Tile tile;
   tile.clear();
-  main_loop(tile, left, right, block, scratch, at);
+  main_loop(tile, left, right, block.depth, scratch, at);
   store_block(tile, block, to, p, scratch, at);
 }
 
