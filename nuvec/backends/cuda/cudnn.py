@@ -20,6 +20,8 @@ _FMA_MATH = 3
 _ALGORITHM = 1
 # A workspace may be as large as the operands, or else this large.
 _WORKSPACE = 64 << 20
+# With patches this short, as in a first layer, cuDNN stays far below memory's limit.
+_SHALLOW = 64
 
 
 class Call(NamedTuple):
@@ -113,7 +115,9 @@ class Convolutions:
 
     def is_faster(self, call: Call) -> bool:
         """It is with tensor cores, or where groups would leave our own tiles mostly empty."""
-        return call.image.dtype.size == 2 or self._tf32 or call.groups > 1
+        depth = call.weights.size // call.weights.shape[0]
+        shallow = call.direction == "Forward" and depth <= _SHALLOW
+        return call.groups > 1 or ((call.image.dtype.size == 2 or self._tf32) and not shallow)
 
     def _array(self, role: str, x: Operand) -> _Descriptor:
         """It has two spatial axes at least."""
