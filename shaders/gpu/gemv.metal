@@ -74,7 +74,7 @@ inline void gemv_sums(device const T* a, device const T* b, device const uint* c
   const long column = stripe.column + at.member % kAcross * kChunk;
   const int valid = int(lesser(long(kChunk), p.n - column));
   float sums[kRows][kChunk] = {};
-  NUVEC_BY_FOURS for (I k = I(at.member / kAcross); k < I(p.k); k += kDown) {
+  for (I k = I(at.member / kAcross); k < I(p.k); k += kDown) {
     Chunk<T, kChunk> weights = load<kChunk, kAligned>(stripe.b + k * p.b_step + column, 1, valid);
     NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
       const float x = i < stripe.rows ? get(stripe.a + i * p.a_step + k) : 0.0f;

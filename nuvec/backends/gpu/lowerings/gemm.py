@@ -15,7 +15,7 @@ from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, di
 FEW_ROWS = 4
 # Up to so many terms, a matmul that fills no tiles takes the time of its longest chain of loads.
 THIN_SIDE, THIN_TERMS = 8, 2**19
-NARROW_SUMS, NARROW_DEPTH, NARROW_TERMS = 4096, 256, 2**22
+NARROW_SUMS, NARROW_DEPTHS = 4096, range(256, 1025)
 
 
 def _gemv(planner: GpuPlanner, p: Gemm) -> None:
@@ -72,8 +72,7 @@ def _is_thin(p: Gemm) -> bool:
 
 
 def _is_narrow(p: Gemm) -> bool:
-    few_and_long = p.out.size <= NARROW_SUMS and p.k >= NARROW_DEPTH
-    return few_and_long and p.out.size * p.k <= NARROW_TERMS and not p.a_transposed
+    return p.variant == "nt" and p.out.size <= NARROW_SUMS and p.k in NARROW_DEPTHS
 
 
 THIN = Candidate("thin", _by_terms, _is_thin, gemm, [float32])
