@@ -97,7 +97,7 @@ PROGRAMS = {
     "top-k": Program({"rows": 64, "columns": 152_000, "kept": 50}, {}, ("rows", "columns")),
     "neural-ode": _with_loops(
         {"steps": 10_000, "batch": 256, "width": 64},
-        {"steps": 1000},
+        {},
         gpu_target=0.8,
         cpu_target=0.8,
         first_call=1,
