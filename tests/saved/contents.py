@@ -162,8 +162,20 @@ def segments(x):
     return [mx.segmented_mm(x, x.T, mx.array([[0, 9], [4, 32]]))]
 
 
+def masked_attention(x):
+    def total(q, sinks):
+        mask = x[:, :8] > -0.5
+        return mx.fast.scaled_dot_product_attention(
+            q, q, q, scale=0.1, mask=mask, sinks=sinks
+        ).sum()
+
+    return mx.grad(total, (0, 1))(x[None, None], x[0, :1])
+
+
 # With primitives that came after the archive of version 2. Each has a file in `functions/`.
-SINGLE_FILES = {f.__name__: f for f in (loops, statistics, selection, gated_delta, segments)}
+SINGLE_FILES = {
+    f.__name__: f for f in (loops, statistics, selection, gated_delta, segments, masked_attention)
+}
 
 
 def shapeless(x):
