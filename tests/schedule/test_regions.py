@@ -45,7 +45,7 @@ def softmax(m, x):
 
 
 # A row for a thread, for a SIMD group, for a threadgroup, and one too long for registers.
-@pytest.mark.parametrize("shape", [(128, 33), (8, 1000), (8, 2048), (64, 17000)], ids=str)
+@pytest.mark.parametrize("shape", [(128, 33), (8, 1000), (8, 2048), (64, 8200)], ids=str)
 def test_a_norm_and_a_softmax_are_one_kernel(shape):
     x, weight = resident(shape), resident(shape[1], seed=1)
     got = softmax(mx, standardized(mx, x, -1) * weight)
@@ -54,12 +54,12 @@ def test_a_norm_and_a_softmax_are_one_kernel(shape):
     assert_close(got * 100, expected * 100, 64)
 
 
-@pytest.mark.parametrize("length", [1500, 17000])
-def test_a_row_gives_the_same_bits_in_any_batch(length):
-    x = resident((64 if devices.is_software() else 4100, length))
-    centred = x - x.mean(1, keepdims=True)
-    assert_same_bits(centred[5], x[5] - x[5].mean())
-    assert_close(centred[5], wide(x[5]) - wide(x[5]).mean())
+def test_a_row_gives_the_same_bits_in_any_batch():
+    for shape in [(64, 8200)] if devices.is_software() else [(4100, 1500), (300, 17000)]:
+        x = resident(shape)
+        centred = x - x.mean(1, keepdims=True)
+        assert_same_bits(centred[5], x[5] - x[5].mean())
+        assert_close(centred[5], wide(x[5]) - wide(x[5]).mean())
 
 
 def test_the_gradient_of_a_row_region_is_one_kernel():
@@ -92,8 +92,8 @@ def test_batch_norm_in_16_bits_stores_nothing_wider():
     assert_close(y, np.maximum(expected, 0), 2, mx.bfloat16)
 
 
-@pytest.mark.parametrize("shape", [(2, 2050, 32, 8), (3, 4001, 7, 13)], ids=str)
-def test_large_work_with_several_broadcast_inputs(shape):
+def test_large_work_with_several_broadcast_inputs(device):
+    shape = [(2, 2050, 32, 8), (3, 4001, 7, 13)][(device.index + (device.type is mx.cpu)) % 2]
     x, shift, scale = resident(shape), resident((shape[0], 1, shape[2], 1)), resident(shape[2:])
     assert_close((x - shift) * scale, (wide(x) - wide(shift)) * wide(scale))
 

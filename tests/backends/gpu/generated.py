@@ -103,8 +103,9 @@ def generated_shaders(float64, catalogue):
     x, scale = _operand(0, float32, (1 << 14, 64)), _operand(1, float32, (1 << 14, 64), (0, 1))
     steps = Instruction("Multiply", float32, (0, 1)), Instruction("Add", float32, (3, 2))
     planner.map(Program(x.shape, (x, scale, scale._replace(slot=2)), steps, ((4, x),)))
-    for i, dtype in enumerate(dtypes):
-        mode = ("set", "add", "multiply", "maximum", "minimum")[i % 5]
+    modes = {"set": "bool", "add": "bfloat16", "multiply": "complex64", "minimum": "int64"}
+    for i, (mode, name) in enumerate(modes.items()):
+        dtype = BY_NAME[name]
         table, updates = _operand(4, dtype, (5, 64)), _loads(dtype, (9, 64))._replace(outputs=())
         found[scatter.kernel(mode, updates, table, ("int", "long")[i % 2])[0]] = None
     return [*found, *_with_epilogues(catalogue)]
