@@ -12,7 +12,7 @@ Row = dict[str, Any]
 Cells = list[str]
 
 FOLDER = Path(__file__).parent
-MACHINES = {"gpu": "NVIDIA H100", "cpu": "2 CPU cores"}
+MACHINES = {"gpu": "NVIDIA H100 or H200", "cpu": "2 CPU cores"}
 LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "mlx": "MLX", "numpy": "NumPy"}
 # Those of the workloads that are whole programs. `decode` is not held to its peer's fastest mode.
 CHARTED = {
