@@ -37,8 +37,8 @@ class _Call(NamedTuple):
 class _Translation:
     """A program as calls of loops over virtual registers, each written once.
 
-    A half-precision value has two forms: its stored bits and, made on demand, the float that they
-    widen to. An operation computes in float and narrows, which is how it rounds.
+    A half-precision value has two forms: its stored bits and the float that they widen to. An
+    operation computes in float and rounds to both, of which what is not read is dropped later.
     """
 
     def __init__(self, program: Program) -> None:
@@ -100,7 +100,18 @@ class _Translation:
             result = operands[0]
         else:
             result = self._call(f"AsType.{source.name}.{target.name}", *operands)
-        return result if target is dtype else self._call(f"narrow.{dtype.name}", result)
+        if target is dtype:
+            return result
+        self._widened[len(self.stored)] = self._call(f"round.{dtype.name}", result)
+        return self._call(f"narrow.{dtype.name}", result)
+
+
+def _needed(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
+    read = set(kept)
+    for call in reversed(calls):
+        if call.out in read:
+            read.update(call.args)
+    return [call for call in calls if call.out in read]
 
 
 def _paired(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
@@ -187,7 +198,7 @@ def assemble(
     prologue = [call for call in translation.calls if call.out in translation.constant]
     calls = prologue + [call for call in translation.calls if call.out not in translation.constant]
     moved = [i for i, _ in loads + stores]
-    calls = _paired(calls, [*moved, *wanted])
+    calls = _paired(_needed(calls, [*translation.constant, *moved, *wanted]), [*moved, *wanted])
     real = _allocate(calls, [*translation.constant, *moved, *translation.chosen, *wanted])
 
     parts = [_LITERAL.pack(0, real[i], x.dtype.size) for i, x in literals]

@@ -107,6 +107,16 @@ void change_precision(void* out, const void* in, const void*, const void*, int n
   convert_inline(static_cast<To*>(out), static_cast<const From*>(in), n);
 }
 
+// Narrows and widens again, for a value whose bits are not stored.
+template <typename T>
+void round_to(void* out, const void* in, const void*, const void*, int n) {
+  vector_loop(out, in, in, n, [](Floats x, Floats) {
+    T narrowed[kLanes];
+    store(narrowed, x);
+    return load(narrowed);
+  });
+}
+
 NUVEC_ON_LOAD() {
   for (const auto& row : kLoops) {
     for (std::string names = row.names; !names.empty(); names.erase(0, names.find(' ') + 1))
@@ -123,6 +133,7 @@ NUVEC_ON_LOAD() {
     typedef typename decltype(type)::type T;
     publish({"widen.", name}, change_precision<float, T>);
     publish({"narrow.", name}, change_precision<T, float>);
+    publish({"round.", name}, round_to<T>);
   });
 }
 
