@@ -176,9 +176,10 @@ def test_rounded_functions(draw, shape, dtype):
     if dtype == "bfloat16":
         np.testing.assert_allclose(got, held(exact, dtype), 2.0**-7, 2.0**-133)
     else:
-        assert accuracy.ulps(ours.__name__, got, exact, x.astype(np.float64)) <= (
-            6 if dtype == "float32" else 0.501
-        )
+        # The accuracy table has these above 5.
+        is_rough = ours in (mx.lgamma, mx.digamma, mx.erfc, mx.log_ndtr)
+        most = 0.501 if dtype != "float32" else 6 if is_rough else 5
+        assert accuracy.ulps(ours.__name__, got, exact, x.astype(np.float64)) <= most
 
 
 @drawn(*DTYPES)

@@ -120,7 +120,8 @@ def test_a_call_that_recurs_is_one_plan():
         mx.eval(got)
     finally:
         runtime.observe(None)
-    assert list(map(len, plans)) in ([16], [8])  # a GPU's matmuls take the rest as epilogues
+    # A GPU's matmuls take the rest as epilogues.
+    assert list(map(len, plans)) == [16 if mx.default_device() == mx.cpu else 8]
     assert_close(got, layers(np, wide(x), wide(w)), 4000)
 
 
