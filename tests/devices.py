@@ -83,3 +83,8 @@ def find(name):
 
 def is_software():
     return mx.default_device().index >= 100
+
+
+def takes_a_sample():
+    """Whether the default device is to run only some of a test's cases."""
+    return is_software() and not EVERY_CASE

@@ -88,7 +88,7 @@ def test_segments_may_overlap_be_empty_or_exceed_the_matrices(layout):
         lambda a, b: mx.segmented_mm(a, b, mx.array(bounds)), [a, spoiled], [g]
     )
     assert_close(out, np.einsum("sk,mk,kn->smn", inside, wide(a), wide(b)), 128)
-    if devices.is_software() and not devices.EVERY_CASE:
+    if devices.takes_a_sample():
         return  # The gradients are many kernels to compile.
     assert_close(to_a, np.einsum("sk,smn,kn->mk", inside, wide(g), wide(b)), 128)
     assert_close(to_b, np.einsum("sk,smn,mk->kn", inside, wide(g), wide(a)), 128)

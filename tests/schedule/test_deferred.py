@@ -55,8 +55,7 @@ def differences_of_squares(m, x):
 )
 @pytest.mark.parametrize("shape", [(64, 72), (15, 301)], ids=str)
 def test_views_are_index_arithmetic(program, shape):
-    is_sampled = devices.is_software() and not devices.EVERY_CASE
-    if is_sampled and (program is padded_stencil) != (shape[1] == 301):
+    if devices.takes_a_sample() and (program is padded_stencil) != (shape[1] == 301):
         pytest.skip("A software GPU takes a sample.")
     x = resident(shape)
     got = program(mx, x)
@@ -95,7 +94,7 @@ def test_pairwise_work_stores_no_pairs():
 
 @pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=str)
 def test_messages_along_edges_store_no_row_per_edge(dtype):
-    if devices.is_software() and not devices.EVERY_CASE and dtype is mx.float32:
+    if devices.takes_a_sample() and dtype is mx.float32:
         pytest.skip("A software GPU takes a sample.")
     x, w = resident((40, 64), dtype), resident((3000, 1), dtype, 1)
     (i, to), (j, source) = indices(3000, 40), indices(3000, 40, 1)
@@ -164,7 +163,7 @@ DTYPES = [mx.float32, mx.bfloat16, mx.int32, mx.float16]
 
 
 def test_random_views_keep_their_bits(device):
-    sampled = devices.is_software() and not devices.EVERY_CASE
+    sampled = devices.takes_a_sample()
     count = 260 if device.type is mx.cpu else 2 if sampled else 2 * len(STEPS)
     for seed in range(device.index * count, (device.index + 1) * count):
         rng = random.Random(seed)

@@ -99,7 +99,7 @@ def test_random_programs_keep_their_bits(device):
     # Each program costs a GPU some compilation. Every device meets every step.
     rounds = 12 if device.type is mx.cpu else 1 if devices.is_software() else 2
     count = len(STEPS) * rounds * (2 if devices.EVERY_CASE else 1)
-    sampled = devices.is_software() and not devices.EVERY_CASE
+    sampled = devices.takes_a_sample()
     for seed in range(device.index * count, (device.index + 1) * count):
         if sampled:
             # With few kinds of input, the kernels of single operations recur.

@@ -173,7 +173,7 @@ DTYPES = [mx.float32, mx.bfloat16, mx.int32, mx.float16]
 
 
 def test_random_regions_keep_their_bits(device):
-    sampled = devices.is_software() and not devices.EVERY_CASE
+    sampled = devices.takes_a_sample()
     count = 300 if device.type is mx.cpu else 3 if sampled else 2 * len(SHAPES)
     for seed in range(device.index * count, (device.index + 1) * count):
         rng, (shape, axes) = random.Random(seed), SHAPES[seed % (4 if sampled else len(SHAPES))]

@@ -23,6 +23,7 @@ COLUMN_PIECE = 256
 FEW_COLUMNS, LONG_COLUMN = 4, 64
 # The elements of a block that several steps go over, and the most that a block may have.
 BLOCK, LARGEST_BLOCK = 1 << 14, 1 << 18
+# A strided input is packed if each of its elements is read at least this often.
 REREADS = 16
 # Up to this many rows, a matmul's time is that of reading the other matrix.
 FEW_ROWS = 8

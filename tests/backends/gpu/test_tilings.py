@@ -89,7 +89,7 @@ def test_each_tiling_agrees_with_numpy(gpu, operands, name, monkeypatch, request
         t for t in backend.driver.tilings if operands in t.takes and "float64" not in t.dtypes
     ]
     runs = [(t, pieces) for t in tilings if "complex64" not in t.dtypes for pieces in (1, 2)]
-    if devices.is_software() and not devices.EVERY_CASE:
+    if devices.takes_a_sample():
         runs = [run for run in runs if f"{run[0].tile} {run[0].rows}" == SAMPLE.get(name)][-1:]
     if not runs:
         pytest.skip("A software GPU takes a sample.")
