@@ -1,13 +1,16 @@
-"""The primitive of dense matmuls. `products.py` has its operations."""
+"""The primitives of dense matmuls. `products.py` has their operations."""
 
 import math
+from typing import Any
 
 from nuvec import ops as m
 from nuvec.core.builtin import MATMUL, TRANSPOSE
+from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.planner import accumulator
 from nuvec.ops.common import Dims, joint_shape
-from nuvec.ops.primitive import Type, require
+from nuvec.ops.primitive import Batch, Type, require, spread
 
 
 def matmul_type(a: array, b: array, batch: Dims) -> Type:
@@ -55,4 +58,33 @@ MATMUL.define(
     vjp=lambda op, g: matmul_vjp(op.inputs[0], op.inputs[1], g),
     batch=lambda b: b.apply(b.aligned()),
     rebuild=lambda p, a, b: a @ b,
+)
+
+
+def _addmm_type(p: Any, a: array, b: array, c: array) -> Type:
+    shape, dtype = matmul_type(a, b, b.shape[:-2])
+    require(c.dtype is dtype and joint_shape([c.shape, shape], "addmm") == shape)
+    return shape, dtype
+
+
+def _addmm_batch(b: Batch) -> array:
+    left, right, c = b.aligned()
+    if not any(b.flags[:2]):
+        left = spread(left.reshape(*[1] * (b.rank - 1 - left.ndim), *left.shape), False, b.size)
+    return b.apply([left, right, c])
+
+
+def _addmm_composed(p: Any, a: array, b: array, c: array) -> array:
+    wide = accumulator(a.dtype)
+    return (a.astype(wide) @ b.astype(wide) + c).astype(a.dtype)
+
+
+# a @ b + c, where c broadcasts to the product and is added before that is rounded.
+ADDMM = Primitive(
+    "AddMM",
+    Kind.MATMUL,
+    outputs=_addmm_type,
+    vjp=lambda op, g: [*matmul_vjp(op.inputs[0], op.inputs[1], g), g],
+    batch=_addmm_batch,
+    composed=_addmm_composed,
 )

@@ -12,7 +12,9 @@ from nuvec.ops.creation import arange
 from nuvec.ops.grouped import chosen_matmul, segmented_matmul, stacked
 from nuvec.ops.indexing import gather, positions_of
 from nuvec.ops.math import clip, conj, where
+from nuvec.ops.matmuls import ADDMM
 from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.primitive import apply
 from nuvec.ops.shape import broadcast_to, flatten, moveaxis, repeat
 
 
@@ -34,12 +36,29 @@ def matmul(a: array, b: array, /, *, stream: Place = None) -> array:
 def addmm(
     c: array, a: array, b: array, /, alpha: float = 1.0, beta: float = 1.0, *, stream: Place = None
 ) -> array:
-    """alpha * (a @ b) + beta * c."""
+    """alpha * (a @ b) + beta * c, where `c` broadcasts to the shape of `a @ b`.
+
+    With the default factors, and `c` no wider than the product, the result is rounded only once.
+
+    >>> mx.addmm(mx.array([10.0, 20.0]), mx.ones((1, 3)), mx.ones((3, 2)))
+    array([[13, 23]], dtype=float32)
+    """
     with on(stream):
-        product, c = matmul(a, b), as_array(c, "addmm")
-        if c.shape != product.shape[-1:]:
-            c = broadcast_to(c, product.shape)
-        return (product if alpha == 1 else alpha * product) + (c if beta == 1 else beta * c)
+        a, b, c = (as_array(x, "addmm") for x in (a, b, c))
+        product = a @ b
+        shape, dtype = product.shape, product.dtype
+        if joint_shape([c.shape, shape], "addmm") != shape:
+            raise ValueError(
+                f"[addmm] Shape {c.shape} does not broadcast to the product's, {shape}."
+            )
+        c = c if beta == 1 else beta * c
+        if alpha != 1 or promote(dtype, c.dtype) is not dtype or not a.shape[-1]:
+            return (product if alpha == 1 else alpha * product) + c
+        if b.ndim == 1:
+            return addmm(c[..., None], a, b[:, None]).reshape(shape)
+        if a.ndim == 1:
+            return addmm(c[..., None, :] if c.ndim > 1 else c, a[None], b).reshape(shape)
+        return apply(ADDMM, [x.astype(dtype) for x in (a, b, c)])
 
 
 def outer(a: array, b: array, /, *, stream: Place = None) -> array:

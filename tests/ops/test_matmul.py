@@ -144,6 +144,33 @@ def test_addmm():
     assert_close(mx.addmm(c, a, b, 2.0, 0.5), 2 * wide(a) @ wide(b) + 0.5 * wide(c), 16)
 
 
+@pytest.mark.parametrize(
+    "left, right, added",
+    [
+        ((3, 5), (5, 4), (3, 1)),
+        ((5,), (2, 5, 4), (2, 4)),
+        ((2, 3, 5), (5,), (3,)),
+        ((5,), (5,), ()),
+    ],
+    ids=str,
+)
+def test_addmm_takes_vectors_and_broadcasts(left, right, added):
+    a, b, c = sample(left), sample(right, seed=1), sample(added, seed=2)
+    assert_close(mx.addmm(c, a, b), wide(a) @ wide(b) + wide(c), 16)
+    with pytest.raises(ValueError, match=r"\[addmm\] Shape \(9, 1, 1, 1\) does not broadcast"):
+        mx.addmm(mx.ones((9, 1, 1, 1)), a, b)
+
+
+@pytest.mark.parametrize("rows, depth", [(1, 64), (7, 64), (7, 4096), (40, 64), (40, 2048)])
+def test_addmm_rounds_once(rows, depth):
+    """The bias cancels all of the product that bfloat16 would keep."""
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 2, (rows, depth)), rng.integers(-1, 2, (24, depth))
+    a[:, 0], b[:, 0] = 64, 128
+    x, w = mx.array(a, mx.bfloat16), mx.array(b, mx.bfloat16)
+    assert_close(mx.addmm(mx.full(24, -8192, mx.bfloat16), x, w.T), a @ b.T - 8192, 0, mx.bfloat16)
+
+
 def test_a_mismatch_names_both_shapes():
     with pytest.raises(
         ValueError, match=r"\(4, 3\) and \(2, 5\) do not match: 3 columns against 2 rows"

@@ -172,9 +172,14 @@ def masked_attention(x):
     return mx.grad(total, (0, 1))(x[None, None], x[0, :1])
 
 
+def addmm(x):
+    return [mx.addmm(x[0, :8], x, x.T)]
+
+
 # With primitives that came after the archive of version 2. Each has a file in `functions/`.
 SINGLE_FILES = {
-    f.__name__: f for f in (loops, statistics, selection, gated_delta, segments, masked_attention)
+    f.__name__: f
+    for f in (loops, statistics, selection, gated_delta, segments, masked_attention, addmm)
 }
 
 

@@ -30,6 +30,7 @@ OTHERS = {
     "softmax": lambda a, b: mx.softmax(a * b, 0),
     "cumsum": lambda a, b: mx.cumsum(a * b, 0, reverse=True),
     "matmul": lambda a, b: (a @ b) * (a @ a.T),
+    "addmm": lambda a, b: mx.addmm(b[0], a.reshape(4, 3), a) * mx.addmm(b[:, None], a.T, a),
     "batched matmul": lambda a, b: (
         a.reshape(3, 2, 2) @ b.reshape(1, 2, 2) + a.reshape(3, 2, 2) @ b.reshape(2, 2)
     ),
