@@ -29,7 +29,7 @@ def dtypes(name):
 
     MobileNet has ResNet's training step, and inference has its layers.
     """
-    if "side" not in table.PROGRAMS[name].sizes:
+    if not {"side", "layers"} & table.PROGRAMS[name].sizes.keys():
         return table.PROGRAMS[name].tolerances
     return ["float32"] * (devices.EVERY_CASE or name != "resnet-training")
 

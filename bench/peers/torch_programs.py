@@ -264,6 +264,71 @@ def resnet_inference(setting: Setting, network: Any, weights: Tensors, images: A
 mobilenet_training, unet = resnet_training, resnet_inference
 
 
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int, norm_first: bool) -> None:
+        super().__init__()
+        names = (f"{name}_proj" for name in ("query", "key", "value", "out"))
+        self.attention = nn.ModuleDict({name: nn.Linear(width, width) for name in names})
+        self.ln1, self.ln2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.heads, self.norm_first = heads, norm_first
+
+    def forward(self, x: Any, mask: Any = None) -> Any:
+        h, (*projections, out) = self.ln1(x) if self.norm_first else x, self.attention.values()
+        q, k, v = (p(h).unflatten(2, (self.heads, -1)).transpose(1, 2) for p in projections)
+        mixed = functional.scaled_dot_product_attention(q, k, v, mask)
+        x = x + out(mixed.transpose(1, 2).flatten(2))
+        h = self.ln2(x) if self.norm_first else (x := self.ln1(x))
+        x = x + self.down(functional.gelu(self.up(h)))
+        return x if self.norm_first else self.ln2(x)
+
+
+def _encoder(
+    setting: Setting, blocks: list[Any], own: Tensors, weights: Tensors, encode: Any, *batch: Any
+) -> Work:
+    def loss(model: Any, *batch: Any) -> Any:
+        return functional.cross_entropy(model.head(encode(model, *batch[:-1])).float(), batch[-1])
+
+    (classes, width), length = weights["head.weight"].shape, len(weights["positions.weight"])
+    layers = own | {f"block{i}": block for i, block in enumerate(blocks)}
+    layers |= {"norm": nn.LayerNorm(width), "head": nn.Linear(width, classes)}
+    layers["positions"] = nn.Embedding(length, width)
+    step, kept = _training(setting, layers, weights, loss, *batch)
+    return step, lambda: {name: kept()[name] for name in inputs.CHECKED_MOMENTS}
+
+
+def vit_training(setting: Setting, layers: int, heads: int, weights: Tensors, *batch: Any) -> Work:
+    def encode(model: Any, images: Any) -> Any:
+        count, patches = len(images), images.shape[1] // inputs.PATCH
+        cut = images.reshape(count, patches, inputs.PATCH, patches, -1).transpose(2, 3)
+        x = model.patches(cut.reshape(count, patches**2, -1))
+        x = torch.cat([model.token.weight.expand(count, 1, -1), x], 1) + model.positions.weight
+        for block in blocks:
+            x = block(x)
+        return model.norm(x[:, 0])
+
+    width, pixels = weights["patches.weight"].shape
+    with torch.device("meta"):
+        blocks = [_Block(width, heads, norm_first=True) for _ in range(layers)]
+        own = {"patches": nn.Linear(pixels, width), "token": nn.Embedding(1, width)}
+    return _encoder(setting, blocks, own, weights, encode, *batch)
+
+
+def bert_training(setting: Setting, layers: int, heads: int, weights: Tensors, *batch: Any) -> Work:
+    def encode(model: Any, ids: Any, lengths: Any) -> Any:
+        x = model.norm(model.words(ids) + model.positions.weight)
+        mask = torch.arange(ids.shape[1], device=ids.device) < lengths[:, None, None, None]
+        for block in blocks:
+            x = block(x, mask)
+        return x[:, 0]
+
+    words, width = weights["words.weight"].shape
+    with torch.device("meta"):
+        blocks = [_Block(width, heads, norm_first=False) for _ in range(layers)]
+        own = {"words": nn.Embedding(words, width)}
+    return _encoder(setting, blocks, own, weights, encode, *batch)
+
+
 def experts(setting: Setting, matrices: Any, rows: Any, chosen: Any) -> Work:
     """The grouped GEMM where PyTorch has one, and otherwise a loop. It is given the counts."""
     counts = torch.bincount(chosen, minlength=len(matrices))

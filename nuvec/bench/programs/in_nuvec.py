@@ -300,6 +300,67 @@ def resnet_inference(network: networks.Network, weights: Arrays, images: mx.arra
 mobilenet_training, unet = resnet_training, resnet_inference
 
 
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int, norm_first: bool) -> None:
+        super().__init__()
+        self.attention, self.norm_first = nn.MultiHeadAttention(width, heads, bias=True), norm_first
+        self.ln1, self.ln2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def __call__(self, x: mx.array, mask: mx.array | None = None) -> mx.array:
+        h = self.ln1(x) if self.norm_first else x
+        x = x + self.attention(h, h, h, mask)
+        h = self.ln2(x) if self.norm_first else (x := self.ln1(x))
+        x = x + self.down(nn.gelu(self.up(h)))
+        return x if self.norm_first else self.ln2(x)
+
+
+def _encoder(
+    blocks: list[_Block], own: dict[str, Any], weights: Arrays, encode: Any, *batch: mx.array
+) -> Work:
+    """It learns the labels, which end the batch, from what `encode` makes of the rest."""
+
+    def loss(model: Any, *batch: mx.array) -> mx.array:
+        logits = model.head(encode(model, *batch[:-1]))
+        return nn.losses.cross_entropy(logits.astype(mx.float32), batch[-1], reduction="mean")
+
+    (classes, width), length = weights["head.weight"].shape, len(weights["positions.weight"])
+    layers = own | {f"block{i}": block for i, block in enumerate(blocks)}
+    layers |= {"norm": nn.LayerNorm(width), "head": nn.Linear(width, classes)}
+    work = _training(layers | {"positions": nn.Embedding(length, width)}, weights, loss, *batch)
+    return work._replace(kept=lambda: {n: work.kept()[n] for n in inputs.CHECKED_MOMENTS})
+
+
+def vit_training(layers: int, heads: int, weights: Arrays, *batch: mx.array) -> Work:
+    def encode(model: Any, images: mx.array) -> mx.array:
+        count, patches = len(images), images.shape[1] // inputs.PATCH
+        cut = images.reshape(count, patches, inputs.PATCH, patches, -1).swapaxes(2, 3)
+        x = model.patches(cut.reshape(count, patches**2, -1))
+        x = mx.concatenate([mx.broadcast_to(model.token.weight, (count, 1, width)), x], 1)
+        x = x + model.positions.weight
+        for block in blocks:
+            x = block(x)
+        return model.norm(x[:, 0])
+
+    width, pixels = weights["patches.weight"].shape
+    blocks = [_Block(width, heads, norm_first=True) for _ in range(layers)]
+    own = {"patches": nn.Linear(pixels, width), "token": nn.Embedding(1, width)}
+    return _encoder(blocks, own, weights, encode, *batch)
+
+
+def bert_training(layers: int, heads: int, weights: Arrays, *batch: mx.array) -> Work:
+    def encode(model: Any, ids: mx.array, lengths: mx.array) -> mx.array:
+        x = model.norm(model.words(ids) + model.positions.weight)
+        mask = mx.arange(ids.shape[1]) < lengths[:, None, None, None]
+        for block in blocks:
+            x = block(x, mask)
+        return x[:, 0]
+
+    words, width = weights["words.weight"].shape
+    blocks = [_Block(width, heads, norm_first=False) for _ in range(layers)]
+    return _encoder(blocks, {"words": nn.Embedding(words, width)}, weights, encode, *batch)
+
+
 def experts(matrices: mx.array, rows: mx.array, chosen: mx.array) -> Work:
     def step(matrices: mx.array, rows: mx.array, chosen: mx.array) -> Arrays:
         out = mx.gather_mm(rows[:, None], matrices.mT, rhs_indices=chosen, sorted_indices=True)

@@ -21,6 +21,9 @@ LEAP = 1.0  # the leapfrog's step times the root of the rows, by which the poste
 
 
 CHOSEN = 8  # experts for each token
+PATCH = 16  # the side of a ViT's patch
+# Of an encoder's state. A key's bias has no gradient but rounding, which Adam would magnify.
+CHECKED_MOMENTS = ("block0.attention.value_proj.weight.m", "block0.ln1.weight.m", "head.weight.m")
 RATE, MAX_NORM = 1e-3, 1.0
 # In float16 the usual epsilon is zero, and a mean's gradients underflow. Adam ignores the scale.
 HALF_EPSILON, HALF_LOSS_SCALE = 1e-4, 256
@@ -172,6 +175,45 @@ def unet(batch: int, side: int, width: int) -> tuple[Any, ...]:
     """It halves the images twice."""
     network, side = networks.unet(width), side // 4 * 4
     return network, networks.weights(network), noise(batch, side, side, 4)
+
+
+def _encoder(layers: int, width: int, classes: int) -> Weights:
+    """Its blocks, one more norm, and the head."""
+    norms, weights = ["norm"], _linear("head", width, classes, 0)
+    for i in range(layers):
+        norms += [f"block{i}.ln1", f"block{i}.ln2"]
+        sides = {f"attention.{name}_proj": (1, 1) for name in ("query", "key", "value", "out")}
+        for j, (name, (a, b)) in enumerate((sides | {"up": (1, 4), "down": (4, 1)}).items(), 1):
+            weights |= _linear(f"block{i}.{name}", a * width, b * width, 12 * i + 2 * j)
+    return weights | {f"{norm}.{name}": a for norm in norms for name, a in _affine(width).items()}
+
+
+def _width(heads: int, head_size: int) -> int:
+    return heads * networks.multiple(head_size, 8)
+
+
+def vit_training(
+    batch: int, patches: int, classes: int, layers: int, heads: int, head_size: int
+) -> tuple[Any, ...]:
+    """The numbers of layers and heads, weights, images of patches × patches, and their labels."""
+    width, side = _width(heads, head_size), patches * PATCH
+    weights = _encoder(layers, width, classes) | _linear("patches", 3 * PATCH**2, width, 1)
+    weights["token.weight"] = noise(1, width, seed=2) / 10
+    weights["positions.weight"] = noise(patches**2 + 1, width, seed=3) / 10
+    labels = np.random.default_rng(0).integers(0, classes, batch, np.int32)
+    return layers, heads, weights, noise(batch, side, side, 3), labels
+
+
+def bert_training(
+    batch: int, length: int, words: int, layers: int, heads: int, head_size: int
+) -> tuple[Any, ...]:
+    """The same with texts, their lengths, and one of two labels each. At most half is padding."""
+    random, width = np.random.default_rng(0), _width(heads, head_size)
+    weights = _encoder(layers, width, 2) | {"words.weight": noise(words, width, seed=2) / 10}
+    weights["positions.weight"] = noise(length, width, seed=3) / 10
+    ids = random.integers(0, words, (batch, length), np.int32)
+    lengths = random.integers(length // 2, length + 1, batch, np.int32)
+    return layers, heads, weights, ids, lengths, random.integers(0, 2, batch, np.int32)
 
 
 def experts(tokens: int, experts: int, width: int, hidden: int) -> tuple[Any, ...]:

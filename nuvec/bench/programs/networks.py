@@ -83,13 +83,13 @@ def _head(channels: int, classes: int) -> list[Layer]:
     return [Layer("mean"), Layer("linear", channels, classes, bias=True)]
 
 
-def _multiple(channels: float, unit: int) -> int:
+def multiple(channels: float, unit: int) -> int:
     return unit * max(1, round(channels / unit))
 
 
 def resnet(width: int, classes: int) -> Network:
     """ResNet-50, at a width of 64."""
-    channels, relu = (width := _multiple(width, 8)), Layer("relu")
+    channels, relu = (width := multiple(width, 8)), Layer("relu")
     network: list[Any] = [*_normalized(3, width, 7, 2), relu, Layer("max pool")]
     for stage, blocks in enumerate((3, 4, 6, 3)):
         for block in range(blocks):
@@ -108,17 +108,17 @@ def resnet(width: int, classes: int) -> Network:
 
 def mobilenet(width: int, classes: int) -> Network:
     """MobileNetV2, at a width of 32."""
-    channels, relu = _multiple(width, 8), Layer("relu6")
+    channels, relu = multiple(width, 8), Layer("relu6")
     network: list[Any] = [*_normalized(3, channels, 3, 2), relu]
     stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
     for stage, (usual, blocks, stride) in enumerate(stages):
         for block in range(blocks):
-            inner, outputs = channels * (6 if stage else 1), _multiple(usual * width / 32, 8)
+            inner, outputs = channels * (6 if stage else 1), multiple(usual * width / 32, 8)
             path = [*_normalized(channels, inner), relu] if stage else []
             path += [*_normalized(inner, inner, 3, 1 if block else stride, inner), relu]
             path += _normalized(inner, outputs, gain=0.1 if block else 1)
             network, channels = network + ([Branches("add", path)] if block else path), outputs
-    last = _multiple(40 * width, 8)
+    last = multiple(40 * width, 8)
     return [*network, *_normalized(channels, last), relu, *_head(last, classes)]
 
 
@@ -142,7 +142,7 @@ def unet(width: int) -> Network:
         skip = Branches("concatenate", [*inner, Layer("upsample")])
         return [block(inputs, outputs), skip, block(3 * outputs, outputs)]
 
-    width = _multiple(width, GROUPS)
+    width = multiple(width, GROUPS)
     return [conv(4, width), *level(width, width, 2), *activated(width, 4)]
 
 

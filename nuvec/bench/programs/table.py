@@ -43,6 +43,19 @@ def _vision(sizes: dict[str, int], cpu_sizes: dict[str, int] | None = None, **re
     return Program(sizes, cpu_sizes or {"batch": 4}, volume, 0.95, gpu_dtype="bfloat16", **rest)
 
 
+def _encoder(sizes: dict[str, int], cpu_batch: int, *tokens: str) -> Program:
+    """At the base size of BERT and ViT."""
+    return Program(
+        sizes | {"layers": 12, "heads": 12, "head_size": 64},
+        {"batch": cpu_batch, "layers": 3},
+        ("batch", *tokens, "layers", "heads", "head_size"),
+        gpu_target=0.95,
+        gpu_dtype="bfloat16",
+        compiled=True,
+        tolerances=_THROUGH_RELU,
+    )
+
+
 _TRAINED: dict[str, Any] = {"compiled": True, "tolerances": _DEEP, "float32_only": ("moment 0",)}
 _PHOTOS = {"batch": 128, "side": 224, "classes": 1000}
 _IMAGES = {"batch": 128, "height": 56, "width": 56}
@@ -117,6 +130,8 @@ PROGRAMS = {
     "mobilenet-training": _vision(_PHOTOS | {"width": 32}, **_TRAINED),
     "resnet-inference": _vision(_PHOTOS | {"width": 64}),
     "unet": _vision({"batch": 8, "side": 64, "width": 320}, {"batch": 1, "width": 64}),
+    "vit-training": _encoder({"batch": 64, "patches": 14, "classes": 1000}, 4, *["patches"] * 2),
+    "bert-training": _encoder({"batch": 32, "length": 512, "words": 30_522}, 2, "length"),
     "experts": Program(
         {"tokens": 4096, "experts": 128, "width": 2048, "hidden": 768},
         {"tokens": 512, "experts": 32},
