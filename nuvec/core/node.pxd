@@ -60,6 +60,7 @@ cdef class Node:
     cdef int reads  # by those of that group's nodes that will not be needed again
     cdef int group  # the index of an open one, or a `Deferral`
     cdef bint pinned  # whether something needs its value in memory
+    cdef bint fusable  # whether work that fuses reads it, perhaps through reshapes
     cdef short loads, steps  # of a deferred node: the buffers and the nodes that make its value
     cdef int waiting  # edges from nodes of this evaluation
     cdef int fused_uses  # edges from its own group

@@ -70,32 +70,34 @@ cdef object without_arrays(object value):
     return None if type(value) is array else value
 
 
-cdef Graph graph_of(Node result, list arguments, uint64_t first_serial):
-    """How `result` was built, or None if it needs more than the arguments and new literals."""
-    cdef list body = since([result], first_serial, False)
+cdef Graph graph_of(list results, list arguments, uint64_t first_serial):
+    """How they were built, or None if that needs more than the arguments and new literals."""
+    cdef list body = since(results, first_serial, False)
     cdef Node node
     if len(set(arguments)) < len(arguments) or len(body) > MAX_NODES:
         return None
-    cdef Graph graph = Graph(arguments, body, [result])
+    cdef Graph graph = Graph(arguments, body, results)
     for node in graph.constants:
         if not node.literal or node.serial < first_serial:
             return None
     return None if <int>Kind.COMPILED in [node.primitive.kind for node in body] else graph
 
 
-cdef Node rebuilt(Graph graph, list arguments):
+cdef object rebuilt(Graph graph, list arguments, bint is_list):
     cdef list given = arguments + graph.constants
     cdef list values = graph.replay(given, reserve_serials(len(graph.steps)), False)
     cdef Py_ssize_t i
     for i in range(len(given), len(values)):
         if (<Node>values[i]).site is not None:
             (<Node>values[i]).site = user_site()
-    return values[graph.results[0]]
+    if is_list:
+        return [wrap(values[at]) for at in graph.results]
+    return wrap(values[graph.results[0]])
 
 
 @cython.final
 cdef class Shortcuts:
-    """The graphs of one function from arrays and constants to an array."""
+    """The graphs of one function from arrays and constants to an array, or a list of them."""
 
     cdef object function
     cdef dict graphs  # each with what its key names by address
@@ -116,15 +118,17 @@ cdef class Shortcuts:
             return self.function(*args, **kwargs)
         cdef tuple found = self.graphs.get(probe)
         if found is not None:
-            return wrap(rebuilt(<Graph>found[0], nodes))
+            return rebuilt(<Graph>found[0], nodes, found[1])
 
         key = probe.kept()
         cdef uint64_t first_serial = reserve_serials(0), evaluations = evaluation_count()
         result = self.function(*args, **kwargs)
-        if type(result) is array and evaluation_count() == evaluations:
-            graph = graph_of((<array>result).node, nodes, first_serial)
+        cdef bint is_list = type(result) is list
+        if (is_list or type(result) is array) and evaluation_count() == evaluations:
+            graph = graph_of([(<array?>a).node for a in (result if is_list else [result])], nodes,
+                             first_serial)
         if graph is not None:
             if len(self.graphs) >= MAX_GRAPHS:
                 self.graphs.clear()
-            self.graphs[key] = graph, stream, without_arrays([args, *kwargs.items()])
+            self.graphs[key] = graph, is_list, stream, without_arrays([args, *kwargs.items()])
         return wrap((<array>result).node) if type(result) is array else result

@@ -11,6 +11,7 @@ from nuvec.frontend.array import array
 from nuvec.ops.common import ArrayLike, Place, Shape, as_array, as_dtype, integers, on
 from nuvec.ops.math import cos, where
 from nuvec.ops.primitive import apply, zero_derivative
+from nuvec.ops.shape import view
 
 _FULL = ELEMENTWISE["Full"]
 _COPY = ELEMENTWISE["Copy"]
@@ -124,7 +125,10 @@ def arange(
     else:
         working = _precise(dtype)
     inputs = [calls.literal(first, working), calls.literal(stride, working)]
-    return apply(_ARANGE, inputs, _Range(count), stream).astype(dtype, stream)
+    counted = apply(_ARANGE, inputs, _Range(count), stream)
+    if dtype.kind == "u" and dtype.size == working.size:
+        return view(counted, dtype, stream)
+    return counted.astype(dtype, stream)
 
 
 def linspace(

@@ -9,6 +9,7 @@ from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
 from nuvec.ops.common import Place, as_array, float_type, on
 from nuvec.ops.linalg import solve_triangular
+from nuvec.ops.polymorphic import remembered
 from nuvec.ops.primitive import Batch, Type, apply, require
 from nuvec.ops.reduce import widened
 
@@ -73,6 +74,7 @@ def _batch(b: Batch) -> list[array] | None:
 GATED_DELTA = Primitive("GatedDelta", outputs=_types, batch=_batch, composed=_composed)
 
 
+@remembered
 def gated_delta_update(
     q: array,
     k: array,

@@ -1,5 +1,6 @@
 """Indexing by arrays. Every form comes down to gathering or scattering the rows of a table."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from nuvec.frontend.array import array
 from nuvec.ops import math as m
 from nuvec.ops.common import Place, as_array, inverse, joint_shape, on, one_axis
 from nuvec.ops.creation import arange
+from nuvec.ops.polymorphic import remembered
 from nuvec.ops.primitive import Batch, Operation, Type, apply, require
 from nuvec.ops.shape import along, broadcast_to, flatten
 
@@ -31,6 +33,7 @@ class Update(NamedTuple):
     folded: bool
 
 
+@remembered
 def gather(table: array, rows: array, folded: bool = False) -> array:
     return apply(GATHER, [table, rows], Rows(folded))
 
@@ -146,20 +149,38 @@ def positions_of(value: Any, operation: str) -> array:
     return positions if positions.itemsize >= 4 else positions.astype(int32)
 
 
+_REARRANGING = {"Slice", "Reshape", "Transpose", "Broadcast", "StopGradient", "Gather"}
+
+
+def known_bound(indices: object) -> int | None:
+    """A length whose positions the indices are by the way that they were made, as a router's."""
+    node = calls.node_of(indices) if type(indices) is array else None
+    while node is not None and node.primitive is not None:
+        if node.primitive.name in ("ArgPartition", "ArgSort"):
+            calls.evaluate((), False)  # as after reading a value, no caller is remembered
+            return node.operands[0].dims[-1]
+        node = node.operands[0] if node.primitive.name in _REARRANGING else None
+    return None
+
+
 def fold(indices: Sequence[array], lengths: Sequence[int], trusted: Sequence[int] = ()) -> array:
     """One row number from an index per axis, each clamped to its axis.
 
     Where one was out of range the table's length is added, so that the kernel can report it.
     """
     joint_shape([index.shape for index in indices], "index")
-    row, valid = array(0, int64), array(True)
+    terms, checks = [], []
     for axis, (index, length) in enumerate(zip(indices, lengths, strict=True)):
         position = (m.minimum(index, length) if index.dtype is uint64 else index).astype(int64)
         if axis not in trusted:
-            valid = valid & (position >= -length) & (position < length)
+            checks += [position >= -length, position < length]
             position = m.clip(m.where(position < 0, position + length, position), 0, length - 1)
-        row = row * length + position
-    return m.where(valid, row, row + math.prod(lengths))
+        step = math.prod(lengths[axis + 1 :])
+        terms.append(position if step == 1 else position * step)
+    row = functools.reduce(operator.add, terms)
+    if not checks:
+        return row
+    return m.where(functools.reduce(operator.and_, checks), row, row + math.prod(lengths))
 
 
 def fitted(value: array, shape: tuple[int, ...]) -> array:
@@ -247,7 +268,9 @@ def take(
         return a[along(one_axis(axis or 0, a.ndim, "take"), index)]
 
 
-def _along_axis(a: array, indices: array, axis: int, operation: str) -> Selection:
+def _along_axis(
+    a: array, indices: array, axis: int, bound: int | None, operation: str
+) -> Selection:
     axis, indices = one_axis(axis, a.ndim, operation), positions_of(indices, operation)
     if indices.ndim != a.ndim:
         raise ValueError(
@@ -256,10 +279,21 @@ def _along_axis(a: array, indices: array, axis: int, operation: str) -> Selectio
     others = [i for i in range(a.ndim) if i != axis]
     joint_shape([[x.shape[i] for i in others] for x in (a, indices)], operation)
     items = [
-        indices if i == axis else arange(n).reshape(n, *[1] * (a.ndim - 1 - i))
+        indices if i == axis else 0 if n == 1 else arange(n).reshape(n, *[1] * (a.ndim - 1 - i))
         for i, n in enumerate(a.shape)
     ]
-    return Selection(a, items, others)
+    in_range = bound is not None and bound <= a.shape[axis]
+    arrays = [item for item in items if isinstance(item, array)]
+    return Selection(a, items, [i for i, x in enumerate(arrays) if in_range or x is not indices])
+
+
+@remembered
+def _taken_along(
+    a: array, indices: array, axis: int | None, bound: int | None, stream: Place
+) -> array:
+    with on(stream):
+        a = flatten(a) if axis is None else as_array(a, "take_along_axis")
+        return _along_axis(a, indices, axis or 0, bound, "take_along_axis").get()
 
 
 def take_along_axis(
@@ -272,9 +306,7 @@ def take_along_axis(
     >>> mx.take_along_axis(mx.array([[1, 2, 3], [4, 5, 6]]), mx.array([[2], [0]]), 1).tolist()
     [[3], [4]]
     """
-    with on(stream):
-        a = flatten(a) if axis is None else as_array(a, "take_along_axis")
-        return _along_axis(a, indices, axis or 0, "take_along_axis").get()
+    return _taken_along(a, indices, axis, known_bound(indices), stream)
 
 
 def put_along_axis(
@@ -288,7 +320,11 @@ def put_along_axis(
     a = as_array(a, "put_along_axis")
     with on(stream):
         selection = _along_axis(
-            flatten(a) if axis is None else a, indices, axis or 0, "put_along_axis"
+            flatten(a) if axis is None else a,
+            indices,
+            axis or 0,
+            known_bound(indices),
+            "put_along_axis",
         )
         spread = broadcast_to(array(values, a.dtype), selection.rows.shape)
         return selection.updated_view(spread, "set").reshape(a.shape)

@@ -6,7 +6,7 @@ So a repeated call takes a shortcut, and a shapeless `compile` can call them aga
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NewType, ParamSpec
+from typing import Any, NamedTuple, NewType, ParamSpec, TypeVar
 
 from nuvec.core.builtin import ARGUMENT
 from nuvec.core.node import Node, Trace
@@ -17,6 +17,7 @@ from nuvec.frontend.shortcuts import Shortcuts
 from nuvec.frontend.trees import arrays_in, filled, skeleton
 
 P = ParamSpec("P")
+Result = TypeVar("Result", array, list[array])
 Function = NewType("Function", object)
 Skeleton = NewType("Skeleton", object)  # of (args, kwargs)
 
@@ -46,6 +47,17 @@ def logging(trace: Trace) -> Iterator[dict[Node, Node]]:
         yield _logs.setdefault(trace, {})
     finally:
         del _logs[trace]
+
+
+def remembered(function: Callable[P, Result]) -> Callable[P, Result]:
+    """Only the shortcut: neither a shapeless `compile` nor a file calls the function again."""
+    shortcut = Shortcuts(function).call
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Result:
+        return function(*args, **kwargs) if _logs else shortcut(args, kwargs)
+
+    return call
 
 
 def polymorphic(function: Callable[P, array]) -> Callable[P, array]:

@@ -10,10 +10,10 @@ from nuvec.ops import reduce
 from nuvec.ops.common import Dims, Place, as_array, integers, joint_shape, on, one_axis
 from nuvec.ops.creation import arange
 from nuvec.ops.grouped import chosen_matmul, segmented_matmul, stacked
-from nuvec.ops.indexing import gather, positions_of
+from nuvec.ops.indexing import gather, known_bound, positions_of
 from nuvec.ops.math import clip, conj, where
 from nuvec.ops.matmuls import ADDMM
-from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.polymorphic import polymorphic, remembered
 from nuvec.ops.primitive import apply
 from nuvec.ops.shape import broadcast_to, flatten, moveaxis, repeat
 
@@ -156,17 +156,32 @@ def _matrices(a: array, b: array, name: str) -> tuple[array, array]:
 
 
 def choices(
-    a: array, batch: Dims, lhs_indices: array | None, rhs_indices: array | None, name: str
-) -> tuple[array, array, Dims]:
-    """The left matrices, checked numbers of the right ones in `batch`, and their joint shape."""
-    if lhs_indices is not None:
-        a = gather(stacked(a), positions_of(lhs_indices, name))
+    a: array, batch: Dims, left: array | None, right: array | None, bound: int | None, name: str
+) -> tuple[array, array]:
+    """The left matrices, and checked numbers of the right ones, whose `known_bound` is given."""
+    if left is not None:
+        a = gather(stacked(a), positions_of(left, name))
     numbers = arange(math.prod(batch), dtype=uint32)
-    if rhs_indices is None:
+    if right is None:
         chosen = numbers.reshape(batch)
+    elif bound is not None and bound <= numbers.size:
+        chosen = right
     else:
-        chosen = gather(numbers, positions_of(rhs_indices, name))
-    return a, chosen, joint_shape([a.shape[:-2], chosen.shape], name)
+        chosen = gather(numbers, positions_of(right, name))
+    joint_shape([a.shape[:-2], chosen.shape], name)
+    return a, chosen
+
+
+@remembered
+def _gather_mm(
+    a: array, b: array, left: array | None, right: array | None, bound: int | None, stream: Place
+) -> array:
+    with on(stream):
+        if left is None and right is None:
+            return matmul(a, b)
+        a, b = _matrices(a, b, "gather_mm")
+        a, chosen = choices(a, b.shape[:-2], left, right, bound, "gather_mm")
+        return chosen_matmul(a, stacked(b), chosen)
 
 
 def gather_mm(
@@ -190,12 +205,7 @@ def gather_mm(
     >>> mx.gather_mm(tokens, experts, rhs_indices=mx.array([1, 0, 1])).flatten()
     array([-4, 4, -4], dtype=float32)
     """
-    with on(stream):
-        if lhs_indices is None and rhs_indices is None:
-            return matmul(a, b)
-        a, b = _matrices(a, b, "gather_mm")
-        a, chosen, _ = choices(a, b.shape[:-2], lhs_indices, rhs_indices, "gather_mm")
-        return chosen_matmul(a, stacked(b), chosen)
+    return _gather_mm(a, b, lhs_indices, rhs_indices, known_bound(rhs_indices), stream)
 
 
 def segmented_mm(a: array, b: array, /, segments: array, *, stream: Place = None) -> array:

@@ -14,7 +14,8 @@ from nuvec.ops import matmuls
 from nuvec.ops import quantized as q
 from nuvec.ops.common import Place, as_array, joint_shape, on
 from nuvec.ops.grouped import chosen_matmul, in_range, stacked, sums_by_choice
-from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.indexing import known_bound
+from nuvec.ops.polymorphic import polymorphic, remembered
 from nuvec.ops.primitive import Operation, Type, apply, require
 from nuvec.ops.products import choices, gather_mm
 from nuvec.ops.quantized import Format
@@ -156,12 +157,29 @@ def gather_qmm(
     >>> mx.gather_qmm(mx.ones((3, 1, 64)), *experts, rhs_indices=mx.array([3, 0, 3])).shape
     (3, 1, 10)
     """
-    format = q.format_of(group_size, bits, mode, "gather_qmm")
+    indices = lhs_indices, rhs_indices, known_bound(rhs_indices)
+    packing = group_size, bits, mode
+    return _gather_qmm(x, w, scales, biases, indices, transpose, packing, global_scale, stream)
+
+
+@remembered
+def _gather_qmm(
+    x: array,
+    w: array,
+    scales: array,
+    biases: array | None,
+    indices: tuple[array | None, array | None, int | None],
+    transpose: bool,
+    packing: tuple[int | None, int | None, str],
+    global_scale: array | None,
+    stream: Place,
+) -> array:
+    format = q.format_of(*packing, "gather_qmm")
     with on(stream):
         x, *parts = _operands(x, w, scales, biases, format, "gather_qmm")
         if x.ndim < 2:
             raise ValueError(f"[gather_qmm] Needs matrices, but the shape is {x.shape}.")
-        x, chosen, _ = choices(x, parts[0].shape[:-2], lhs_indices, rhs_indices, "gather_qmm")
+        x, chosen = choices(x, parts[0].shape[:-2], *indices, "gather_qmm")
         out = _multiplied(_Packing(format, bool(transpose), True), x, *map(stacked, parts), chosen)
         factor = q.global_factor(global_scale, format, "gather_qmm")
         if factor is None:

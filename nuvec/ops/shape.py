@@ -24,7 +24,7 @@ from nuvec.ops.common import (
     one_axis,
     some_axes,
 )
-from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.polymorphic import polymorphic, remembered
 from nuvec.ops.primitive import apply
 from nuvec.ops.views import CONCATENATE, CONTIGUOUS, DEPENDS, STOP_GRADIENT, VIEW, Axis
 
@@ -249,6 +249,7 @@ def stack(arrays: Sequence[array], axis: int = 0, *, stream: Place = None) -> ar
         return concatenate([expand_dims(a, axis) for a in parts], axis)
 
 
+@remembered
 def split(
     a: array, /, indices_or_sections: int | Sequence[int], axis: int = 0, *, stream: Place = None
 ) -> list[array]:

@@ -59,6 +59,10 @@ cdef class Group:
     cdef set all_cuts(self):
         return self.cuts or cuts_of(self.whole)
 
+    cdef bint is_complete(self, Node last) noexcept:
+        """A matmul does not wait for its readers, so that it can run beside its siblings."""
+        return self.waiting == (last.waiting if self.anchored and not last.fusable else 0)
+
     cdef bint takes_shape(self, Node node) except -1:
         return same_dims(node, self.whole) or (
             node.size == self.whole.size and node.size >= LEAST_SIZE
@@ -84,7 +88,7 @@ cdef bint can_follow(Group group, Node source, Node node) except -1:
 cdef inline bint takes_epilogue(Node matmul) except -1:
     """Whether it has few rows, or is one column."""
     cdef int rows = backend_for(matmul).epilogue_rows, last = matmul.ndim - 1
-    return rows and matmul.waiting and matmul.size and (
+    return rows and matmul.fusable and matmul.size and (
         matmul.size <= rows * matmul.shape[last] or matmul.size == matmul.shape[last - 1])
 
 
@@ -386,7 +390,7 @@ cdef class Fuser:
         group.steps += 1
         group.buffers += buffers - (inner.handles == 0 and inner.fused_uses == inner.consumers)
         group.waiting += node.waiting - 1
-        if group.waiting == 0:
+        if group.is_complete(node):
             self.close(node.group)
         return True
 
@@ -427,7 +431,7 @@ cdef class Fuser:
                 group.buffers -= source.handles == 0 and source.fused_uses == source.consumers
                 if source.size < group.whole.size and source.size == node.size:
                     group.reduced[node] = group.reduced[source]
-        if group.waiting == 0 or (reduces and group.whole.size < LEAST_SIZE):
+        if group.is_complete(node) or (reduces and group.whole.size < LEAST_SIZE):
             return self.close(node.group)
         if reduces:
             # What is reduced twice is never broadcast back.

@@ -64,7 +64,7 @@ cdef list order(list roots):
 cdef inline int visit(Node node, vector[pair[uint64_t, NodePointer]]& found) except -1:
     if node.visited != walks:
         node.visited, node.group, node.waiting, node.fused_uses = walks, -1, 0, 0
-        node.pinned = node.handles > 0
+        node.pinned, node.fusable = node.handles > 0, False
         if not node.evaluated:
             found.push_back(pair[uint64_t, NodePointer](0, <PyObject*>node))
     return 0
@@ -75,6 +75,9 @@ cdef inline void pin_inputs(Node node) noexcept:
     cdef int kind = node.primitive.kind
     cdef int i
     node.pinned |= node.consumers > node.waiting
+    if kind <= Kind.REDUCTION or (node.fusable and kind in (Kind.IDENTITY, Kind.RESHAPE)):
+        for i in range(node.arity):
+            node.input(i).fusable = True
     if kind <= Kind.REDUCTION or (Kind.ASSIGN <= kind <= Kind.SLICE and not node.pinned):
         return
     for i in range(2 if kind == Kind.SCATTER else node.arity):

@@ -5,8 +5,17 @@ import pytest
 
 import nuvec as mx
 from nuvec import profile
+from nuvec.ops import polymorphic
 from tests import devices
-from tests.helpers import assert_close, extra_peak, laid_out, on_every_device, sample, wide
+from tests.helpers import (
+    assert_close,
+    extra_peak,
+    laid_out,
+    launches,
+    on_every_device,
+    sample,
+    wide,
+)
 from tests.ops.test_quantized import packed
 
 pytestmark = on_every_device
@@ -101,3 +110,23 @@ def test_many_segments_need_no_copy_for_each():
     assert extra_peak(lambda: mx.eval(out)) < 4 * a.nbytes
     pieces = wide(a).reshape(count, 100, 32)
     assert_close(out, pieces.mT @ pieces, 512)
+
+
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_a_routers_choices_need_no_check(tokens):
+    x, w, scores = sample((tokens, 1, 1, 8)), sample((6, 8, 4), seed=1), sample((tokens, 6), seed=2)
+    top = mx.argpartition(scores, -2)[:, -2:]
+    out, shares = mx.gather_mm(x, w, None, top), mx.take_along_axis(scores, top, -1)
+    mx.eval(top)
+    assert launches(shares) <= (1 if tokens == 1 else 4) and launches(out) <= 1 + (tokens > 1)
+    assert_close(out, wide(x) @ wide(w)[np.array(top)], 16)
+    assert_close(shares, np.take_along_axis(wide(scores), np.array(top), -1))
+
+
+def test_positions_in_a_longer_axis_are_checked():
+    x, w, scores = sample((2, 1, 1, 8)), sample((6, 8, 4)), mx.arange(14.0).reshape(2, 7)
+    take = polymorphic.remembered(lambda i: mx.take_along_axis(mx.zeros((2, 6)), i, -1))
+    assert take(mx.argsort(scores[:, :6])[:, -2:]).tolist() == [[0, 0]] * 2
+    for use in (take, lambda top: mx.gather_mm(x, w, None, top)):
+        with pytest.raises(IndexError):
+            mx.eval(use(mx.argsort(scores)[:, -2:]))

@@ -69,3 +69,15 @@ def test_work_that_leads_to_a_reduction_joins_that_instead(device):
     got = mx.tanh(x @ w / 8 + 1).sum(-1)
     expect(2, device, got)
     assert_close(got, np.tanh(wide(x) @ wide(w) / 8 + 1).sum(-1), 64)
+
+
+def test_projections_do_not_wait_for_readers_that_cannot_fuse(device):
+    x, weights = resident((1, 64)), [resident((32, 64), seed=seed) for seed in (1, 2)]
+    first, second = ((x @ w.T).reshape(2, 16) for w in weights)
+    normed = [mx.fast.rms_norm(a, None, 0) for a in (first, second)]
+    del first, second
+    mx.profile.reset()
+    with mx.profile.recording():
+        mx.eval(normed)
+    mx.profile.report()
+    assert ["norm" in event[0] for event in mx.profile._profiler.events] == [0, 0, 1, 1]
