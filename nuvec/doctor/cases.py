@@ -106,6 +106,7 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "cross entropy": lambda a: mx.fast.cross_entropy(a, mx.arange(len(a)) % 12),
     "pooling": _pooled,
     "gradient of pooling": mx.grad(lambda a: _pooled(a).square().sum()),
+    "upsampling": lambda a: nn.Upsample(1.5, "cubic")(a.reshape(1, -1, 3, 4)),
     "rotary embedding": lambda a: mx.fast.rope(
         a[None], 8, traditional=False, base=9.0, scale=1.0, offset=1
     ),

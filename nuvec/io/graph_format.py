@@ -25,7 +25,7 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import filled, skeleton
 from nuvec.io.access import checked_shape
-from nuvec.ops import polymorphic, pooling  # noqa: F401 (a file may name its primitives)
+from nuvec.ops import polymorphic, pooling, resampling  # noqa: F401 (a file may name its primitives)
 from nuvec.ops.primitive import Type, rebuilt
 from nuvec.transforms import tape
 from nuvec.transforms.call import CALL, CHECKPOINT, Body

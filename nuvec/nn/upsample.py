@@ -1,20 +1,72 @@
 """Resizing the axes between the batch and the channels."""
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from nuvec import ops as m
 from nuvec.core.dtype import at_least_float, float32, int32, promote
 from nuvec.frontend.array import array
+from nuvec.lowering.candidates import FLOATS
 from nuvec.nn.module import Module
+from nuvec.ops.common import Dims
+from nuvec.ops.resampling import Resample, Taps, resample, tabulated
+
+# The tables of axes that have up to this many positions in all are kept for the next call.
+_LONGEST_KEPT = 1 << 14
 
 
 def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _taps(old: int, factor: float, mode: str, align_corners: bool, antialias: bool) -> Taps:
+    new = int(old * factor)
+    i = np.arange(new)
+    if mode == "nearest":
+        step = old / max(new, 1)
+        places = np.rint((i + 0.5) * step - 0.5) if new > old else np.floor(i * step)
+        return Taps(old, places[None], np.ones((1, new)))
+    if align_corners:
+        centres = i * ((old - 1) / max(new - 1, 1))
+    else:
+        centres = (old - 1) / 2 + (i - (new - 1) / 2) / factor
+    widening = max(1 / factor, 1) if antialias else 1
+    reach = math.ceil(widening * (1 if mode == "linear" else 2))
+    places = np.floor(centres) + np.arange(1 - reach, reach + 1)[:, None]
+    distance = abs(places - centres) / widening
+    if mode == "linear":
+        weights = np.maximum(1 - distance, 0)
+    else:
+        weights = _cubic(distance, -0.5 if antialias else -0.75)
+    if antialias:
+        weights = weights * ((places >= 0) & (places < old))
+    return Taps(old, places.clip(0, old - 1), weights / weights.sum(0))
+
+
+def _table(lengths: Dims, factors: tuple[float, ...], *options: Any) -> tuple[np.ndarray, Resample]:
+    return tabulated([_taps(*axis, *options) for axis in zip(lengths, factors, strict=True)])
+
+
+_kept_table = functools.lru_cache(32)(_table)
+
+
+def _by_axes(x: array, axes: list[Taps], nearest: bool) -> array:
+    """For any dtype and any number of axes."""
+    dtype = x.dtype if nearest else at_least_float(x.dtype)
+    for axis, (_, places, weights) in enumerate(axes, 1):
+        taken = m.take(x, array(places, int32), axis)
+        if nearest:
+            x = m.squeeze(taken, axis)
+        else:
+            shares = weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))
+            x = m.sum(taken * array(shares, promote(x.dtype, float32)), axis)
+    return x.astype(dtype)
 
 
 def _repeated(x: array, counts: list[int]) -> array:
@@ -59,35 +111,13 @@ class Upsample(Module):
             if isinstance(scale_factor, Sequence)
             else float(scale_factor)
         )
+        if not all(0 < factor < math.inf for factor in np.ravel(self.scale_factor)):
+            raise ValueError(f"[Upsample] The factors must be positive, not {scale_factor}.")
         self.mode, self.align_corners, self.antialias = mode, align_corners, antialias
 
     def _extra_repr(self) -> str:
         corners = f"align_corners={self.align_corners}" + ", antialias=True" * self.antialias
         return f"scale_factor={self.scale_factor}, mode={self.mode!r}, {corners}"
-
-    def _taps(self, old: int, factor: float) -> tuple[np.ndarray, np.ndarray]:
-        """The positions that each new sample is made of, and their weights: [taps, new]."""
-        new = int(old * factor)
-        i = np.arange(new)
-        if self.mode == "nearest":
-            step = old / max(new, 1)
-            places = np.rint((i + 0.5) * step - 0.5) if new > old else np.floor(i * step)
-            return places[None], np.ones((1, new))
-        if self.align_corners:
-            centres = i * ((old - 1) / max(new - 1, 1))
-        else:
-            centres = (old - 1) / 2 + (i - (new - 1) / 2) / factor
-        widening = max(1 / factor, 1) if self.antialias else 1
-        reach = math.ceil(widening * (1 if self.mode == "linear" else 2))
-        places = np.floor(centres) + np.arange(1 - reach, reach + 1)[:, None]
-        distance = abs(places - centres) / widening
-        if self.mode == "linear":
-            weights = np.maximum(1 - distance, 0)
-        else:
-            weights = _cubic(distance, -0.5 if self.antialias else -0.75)
-        if self.antialias:
-            weights = weights * ((places >= 0) & (places < old))
-        return places.clip(0, old - 1), weights / weights.sum(0)
 
     def __call__(self, x: array) -> array:
         factors = self.scale_factor
@@ -96,13 +126,10 @@ class Upsample(Module):
             raise ValueError(f"[Upsample] The factors {self.scale_factor} do not fit {x.shape}.")
         if self.mode == "nearest" and all(factor >= 1 and factor % 1 == 0 for factor in factors):
             return _repeated(x, [int(factor) for factor in factors])
-        dtype = x.dtype if self.mode == "nearest" else at_least_float(x.dtype)
-        for axis, factor in enumerate(factors, 1):
-            places, weights = self._taps(x.shape[axis], factor)
-            taken = m.take(x, array(places, int32), axis)
-            if self.mode == "nearest":
-                x = m.squeeze(taken, axis)
-            else:
-                shares = weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))
-                x = m.sum(taken * array(shares, promote(x.dtype, float32)), axis)
-        return x.astype(dtype)
+        options, lengths = (self.mode, self.align_corners, self.antialias), x.shape[1:-1]
+        pairs = list(zip(lengths, factors, strict=True))
+        sizes = [*lengths, *(int(length * factor) for length, factor in pairs)]
+        if x.dtype not in FLOATS or x.ndim > 5 or min(sizes) < 1:
+            return _by_axes(x, [_taps(*pair, *options) for pair in pairs], self.mode == "nearest")
+        table = _kept_table if sum(sizes) <= _LONGEST_KEPT else _table
+        return resample(x, *table(lengths, factors, *options))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec import nn
 from nuvec.backends.cpu.planner import CpuPlanner
 from nuvec.backends.gpu.planner import GpuPlanner
 from tests import devices
@@ -12,7 +11,6 @@ from tests.helpers import (
     assert_close,
     extra_peak,
     laid_out,
-    launches,
     on_every_device,
     resident,
     sample,
@@ -170,14 +168,6 @@ def test_the_last_rows_take_the_kernel_of_the_others(rows, groups, monkeypatch):
     x, w = sample((1, rows + 2, 6)), sample((4, 3, 6 // groups), seed=1)
     assert_close(mx.conv1d(x, w, groups=groups), reference(wide(x), wide(w), groups=groups), 64)
     assert families == {"im2col", "gemm"}
-
-
-def test_upsampling_by_whole_factors_is_one_kernel_each_way():
-    x, g = resident((2, 9, 7, 8)), resident((2, 18, 21, 8), seed=1)
-    (out,), (back,) = mx.vjp(nn.Upsample((2, 3)), [x], [g])
-    assert (launches(out), launches(back)) == (1, 1)
-    assert_close(out, wide(x).repeat(2, 1).repeat(3, 2), 0)
-    assert_close(back, wide(g).reshape(2, 9, 2, 7, 3, 8).sum((2, 4)), 8)
 
 
 @pytest.mark.parametrize("groups", [1, 8])

@@ -176,10 +176,23 @@ def addmm(x):
     return [mx.addmm(x[0, :8], x, x.T)]
 
 
+def upsampling(x):
+    return with_gradient(lambda x: nn.Upsample((1.5, 0.7), "cubic")(image(x)))(x)
+
+
 # With primitives that came after the archive of version 2. Each has a file in `functions/`.
 SINGLE_FILES = {
     f.__name__: f
-    for f in (loops, statistics, selection, gated_delta, segments, masked_attention, addmm)
+    for f in (
+        loops,
+        statistics,
+        selection,
+        gated_delta,
+        segments,
+        masked_attention,
+        addmm,
+        upsampling,
+    )
 }
 
 

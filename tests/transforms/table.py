@@ -135,6 +135,7 @@ ORDERED = {
     "pooling": lambda a, b: (
         nn.MaxPool2d(2, 1, 1)(a[None, ..., None]) + nn.AvgPool2d(2, 1, 1)((a * b)[None, ..., None])
     ),
+    "upsampling": lambda a, b: nn.Upsample((1.5, 0.5), "cubic")((a * b)[None, ..., None]),
     "conv1d": lambda a, b: mx.conv1d(a[None], (a * b).reshape(2, 3, 2), 2, 2, 2, 2),
     "depthwise conv": lambda a, b: mx.conv1d(a[None], mx.outer(b, b[:2])[..., None], groups=4),
     "conv_transpose2d": lambda a, b: mx.conv_transpose2d(

@@ -327,6 +327,16 @@ def pool(function: str, mode: str, dtype: str, aligned: bool, index: str) -> Sha
     )  # fmt: skip
 
 
+@instances(FLOATS, BOTH, INDICES)
+def resample(dtype: str, aligned: bool, index: str) -> Shader:
+    t, chunk = STORED_TYPES[dtype], (4 if dtype == "float32" else 8) if aligned else 1
+    return call(
+        label("resample", dtype, "aligned" * aligned, index=index),
+        "bands.metal resampling.metal", "resample", (t, chunk, index),
+        reads=[t, "int"], writes=[t], params="ResampleParams",
+    )  # fmt: skip
+
+
 # Small matrices
 
 MATRIX_THREADS = 4 * SIMD

@@ -1,0 +1,19 @@
+"""Resampling."""
+
+from nuvec.backends.gpu import kernels
+from nuvec.backends.gpu.planner import GpuPlanner, index_type
+from nuvec.backends.gpu.shader import THREADS
+from nuvec.lowering.candidates import Candidate
+from nuvec.lowering.operands import divide_up
+from nuvec.lowering.resampling import Resampling, resampling
+
+
+def _launch(planner: GpuPlanner, p: Resampling) -> None:
+    operands, chunk = [p.x, p.table, p.out], 16 // p.x.dtype.size
+    aligned = p.x.shape[-1] % chunk == 0 and p.x.aligned and p.out.aligned
+    shader = kernels.resample(p.x.dtype.name, aligned, index_type(*operands))
+    groups = divide_up(p.out.size, THREADS * (chunk if aligned else 1))
+    planner.launch(shader, p.block, operands, groups)
+
+
+CANDIDATES = {"Resample": [Candidate("by pixels", _launch, form=resampling)]}
