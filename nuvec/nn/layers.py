@@ -7,7 +7,7 @@ from nuvec.frontend.array import array
 from nuvec.nn.init import initial_scale, initial_weights
 from nuvec.nn.module import Module
 from nuvec.nn.quantized import QQLinear, QuantizedEmbedding, QuantizedLinear
-from nuvec.ops import einsum, random
+from nuvec.ops import addmm, einsum, random
 
 
 class Identity(Module):
@@ -41,8 +41,8 @@ class Linear(Module):
         return f"input_dims={inputs}, output_dims={outputs}, bias={'bias' in self}"
 
     def __call__(self, x: array) -> array:
-        y: array = x @ self["weight"].T
-        return y + self["bias"] if "bias" in self else y
+        weight: array = self["weight"].T
+        return addmm(self["bias"], x, weight) if "bias" in self else x @ weight
 
     def to_quantized(
         self,

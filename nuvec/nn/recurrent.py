@@ -37,8 +37,8 @@ def _states(
     """Each state after every step of `cell(step, *states)`, where a first state may be None."""
     if x.ndim < 2 or not x.shape[-2]:
         raise ValueError(f"[nn] A recurrent layer needs at least one step, not shape {x.shape}.")
-    steps = m.moveaxis(x, -2, 0) @ weight.T
-    steps = steps if bias is None else steps + bias
+    x = m.moveaxis(x, -2, 0)
+    steps = x @ weight.T if bias is None else m.addmm(bias, x, weight.T)
     once = cell(steps[0], *first)
     if len(steps) < _LEAST_SCANNED:
         unrolled = itertools.accumulate(steps[1:], lambda s, step: cell(step, *s), initial=once)

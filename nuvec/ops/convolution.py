@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from nuvec import ops as m
 from nuvec.core.dtype import promote
-from nuvec.core.primitive import Primitive
+from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend.array import array
 from nuvec.ops.arrange import flip as reversed_along
 from nuvec.ops.common import Dims, Place, Shape, as_array, integers, on
@@ -105,6 +105,7 @@ def _weights_batch(b: Batch) -> array:
 # A file may hold empty operands, for which there is no kernel.
 CONVOLUTION: Primitive = Primitive(
     "Convolution",
+    Kind.MATMUL,
     params=Geometry,
     outputs=_convolved_type,
     vjp=_convolution_vjp,

@@ -13,6 +13,7 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Place, as_array, float_type, on
 from nuvec.ops.indexing import positions_of
+from nuvec.ops.matmuls import ADDMM
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.primitive import Operation, Type, apply, over_leading_axes, require
 from nuvec.ops.reduce import shifted_total, widened
@@ -72,14 +73,19 @@ def _with_aligned_rows(logits: array) -> array:
     """
     node, extra = calls.node_of(logits), -logits.shape[-1] % _CHUNK
     wanted = extra and logits.itemsize == 2 and logits.size >= LARGE_LOGITS
-    if not (wanted and calls.is_traced(logits) and node.primitive is MATMUL):
+    if not (wanted and calls.is_traced(logits) and node.primitive in (MATMUL, ADDMM)):
         return logits
-    x, weight = map(calls.array_of, node.operands)
-    if node.stream.device.type != gpu or weight.ndim != 2:
+    x, weight, *bias = map(calls.array_of, node.operands)
+    is_linear = weight.ndim == 2 and all(b.shape == weight.shape[1:] for b in bias)
+    if node.stream.device.type != gpu or not is_linear:
         return logits
+
+    def padded(a: array) -> array:
+        return m.concatenate([a, m.broadcast_to(array(0, a.dtype), (extra, *a.shape[1:]))])
+
     with on(node.stream):
-        padding = m.broadcast_to(array(0, weight.dtype), (extra, len(weight)))
-        return x @ m.concatenate([weight.T, padding]).T
+        weight = padded(weight.T).T
+        return m.addmm(padded(bias[0]), x, weight) if bias else x @ weight
 
 
 def before_widening(logits: array) -> array:

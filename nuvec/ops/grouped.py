@@ -8,7 +8,7 @@ from typing import Any
 
 from nuvec import ops as m
 from nuvec.core.dtype import int64, uint32
-from nuvec.core.primitive import Primitive
+from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend.array import array
 from nuvec.lowering.planner import accumulator
 from nuvec.ops.common import joint_shape
@@ -82,6 +82,7 @@ def _chosen_batch(b: Batch) -> array:
 
 GATHER_MM = Primitive(
     "GatherMM",
+    Kind.MATMUL,
     outputs=_chosen_type,
     vjp=_chosen_vjp,
     batch=_chosen_batch,

@@ -11,12 +11,15 @@ cdef class Fuser:
     cdef Sink sink
     cdef list groups
     cdef list regions  # the indices of those that are open, the oldest first
+    cdef int large_anchor  # the index of the latest group of a large matmul, or -1
 
     cdef int take(self, Node node) except -1
     cdef int require(self, Node node) except -1
     cdef int close_regions(self, int64_t largest) except -1
 
     cdef int close(self, int index) except -1
+    cdef int close_large_anchor(self) except -1
+    cdef bint anchors(self, Node matmul) except -1
     cdef int drop_anchor(self, int index) except -1
     cdef int emit(self, Node node) except -1
     cdef int run_alone(self, Node node) except -1

@@ -36,6 +36,7 @@ from nuvec.schedule.defer cimport (
 )
 from nuvec.schedule.emit cimport backend_for, emit_node, emit_view
 from nuvec.schedule.group cimport emit_group, emit_scatter
+from nuvec.schedule.lower cimport kernel_takes_epilogue
 from nuvec.schedule.order cimport lay_out
 
 # Members, and buffers read and written. A group leaves a reduction room within the 29 of one
@@ -85,17 +86,10 @@ cdef bint can_follow(Group group, Node source, Node node) except -1:
     return group.takes_shape(node) and broadcast_span(source, node) == group.reduced[source]
 
 
-cdef inline bint takes_epilogue(Node matmul) except -1:
-    """Whether it has few rows, or is one column."""
-    cdef int rows = backend_for(matmul).epilogue_rows, last = matmul.ndim - 1
-    return rows and matmul.fusable and matmul.size and (
-        matmul.size <= rows * matmul.shape[last] or matmul.size == matmul.shape[last - 1])
-
-
 @cython.final
 cdef class Fuser:
     def __cinit__(self, Sink sink):
-        self.sink, self.groups, self.regions = sink, [], []
+        self.sink, self.groups, self.regions, self.large_anchor = sink, [], [], -1
 
     cdef int take(self, Node node) except -1:
         """The next node."""
@@ -109,9 +103,10 @@ cdef class Fuser:
             return 0
         if kind < Kind.IDENTITY and self.regions:
             self.close_regions(ANY_SIZE)
-        if kind == Kind.MATMUL and takes_epilogue(node):
-            lay_out(node)
-            return self.add(node)
+        if kind < Kind.IDENTITY and self.large_anchor >= 0:
+            self.close_large_anchor()
+        if kind == Kind.MATMUL and self.anchors(node):
+            return 0
         return self.scatter(node) if kind == Kind.SCATTER else self.run_alone(node)
 
     cdef int require(self, Node node) except -1:
@@ -141,6 +136,30 @@ cdef class Fuser:
             group.whole.group = NOT_DEFERRED
             return emit_node(self.sink, group.whole)
         return emit_group(self.sink, group.members, group.whole)
+
+    cdef int close_large_anchor(self) except -1:
+        """A matmul that waits keeps its inputs, so a large one runs before any other kernel."""
+        cdef int index = self.large_anchor
+        cdef Group group = self.groups[index]
+        self.large_anchor = -1
+        return self.close(index) if group is not None and group.anchored else 0
+
+    cdef bint anchors(self, Node matmul) except -1:
+        """Starts a group if it has few rows or one column, or if its kernel takes an epilogue."""
+        cdef int i, rows = backend_for(matmul).epilogue_rows, last = matmul.ndim - 1
+        if not (rows and matmul.fusable and matmul.size):
+            return False
+        lay_out(matmul)
+        if matmul.size <= rows * matmul.shape[last] or matmul.size == matmul.shape[last - 1]:
+            self.add(matmul)
+            return True
+        for i in range(matmul.arity):
+            self.require(matmul.input(i))
+        if matmul.size < LEAST_SIZE or not kernel_takes_epilogue(backend_for(matmul), matmul):
+            return False
+        self.add(matmul)
+        self.large_anchor = matmul.group
+        return True
 
     cdef int drop_anchor(self, int index) except -1:
         """Runs the matmul by itself, so that the work after it can join something else."""
@@ -350,6 +369,8 @@ cdef class Fuser:
             group.cuts = group.all_cuts() | other.all_cuts()
         group.members += other.members
         group.anchored |= other.anchored
+        if self.large_anchor == other_index:
+            self.large_anchor = index
         group.steps += other.steps
         group.buffers += other.buffers
         group.waiting += other.waiting

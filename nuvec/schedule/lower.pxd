@@ -7,3 +7,4 @@ cdef Plan group_plan(Backend backend, list inputs, list deferred, list members, 
 cdef Plan scatter_plan(Backend backend, Node node, list inputs, list deferred, Node target)
 cdef Plan copy_plan(Backend backend, Node source, Node target, bint window)
 cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets)
+cdef bint kernel_takes_epilogue(Backend backend, Node node) except -1

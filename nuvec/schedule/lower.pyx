@@ -18,6 +18,7 @@ from nuvec.lowering.groups import plan_group, plan_scatter
 from nuvec.lowering.operands import Instruction, Operand, Program
 
 cdef Signature probe = Signature()
+cdef Plan TAKES_EPILOGUE = Plan([], []), TAKES_NONE = Plan([], [])
 
 
 cdef inline int describe(Node node) except -1:
@@ -177,3 +178,21 @@ cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets):
     return keep(backend, key, planner.plan_primitive(
         node.primitive.name, [operand(source, i) for i, source in enumerate(inputs)], outputs,
         node.params))
+
+
+cdef bint kernel_takes_epilogue(Backend backend, Node node) except -1:
+    """For a matmul whose inputs are stored. An empty plan remembers the answer."""
+    cdef Node source
+    probe.start(node.primitive, node.params)
+    probe.add(-1)
+    for source in (*node.operands, node):
+        describe(source)
+    cdef Plan plan = backend.known_plan(probe)
+    if plan is None:
+        key = probe.kept()
+        *inputs, out = [operand(source, i) for i, source in enumerate((*node.operands, node))]
+        planner = backend.planner(node.arity + 1)
+        planner.origin = origin(node.site)
+        takes = planner.takes_epilogue(node.primitive.name, inputs, out, node.params)
+        plan = keep(backend, key, TAKES_EPILOGUE if takes else TAKES_NONE)
+    return plan is TAKES_EPILOGUE

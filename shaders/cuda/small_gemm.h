@@ -32,8 +32,8 @@ struct StagedSide {
   }
 };
 
-template <bool kLeftTransposed, bool kRightTransposed, int kStages>
-inline void small_gemm(const float* a, const float* b, float* out, const SplitGemmParams& p,
+template <bool kLeftTransposed, bool kRightTransposed, int kStages, typename Out>
+inline void small_gemm(const float* a, const float* b, Out out, const SplitGemmParams& p,
                        Bits128* scratch, Position at) {
   typedef StagedSide<!kLeftTransposed, 8> Left;
   typedef StagedSide<kRightTransposed, 4> Right;

@@ -28,8 +28,8 @@ struct PatchSource {
 };
 
 // The patches times the transposed weights.
-template <typename Tile, bool kAligned, typename T>
-inline void convolve(device const T* x, device const T* w, device float* partial, device T* out,
+template <typename Tile, bool kAligned, typename T, typename Out>
+inline void convolve(device const T* x, device const T* w, Out out,
                      constant ImplicitParams& p, threadgroup Bits128* scratch, Position at) {
   const Block<Tile> block(p.blocking, nullptr, at);
   const PatchSource<T, true> patches = {x + block.batch * p.patch.width.divisor,
@@ -44,13 +44,12 @@ inline void convolve(device const T* x, device const T* w, device float* partial
       dense_part<true>(w + block.batch * p.other_batch, p.other_step, block.column, block.columns,
                        block),
       at.member);
-  multiply_block(block, left, right, Results<T>{nullptr, partial, out}, p.blocking, scratch, at);
+  multiply_block(block, left, right, nullptr, out, p.blocking, scratch, at);
 }
 
 // The gradient of the weights: the transposed cotangent times the patches.
-template <typename Tile, bool kAligned, typename T>
-inline void convolve_weights(device const T* x, device const T* g, device float* partial,
-                             device T* out, constant ImplicitParams& p,
+template <typename Tile, bool kAligned, typename T, typename Out>
+inline void convolve_weights(device const T* x, device const T* g, Out out, constant ImplicitParams& p,
                              threadgroup Bits128* scratch, Position at) {
   const Block<Tile> block(p.blocking, nullptr, at);
   const PatchSource<T, false> patches = {x + block.batch * p.patch.width.divisor,
@@ -65,5 +64,5 @@ inline void convolve_weights(device const T* x, device const T* g, device float*
       at.member);
   Loader<Tile, PatchSource<T, false>, Panel<Tile, Tile::kColumns, false>, kAligned> right(
       patches, at.member);
-  multiply_block(block, left, right, Results<T>{nullptr, partial, out}, p.blocking, scratch, at);
+  multiply_block(block, left, right, nullptr, out, p.blocking, scratch, at);
 }

@@ -7,9 +7,9 @@ struct TiledGemmParams {
 
 // `table` is that of the schedule, or else has the choices of `b`.
 template <typename Tile, bool kLeftTransposed, bool kRightTransposed, bool kAligned, typename T,
-          typename V>
+          typename Out>
 inline void gemm(device const T* a, device const T* b, device const uint* table,
-                 device const long* listed, device V* partial, device T* out,
+                 device const long* listed, Out out,
                  constant TiledGemmParams& params, threadgroup Bits128* scratch, Position at) {
   constant GemmParams& p = params.gemm;
   const Block<Tile> block(params.blocking, table, at);
@@ -24,6 +24,6 @@ inline void gemm(device const T* a, device const T* b, device const uint* table,
          kAligned>
       right(dense_part<kRightTransposed>(b, p.b_step, block.column, block.columns, block),
             at.member);
-  multiply_block(block, left, right, Results<T>{listed, partial, out}, params.blocking, scratch,
+  multiply_block(block, left, right, listed, out, params.blocking, scratch,
                  at);
 }

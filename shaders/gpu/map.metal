@@ -76,16 +76,16 @@ struct Epilogue {
   Epilogue operator+(long more) const { return Epilogue{program, position + more}; }
 };
 
-template <typename S>
-inline void round_into(thread S& target, float value) {
-  target = narrow<S>(value);
+template <typename S, int N>
+inline void round_into(thread Chunk<S, N>& target, Chunk<float, N> values) {
+  target = rounded(S(), values);
 }
 
 template <typename Program>
 inline void put(Epilogue<Program> out, float value) {
   const auto here = out.program.seek(out.position);
   typename Program::Inputs inputs = out.program.fetch(here, 1);
-  round_into(Program::given_in(inputs), value);
+  round_into(Program::given_in(inputs), Chunk<float, 1>{{value}});
   out.program.run(inputs, here, 1);
 }
 

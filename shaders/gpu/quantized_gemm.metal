@@ -67,10 +67,10 @@ struct PackedLoader {
   }
 };
 
-template <typename Tile, int kFormat, int kBits, bool kTransposed, typename T>
+template <typename Tile, int kFormat, int kBits, bool kTransposed, typename T, typename Out>
 inline void quantized_gemm(device const T* x, device const uint* w, device const uchar* scales,
                            device const T* biases, device const uint* table,
-                           device const long* listed, device float* partial, device T* out,
+                           device const long* listed, Out out,
                            constant TiledQuantizedParams& params, threadgroup Bits128* scratch,
                            Position at) {
   constant QuantizedParams& p = params.packed;
@@ -81,6 +81,6 @@ inline void quantized_gemm(device const T* x, device const uint* w, device const
   Loader<Tile, DenseSource<T, true>, Panel<Tile, Tile::kRows, true>, true> left(
       left_part<true>(x, p.x_step, p.x_batch, listed, block, params.blocking), at.member);
   PackedLoader<Tile, kFormat, kBits, kTransposed> right(matrix, p, block, at.member);
-  multiply_block(block, left, right, Results<T>{listed, partial, out}, params.blocking, scratch,
+  multiply_block(block, left, right, listed, out, params.blocking, scratch,
                  at);
 }

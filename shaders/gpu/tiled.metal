@@ -88,34 +88,89 @@ inline void main_loop(thread Tile& tile, thread Left& left, thread Right& right,
   }
 }
 
-// Where a kernel's results go.
-template <typename T>
-struct Results {
-  device const long* listed;
-  device typename Value<T>::type* partial;
-  device T* out;
+// A SIMD group stores its 8 rows of sums in runs of kWidth, a run for each lane in each trip.
+template <typename V, int kColumns>
+struct Strip {
+  enum { kStep = kColumns + 8 };
+  threadgroup const V* sums;
+  long start;  // lane i has that of row i, or -1
+  int columns;
+  uint lane;
+
+  // The position of the run in the output, or -1.
+  template <int kWidth>
+  long position(uint trip) const {
+    const uint n = (trip * kSimd + lane) * kWidth, j = n % kColumns;
+    const long row = shuffle(start, n / kColumns);
+    return row >= 0 && int(j) < columns ? row + j : -1;
+  }
+  template <int kWidth>
+  Chunk<V, kWidth> run(uint trip) const {
+    const uint n = (trip * kSimd + lane) * kWidth;
+    return read(reinterpret_cast<threadgroup const Chunk<V, kWidth>*>(sums + n / kColumns * kStep +
+                                                                      n % kColumns));
+  }
 };
 
-// A SIMD group stores its strip in runs of kWidth. Lane i has the `start` of row i, or -1.
-template <int kWidth, int kColumns, typename V, typename S>
-inline void store_strip(threadgroup const V* strip, device S* out, long start, int columns,
-                        uint lane) {
+template <int kWidth, typename V, int kColumns, typename S>
+inline void store_runs(Strip<V, kColumns> strip, device S* out) {
   NUVEC_BY_FOURS for (uint trip = 0; trip < 8 * kColumns / kWidth / kSimd; trip++) {
-    const uint n = (trip * kSimd + lane) * kWidth, i = n / kColumns, j = n % kColumns;
-    const long row = shuffle(start, i);
-    const Chunk<V, kWidth> sums =
-        read(reinterpret_cast<threadgroup const Chunk<V, kWidth>*>(strip + i * (kColumns + 8) + j));
-    if (row >= 0 && int(j) < columns) store_rounded(out + row + j, sums);
+    const long position = strip.template position<kWidth>(trip);
+    const Chunk<V, kWidth> sums = strip.template run<kWidth>(trip);
+    if (position >= 0) store_rounded(out + position, sums);
+  }
+}
+
+template <typename V, int kColumns, typename S>
+inline void store_strip(Strip<V, kColumns> strip, device S* out, constant BlockingParams& p) {
+  device V* unrounded = reinterpret_cast<device V*>(out);
+  if (p.pieces == 1 && p.out_aligned)
+    store_runs<16 / sizeof(S)>(strip, out);
+  else if (p.pieces == 1)
+    store_runs<1>(strip, out);
+  else if (p.out_aligned)
+    store_runs<16 / sizeof(V)>(strip, unrounded);
+  else
+    store_runs<1>(strip, unrounded);
+}
+
+template <typename Program>
+struct Epilogue;
+
+// The loads of several runs are in flight before the first is stored.
+template <int kColumns, typename Program>
+inline void store_strip(Strip<float, kColumns> strip, Epilogue<Program> out, constant BlockingParams&) {
+  enum { kWidth = Program::kChunk, kTrips = 8 * kColumns / kWidth / kSimd };
+  enum { kMost = Program::kAhead < 4 ? int(Program::kAhead) : 4 };
+  enum { kAhead = int(kTrips) < int(kMost) ? int(kTrips) : int(kMost) };
+  NUVEC_ROLLED for (uint trip = 0; trip < kTrips; trip += kAhead) {
+    typename Program::Here here[kAhead];
+    typename Program::Inputs inputs[kAhead];
+    bool exists[kAhead];
+    NUVEC_UNROLL for (int i = 0; i < kAhead; i++) {
+      const long position = strip.template position<kWidth>(trip + i);
+      exists[i] = position >= 0;
+      here[i] = out.program.seek(position);
+      if (exists[i]) inputs[i] = out.program.fetch(here[i], kWidth);
+    }
+    NUVEC_UNROLL for (int i = 0; i < kAhead; i++) {
+      if (!exists[i]) continue;
+      round_into(Program::given_in(inputs[i]), strip.template run<kWidth>(trip + i));
+      out.program.run(inputs[i], here[i], kWidth);
+    }
   }
 }
 
 // The sums pass through threadgroup memory, so that neighbouring lanes store neighbouring chunks.
-template <typename Tile, typename T>
-inline void store_block(thread const Tile& tile, thread const Block<Tile>& block, Results<T> to,
-                        constant BlockingParams& p, threadgroup Bits128* scratch, Position at) {
-  typedef typename Value<T>::type V;
-  enum { kColumns = Tile::kStripColumns, kStep = kColumns + 8 };
-  threadgroup V* strip = reinterpret_cast<threadgroup V*>(scratch) + at.member / kSimd * 8 * kStep;
+// `out` is a pointer, or an epilogue in its place.
+template <typename Tile, typename Out>
+inline void store_block(thread const Tile& tile, thread const Block<Tile>& block,
+                        device const long* listed, Out out, constant BlockingParams& p,
+                        threadgroup Bits128* scratch, Position at) {
+  typedef typename Value<typename Tile::Stored>::type V;
+  typedef Strip<V, Tile::kStripColumns> Own;
+  threadgroup V* sums =
+      reinterpret_cast<threadgroup V*>(scratch) + at.member / kSimd * 8 * Own::kStep;
   const long corner =
       block.piece * p.out_size + block.batch * p.out_batch + block.column + Tile::column(at.member);
   const int columns = block.columns - Tile::column(at.member);
@@ -123,32 +178,25 @@ inline void store_block(thread const Tile& tile, thread const Block<Tile>& block
   NUVEC_ROLLED for (int s = 0; s < Tile::kStrips; s++) {
     const int row = Tile::row(s, int(lane % 8), at.member);
     long line = block.row + row;
-    if (p.schedule == kByRuns && row < block.rows) line = to.listed[2 * line + 1];
+    if (p.schedule == kByRuns && row < block.rows) line = listed[2 * line + 1];
     barrier();
     NUVEC_UNROLL for (int known = 0; known < Tile::kStrips; known++) {
-      if (known == s) tile.spill(known, strip, kStep, lane);
+      if (known == s) tile.spill(known, sums, Own::kStep, lane);
     }
     barrier();
-    const long start = row < block.rows ? corner + line * p.out_step : -1;
-    if (p.pieces == 1 && p.out_aligned)
-      store_strip<16 / sizeof(T), kColumns>(strip, to.out, start, columns, lane);
-    else if (p.pieces == 1)
-      store_strip<1, kColumns>(strip, to.out, start, columns, lane);
-    else if (p.out_aligned)
-      store_strip<16 / sizeof(V), kColumns>(strip, to.partial, start, columns, lane);
-    else
-      store_strip<1, kColumns>(strip, to.partial, start, columns, lane);
+    const Own strip = {sums, row < block.rows ? corner + line * p.out_step : -1, columns, lane};
+    store_strip(strip, out, p);
   }
 }
 
-template <typename Tile, typename Left, typename Right, typename T>
+template <typename Tile, typename Left, typename Right, typename Out>
 inline void multiply_block(thread const Block<Tile>& block, thread Left& left, thread Right& right,
-                           Results<T> to, constant BlockingParams& p, threadgroup Bits128* scratch,
-                           Position at) {
+                           device const long* listed, Out out, constant BlockingParams& p,
+                           threadgroup Bits128* scratch, Position at) {
   Tile tile;
   tile.clear();
   main_loop(tile, left, right, block.depth, scratch, at);
-  store_block(tile, block, to, p, scratch, at);
+  store_block(tile, block, listed, out, p, scratch, at);
 }
 
 // A matrix's part in a block, from position `side` on. Its lines lie `step` apart.

@@ -1,10 +1,25 @@
-"""Element-wise work after a matmul with few rows, which a GPU's kernel takes."""
+"""Element-wise work after a matmul or a convolution, which a GPU's kernel takes."""
+
+import functools
+import random
 
 import numpy as np
 import pytest
 
 import nuvec as mx
-from tests.helpers import assert_close, assert_same_bits, launches, on_every_device, resident, wide
+from nuvec.core import device as registry
+from tests import devices
+from tests.backends.test_candidates import LIBRARIES
+from tests.helpers import (
+    FLOATS,
+    assert_close,
+    assert_same_bits,
+    extra_peak,
+    launches,
+    on_every_device,
+    resident,
+    wide,
+)
 from tests.schedule.test_fusion import one_at_a_time
 
 pytestmark = on_every_device
@@ -81,3 +96,90 @@ def test_projections_do_not_wait_for_readers_that_cannot_fuse(device):
         mx.eval(normed)
     mx.profile.report()
     assert ["norm" in event[0] for event in mx.profile._profiler.events] == [0, 0, 1, 1]
+
+
+def dense(rows, columns, depth, dtype):
+    x, w = resident((rows, depth), dtype), resident((columns, depth), dtype, 1)
+    return lambda: x @ w.T
+
+
+def linear(rows, columns, depth, dtype):
+    x, w = resident((2, rows // 2 + 1, depth), dtype), resident((columns, depth), dtype, 1)
+    bias = resident(columns, dtype, 2)
+    return lambda: mx.addmm(bias, x, w.T)
+
+
+def quantized(rows, columns, depth, dtype):
+    x = resident((rows, depth), dtype)
+    mx.eval(packed := mx.quantize(resident((columns, depth), dtype, 1)))
+    return lambda: mx.quantized_matmul(x, *packed)
+
+
+def grouped(rows, columns, depth, dtype):
+    x, w = resident((rows, 1, depth), dtype), resident((3, columns, depth), dtype, 1)
+    chosen = mx.array(np.arange(rows) ** 2 % 3)
+    return lambda: mx.gather_mm(x, w.mT, None, chosen)
+
+
+def convolved(rows, columns, depth, dtype):
+    x, w = resident((1, rows, depth // 2), dtype), resident((columns * 2, 3, depth // 4), dtype, 1)
+    return lambda: mx.conv1d(x, w, padding=1, groups=2)
+
+
+# Each has the value so far, an array of its shape, and a row.
+STEPS = [
+    lambda y, other, row: y + row,
+    lambda y, other, row: y * mx.sigmoid(y),
+    lambda y, other, row: other + y,
+    lambda y, other, row: mx.tanh(other) * y,
+    lambda y, other, row: mx.where(y > row, y, 0.5),
+    lambda y, other, row: (y.astype(mx.float32) * 1.1).astype(y.dtype),
+    lambda y, other, row: y - other[..., :1],
+    lambda y, other, row: y * other[..., ::-1],
+]
+PRODUCTS = [dense, linear, quantized, grouped, convolved]
+# Rows, columns and depth: for a GEMV, tensor cores' few rows, tiles, ragged tiles and split-K.
+SIZES = [(1, 40, 64), (20, 72, 128), (72, 64, 64), (67, 63, 64), (66, 64, 1024)]
+
+
+def followed(multiply, steps, operands, kept):
+    found = [multiply()]
+    for step in steps:
+        found.append(step(found[-1], *operands))
+    return found[-1], found[kept]
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_random_epilogues_keep_their_bits(device, product, monkeypatch, request):
+    backend, first = registry.backend(device), PRODUCTS.index(product)
+    if device.type is mx.gpu:
+        request.addfinalizer(backend.forget_plans)
+        backend.forget_plans()
+        for name in ("Matmul", "QuantizedMatmul", "Convolution"):
+            own = [c for c in backend.candidates[name] if c.name not in LIBRARIES]
+            monkeypatch.setitem(backend.candidates, name, own)
+    # Each case costs a GPU some compilation.
+    seeds = [first + 2] if devices.takes_a_sample() else range(len(SIZES))
+    for seed in seeds:
+        rng, size = random.Random(5 * first + seed), SIZES[seed % len(SIZES)]
+        multiply, steps = product(*size, FLOATS[(first + seed) % 3]), rng.sample(STEPS, 3)
+        like = multiply()
+        operands = resident(like.shape, like.dtype, 3), resident(like.shape[-1], like.dtype, 4)
+        program = functools.partial(followed, multiply, steps, operands, seed % 3)
+        expect(launches(multiply()), device, *(fused := program()))
+        for got, expected in zip(fused, one_at_a_time(program()), strict=True):
+            assert_same_bits(got, expected)
+
+
+def test_a_large_matmul_does_not_wait_for_its_epilogue_behind_other_kernels(device):
+    """As a weight's gradient would for its update, and keep all activations until then."""
+    x, w = resident((64, 512)), resident((64, 64), seed=1)
+
+    def work():
+        hidden, products = x, []
+        for _ in range(8):
+            hidden = mx.cumsum(hidden, 0) / 64
+            products.append(hidden @ x.T)
+        mx.eval([w - product for product in products])
+
+    assert extra_peak(work) < 4 * x.nbytes

@@ -49,13 +49,19 @@ def test_cross_entropy_of_half_logits_stores_no_floats():
     assert extra_peak(lambda: mx.eval(mx.value_and_grad(loss)(logits))) < 1.5 * logits.nbytes
 
 
-def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(monkeypatch, tmp_path):
+@pytest.mark.parametrize("biased", [False, True])
+def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(biased, monkeypatch, tmp_path):
     x, w = sample((2, 20, 16), mx.bfloat16), sample((1031, 16), mx.bfloat16, 1)
     targets = np.arange(40).reshape(2, 20) * 26
     targets[0, :3] = -1, -1031, 1030
 
+    bias = sample(1031, mx.bfloat16, 2)
+
+    def logits(x, w):
+        return mx.addmm(bias, x, w.T) if biased else x @ w.T
+
     def loss(x, w, targets):
-        return nn.losses.cross_entropy((x @ w.T).astype(mx.float32), targets).sum()
+        return nn.losses.cross_entropy(logits(x, w).astype(mx.float32), targets).sum()
 
     def results(*arguments):
         value, gradients = mx.value_and_grad(loss, (0, 1))(*arguments)
@@ -64,7 +70,7 @@ def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(monkeypatch, t
     plain = results(x, w, mx.array(targets))
     monkeypatch.setattr(entropy, "LARGE_LOGITS", 0)
     padded = results(x, w, mx.array(targets))
-    slopes = scipy.special.softmax(wide(x @ w.T), -1) - np.eye(1031)[targets]
+    slopes = scipy.special.softmax(wide(logits(x, w)), -1) - np.eye(1031)[targets]
     assert_close(padded[1], slopes @ wide(w), 2)
     assert_close(padded[2], np.tensordot(slopes, wide(x), ((0, 1), (0, 1))), 2)
     assert_same_bits(padded[0], plain[0])

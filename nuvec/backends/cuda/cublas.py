@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nuvec.backends.cuda import libraries
+from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.base import config
 from nuvec.lowering.candidates import Candidate, Declined, Task
 from nuvec.lowering.gemm import Gemm, gemm
@@ -20,7 +21,7 @@ _CHUNK = 8  # 16-bit elements
 
 # From cublas_api.h and cublasLt.h.
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
-_TRANSPOSE_A, _TRANSPOSE_B = 3, 4
+_TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _ADD_BIAS = 3, 4, 7, 4
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MAX_WORKSPACE, _REDUCTION_SCHEMES, _ALIGNMENT_A, _ALIGNMENT_B = 1, 3, 5, 6
 _ALIGNMENT_C, _ALIGNMENT_D = 7, 8
@@ -119,28 +120,40 @@ class Blas:
             batch,
         )
 
-    def plan(self, planner: Planner, p: Gemm) -> None:
+    def plan(self, planner: GpuPlanner, p: Gemm) -> None:
         if None in (_batch_stride(p, p.a), _batch_stride(p, p.b)):
             a, b = (planner.contiguous(x) if _batch_stride(p, x) is None else x for x in (p.a, p.b))
             p = gemm(planner, Task([a, b], [p.out._replace(shape=(*p.batch, p.m, p.n))]))
         with self._current():
             if p.out.dtype.size == 2 and _gains_from_padding(p):
-                self._add_padded(planner, p)
+                self._add_padded(planner, p, planner.addend)
             else:
-                self._add(planner, p)
+                self._add(planner, p, planner.addend)
+        planner.drop_addend()
 
-    def _add_padded(self, planner: Planner, p: Gemm) -> None:
+    def _add_padded(self, planner: Planner, p: Gemm, addend: Operand | None) -> None:
         m, n, k = (divide_up(length, _CHUNK) * _CHUNK for length in (p.m, p.n, p.k))
         m, out = m if p.a_transposed else p.m, p.out
         a = _padded(planner, p.a, (m, k), p.a_transposed, p.a_step)
         b = _padded(planner, p.b, (k, n), p.b_transposed, p.b_step)
         result = out.part((m, n)) if (m, n) == (p.m, p.n) else planner.scratch(out.dtype, (m, n))
-        self._add(planner, gemm(planner, Task([a, b], [result])))
+        if addend:
+            rows = planner.as_rows(addend)
+            rows = rows if rows.strides[0] else rows.part((1, p.n))
+            shape = (m if rows.shape[0] > 1 else 1, n)
+            addend = _padded(planner, rows, shape, False, rows.strides[0]).broadcast((m, n))
+        self._add(planner, gemm(planner, Task([a, b], [result])), addend)
         if result.slot != out.slot:
             planner.copy(result._replace(shape=(p.m, p.n)), out.part((p.m, p.n)))
 
-    def _add(self, planner: Planner, p: Gemm) -> None:
-        out = p.out
+    def _add(self, planner: Planner, p: Gemm, addend: Operand | None) -> None:
+        """An addend that is one row is the library's bias. Any other is its matrix C."""
+        out, is_bias = p.out, False
+        if addend:
+            is_bias = addend.shape[-1] == p.n > 1 and not any(addend.strides[:-1])
+            addend = addend.permuted([-1]) if is_bias else addend
+            if not (addend.is_row_major and addend.aligned):
+                addend = planner.copied(addend)
         name, scale = out.dtype.name, accumulator(out.dtype).name
         compute = (
             _COMPUTE_64F
@@ -152,6 +165,7 @@ class Blas:
         flags = {
             _TRANSPOSE_A: ctypes.c_int32(p.b_transposed),
             _TRANSPOSE_B: ctypes.c_int32(p.a_transposed),
+            **({_EPILOGUE: ctypes.c_uint32(_ADD_BIAS)} if is_bias else {}),
         }
         operation = _Object(self._api, "MatmulDesc", (compute, libraries.DATA_TYPES[scale]), flags)
         b_layout = self._layout(p.b, p.k, p.n, p.b_transposed, p.b_step, p)
@@ -184,14 +198,16 @@ class Blas:
             self._handle.value,
             *(o.pointer.value for o in objects),
             one,
+            one if addend and not is_bias else 0,
+            self._api.address("cublasLtMatmulDescSetAttribute") if is_bias else 0,
             best.workspace,
             *best.algorithm,
         )
         workspace = [planner.workspace(best.workspace).bind("w")] if best.workspace else []
         step = self._kernel(f"nuvec_cublas_{p.variant}_{name}", *words, owner=objects)
-        planner.steps.append(
-            Step(step, b"", [p.b.bind("r"), p.a.bind("r"), out.bind("w"), *workspace])
-        )
+        added = (addend or p.a).bind("r")
+        buffers = [p.b.bind("r"), p.a.bind("r"), added, out.bind("w"), *workspace]
+        planner.steps.append(Step(step, b"", buffers))
 
 
 def candidate(blas: Callable[[], Blas | None]) -> Candidate:
@@ -199,7 +215,7 @@ def candidate(blas: Callable[[], Blas | None]) -> Candidate:
         small = max(p.m, p.n, p.k, p.a_step, p.b_step, math.prod(p.batch)) < 2**31
         return small and blas() is not None
 
-    def lower(planner: Planner, p: Gemm) -> None:
+    def lower(planner: GpuPlanner, p: Gemm) -> None:
         library = blas()
         assert library is not None
         library.plan(planner, p)

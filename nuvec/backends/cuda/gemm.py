@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from nuvec.backends.gpu import kernels
+from nuvec.backends.gpu import blocking, kernels
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
@@ -15,7 +15,7 @@ from nuvec.core.dtype import float32
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS_16, Candidate
 from nuvec.lowering.gemm import Gemm, gemm
-from nuvec.lowering.operands import Program, Reduction, divide_up
+from nuvec.lowering.operands import divide_up
 
 _FILES = "tensor_cores.h tensor_rows.h staged_gemm.h"
 _ROWS, _CHUNK = (16, 32), 8
@@ -43,7 +43,7 @@ def _small_shader(variant: str) -> Shader:
         label("gemm_small", variant, "float32"), f"{_FILES} small_gemm.h", "small_gemm",
         (variant[0] == "t", variant[1] == "t", _SMALL_STAGES),
         reads=["float", "float"], writes=["float"], params="SplitGemmParams",
-        scratch=("Bits128", str(_SMALL_STAGES * 2 * _SIDE * 33)),
+        scratch=("Bits128", str(_SMALL_STAGES * 2 * _SIDE * 33)), takes_epilogue=True,
     )  # fmt: skip
 
 
@@ -93,8 +93,7 @@ def _few_rows(cores: int, planner: GpuPlanner, p: Gemm) -> None:
         pieces * divide_up(p.n, columns),
     )
     if pieces > 1:
-        total = Reduction("sum", 0, 1, pieces, p.m * p.n)
-        planner.reduce(Program(target.shape, (target,)), total, out)
+        blocking.join_pieces(planner, target, out)
 
 
 def candidates(cores: int) -> list[Candidate]:

@@ -56,7 +56,7 @@ class Stream {
   Api api;
   Lane own;
   void *context, *events[kEvents];
-  std::mutex convolving;
+  std::mutex in_library;
 
   Lane& lane() { return capturing ? *capturing : own; }
 
@@ -179,7 +179,9 @@ struct Multiply {
               void* d, void* d_layout, const void* algorithm, void* workspace, size_t bytes,
               void* stream);
   void *handle, *operation, *a_layout, *b_layout, *out_layout;
-  uint64_t one, workspace_bytes, algorithm[8];
+  uint64_t one, beta;
+  int (*set_attribute)(void* operation, int which, const void* value, size_t bytes);  // with a bias
+  uint64_t workspace_bytes, algorithm[8];
 };
 struct Convolve {
   Stream* stream;
@@ -275,15 +277,21 @@ inline const char* library_failure(const char* opening, int status) {
   return status ? message.c_str() : nullptr;
 }
 
-// Buffers: a, b, the output, and the workspace if the algorithm has one.
+// Buffers: a, b, any bias or matrix C, the output, and the workspace if the algorithm has one.
 inline const char* run_multiply(const Command* c) {
   const Multiply& m = *static_cast<const Multiply*>(c->kernel);
   // Wide enough for complex128.
-  alignas(16) const uint64_t one[2] = {m.one, 0}, zero[2] = {};
+  alignas(16) const uint64_t one[2] = {m.one, 0}, beta[2] = {m.beta, 0};
+  const int kBiasPointer = 8;
+  void *const added = c->buffer(2), *const out = c->buffer(3);
+  // The descriptor holds the bias, and one thread may capture a graph while another launches.
+  const std::lock_guard<std::mutex> guard(m.stream->in_library);
   int status = m.stream->within([&] {
+    if (int refused = m.set_attribute ? m.set_attribute(m.operation, kBiasPointer, &added, 8) : 0)
+      return refused;
     return m.call(m.handle, m.operation, one, c->buffer(0), m.a_layout, c->buffer(1), m.b_layout,
-                  zero, c->buffer(2), m.out_layout, c->buffer(2), m.out_layout, m.algorithm,
-                  c->count > 3 ? c->buffer(3) : nullptr, m.workspace_bytes, m.stream->in_order());
+                  beta, m.beta ? added : out, m.out_layout, out, m.out_layout, m.algorithm,
+                  c->count > 4 ? c->buffer(4) : nullptr, m.workspace_bytes, m.stream->in_order());
   });
   return library_failure("[matmul] cuBLASLt", status);
 }
@@ -293,7 +301,7 @@ inline const char* run_convolve(const Command* c) {
   const Convolve& v = *static_cast<const Convolve*>(c->kernel);
   const float one = 1, zero = 0;
   // One thread may capture a graph while another launches.
-  const std::lock_guard<std::mutex> guard(v.stream->convolving);
+  const std::lock_guard<std::mutex> guard(v.stream->in_library);
   return library_failure("[conv] cuDNN", v.stream->within([&] {
     if (int status = v.set_stream(v.handle, v.stream->in_order())) return status;
     return v.call(v.handle, &one, v.a_layout, c->buffer(0), v.b_layout, c->buffer(1), v.operation,

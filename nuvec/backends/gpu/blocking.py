@@ -22,6 +22,8 @@ DEEPEST = 1 << 30
 # In cycles: to fill and drain a block, and to launch the sum of split-K's pieces. Then how many
 # bytes a core moves in a cycle.
 _BLOCK_CYCLES, _SUM_CYCLES, _BYTES_PER_CYCLE = 1500, 5000, 14
+# More pieces than this are too long a chain of loads for one thread.
+_MOST_IN_TURN = 32
 
 
 class Blocking(NamedTuple):
@@ -87,10 +89,20 @@ def launch(
         out_aligned=out.aligned and b.n % chunk == 0,
     )  # fmt: skip
     block, groups = pack(kernel.params, blocking=blocking, **params), int(b.blocks(tiling)) * pieces
-    planner.launch(kernel, block, [*inputs, partial, out if pieces == 1 else partial], groups)
+    planner.launch(kernel, block, [*inputs, partial], groups, row=b.n)
     if pieces > 1:
-        total = Reduction("sum", 0, 1, pieces, out.size)
-        planner.reduce(Program(partial.shape, (partial,)), total, out)
+        join_pieces(planner, partial, out)
+
+
+def join_pieces(planner: GpuPlanner, partial: Operand, out: Operand) -> None:
+    """Add up the pieces of a split-K, which are the rows of `partial`."""
+    if partial.shape[0] > _MOST_IN_TURN:
+        pieces, partial = partial, planner.scratch(partial.dtype, (1, out.size))
+        total = Reduction("sum", 0, 1, pieces.shape[0], out.size)
+        planner.reduce(Program(pieces.shape, (pieces,)), total, partial)
+    block = pack("PiecesParams", pieces=partial.shape[0], size=out.size)
+    shader = kernels.join_pieces(out.dtype.name)
+    planner.launch(shader, block, [partial, out], divide_up(out.size, THREADS))
 
 
 def by_matrices(x: Operand, out: Operand, n: int) -> Blocking:

@@ -184,7 +184,8 @@ def generate(
         *_struct(head, how, index, buffers, len(literals), ahead, len(results)),
         f"  struct Inputs {{ {' '.join(chunks.values())} }};",
         *(
-            f"  static thread {stored[v]}& given_in(thread Inputs& x) {{ return x.x{v}.at[0]; }}"
+            f"  static thread Chunk<{stored[v]}, kChunk>& given_in(thread Inputs& x)"
+            f" {{ return x.x{v}; }}"
             for v in given
         ),
         *_fetching("fetch(Here here, int valid)", chunks, fetched),

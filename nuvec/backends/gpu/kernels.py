@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, call, label
-from nuvec.base.elementwise import STORED_TYPES
+from nuvec.base.elementwise import STORED_TYPES, VALUE_TYPES
 
 FLOATS_16 = ("float16", "bfloat16")
 FLOATS = ("float32", *FLOATS_16)
@@ -284,6 +284,15 @@ def list_rows() -> Shader:
     return call(
         label("list_rows"), "groups.metal", "list_rows", ("int",),
         reads=["uint", "uint"], writes=["uint", "long"], params="GroupsParams",
+    )  # fmt: skip
+
+
+@instances((*FLOATS, "float64", "complex64"))
+def join_pieces(dtype: str) -> Shader:
+    v = VALUE_TYPES[dtype]
+    return call(
+        label("join_pieces", dtype), "pieces.metal", "join_pieces", (v,),
+        reads=[v], writes=[STORED_TYPES[dtype]], params="PiecesParams", takes_epilogue=v == "float",
     )  # fmt: skip
 
 

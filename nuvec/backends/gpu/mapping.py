@@ -125,17 +125,3 @@ def launch(program: Program, index: str, access: str) -> Launch:
     return Launch(
         program, shader, code, pack("MapParams", size=size), divide_up(size, chunk * THREADS)
     )
-
-
-def with_epilogue(shader: Shader, program: Program, code: codegen.Generated) -> Shader:
-    """A kernel that `takes_epilogue`, with the program in place of its last buffer."""
-    last = len(shader.buffers) - 1
-    epilogue = f"Epilogue<Program>{{{code.construction(last)}, 0}}, p.head,"
-    return shader._replace(
-        name=f"{shader.name}_then_{program.describe()}",
-        files=("map.metal", *shader.files),
-        buffers=shader.buffers[:last] + code.types,
-        params="Params",
-        call=shader.call.replace(f"b{last}, p,", epilogue),
-        definitions=code.definitions,
-    )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nuvec.backends.gpu import codegen, mapping, row_regions
+from nuvec.backends.gpu import codegen, epilogues, mapping, row_regions
 from nuvec.backends.gpu.driver import Driver
 from nuvec.backends.gpu.reduction import Pass, SharedPass, chunk_of
 from nuvec.backends.gpu.shader import Shader
@@ -35,8 +35,7 @@ class GpuPlanner(Planner):
     def __init__(self, slots: int, candidates: Candidates, driver: Driver) -> None:
         super().__init__(slots, candidates)
         self.driver = driver
-        # A primitive's output, and the program that is yet to be given it.
-        self._epilogue: tuple[Operand, Program] | None = None
+        self._pending: epilogues.Pending | None = None
 
     def add(
         self,
@@ -71,19 +70,34 @@ class GpuPlanner(Planner):
         *,
         bad_index: str | Exception | None = None,
         literals: Any = (),
+        row: int = 1,
     ) -> None:
-        """Add a step whose operands are read or written as the shader's buffer types say."""
+        """Add a step whose operands are read or written as the shader's buffer types say.
+
+        A tiled kernel says how long a `row` of its output is, so that an epilogue gets chunks.
+        """
         buffers = [
             x.bind("r" if t.startswith("const") else access)
             for x, t in zip(operands, shader.buffers, strict=False)
         ]
-        if shader.takes_epilogue and self._epilogue and operands[-1] == self._epilogue[0]:
-            program = self._epilogue[1]
-            code = codegen.generate(program, shader.params, index_type(*program.operands), 1, 1)
-            fused, bound = mapping.with_epilogue(shader, program, code), buffers[:-1] + code.buffers
-            if self.takes(fused, params + code.params, 0) and len(bound) <= MAX_BINDINGS:
-                shader, buffers, self._epilogue = fused, bound, None
-                params, literals = params + code.params, code.literals_after(params)
+        pending = self._pending
+        if pending and shader.takes_epilogue and pending.is_filled_by(operands[-1]):
+            # An epilogue can run afterwards instead, but an addend cannot.
+            for part in (pending, pending._replace(epilogue=None)):
+                if part.epilogue is None and part.addend is None:
+                    break
+                program = part.program()
+                fused, code = epilogues.fuse(shader, program, index_type(*program.operands), row)
+                bound = buffers[:-1] + code.buffers
+                if part.epilogue is None or (
+                    (row == 1 or epilogues.reads_along_rows(part.epilogue))
+                    and len(bound) <= MAX_BINDINGS
+                    and self.takes(fused, params + code.params, pending.out.size)
+                ):
+                    self._pending = None if part is pending else pending._replace(addend=None)
+                    literals, params = code.literals_after(params), params + code.params
+                    shader, buffers = fused, bound
+                    break
         self.add(shader, params, buffers, groups, literals, bad_index)
 
     def takes(self, shader: Shader, params: bytes, size: int) -> bool:
@@ -98,11 +112,34 @@ class GpuPlanner(Planner):
         self, name: str, inputs: Sequence[Operand], out: Operand, params: Any, epilogue: Program
     ) -> None:
         out = self.scratch(out.dtype, out.shape)
-        self._epilogue = out, epilogue
+        self._pending = epilogues.Pending(out, epilogue)
         self.run(name, inputs, [out], params)
-        if self._epilogue:
-            self._epilogue, given = None, out.part(epilogue.shape)
-            self.map(epilogue.over(epilogue.shape, lambda x: given if x.role == "given" else x))
+        if self._pending:
+            self._pending, given = None, out.part(epilogue.shape)
+            program = epilogue.over(epilogue.shape, lambda x: given if x.role == "given" else x)
+            self.map_in_memory_order(program)
+
+    def takes_epilogue(
+        self, name: str, inputs: Sequence[Operand], out: Operand, params: Any
+    ) -> bool:
+        """Whether the kernel that a primitive ends in would. Nothing is compiled to find out."""
+        dry = _DryRun(self._slots, self._candidates, self.driver)
+        dry.run(name, inputs, [out], params)
+        return any(map(epilogues.Pending(out).is_filled_by, dry.offered))
+
+    def add_on_the_way(self, addend: Operand, out: Operand) -> None:
+        """Have the kernel that next fills `out` add this to its sums."""
+        self._pending = (self._pending or epilogues.Pending(out))._replace(addend=addend)
+
+    @property
+    def addend(self) -> Operand | None:
+        """The one that is pending, in the shape of its output."""
+        pending = self._pending
+        return pending.addend.broadcast(pending.out.shape) if pending and pending.addend else None
+
+    def drop_addend(self) -> None:
+        """For a library's kernel, which has added it."""
+        self._pending = self._pending and self._pending._replace(addend=None)
 
     def _generated(
         self,
@@ -204,3 +241,16 @@ class GpuPlanner(Planner):
         """`out`, or room for the states of the pieces."""
         pieces = step.split.pieces
         return out if pieces == 1 else self.scratch(uint8, (out.size * pieces * step.state_size,))
+
+
+class _DryRun(GpuPlanner):
+    offered: tuple[Operand, ...] = ()  # the outputs of the kernels that take an epilogue
+
+    def add(self, *step: Any, **more: Any) -> None:
+        pass
+
+    def launch(
+        self, shader: Shader, params: bytes, operands: Sequence[Operand], *rest: Any, **more: Any
+    ) -> None:
+        self.offered += (operands[-1],) * shader.takes_epilogue
+        self.drop_addend()

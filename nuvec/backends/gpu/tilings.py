@@ -38,9 +38,9 @@ class Tiling(NamedTuple):
         variant = self.tile.removesuffix("Tile").lower(), "x".join(map(str, sizes[:3]))
         return call(
             label(*name, *variant), f"loaders.metal tiled.metal {self.files} {files}", function,
-            (tile, *template), reads=reads, writes=[VALUE_TYPES[dtype], t], params=params,
+            (tile, *template), reads=reads, writes=[t], params=params,
             scratch=("Bits128", str(self.scratch_bytes // 16)), threads=self.threads,
-            resident=self.resident,
+            resident=self.resident, takes_epilogue=VALUE_TYPES[dtype] == "float",
         )  # fmt: skip
 
 

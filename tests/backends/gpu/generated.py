@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from nuvec.backends.gpu import codegen, mapping
+from nuvec.backends.gpu import epilogues
 from nuvec.backends.gpu.lowerings import scatter
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.base.elementwise import OPS
@@ -65,8 +65,7 @@ def _with_epilogues(shaders):
         x = _operand(0, float32, (99,))
         given = x._replace(slot=-1, role="given")
         program = Program(x.shape, (x, given), (Instruction("Add", float32, (0, 1)),), ((2, x),))
-        code = codegen.generate(program, shader.params, "int", 1, 1)
-        yield mapping.with_epilogue(shader, program, code)
+        yield epilogues.fuse(shader, program, "int", 8 if "tiled.metal" in shader.files else 1)[0]
 
 
 def generated_shaders(float64, catalogue):

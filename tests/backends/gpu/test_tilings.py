@@ -95,19 +95,20 @@ def test_each_tiling_agrees_with_numpy(gpu, operands, name, monkeypatch, request
         pytest.skip("A software GPU takes a sample.")
     request.addfinalizer(backend.forget_plans)
     monkeypatch.setattr(backend, "candidates", {**backend.candidates, **ONLY_TILED})
-    monkeypatch.setattr(blocking, "_choose", lambda *given: choices.pop())
-    for tiling, pieces in runs:
+    monkeypatch.setattr(blocking, "_choose", lambda *given: choices.append(run) or run)
+    for run in runs:
+        tiling = run[0]
         ragged, dtype = (
             3 if operands == "unaligned" else 8,
             getattr(mx, tiling.dtypes[len(name) % 2 - 1]),
         )
         backend.forget_plans()
-        choices.append((tiling, pieces))
+        choices.clear()
         got, expected = (PLAIN | PACKED)[name](
             dtype, tiling.rows + ragged, tiling.columns + ragged, 320 + ragged
         )
         assert_close(got, expected, 3 if got.itemsize == 2 else 1000, dtype)
-        assert not choices
+        assert choices
 
 
 def test_a_long_sum_into_a_small_result_is_split(gpu):

@@ -7,7 +7,7 @@ from nuvec.backends.gpu import blocking, kernels, tilings
 from nuvec.backends.gpu.planner import GpuPlanner, index_type
 from nuvec.backends.gpu.shader import SIMD, THREADS
 from nuvec.core.dtype import complex64, float32, float64
-from nuvec.lowering.candidates import FLOATS, Candidate
+from nuvec.lowering.candidates import FLOATS, Candidate, Task
 from nuvec.lowering.gemm import Gemm, gemm, is_grouped, segmented
 from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, divide_up
 
@@ -71,6 +71,19 @@ def _is_thin(p: Gemm) -> bool:
     return thin and p.out.size * p.k <= THIN_TERMS and p.out.is_row_major
 
 
+def _addmm(planner: GpuPlanner, task: Task) -> None:
+    planner.add_on_the_way(task.inputs[2], task.out)
+    planner.run("Matmul", task.inputs[:2], task.outputs)
+    assert planner.addend is None
+
+
+def _takes_addend(task: Task) -> bool:
+    """All kernels do but the thin one. Its float32 sums lose nothing if they are stored first."""
+    out, k = task.out, task.inputs[0].shape[-1]
+    thin = min(*out.shape[-2:], k) <= THIN_SIDE and out.size * k <= THIN_TERMS
+    return out.dtype is not float32 or not thin
+
+
 def _is_narrow(p: Gemm) -> bool:
     return p.variant == "nt" and p.out.size <= NARROW_SUMS and p.k in NARROW_DEPTHS
 
@@ -85,6 +98,7 @@ GENERAL = [
 ]
 CANDIDATES = {
     "Matmul": [GEMV, THIN, NARROW, *GENERAL],
+    "AddMM": [Candidate("by a matmul", _addmm, _takes_addend, dtypes=FLOATS)],
     "GatherMM": [Candidate("grouped GEMM", _grouped, is_grouped, gemm, FLOATS), GEMV, *GENERAL],
     "SegmentedMM": [Candidate("tiled GEMM", _segmented, form=segmented, dtypes=_TILED_TYPES)],
 }
