@@ -12,19 +12,16 @@ from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import Candidate, Task
 from nuvec.lowering.operands import Dims, Operand, Program, Reduction, divide_up
 
-MAX_PIECES = 512
+MAX_CHUNKS = 512
 ROW_UNIT = 128
 
 
 class Chunking(NamedTuple):
-    """A planner's `chunking`. Sums are taken over pieces, whatever the size of a chunk."""
+    """A planner's `chunking`."""
 
-    piece_bytes: int
-    pieces_per_chunk: int = 1
-    # A last chunk of fewer rows would take another kernel, whose bits differ.
-    shortest_chunk: int = 1
+    chunk_bytes: int
     # How many elements of its result a GEMM needs to keep the device busy.
-    enough_results: int = 0
+    enough_results: int
 
 
 class Convolution(NamedTuple):
@@ -119,15 +116,13 @@ def backward(planner: Any, task: Task) -> Convolution:
     return Convolution(x, g, task.out, task.out.shape, g.shape, task.params)
 
 
-def _cut(c: Convolution, chunking: Chunking, least: int) -> tuple[int, int]:
-    """The rows of a piece and of a chunk. Only the latter depend on the number of threads."""
+def _chunk(c: Convolution, chunking: Chunking, least: int) -> int:
+    """Its rows."""
     if c.is_pointwise:
-        return c.rows, c.rows
+        return c.rows
     row_bytes = c.depth * c.groups * c.x.dtype.size
-    wanted = max(chunking.piece_bytes // row_bytes, least, c.rows // MAX_PIECES)
-    piece = ROW_UNIT * divide_up(c.rows, ROW_UNIT * divide_up(c.rows, wanted))
-    pieces = max(1, chunking.pieces_per_chunk * chunking.piece_bytes // (wanted * row_bytes))
-    return piece, min(piece * pieces, c.rows)
+    wanted = max(chunking.chunk_bytes // row_bytes, least, c.rows // MAX_CHUNKS)
+    return min(c.rows, ROW_UNIT * divide_up(c.rows, ROW_UNIT * divide_up(c.rows, wanted)))
 
 
 def _chunks(planner: Any, c: Convolution, chunk: int) -> Iterator[tuple[int, Operand]]:
@@ -142,18 +137,10 @@ def _chunks(planner: Any, c: Convolution, chunk: int) -> Iterator[tuple[int, Ope
         yield first, patches.part((rows, c.groups, c.depth))
 
 
-def _output_chunks(planner: Any, c: Convolution) -> Iterator[tuple[Operand, Operand]]:
-    """Each chunk's patches, and its part of the output as [rows, groups, outputs per group]."""
-    _, chunk = _cut(c, planner.chunking, 256)
-    while 0 < c.rows % chunk < planner.chunking.shortest_chunk:
-        chunk = min(chunk + ROW_UNIT, c.rows)
-    for first, patches in _chunks(planner, c, chunk):
-        yield patches, c.out.part((*patches.shape[:2], c.per_group), first * c.outputs)
-
-
 def _by_gemm(planner: Any, c: Convolution) -> None:
     w, by_group = c.other.part((c.groups, c.per_group, c.depth)).mT, None
-    for patches, target in _output_chunks(planner, c):
+    for first, patches in _chunks(planner, c, _chunk(c, planner.chunking, 256)):
+        target = c.out.part((*patches.shape[:2], c.per_group), first * c.outputs)
         result = target.permuted((1, 0, 2))
         if c.groups > 1:
             by_group = by_group or planner.scratch(target.dtype, result.shape)
@@ -168,7 +155,7 @@ class _Pieces:
 
     def __init__(self, planner: Any, c: Convolution) -> None:
         self._planner, self._c, enough = planner, c, planner.chunking.enough_results
-        self._piece, self._chunk = _cut(c, planner.chunking, max(256, 4 * c.per_group))
+        self._piece = self._chunk = _chunk(c, planner.chunking, max(256, 4 * c.per_group))
         # A long sum into a small result is too little parallel work for one GEMM.
         if c.groups == 1 and c.out.size < enough:
             self._piece = ROW_UNIT * divide_up(self._chunk, ROW_UNIT * (enough // c.out.size))

@@ -51,3 +51,19 @@ struct CpuDepthwiseParams {
   Im2colParams patch;
   long width, tile[3], tasks, grain;
 };
+
+// What a matmul adds: where each row of the whole result finds its own, which has one value for
+// each column, or one for all.
+struct AddendParams {
+  Walk rows;
+  long has_columns;
+};
+
+// Each of `groups` has that many `outputs`. For their gradient the rows are summed a `piece` at a
+// time. Weights are row-major, or else have their outputs side by side, at `depth` of each tap and
+// channel. A `Blas` follows.
+struct CpuConvolutionParams {
+  Im2colParams patch;
+  long groups, outputs, piece, row_major;
+  Walk depth;
+};

@@ -49,7 +49,8 @@ def test_each_has_a_kernel_or_a_composed_form(device):
     }
     elsewhere = {"UserKernel"} if device == mx.cpu else {"Decode", "Load"}
     assert needed - candidates.keys() - IN_FILES_ONLY == elsewhere
-    assert candidates.keys() - PRIMITIVES.keys() == {"Im2col", "RowOffsets"}  # steps of others
+    steps_of_others = {"RowOffsets"} if device == mx.cpu else {"Im2col", "RowOffsets"}
+    assert candidates.keys() - PRIMITIVES.keys() == steps_of_others
 
 
 def test_a_name_is_taken_once():

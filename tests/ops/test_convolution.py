@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import nuvec as mx
-from nuvec.backends.cpu.planner import CpuPlanner
 from nuvec.backends.gpu.planner import GpuPlanner
 from tests import devices
 from tests.helpers import (
     assert_close,
     extra_peak,
     laid_out,
+    need,
     on_every_device,
     resident,
     sample,
@@ -100,6 +100,7 @@ CASES = {
     ),
     "depthwise, large": ((1, 70, 300, 2), (2, 5, 3, 1), {"groups": 2, "padding": 3}),
     "first layer, large": ((2, 91, 94, 3), (8, 3, 7, 3), {"stride": 2, "padding": 3}),
+    "wide": ((1, 7, 9, 70), (300, 3, 3, 70), {"padding": 1}),
     "one output": ((1, 290, 1), (1, 5, 1), {}),
 }
 
@@ -107,23 +108,18 @@ CASES = {
 SAMPLE = ("plain", "strided", "transposed", "depthwise", "depthwise, strided")
 
 
-def chunk(monkeypatch, planner, **changes):
-    monkeypatch.setattr(planner, "chunking", planner.chunking._replace(**changes))
-
-
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize(
-    ("piece_bytes", "pieces", "images"), [(1, 1, 0), (1 << 27, 1, 1), (1, 100_000, 7)]
-)
-def test_values_and_gradients_over_several_chunks(name, piece_bytes, pieces, images, monkeypatch):
+@pytest.mark.parametrize(("chunk_bytes", "images"), [(1, 0), (1 << 27, 3)])
+def test_values_and_gradients_over_several_chunks(name, chunk_bytes, images, monkeypatch):
     if devices.is_software() and (images or name not in SAMPLE):
         pytest.skip("A software GPU takes a sample.")
-    chunk(monkeypatch, CpuPlanner, piece_bytes=piece_bytes, pieces_per_chunk=pieces)
-    chunk(monkeypatch, GpuPlanner, piece_bytes=piece_bytes)
+    chunking = GpuPlanner.chunking._replace(chunk_bytes=chunk_bytes)
+    monkeypatch.setattr(GpuPlanner, "chunking", chunking)
     *shapes, options = CASES[name]
     # Plans are kept by shape.
     shapes[0] = (shapes[0][0] + images, *shapes[0][1:])
     x, w = (sample(shape, seed=i) for i, shape in enumerate(shapes))
+    w = w / 32 if w[0].size > 500 else w  # the results of long sums stay near 1
     expected = reference(wide(x), wide(w), **options)
     g = sample(expected.shape, seed=9)
     (out,), found = mx.vjp(lambda x, w: mx.conv_general(x, w, **options), [x, w], [g])
@@ -146,33 +142,26 @@ def test_other_dtypes_and_layouts(dtype, groups):
     )
 
 
+@pytest.mark.parametrize("dtype", [mx.bfloat16, mx.float16, mx.float64], ids=str)
+@pytest.mark.parametrize("length", [40, 1100])
+def test_gradients_in_other_dtypes(dtype, length):
+    need(dtype)
+    if devices.is_software():
+        pytest.skip("A software GPU takes a sample.")
+    x, w = sample((2, length, 34), dtype) / 8, sample((6, 3, 17), dtype, 1) / 4
+    g = sample((2, length - 2, 6), dtype, 2) / 8
+    found = mx.vjp(lambda x, w: mx.conv1d(x, w, groups=2), [x, w], [g])[1]
+    for got, exact in zip(found, gradients(wide(x), wide(w), wide(g), 2), strict=True):
+        assert_close(got, exact, 2 if dtype.size == 2 else 64, dtype)
+
+
 def test_a_transposed_convolution_may_crop_more_than_its_kernel():
     x, w = sample((1, 6, 1)), sample((1, 2, 1), seed=1)
     whole = np.convolve(np.kron(wide(x).ravel(), [1, 0, 0])[:-2], wide(w).ravel())
     assert_close(mx.conv_transpose1d(x, w, 3, 4), whole[None, 4:-4, None])
 
 
-@pytest.mark.parametrize(("rows", "groups"), [(257, 1), (520, 2), (1537, 1)])
-def test_the_last_rows_take_the_kernel_of_the_others(rows, groups, monkeypatch):
-    """On the CPU a chunk grows with the threads, and kernels differ in their order of sums."""
-    families, launch = set(), CpuPlanner.launch
-
-    def recording(planner, name, *arguments, **options):
-        families.add(name.partition(".")[0])
-        launch(planner, name, *arguments, **options)
-
-    if mx.default_device() != mx.cpu:
-        pytest.skip("A GPU's chunks depend on the shapes alone.")
-    monkeypatch.setattr(CpuPlanner, "launch", recording)
-    chunk(monkeypatch, CpuPlanner, piece_bytes=1, pieces_per_chunk=1)
-    x, w = sample((1, rows + 2, 6)), sample((4, 3, 6 // groups), seed=1)
-    assert_close(mx.conv1d(x, w, groups=groups), reference(wide(x), wide(w), groups=groups), 64)
-    assert families == {"im2col", "gemm"}
-
-
 @pytest.mark.parametrize("groups", [1, 8])
-def test_a_gpu_writes_no_patches(groups, device):
-    if device.type == mx.cpu:
-        pytest.skip("The CPU gathers patches in its cache.")
+def test_no_patches_are_written(groups):
     x, w = resident((2, 24, 24, 8)), resident((8, 5, 5, 8 // groups), seed=1)
-    assert extra_peak(lambda: mx.eval(mx.conv2d(x, w, groups=groups))) < 8 * x.nbytes
+    assert extra_peak(lambda: mx.eval(mx.conv2d(x, w, groups=groups))) < 2 * x.nbytes

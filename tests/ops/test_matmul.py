@@ -186,3 +186,33 @@ def test_some_rows_in_half_precision_over_several_panels(rows, layout):
     with mx.stream(mx.cpu):
         a, b = sample((rows, 530), mx.float16) / 16, laid_out((530, 1035), layout, mx.float16)
         assert_close(a @ b, wide(a) @ wide(b), 1)
+
+
+@pytest.mark.parametrize(
+    "dtype, left, n, added, layout",
+    [
+        (mx.float32, (70, 40), 300, (300,), "contiguous"),
+        (mx.float32, (3, 5, 600), 110, (3, 1, 110), "transposed"),
+        (mx.bfloat16, (20, 40), 75, (20, 1), "contiguous"),
+        (mx.float16, (2, 40, 9), 21, (40, 21), "transposed"),
+        (mx.float32, (2, 30, 9), 1, (30, 1), "contiguous"),
+    ],
+    ids=str,
+)
+def test_addmm_of_many_rows_on_the_cpu(dtype, left, n, added, layout):
+    with mx.stream(mx.cpu):
+        a, w = sample(left, dtype) / 16, sample((n, left[-1]), dtype, 1)
+        c = laid_out(added, layout, dtype, 2)
+        found = mx.addmm(c, a, w.T)
+        assert_close(found, wide(a) @ wide(w).T + wide(c), 1 if dtype.size == 2 else 32, dtype)
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    "m, k, n, layout", [(100, 2100, 1130, "contiguous"), (1130, 2100, 50, "transposed")]
+)
+def test_the_cpu_exchanges_unequal_operands(m, k, n, layout, dtype):
+    """Both have their rows along the depth, or both across it."""
+    with mx.stream(mx.cpu):
+        a, w = laid_out((m, k), layout, dtype) / 64, laid_out((n, k), layout, dtype, 1)
+        assert_close(a @ w.T, wide(a) @ wide(w).T, 1 if dtype.size == 2 else 64, dtype)

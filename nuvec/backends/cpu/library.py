@@ -8,6 +8,8 @@ import sys
 
 from nuvec.backends.cpu import system
 from nuvec.base import config
+from nuvec.core.dtype import Dtype
+from nuvec.lowering.blocks import words
 from nuvec.runtime.plan import Kernel
 
 
@@ -23,6 +25,8 @@ def _choose_level() -> str:
 
 LEVEL = _choose_level()
 LANES = {"avx512": 16, "avx2": 8}.get(LEVEL, 4)  # the floats of a vector
+# At the other levels BLAS knows more than our kernels do: Apple's matrix unit, SVE, or AVX.
+HAS_OWN_GEMM = LEVEL in ("avx2", "avx512")
 THREADS = config.thread_count()
 
 
@@ -70,3 +74,9 @@ def blas(routine: str, part: str = "blas") -> tuple[int, int, int]:
         for verb in ("get", "set")
     )
     return system.capsule_address(module.__pyx_capi__[routine]), get, set_ if get else 0
+
+
+def blas_for_gemm(dtype: Dtype) -> bytes:
+    """The struct `Blas` that follows the parameters of a GEMM."""
+    routine = {"float64": "dgemm", "complex64": "cgemm", "complex128": "zgemm"}.get(dtype.name)
+    return words(*blas(routine or "sgemm")) if routine or not HAS_OWN_GEMM else words(0, 0, 0)

@@ -8,7 +8,6 @@ from nuvec.backends.cpu import blocks, hosted, library
 from nuvec.backends.cpu.assembler import Code, assemble
 from nuvec.base.elementwise import OPS
 from nuvec.lowering.blocks import pack
-from nuvec.lowering.convolution import Chunking
 from nuvec.lowering.operands import LOAD, Operand, Program, Reduction, collapse, divide_up
 from nuvec.lowering.passes import Passes
 from nuvec.lowering.planner import Planner, accumulator
@@ -32,8 +31,6 @@ LIBRARY_CALL = 1000
 
 
 class CpuPlanner(Planner):
-    chunking = Chunking(1 << 20, pieces_per_chunk=library.THREADS, shortest_chunk=FEW_ROWS + 1)
-
     bytes_per_operation = 1
 
     def nested(self) -> "CpuPlanner":

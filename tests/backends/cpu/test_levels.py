@@ -25,7 +25,10 @@ def test_results_do_not_depend_on_the_number_of_threads():
         a, rows = mx.random.normal((900, 700)), mx.random.randint(0, 9, (900,))
         q = a[:, :64].reshape(1, 3, 300, 64)
         image, taps = a.reshape(1, 90, 70, 100), a[:100, :9].reshape(100, 3, 3, 1)
+        filters = a[:20].reshape(70, 2, 1, 100)
         results = [
+            *mx.grad(lambda x, w: mx.conv2d(x, w).square().sum(), (0, 1))(image, filters),
+            mx.conv2d(image[:, :9, :9].astype(mx.float16), filters.astype(mx.float16)),
             mx.grad(lambda w: mx.conv2d(image, w, groups=100).square().sum())(taps),
             a.sum(), a.sum(0), mx.exp(a).sum(1), a[:2] @ a.T, a[:1] @ a[:700],
             mx.softmax(a, -1), mx.zeros((9, 700)).at[rows].add(a),

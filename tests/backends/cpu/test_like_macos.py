@@ -41,7 +41,7 @@ def test_16_bit_and_quantized_matmuls_use_the_pool_with_any_blas():
             real(*arguments)
 
         library.blas = lambda name: (ctypes.cast(noting, ctypes.c_void_p).value, 0, 0)
-        a = mx.ones((256, 256), mx.float16)
+        library.HAS_OWN_GEMM, a = False, mx.ones((256, 256), mx.float16)
         for result in (a @ a, mx.quantized_matmul(a, *mx.quantize(a))):
             threads.clear()
             print(result.min().item(), result.max().item(), len(threads))

@@ -1,11 +1,11 @@
-// Large GEMMs through BLAS, whose tiles our pool shares out.
+// Calls of BLAS, and the tiles of a GEMM, which our pool shares out.
 #pragma once
-#include "few_rows.h"
+#include "common.h"
 
 namespace nuvec {
 
-// Follows a kernel's other parameters. The last two are null for a BLAS whose threads cannot be
-// set.
+// Follows a kernel's other parameters. All are null where our own GEMM is to run, and the last two
+// for a BLAS whose threads cannot be set.
 struct Blas {
   void (*gemm)(const char*, const char*, const int*, const int*, const int*, const void*,
                const void*, const int*, const void*, const int*, const void*, void*, const int*);
@@ -43,71 +43,6 @@ void call_gemm(const Blas& blas, int m, int n, int k, Matrix<T> a, Matrix<T> b, 
   const int a_step = a.step, b_step = b.step;
   blas.gemm(b.transposed ? "T" : "N", a.transposed ? "T" : "N", &n, &m, &k, &one, b.first, &b_step,
             a.first, &a_step, &keep, out, &out_step);
-}
-
-constexpr long kPanel = 512;  // the side of the blocks in which operands become floats
-
-// The first [rows, columns] of a matrix as floats, in the same order.
-template <typename T>
-Matrix<float> widen_panel(float* panel, Matrix<T> x, long rows, long columns) {
-  if (x.transposed) std::swap(rows, columns);
-  for (long i = 0; i < rows; i++)
-    convert_floats(panel + i * columns, x.first + i * x.step, columns);
-  return {panel, columns, x.transposed};
-}
-
-// Up to this many rows, BLAS would spend as long on arranging the other matrix as on the GEMM.
-constexpr long kSomeRows = 64;
-
-// Where `b` is transposed so are the sums, which keeps the rows of `b` as they lie in memory.
-template <typename T, typename Right>
-void multiply_some_rows(long m, long n, long k, Matrix<T> a, bool transposed, Right right, T* out,
-                        long out_step) {
-  const long height = divide_up(m, kLanes) * kLanes, stripe = transposed ? 8 : 128;
-  float* sums = work_space<float>(height * (n + 2 * kPanel) + stripe * kPanel);
-  float *left = sums + height * n, *columns_first = left + height * kPanel,
-        *panel = columns_first + height * kPanel;
-  std::fill_n(sums, height * n, 0.0f);
-  for (long done = 0; done < k; done += kPanel) {
-    const long depth = std::min(kPanel, k - done);
-    widen_panel(left, a.from(0, done), m, depth);
-    for (long i = 0; i < height && transposed; i++) {
-      for (long j = 0; j < depth; j++)
-        columns_first[j * height + i] = i < m ? left[i * depth + j] : 0.0f;
-    }
-    for (long column = 0; column < n; column += stripe) {
-      const long columns = std::min(stripe, n - column);
-      right(panel, done, depth, column, columns);
-      if (transposed) {
-        add_rows(sums + column * height, height, panel, depth, columns, columns_first, height,
-                 height, depth);
-      } else {
-        add_rows(sums + column, n, left, depth, m, panel, columns, columns, depth);
-      }
-    }
-  }
-  for (long i = 0; i < m; i++) {
-    for (long j = 0; j < n && transposed; j++) panel[j] = sums[j * height + i];
-    convert_floats(out + i * out_step, transposed ? panel : sums + i * n, n);
-  }
-}
-
-// out[m, n] = a[m, k] @ b[k, n], with n up to kPanel. `right(panel, row, rows, column, columns)`
-// writes that part of b as floats, in the order that it has.
-template <typename T, typename Right>
-void multiply_panels(const Blas& blas, long m, long n, long k, Matrix<T> a, bool transposed,
-                     Right right, T* out, long out_step) {
-  if (m <= kSomeRows && !a.transposed)
-    return multiply_some_rows(m, n, k, a, transposed, right, out, out_step);
-  float* sums = work_space<float>(m * n + (m + n) * kPanel);
-  float *left = sums + m * n, *panel = left + m * kPanel;
-  for (long done = 0; done < k; done += kPanel) {
-    const long depth = std::min(kPanel, k - done);
-    right(panel, done, depth, 0, n);
-    call_gemm(blas, m, n, depth, widen_panel(left, a.from(0, done), m, depth),
-              Matrix<float>{panel, transposed ? depth : n, transposed}, sums, n, done > 0);
-  }
-  for (long i = 0; i < m; i++) convert_floats(out + i * out_step, sums + i * n, n);
 }
 
 struct Tile {

@@ -1,205 +1,206 @@
-// Large GEMMs with AVX-512: in float32, and in bfloat16 where that is faster.
+// Our own GEMM. A block of the right operand is arranged in strips and stays in the second-level
+// cache, while a few rows of the left one at a time pass all its strips.
 //
-// Both work on words, which hold one float, or two bfloat16 that are neighbours in depth. A block
-// of `b` is arranged in strips and stays in the second-level cache. Six rows of `a` stay in the
-// first, while they pass all its strips.
+// A sum goes through the depth in runs of a fixed length, whatever the blocks.
 #pragma once
-#ifdef __AVX512F__
-#include "blas.h"
-#include "transpose.h"
+#include "arrange.h"
+#include "few_rows.h"
 
-namespace nuvec {
-namespace blocked {
+namespace nuvec::blocked {
 
-constexpr long kStrip = 4 * kLanes, kColumns = 4 * kStrip, kWords = 512, kRows = 48;
-
-// Intel's processors have the instruction too, but are faster with floats.
-inline bool multiplies_bfloat() {
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
-}
-
-inline void add_products(float, FloatLanes& sums, Uints a, Uints b) {
-  sums = multiply_add(from_bits(a), from_bits(b), sums).v;
-}
-// As an instruction, so that the rest of the library needs no such processor.
-inline void add_products(BFloat16, FloatLanes& sums, Uints a, Uints b) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-}
-
-// Up to a vector of the `n` elements from `p` on, with zeros after them.
-inline Uints words_of(const float* p, long n) {
-  return (Uints)_mm512_maskz_loadu_ps((1u << std::clamp(n, 0l, 16l)) - 1, p);
-}
-inline Uints words_of(const BFloat16* p, long n) {
-  return (Uints)_mm512_maskz_loadu_epi16((1ul << std::clamp(n, 0l, 32l)) - 1, p);
-}
-
-// One word for each of `n` columns, from the first of `rows` rows on.
-inline Uints words_across(const float* p, long, long rows, long n) {
-  return words_of(p, rows > 0 ? n : 0);
-}
-inline Uints words_across(const BFloat16* p, long step, long rows, long n) {
-  const __mmask16 valid = (1u << std::clamp(n, 0l, 16l)) - 1;
-  auto row = [&](long i) {
-    return (Uints)_mm512_cvtepu16_epi32(
-        _mm256_maskz_loadu_epi16(i < rows ? valid : 0, p + i * step));
-  };
-  return row(0) | row(1) << 16;
-}
-
-// Strip after strip, each [kWords, kStrip], with zeros up to whole vectors of the depth's words and
-// of the columns.
-template <long kStrip, long kWords, typename T>
-void arrange_right(uint* to, Matrix<T> b, long depth, long columns) {
-  constexpr long kEach = 4 / sizeof(T);
-  auto put = [&](long word, long column, Uints x) {
-    memcpy(to + (column / kStrip * kWords + word) * kStrip + column % kStrip, &x, sizeof x);
-  };
-  if (!b.transposed) {
-    for (long k = 0; k < divide_up(depth, kEach * kLanes) * kEach * kLanes; k += kEach) {
-      for (long j = 0; j < columns; j += kLanes) {
-        const T* first = b.from(k, j).first;
-        for (long i = 0; i < kEach; i++) __builtin_prefetch(first + (8 + i) * b.step);
-        put(k / kEach, j, words_across(first, b.step, depth - k, columns - j));
-      }
-    }
-    return;
+// Asks for a region a few cache lines at a time, so that it arrives while a kernel computes.
+class Prefetch {
+ public:
+  void start(Region region, long steps) {
+    left_ = region, at_ = credit_ = 0;
+    rate_ = region.lines ? divide_up(16 * region.lines * divide_up(region.bytes, 64), steps) : 0;
   }
-  for (long j = 0; j < columns; j += kLanes) {
-    for (long k = 0; k < depth; k += kEach * kLanes) {
-      Uints x[kLanes];
-#pragma GCC unroll 16
-      for (long c = 0; c < kLanes; c++) {
-        const T* first = b.from(k, j + c).first;
-        __builtin_prefetch(first + kLanes * b.step, 0, 2);
-        x[c] = words_of(first, j + c < columns ? depth - k : 0);
-      }
-      transpose(x);
-#pragma GCC unroll 16
-      for (long i = 0; i < kLanes; i++) put(k / kEach + i, j, x[i]);
+  __attribute__((always_inline)) void step() {
+    for (credit_ += rate_; credit_ >= 16; credit_ -= 16) {
+      const char* line = static_cast<const char*>(left_.first);
+      __builtin_prefetch(line + at_, 0, 2);
+      if ((at_ += 64) < left_.bytes) continue;
+      at_ = 0, left_.first = line + left_.step;
+      if (!--left_.lines) rate_ = 0, credit_ = 16;
     }
   }
-}
 
-// The odd line keeps rows from competing for the same cache sets.
-constexpr long kLeftStep = kWords + kLanes;
-
-// Up to kRows rows of words, kLeftStep apart.
-template <long kLeftStep, typename T>
-void arrange_left(uint* to, Matrix<T> a, long rows, long depth) {
-  constexpr long kEach = 4 / sizeof(T);
-  auto put = [&](long row, long k, Uints x) {
-    memcpy(to + row * kLeftStep + k / kEach, &x, sizeof x);
-  };
-  for (long i = 0; i < rows; i += a.transposed ? kLanes : 1) {
-    for (long k = 0; k < depth; k += kEach * kLanes) {
-      if (!a.transposed) {
-        put(i, k, words_of(a.from(i, k).first, depth - k));
-        continue;
-      }
-      Uints x[kLanes];
-#pragma GCC unroll 16
-      for (long w = 0; w < kLanes; w++) {
-        const T* first = a.from(i, k + w * kEach).first;
-        __builtin_prefetch(first + kRows, 0, 2);
-        x[w] = words_across(first, a.step, depth - k - w * kEach, rows - i);
-      }
-      transpose(x);
-#pragma GCC unroll 16
-      for (long r = 0; r < kLanes; r++) put(i + r, k, x[r]);
-    }
-  }
-}
-
-// Where a block's sums come from and go to. Those of half precision wait as floats until the last.
-template <typename T>
-struct Target {
-  T* out;
-  float* sums;
-  long out_step, sums_step;
-  bool first, last;
+ private:
+  Region left_;
+  long at_ = 0, rate_ = 0, credit_ = 0;  // the last two in sixteenths of a cache line
 };
 
-// Meanwhile it asks for two rows of as many words: at `coming`, and `apart` bytes on.
-template <int kHeight, int kVectors, typename T>
-__attribute__((noinline)) void multiply_strip(const uint* left, long left_step, const uint* strip,
-                                              long words, const Target<T>& to, long row,
-                                              long column, long columns, const char* coming,
-                                              long apart) {
-  FloatLanes sums[kHeight][kVectors] = {};
-  float* const held = to.sums + row * to.sums_step + column;
-  for (int n = 0; n < kHeight * kVectors; n++)
-    __builtin_prefetch(held + n / kVectors * to.sums_step + n % kVectors * kLanes, 1, 2);
-#pragma GCC unroll 2
-  for (long k = 0; k < words; k++, strip += kStrip) {
-    Uints right[kVectors];
-    if (k % 8 == 0) __builtin_prefetch(coming + k / 16 * 64 + k / 8 % 2 * apart, 0, 2);
-#pragma GCC unroll 4
-    for (int j = 0; j < kVectors; j++) right[j] = read_lanes<Uints>(strip + j * kLanes);
-#pragma GCC unroll 6
-    for (int i = 0; i < kHeight; i++) {
-      const Uints word = Uints{} + read_lanes<uint>(left + i * left_step + k);
-#pragma GCC unroll 4
-      for (int j = 0; j < kVectors; j++) add_products(T(), sums[i][j], word, right[j]);
-    }
-  }
-#pragma GCC unroll 24
-  for (int n = 0; n < kHeight * kVectors; n++) {
-    const long i = n / kVectors, j = n % kVectors * kLanes;
-    const __mmask16 valid = (1u << std::clamp(columns - j, 0l, 16l)) - 1;
-    FloatLanes sum = sums[i][n % kVectors];
-    if (!to.first) sum += (FloatLanes)_mm512_maskz_loadu_ps(valid, held + i * to.sums_step + j);
-    if (sizeof(T) == 4 || !to.last) {
-      _mm512_mask_storeu_ps(held + i * to.sums_step + j, valid, sum);
-    } else {
-      T narrowed[kLanes];
-      store(narrowed, sum);
-      _mm256_mask_storeu_epi16(to.out + (row + i) * to.out_step + column + j, valid,
-                               read_lanes<__m256i>(narrowed));
-    }
-  }
-}
+// sums[rows, columns] (+)= left[rows, words] @ right[words, columns], in whole vectors.
+struct Block {
+  const uint *left, *right;
+  float* sums;
+  long left_step, sums_step, rows, columns, words;
+  bool first;
+  Prefetch next_left, next_right, result;
 
-// out[m, n] = a[m, k] @ b[k, n]
-template <typename T>
-void multiply(long m, long n, long k, Matrix<T> a, Matrix<T> b, T* out, long out_step) {
-  constexpr long kEach = 4 / sizeof(T), kDepth = kEach * kWords;
-  const long waiting = sizeof(T) == 2 && k > kDepth ? m * kColumns : 0;
-  uint* const right = work_space<uint>(kWords * kColumns + kRows * kLeftStep + waiting);
-  uint* const left = right + kWords * kColumns;
-  // A transposed `a` is transposed in squares, and otherwise copied just before its use.
-  const long at_once = a.transposed ? kRows : 6;
-  for (long column = 0; column < n; column += kColumns) {
-    const long columns = std::min(kColumns, n - column);
-    for (long done = 0; done < k; done += kDepth) {
-      const long depth = std::min(kDepth, k - done), words = divide_up(depth, kEach);
-      Target<T> to = {out + column, reinterpret_cast<float*>(left + kRows * kLeftStep),
-                      out_step,     waiting ? kColumns : 0,
-                      !done,        done + depth == k};
-      if constexpr (sizeof(T) == 4) to.sums = to.out, to.sums_step = out_step;
-      arrange_right<kStrip, kWords>(right, b.from(done, column), depth, columns);
-      for (long top = 0; top < m; top += at_once) {
-        const long rows = std::min(at_once, m - top);
-        // Floats that pass only one strip are not worth copying.
-        const bool in_place = sizeof(T) == 4 && !a.transposed && columns <= kStrip;
-        const uint* const first =
-            in_place ? reinterpret_cast<const uint*>(a.from(top, done).first) : left;
-        const long step = in_place ? a.step : kLeftStep;
-        if (!in_place) arrange_left<kLeftStep>(left, a.from(top, done), rows, depth);
-        by_row_blocks<6>(rows, [&](auto height, long row) {
-          for (long j = 0; j < columns; j += kStrip) {
-            const auto kernel = columns - j > 2 * kLanes ? multiply_strip<height, 4, T>
-                                                         : multiply_strip<height, 2, T>;
-            const T* coming = a.from(a.transposed ? top : top + 6 + j / kStrip * 2, done).first;
-            kernel(first + row * step, step, right + j * kWords, words, to, top + row, j,
-                   columns - j, reinterpret_cast<const char*>(coming), a.step * sizeof(T));
-          }
-        });
+  __attribute__((always_inline)) void prefetch() {
+    next_left.step(), next_right.step(), result.step();
+  }
+};
+
+// A kernel whose sums are vector registers.
+template <typename C>
+struct Vectors {
+  static constexpr int kVectors = kLanes == 16 ? 4 : 2;
+  // A strip's width. A step of the prefetches covers kHeight × kWidth sums and kStep words.
+  static constexpr long kStrip = kVectors * kLanes, kHeight = 6, kWidth = kStrip, kStep = 64;
+  // A block's columns, the words of a run and of a block, and the most rows that wait for a block.
+  static constexpr long kColumns = 256, kWords = 32 * kLanes, kBlock = 256 * kWords, kRows = 1024;
+
+  static bool reads_in_place(long, long columns) { return columns <= 2 * kStrip; }
+
+  static void multiply(Block& b) {
+    by_row_blocks<kHeight>(b.rows, [&](auto height, long row) {
+      for (long j = 0; j < b.columns; j += kStrip) strip<height, kVectors>(b, row, j);
+    });
+  }
+
+ private:
+  static void add_products(FloatLanes& sums, Uints a, Uints b) {
+    if constexpr (sizeof(C) == 4) {
+      sums = multiply_add(from_bits(a), from_bits(b), sums).v;
+    } else {
+      // As an instruction, so that the rest of the library needs no such processor.
+      asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    }
+  }
+
+  template <int kTall, int kWide>
+  __attribute__((noinline)) static void strip(Block& b, long row, long column) {
+    if constexpr (kWide > 1) {
+      if (b.columns - column <= (kWide - 1) * kLanes) return strip<kTall, kWide - 1>(b, row, column);
+    }
+    const long step = b.left_step;
+    const uint *left = b.left + row * step, *right = b.right + column * round_up(b.words, 16);
+    FloatLanes sums[kTall][kWide] = {};
+    for (const uint* const end = left + b.words; left < end;) {
+      b.prefetch();
+      const uint* const stop = std::min(left + kStep, end);
+      for (; left < stop; left++, right += kWide * kLanes) {
+        Uints line[kWide];
+#pragma GCC unroll 4
+        for (int j = 0; j < kWide; j++) line[j] = read_lanes<Uints>(right + j * kLanes);
+#pragma GCC unroll 6
+        for (int i = 0; i < kTall; i++) {
+          const Uints word = Uints{} + read_lanes<uint>(left + i * step);
+#pragma GCC unroll 4
+          for (int j = 0; j < kWide; j++) add_products(sums[i][j], word, line[j]);
+        }
       }
     }
+    const long sums_step = b.sums_step;
+    float* const held = b.sums + row * sums_step + column;
+    const bool first = b.first;
+#pragma GCC unroll 24
+    for (int n = 0; n < kTall * kWide; n++) {
+      float* const place = held + n / kWide * sums_step + n % kWide * kLanes;
+      const Floats sum = sums[n / kWide][n % kWide];
+      store(place, first ? sum : load(place) + sum);
+    }
+  }
+};
+
+// The right operand is arranged once, and the left one once for each block. Those whose lines run
+// along the depth are transposed on the right, and the others on the left.
+template <typename C>
+bool is_better_exchanged(Tile t, const Source<C>& a, const Source<C>& b, long widest) {
+  if (a.along_depth != b.along_depth) return false;
+  return a.along_depth ? 2 * t.rows <= t.columns && t.rows <= widest
+                       : 2 * t.columns <= t.rows && 2 * t.columns < widest;
+}
+
+template <typename Kernel, typename C>
+void multiply(Tile t, long k, const Source<C>& given_a, const Source<C>& given_b,
+              const Target<float>& out) {
+  [[maybe_unused]] const Kernel kernel{};
+  constexpr long kPer = kEach<C>, kTall = 48, kTurned = 2 * kTall + 16;
+  const bool exchanged = is_better_exchanged(t, given_a, given_b, 256);
+  const Source<C>&a = exchanged ? given_b : given_a, &b = exchanged ? given_a : given_b;
+  if (exchanged) std::swap(t.row, t.column), std::swap(t.rows, t.columns);
+
+  const long run = kPer * Kernel::kWords, words = round_up(divide_up(std::min(k, run), kPer), 16);
+  const long width = std::min(Kernel::kColumns, round_up(t.columns, 16)), sums_step = width + 16;
+  const long span = std::min(k, std::max(1l, Kernel::kBlock / (width * Kernel::kWords)) * run);
+  // Short rows go several at a time, and transposed ones in squares.
+  const long most = a.along_depth ? std::min(4096 / words, kTall) : kTall;
+  const long height = std::max(1l, most / Kernel::kHeight) * Kernel::kHeight;
+  // Sums that wait for the next block must stay in the cache.
+  const long layer =
+      span < k ? round_up(divide_up(t.rows, divide_up(t.rows, Kernel::kRows)), height) : t.rows;
+  const long sizes[] = {
+      width * words * divide_up(span, run),
+      kTall * (words + 16),
+      32 * (std::max({words, width, kTall}) + 32),
+      (span < k ? layer : kTurned) * sums_step,
+      exchanged ? width * kTurned + 32 : 0,
+  };
+  uint* const right = work_space<uint>(sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4]);
+  C *const left = reinterpret_cast<C*>(right + sizes[0]), *const room = left + kPer * sizes[1];
+  float *const sums = reinterpret_cast<float*>(room + kPer * sizes[2]), *turned = sums + sizes[3];
+
+  struct Pass {
+    long row, rows, column, columns, k, depth;
+  };
+  auto pass_at = [&](long row, long column, long done) {
+    if (done >= k) done = 0, column += width;
+    if (column >= t.column + t.columns) column = t.column, row += layer;
+    return Pass{row,  std::min(layer, t.row + t.rows - row),
+                column, std::min(width, t.column + t.columns - column),
+                done, std::min(span, k - done)};
+  };
+  Block block;
+  block.sums_step = sums_step;
+  for (Pass p = pass_at(t.row, t.column, 0), next; p.rows > 0; p = next) {
+    next = pass_at(p.row, p.column, p.k + span);
+    for (long done = 0; done < p.depth; done += run) {
+      arrange_right<Kernel::kStrip>(right + done / kPer * width, b, p.column, p.columns, p.k + done,
+                                    std::min(run, p.depth - done), room);
+    }
+    const bool last = p.k + p.depth == k;
+    const long steps =
+        divide_up(p.columns, Kernel::kWidth) * divide_up(p.depth, kPer * Kernel::kStep);
+    if (next.rows > 0) {
+      block.next_right.start(b.region(b.part(next.column, next.columns, next.k, next.depth)),
+                             steps * divide_up(p.rows, Kernel::kHeight));
+    }
+    for (long top = 0, written = 0; top < p.rows; top += height) {
+      block.rows = std::min(height, p.rows - top), block.columns = p.columns;
+      const long bottom = top + block.rows, own_steps = steps * (height / Kernel::kHeight);
+      const Pass& coming = bottom < p.rows ? p : next;
+      const long from = bottom < p.rows ? bottom : 0, count = std::min(height, coming.rows - from);
+      if (count > 0) {
+        block.next_left.start(a.region(a.part(coming.row + from, count, coming.k, coming.depth)),
+                              own_steps);
+      }
+      const Part made = {p.row + top, block.rows, p.column, p.columns};
+      if (last && !exchanged) block.result.start(out.region(made), own_steps);
+      float* const unwritten = sums + (span < k ? written : 0) * sums_step;
+      block.sums = unwritten + (top - written) * sums_step;
+      for (long done = 0; done < p.depth; done += run) {
+        const long depth = std::min(run, p.depth - done);
+        const Lines<C> rows = arrange_left(left, a, p.row + top, block.rows, p.k + done, depth, room,
+                                           Kernel::reads_in_place(block.rows, p.columns));
+        block.left = reinterpret_cast<const uint*>(rows.first), block.left_step = rows.step / kPer;
+        block.right = right + done / kPer * width, block.words = divide_up(depth, kPer);
+        block.first = !(p.k + done);
+        Kernel::multiply(block);
+      }
+      if (!last || (exchanged && bottom - written < kTall && bottom < p.rows)) continue;
+      if (exchanged) {
+        transpose(turned, kTurned, reinterpret_cast<const char*>(unwritten), 4 * sums_step,
+                  p.columns, bottom - written);
+        out.write({p.column, p.columns, p.row + written, bottom - written}, turned, kTurned);
+      } else {
+        out.write(made, unwritten, sums_step);
+      }
+      written = bottom;
+    }
   }
 }
 
-}  // namespace blocked
-}  // namespace nuvec
-#endif
+}  // namespace nuvec::blocked

@@ -1,6 +1,5 @@
-// Matrices in packed form: unpacking, and matmuls with many rows, which unpack a panel at a time.
-#include "amx.h"
-#include "blas.h"
+// Matrices in packed form: unpacking, and matmuls with many rows, which unpack a part at a time.
+#include "gemm.h"
 #include "packed.h"
 
 namespace nuvec::quantized_kernels {
@@ -8,29 +7,88 @@ namespace {
 
 typedef void Unpack(float*, const uchar*, const float*, const float*, long, long);
 
-// Unpacks up to kPanel values from the `start`-th on. `words` is the first of the three buffers.
-template <typename T>
-void unpack_run(float* out, Unpack* unpack, const Command* command, int words, long matrix,
-                long start, long count) {
-  const auto& p = command->as<QuantizedParams>();
-  float scales[2 * kPanel / 16];
-  widen_groups(scales, kPanel / 16, p, command->buffer(words + 1), command->buffer<T>(words + 2),
-               locate(p.scale_batch, matrix) + start / p.group, count / p.group);
-  unpack(out, command->buffer<uchar>(words) + 4 * locate(p.w_batch, matrix) + start * p.bits / 8,
-         scales, scales + kPanel / 16, p.group, count);
+constexpr long kRun = 512;  // the values that are unpacked at once
+
+#ifdef __AVX512F__
+// Affine values of 4 bits, which each group looks up among its 16.
+void look_up(BFloat16* out, const uchar* bytes, const float* scales, const float* biases,
+             long group, long count) {
+  const Floats codes = FloatLanes{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  for (const BFloat16* end = out + count; out < end;) {
+    const Floats values = codes * *scales++ + *biases++;
+    const __m512i table = to_bfloats(values, values);
+    for (long i = 0; i < group; i += 32, out += 32, bytes += 16) {
+      const Uints pairs = (Uints)_mm512_cvtepu8_epi32(read_lanes<__m128i>(bytes));
+      _mm512_storeu_si512(out, _mm512_permutexvar_epi16((__m512i)(pairs | pairs << 12), table));
+    }
+  }
 }
+#endif
+
+// One matrix of a stack. `words` is the first of the three buffers.
+template <typename C, typename T>
+struct Packed : Source<C> {
+  const QuantizedParams& p;
+  Unpack* unpack;
+  const uchar* bytes;
+  const char* scales;
+  const T* biases;
+  long first_group;
+
+  Packed(const Command* command, Unpack* how, int words, long matrix)
+      : Source<C>(command->as<QuantizedParams>().transposed),
+        p(command->as<QuantizedParams>()),
+        unpack(how),
+        bytes(command->buffer<uchar>(words) + 4 * locate(p.w_batch, matrix)),
+        scales(command->buffer(words + 1)),
+        biases(command->buffer<T>(words + 2)),
+        first_group(locate(p.scale_batch, matrix)) {}
+
+  // Up to kRun values from the `start`-th on.
+  void run(C* out, long start, long count) const {
+    constexpr long kGap = kRun / 16 + kLanes;
+    const int shift = __builtin_ctzl(p.group);
+    float factors[2 * kGap];
+    widen_groups(factors, kGap, p, scales, biases, first_group + (start >> shift), count >> shift);
+    const uchar* const from = bytes + start / 8 * p.bits;
+    if constexpr (std::is_same_v<C, float>) {
+      unpack(out, from, factors, factors + kGap, p.group, count);
+    } else if (p.format == kAffine && p.bits == 4 && p.group >= 32) {
+      look_up(out, from, factors, factors + kGap, p.group, count);
+    } else {
+      float values[kRun];
+      unpack(values, from, factors, factors + kGap, p.group, count);
+      narrow_run(out, values, count);
+    }
+  }
+
+  Lines<C> read(const Part& part, C* room, long step) const override {
+    for (long i = 0; i < part.lines; i++) {
+      const long start = (part.line + i) * p.k + part.first;
+      for (long j = 0; j < part.count; j += kRun)
+        run(room + i * step + j, start + j, std::min(kRun, part.count - j));
+    }
+    return {room, step};
+  }
+
+  Region region(const Part& part) const override {
+    const long step = p.k / 8 * p.bits;
+    return {bytes + part.line * step + part.first / 8 * p.bits, step, part.lines,
+            part.count / 8 * p.bits};
+  }
+};
 
 // Buffers: words, scales, biases, output.
 template <typename T>
 __attribute__((noinline)) const char* dequantize(const Command* command, Unpack* unpack) {
   const auto& p = command->as<QuantizedParams>();
-  const long size = p.n * p.k, pieces = divide_up(size, kPanel);
-  parallel_for(p.batch * pieces, 32768 / std::min(size, kPanel), [&](long first, long last) {
-    float values[kPanel];
+  const long size = p.n * p.k, pieces = divide_up(size, kRun);
+  parallel_for(p.batch * pieces, 32768 / std::min(size, kRun), [&](long first, long last) {
+    float values[kRun];
     for (long task = first; task < last; task++) {
-      const long matrix = task / pieces, start = task % pieces * kPanel;
-      const long count = std::min(kPanel, size - start);
-      unpack_run<T>(values, unpack, command, 0, matrix, start, count);
+      const long matrix = task / pieces, start = task % pieces * kRun;
+      const long count = std::min(kRun, size - start);
+      Packed<float, T>(command, unpack, 0, matrix).run(values, start, count);
       convert_floats(command->buffer<T>(3) + matrix * size + start, values, count);
     }
   });
@@ -43,39 +101,13 @@ __attribute__((noinline)) const char* matrix_matrix(const Command* command, Unpa
   const auto& p = command->as<QuantizedParams>();
   const Blas& blas = *reinterpret_cast<const Blas*>(&p + 1);
   const long n = p.transposed ? p.n : p.k, k = p.transposed ? p.k : p.n;
-  long limit = kPanel;
-#ifdef NUVEC_AMX
-  if (std::is_same_v<T, BFloat16> && amx::is_usable()) limit = amx::kMostRows;
-#endif
-  for_tiles(blas, p.batch, p.m, n, k, limit, p.transposed ? 32 : p.group, true, [&](Tile t) {
-    const long matrix = p.chooses ? long(command->buffer<uint>(4)[t.batch]) : t.batch;
-    auto unpacked = [&](float* panel, long done, long depth, long column, long columns) {
-      column += t.column;
-      const long lines = p.transposed ? columns : depth, count = p.transposed ? depth : columns;
-      const long start = p.transposed ? column * p.k + done : done * p.k + column;
-      for (long i = 0; i < lines; i++)
-        unpack_run<T>(panel + i * count, unpack, command, 1, matrix, start + i * p.k, count);
-    };
-    const T* x = command->buffer<T>(0) + locate(p.x_batch, t.batch) + t.row * p.x_step;
-    const Matrix<T> left = {x, p.x_step, false};
-    T* out = command->buffer<T>(5) + (t.batch * p.m + t.row) * n + t.column;
-#ifdef NUVEC_AMX
-    if constexpr (std::is_same_v<T, BFloat16>) {
-      auto part = [&](T* panel, long done, long depth, long column, long columns) {
-        const long lines = p.transposed ? columns : depth, count = p.transposed ? depth : columns;
-        for (long i = 0; i < lines; i++) {
-          float line[kPanel];
-          p.transposed ? unpacked(line, done, depth, column + i, 1)
-                       : unpacked(line, done + i, 1, column, columns);
-          convert_floats(panel + i * count, line, count);
-        }
-        return Matrix<T>{panel, count, p.transposed != 0};
-      };
-      static_assert(amx::kDepth <= kPanel && amx::kColumns <= kPanel);
-      if (amx::is_usable()) return amx::multiply(t.rows, t.columns, k, left, part, out, n);
-    }
-#endif
-    multiply_panels(blas, t.rows, t.columns, k, left, p.transposed, unpacked, out, n);
+  for_gemm_tiles<T>(blas, p.batch, p.m, n, k, p.transposed ? 32 : p.group, [&](auto gemm) {
+    typedef typename decltype(gemm)::Element C;
+    const long batch = gemm.tile.batch;
+    const long matrix = p.chooses ? long(command->buffer<uint>(4)[batch]) : batch;
+    gemm(Dense<C, T>(command->buffer<T>(0) + locate(p.x_batch, batch), p.x_step, true),
+            Packed<C, T>(command, unpack, 1, matrix),
+            Result<C, T>(command->buffer<T>(5) + batch * p.m * n, n));
   });
   return nullptr;
 }

@@ -20,6 +20,35 @@ inline void transpose(Uints (&x)[16]) {
     for (int i = 0; i < 16; i++) x[i] = y[i];
   }
 }
+#else
+// Each quarter of 4 × 4 by itself, and then two of them change places.
+inline void transpose(Uints (&x)[kLanes]) {
+#pragma GCC unroll 2
+  for (int round = 0; round < 2; round++) {
+    Uints y[kLanes];
+#pragma GCC unroll 4
+    for (int pair = 0; pair < kLanes; pair += 2) {
+      const Uints a = x[pair / 4 * 4 + pair % 4 / 2], b = x[pair / 4 * 4 + pair % 4 / 2 + 2];
+#ifdef __AVX2__
+      y[pair] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13);
+      y[pair + 1] = __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15);
+#else
+      y[pair] = __builtin_shufflevector(a, b, 0, 4, 1, 5);
+      y[pair + 1] = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+#endif
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes; i++) x[i] = y[i];
+  }
+#ifdef __AVX2__
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; i++) {
+    const Uints a = x[i], b = x[i + 4];
+    x[i] = __builtin_shufflevector(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+    x[i + 4] = __builtin_shufflevector(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+  }
+#endif
+}
 #endif
 
 template <typename T>

@@ -7,18 +7,46 @@ from nuvec.backends.cpu.planner import CpuPlanner
 from nuvec.core.dtype import float32
 from nuvec.lowering import convolution, transposed
 from nuvec.lowering.blocks import pack
-from nuvec.lowering.candidates import FLOATS, Candidate, Task
+from nuvec.lowering.candidates import FLOATS, Candidate
 from nuvec.lowering.convolution import Convolution, Patches
-from nuvec.lowering.operands import Dims, divide_up
+from nuvec.lowering.operands import Dims, Operand, divide_up
+from nuvec.lowering.planner import accumulator
+from nuvec.lowering.walk import walk
 
 # The floats of a depthwise task's window: what it aims at, and the most that its taps may span.
 _WINDOW, _WIDEST_SPAN = 1 << 14, 1 << 20
-# The weights' gradient is summed in at most this many pieces.
-_PIECES = 64
+# The weights' gradient is summed in at most this many pieces. Those of a GEMM have at least that
+# many rows, and that many sums in all.
+_PIECES, _LEAST_PIECE, _SUMS = 64, 1024, 1 << 19
 
 
-def _im2col(planner: CpuPlanner, task: Task) -> None:
-    planner.launch("im2col", task.params.block(1), task.inputs, task.outputs)
+def _launch_gemm(
+    planner: CpuPlanner, kernel: str, c: Convolution, out: Operand, piece: int = 0
+) -> None:
+    block = pack(
+        "CpuConvolutionParams",
+        patch=Patches(c, 0, c.rows).block(c.x.dtype.size), groups=c.groups, outputs=c.per_group,
+        piece=piece, row_major=c.other.is_row_major, depth=walk(c.other, slice(1, None)),
+    )  # fmt: skip
+    planner.count(2 * c.rows * c.outputs * c.depth, out.dtype)
+    block += library.blas_for_gemm(out.dtype)
+    planner.launch(f"{kernel}.{c.x.dtype.name}", block, [c.x, c.other], [out])
+
+
+def _implicit(planner: CpuPlanner, c: Convolution) -> None:
+    if c.other.strides[0] != 1 or c.per_group < library.LANES:
+        c = c._replace(other=planner.contiguous(c.other))
+    _launch_gemm(planner, "convolution", c, c.out)
+
+
+def _implicit_weights(planner: CpuPlanner, c: Convolution) -> None:
+    """A small gradient is too little work to share out, so its sum is cut into pieces."""
+    piece = divide_up(c.rows, max(1, min(_PIECES, _SUMS // c.out.size, c.rows // _LEAST_PIECE)))
+    if piece == c.rows:
+        return _launch_gemm(planner, "convolution_weights", c, c.out, piece)
+    sums = planner.scratch(accumulator(c.out.dtype), (divide_up(c.rows, piece), c.out.size))
+    _launch_gemm(planner, "convolution_weights", c, sums, piece)
+    convolution.add_up(planner, sums, c.out)
 
 
 def _spans(c: Convolution) -> Dims:
@@ -91,12 +119,11 @@ CANDIDATES = {
         convolution.MATMUL,
         Candidate("depthwise", _depthwise, _is_depthwise, convolution.unformed, FLOATS),
         transposed.BY_PHASES,
-        convolution.IM2COL,
+        Candidate("implicit GEMM", _implicit, form=convolution.unformed),
     ],
     "ConvolutionWeights": [
         transposed.EXCHANGED,
         Candidate("depthwise", _depthwise_weights, _is_depthwise, convolution.backward, FLOATS),
-        convolution.IM2COL_WEIGHTS,
+        Candidate("implicit GEMM", _implicit_weights, form=convolution.backward),
     ],
-    "Im2col": [Candidate("gather", _im2col)],
 }

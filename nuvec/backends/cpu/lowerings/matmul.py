@@ -2,16 +2,19 @@
 
 from nuvec.backends.cpu import library
 from nuvec.backends.cpu.planner import FEW_ROWS, CpuPlanner
-from nuvec.lowering.blocks import pack, words
-from nuvec.lowering.candidates import FLOATS, Candidate
+from nuvec.lowering.blocks import pack
+from nuvec.lowering.candidates import FLOATS, Candidate, Task
 from nuvec.lowering.gemm import Gemm, gemm, is_grouped, segmented
 from nuvec.lowering.operands import Operand
 from nuvec.lowering.quantized import Packed, QuantizedGemm, quantized_gemm, unpacking
-from nuvec.lowering.walk import BATCH, walk
+from nuvec.lowering.walk import BATCH, walk, walkable
 
-BLAS_ROUTINES = {"float64": "dgemm", "complex64": "cgemm", "complex128": "zgemm"}
 # Up to this many rows, a matmul unpacks its matrix in registers, once for each.
 FEW_PACKED_ROWS = 16
+
+
+def _has_few_rows(p: Gemm) -> bool:
+    return p.m <= FEW_ROWS and not p.a_transposed
 
 
 def _gemv(planner: CpuPlanner, p: Gemm) -> None:
@@ -24,11 +27,25 @@ def _with_blas(p: Gemm) -> bytes:
             f"[matmul] BLAS takes rows of under 2^31 elements; the shapes are {p.a.shape} and "
             f"{p.b.shape}."
         )
-    return p.block() + words(*library.blas(BLAS_ROUTINES.get(p.out.dtype.name, "sgemm")))
+    return p.block() + library.blas_for_gemm(p.out.dtype)
 
 
 def _gemm(planner: CpuPlanner, p: Gemm) -> None:
     planner.launch(f"gemm.{p.out.dtype.name}", _with_blas(p), p.inputs, [p.out])
+
+
+def _with_addend(planner: CpuPlanner, task: Task) -> None:
+    p, c = gemm(planner, task._replace(inputs=task.inputs[:2])), task.inputs[2]
+    c = c.broadcast(p.out.shape)
+    if c.shape[-1] != p.n:  # its columns have become rows
+        c = planner.contiguous(c).part((c.size // p.n, p.n))
+    if c.strides[-1] not in (0, 1):
+        own = tuple(n if stride else 1 for n, stride in zip(c.shape, c.strides, strict=True))
+        c = planner.copied(c._replace(shape=own)).broadcast(c.shape)
+    c = walkable(planner, c, slice(-1))
+    addend = pack("AddendParams", rows=walk(c, slice(-1)), has_columns=c.strides[-1] != 0)
+    kernel, block = ("gemv", p.block()) if _has_few_rows(p) else ("gemm", _with_blas(p))
+    planner.launch(f"{kernel}.{p.out.dtype.name}", block + addend, [p.a, p.b, c], [p.out])
 
 
 def _by_groups(
@@ -71,23 +88,24 @@ def _quantized_gemv(planner: CpuPlanner, p: QuantizedGemm) -> None:
 
 
 def _quantized_gemm(planner: CpuPlanner, p: QuantizedGemm) -> None:
-    block = p.block() + words(*library.blas("sgemm"))
+    block = p.block() + library.blas_for_gemm(p.out.dtype)
     planner.launch(f"quantized_gemm.{_variant(p.w, p.out)}", block, p.inputs, [p.out])
 
 
 def _quantized_grouped(planner: CpuPlanner, p: QuantizedGemm) -> None:
-    one = p._replace(x=p.x.part(p.x.shape[-2:])).block() + words(*library.blas("sgemm"))
+    one = p._replace(x=p.x.part(p.x.shape[-2:])).block() + library.blas_for_gemm(p.out.dtype)
     kernel = f"quantized_{{}}.{_variant(p.w, p.out)}"
     _by_groups(planner, p.inputs, p.out, kernel, FEW_PACKED_ROWS * p.transposed, one)
 
 
 _DENSE = [
-    Candidate("GEMV", _gemv, lambda p: p.m <= FEW_ROWS and not p.a_transposed, gemm, FLOATS),
+    Candidate("GEMV", _gemv, _has_few_rows, gemm, FLOATS),
     Candidate("GEMM", _gemm, form=gemm),
 ]
 
 CANDIDATES = {
     "Matmul": _DENSE,
+    "AddMM": [Candidate("with its addend", _with_addend, dtypes=FLOATS)],
     "GatherMM": [Candidate("grouped GEMM", _grouped, is_grouped, gemm, FLOATS), *_DENSE],
     "SegmentedMM": [Candidate("GEMM", _segmented, form=segmented)],
     "Dequantize": [Candidate("unpack", _dequantize, form=unpacking)],
@@ -102,6 +120,6 @@ CANDIDATES = {
             quantized_gemm,
             FLOATS,
         ),
-        Candidate("GEMM by panels", _quantized_gemm, form=quantized_gemm, dtypes=FLOATS),
+        Candidate("GEMM", _quantized_gemm, form=quantized_gemm, dtypes=FLOATS),
     ],
 }
