@@ -244,10 +244,9 @@ def randint(
         key = given_or_next(key)
         offset = m.minimum((_unit(dims, float32, key) * width).astype(uint64), width - 1)
         if not (isinstance(low, int) and isinstance(high, int) and high - low <= _FEW_INTEGERS):
-            upper, lower = (
-                random_bits(dims, k).astype(uint64) for k in (key, random_bits((3, 2), key)[2])
-            )
-            offset = m.where(width <= _FEW_INTEGERS, offset, _share_of(width, upper, lower))
+            keys = key, *random_bits((3, 2), key)[: 0 if dtype.size == 8 else 1 : -1]
+            words = [random_bits(dims, k).astype(uint64) for k in keys]
+            offset = m.where(width <= _FEW_INTEGERS, offset, _share_of(width, *words))
         return (first + offset).astype(int64).astype(dtype)
 
 
@@ -263,11 +262,18 @@ def _first_and_width(low: ArrayLike, high: ArrayLike) -> tuple[array, array]:
     return low.astype(uint64), m.where(high > low, high - low, 1).astype(uint64)
 
 
-def _share_of(width: array, upper: array, lower: array) -> array:
-    """`width` times the fraction whose 64 bits are two words, rounded down."""
+def _share_of(width: array, upper: array, lower: array, least: array | None = None) -> array:
+    """`width` times the fraction whose bits are those words of 32, rounded down.
+
+    With only two, a range of nearly 2^64 would have numbers that are twice as likely as others.
+    """
     large, small = width >> 32, width & 0xFFFFFFFF
     middle = upper * small + (lower * small >> 32)
-    return upper * large + (middle >> 32) + ((middle & 0xFFFFFFFF) + lower * large >> 32)
+    share = upper * large + (middle >> 32) + ((middle & 0xFFFFFFFF) + lower * large >> 32)
+    if least is None:
+        return share
+    rest = width * (upper << 32 | lower)
+    return share + (rest + large * least + (small * least >> 32) < rest)
 
 
 def bernoulli(

@@ -100,3 +100,9 @@ def test_many_draws_from_several_distributions_take_memory_for_the_draws_alone(o
     found = [np.bincount(row, minlength=3000) / 4000 for row in np.array(drawn)]
     np.testing.assert_allclose(found, shares, atol=0.04)
     assert not np.any(np.array(found)[shares == 0])
+
+
+def test_a_range_of_nearly_64_bits_is_even():
+    """From 64 random bits, a multiple of 3 would be twice as likely as its neighbours."""
+    drawn = np.array(mx.random.randint(0, 3 * 2**62, (30_000,), mx.uint64, mx.random.key(0)))
+    assert np.abs(np.bincount((drawn % 3).astype(int)) - 10_000).max() < 400
