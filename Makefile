@@ -59,6 +59,7 @@ bench: build
 build: $(INSTALLED)
 	@echo "Compiling nuvec. The first time takes a few minutes."
 	$(BIN)/python setup.py -q build_ext --inplace
+	@$(BIN)/python -m compileall -q nuvec
 
 # The dependencies, and a path entry for this folder: pip's editable install would compile twice.
 $(INSTALLED): pyproject.toml

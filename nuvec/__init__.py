@@ -48,9 +48,6 @@ from nuvec.core.dtype import (
 from nuvec.frontend.array import ArrayIterator, array
 from nuvec.frontend.printing import PrintOptions, get_printoptions, printoptions, set_printoptions
 from nuvec.io import moved as _moved
-from nuvec.io.dot import export_to_dot
-from nuvec.io.export import FunctionExporter, export_function, exporter, import_function
-from nuvec.io.files import load, save, save_gguf, save_safetensors, savez, savez_compressed
 from nuvec.ops import *  # noqa: F403
 from nuvec.ops.common import Convertible as ArrayLike
 from nuvec.ops.dtypes import NamespaceInfo as __array_namespace_info__
@@ -102,17 +99,31 @@ __all__ = [
 __all__ += ["associative_scan", "cond", "debug", "scan", "while_loop"]
 __all__ += ops.__all__
 
+# Many programs need none of these, so `import nuvec` alone should not cost their time.
+_LAZY = {
+    "io.dot": "export_to_dot",
+    "io.export": "FunctionExporter export_function exporter import_function",
+    "io.files": "load save save_gguf save_safetensors savez savez_compressed",
+    "transforms.control": "associative_scan cond scan while_loop",
+}
+
 if _typing.TYPE_CHECKING:
     from nuvec import as_mlx as as_mlx
     from nuvec import debug, distributed
+    from nuvec.io.dot import export_to_dot
+    from nuvec.io.export import FunctionExporter, export_function, exporter, import_function
+    from nuvec.io.files import load, save, save_gguf, save_safetensors, savez, savez_compressed
     from nuvec.transforms.control import associative_scan, cond, scan, while_loop
 else:
 
     def __getattr__(name: str) -> object:
-        # Most programs need none of these, so `import nuvec` alone should not cost their time.
         if name in ("as_mlx", "debug", "distributed"):
             return _importlib.import_module(f"nuvec.{name}")
-        if name in ("associative_scan", "cond", "scan", "while_loop"):
-            control = _importlib.import_module("nuvec.transforms.control")
-            return globals().setdefault(name, getattr(control, name))
+        for home, names in _LAZY.items():
+            if name in names.split():
+                module = _importlib.import_module(f"nuvec.{home}")
+                return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'nuvec' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,12 +1,14 @@
 """The CPU as a back end."""
 
 import ctypes
+import functools
+import importlib
 import os
 
-from nuvec.backends.cpu import library, lowerings, system
+from nuvec.backends.cpu import library, system
 from nuvec.backends.cpu.planner import CpuPlanner
 from nuvec.base import config
-from nuvec.lowering.candidates import collect
+from nuvec.lowering.candidates import Candidates, collect
 from nuvec.runtime.backend import Backend
 from nuvec.runtime.bounds import STATUS_BYTES
 from nuvec.runtime.plan import Kernel
@@ -20,9 +22,14 @@ class CpuBackend(Backend):
         self._status = (ctypes.c_int * (STATUS_BYTES // 4))()
         address = ctypes.addressof(self._status)
         super().__init__(True, address, address, 1 << 10, 1 << 28)
-        self.guards, self.candidates = True, collect(lowerings)
+        self.guards = True
         self.memory_size = config.physical_memory()
         self.cache_limit, self.memory_limit = self.memory_size // 4, self.memory_size
+
+    @functools.cached_property
+    def candidates(self) -> Candidates:
+        """A program that only keeps arrays here, and computes on a GPU, never loads them."""
+        return collect(importlib.import_module("nuvec.backends.cpu.lowerings"))
 
     def __repr__(self) -> str:
         return "The CPU"
