@@ -58,9 +58,9 @@ cdef class Trace:
             node.detach()
 
 
-def is_tracing():
-    """Whether any thread is inside a transform."""
-    return live_traces > 0
+def running_transforms():
+    """How many there are, in all threads."""
+    return live_traces
 
 
 def watch(list nodes):

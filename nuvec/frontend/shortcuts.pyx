@@ -7,12 +7,12 @@ the default stream. A call that does anything else, such as reading a value, is 
 cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from nuvec.core.device cimport Stream, current_stream
 from nuvec.core.dtype cimport Dtype
-from nuvec.core.graph cimport Graph, since
+from nuvec.core.graph cimport since
 from nuvec.core.node cimport Node, is_watching, reserve_serials, user_site
 from nuvec.core.primitive cimport Kind
 from nuvec.core.signature cimport Signature
@@ -70,11 +70,12 @@ cdef object without_arrays(object value):
     return None if type(value) is array else value
 
 
-cdef Graph graph_of(list results, list arguments, uint64_t first_serial):
-    """How they were built, or None if that needs more than the arguments and new literals."""
+cdef Graph graph_of(list results, list arguments, uint64_t first_serial, int most_nodes):
+    """How `results` were built, or None if they need more than the arguments and new literals."""
+    cdef set given = set(arguments)
     cdef list body = since(results, first_serial, False)
     cdef Node node
-    if len(set(arguments)) < len(arguments) or len(body) > MAX_NODES:
+    if len(given) < len(arguments) or len(body) > most_nodes:
         return None
     cdef Graph graph = Graph(arguments, body, results)
     for node in graph.constants:
@@ -83,16 +84,16 @@ cdef Graph graph_of(list results, list arguments, uint64_t first_serial):
     return None if <int>Kind.COMPILED in [node.primitive.kind for node in body] else graph
 
 
-cdef object rebuilt(Graph graph, list arguments, bint is_list):
+cdef list rebuilt(Graph graph, list arguments):
+    """The results, as if the caller's line had built them."""
     cdef list given = arguments + graph.constants
     cdef list values = graph.replay(given, reserve_serials(len(graph.steps)), False)
     cdef Py_ssize_t i
+    site = None
     for i in range(len(given), len(values)):
         if (<Node>values[i]).site is not None:
-            (<Node>values[i]).site = user_site()
-    if is_list:
-        return [wrap(values[at]) for at in graph.results]
-    return wrap(values[graph.results[0]])
+            (<Node>values[i]).site = site = site or user_site()
+    return [values[i] for i in graph.results]
 
 
 @cython.final
@@ -118,7 +119,8 @@ cdef class Shortcuts:
             return self.function(*args, **kwargs)
         cdef tuple found = self.graphs.get(probe)
         if found is not None:
-            return rebuilt(<Graph>found[0], nodes, found[1])
+            nodes = rebuilt(<Graph>found[0], nodes)
+            return [wrap(node) for node in nodes] if found[1] else wrap(nodes[0])
 
         key = probe.kept()
         cdef uint64_t first_serial = reserve_serials(0), evaluations = evaluation_count()
@@ -126,7 +128,7 @@ cdef class Shortcuts:
         cdef bint is_list = type(result) is list
         if (is_list or type(result) is array) and evaluation_count() == evaluations:
             graph = graph_of([(<array?>a).node for a in (result if is_list else [result])], nodes,
-                             first_serial)
+                             first_serial, MAX_NODES)
         if graph is not None:
             if len(self.graphs) >= MAX_GRAPHS:
                 self.graphs.clear()

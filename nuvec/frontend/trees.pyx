@@ -56,6 +56,16 @@ def arrays_in(tree):
     return found
 
 
+def leaves_of(tree, list found not None, int depth=0):
+    """`found`, with all leaves added. A dataclass without arrays has leaves too."""
+    if not is_branch(tree, depth):
+        found.append(tree)
+    else:
+        for child in children(tree):
+            leaves_of(child, found, depth + 1)
+    return found
+
+
 cpdef int describe(tree, list arrays, list words, list objects=None, int depth=0) except -1:
     """Append the arrays of `tree` to `arrays`, and all but their shapes to `words`.
 

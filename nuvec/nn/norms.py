@@ -1,17 +1,36 @@
 """Normalization layers. Channels are the last axis, and statistics have at least 32 bits."""
 
 from nuvec import ops as m
-from nuvec.core.dtype import at_least_float, promote
+from nuvec.core.dtype import Dtype, at_least_float, promote
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
-from nuvec.ops.common import Axes, Dims
+from nuvec.ops.common import Dims
 from nuvec.ops.norms import layer_norm, rms_norm
+from nuvec.ops.polymorphic import remembered
 from nuvec.ops.reduce import widened
 
 
-def _standardized(x: array, axes: Axes, eps: float) -> array:
+@remembered
+def _standardized(x: array, axes: Dims, eps: float) -> array:
     wide = widened(x)
-    return (wide - m.mean(wide, axes, True)) * m.rsqrt(m.var(wide, axes, True) + eps)
+    return _by_statistics(wide, m.mean(wide, axes, True), m.var(wide, axes, True), eps)
+
+
+@remembered
+def _by_statistics(x: array, mean: array, var: array, eps: float) -> array:
+    return (widened(x) - mean) * m.rsqrt(widened(var) + eps)
+
+
+@remembered
+def _scaled(standardized: array, weight: array, bias: array, channels: Dims, dtype: Dtype) -> array:
+    result: array = weight.reshape(channels) * standardized + bias.reshape(channels)
+    return result.astype(promote(dtype, promote(weight.dtype, bias.dtype)))
+
+
+@remembered
+def _running(kept: array, value: array, momentum: float) -> array:
+    moved: array = (1 - momentum) * widened(kept) + momentum * m.stop_gradient(value)
+    return moved.astype(kept.dtype)
 
 
 class _Norm(Module):
@@ -42,8 +61,7 @@ class _Norm(Module):
     def _affine(self, standardized: array, x: array, channels: Dims = (-1,)) -> array:
         if "weight" not in self:
             return standardized.astype(at_least_float(x.dtype))
-        result: array = self.weight.reshape(channels) * standardized + self.bias.reshape(channels)
-        return result.astype(promote(x.dtype, promote(self.weight.dtype, self.bias.dtype)))
+        return _scaled(standardized, self.weight, self.bias, channels, x.dtype)
 
 
 class RMSNorm(_Norm):
@@ -104,7 +122,7 @@ class InstanceNorm(_Norm):
                 f"[InstanceNorm] Needs (batch, ..., channels) with 3 axes or more, not {x.shape}."
             )
         self._check_channels(x)
-        return self._affine(_standardized(x, range(1, x.ndim - 1), self.eps), x)
+        return self._affine(_standardized(x, (*range(1, x.ndim - 1),), self.eps), x)
 
 
 class GroupNorm(_Norm):
@@ -202,20 +220,17 @@ class BatchNorm(_Norm):
         if not 2 <= x.ndim <= 4:
             raise ValueError(f"[BatchNorm] Needs 2 to 4 axes, but the shape is {x.shape}.")
         self._check_channels(x)
-        wide, axes, count = widened(x), range(x.ndim - 1), x.size // x.shape[-1]
-        if self.track_running_stats and not self.training:
-            mean, var = self.running_mean, widened(self.running_var)
-        elif count < 2 and self.training:
+        training, tracks = self.training, self.track_running_stats
+        if tracks and not training:
+            return self._affine(_by_statistics(x, self.running_mean, self.running_var, self.eps), x)
+        wide, axes, count = widened(x), (*range(x.ndim - 1),), x.size // x.shape[-1]
+        if count < 2 and training:
             raise ValueError(
                 f"[BatchNorm] Training needs several values per channel, not shape {x.shape}."
             )
-        else:
-            mean, var = m.mean(wide, axes), m.var(wide, axes)
-        if self.track_running_stats and self.training:
+        mean, var = m.mean(wide, axes), m.var(wide, axes)
+        if tracks:
             unbiased = var * (count / (count - 1))
             for name, value in zip(self._STATISTICS, (mean, unbiased), strict=True):
-                kept = (1 - self.momentum) * widened(self[name])
-                self[name] = (kept + self.momentum * m.stop_gradient(value)).astype(
-                    self[name].dtype
-                )
-        return self._affine((wide - mean) * m.rsqrt(var + self.eps), x)
+                self[name] = _running(self[name], value, self.momentum)
+        return self._affine(_by_statistics(wide, mean, var, self.eps), x)

@@ -28,7 +28,7 @@ from nuvec.lowering.operands import Strategy
 from nuvec.ops import math as m
 from nuvec.ops.common import ArrayLike, Axes, Dims, Place, as_array, on, one_axis, some_axes
 from nuvec.ops.creation import full
-from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.polymorphic import polymorphic, remembered
 from nuvec.ops.primitive import Operation, Type, apply, over_leading_axes, require
 from nuvec.ops.reduction import REDUCTIONS, Reduce, reduced_shape
 from nuvec.ops.shape import flatten, squeeze, stop_gradient, swapaxes
@@ -83,6 +83,7 @@ def in_float32(function: Callable[P, array]) -> Callable[P, array]:
     def wide(value: Any) -> Any:
         return value.astype(float32) if is_16_bit_float(value) else value
 
+    @remembered
     @functools.wraps(function)
     def step(*args: P.args, **kwargs: P.kwargs) -> array:
         given = (*args, *kwargs.values())

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import fields_of, is_record, leaves, tree_map, with_leaves
+from nuvec.base.trees import fields_of, is_record, with_leaves
 from nuvec.core.node import Node, Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.frontend.trees import arrays_in, filled, leaves_of, skeleton
 from nuvec.transforms.arguments import Arguments
 from nuvec.transforms.forward import push_forward
 from nuvec.transforms.reverse import pull_back
@@ -20,7 +21,7 @@ def _listed(values: Any) -> list[Any]:
 
 def arrays_of(tree: Any, operation: str, what: str) -> list[array]:
     """The leaves that are not None, which must be arrays."""
-    found = [leaf for leaf in leaves(tree) if leaf is not None]
+    found = [leaf for leaf in leaves_of(tree, []) if leaf is not None]
     for value in found:
         if not isinstance(value, array):
             raise ValueError(
@@ -30,14 +31,13 @@ def arrays_of(tree: Any, operation: str, what: str) -> list[array]:
 
 
 def with_arrays(tree: Any, arrays: Iterable[Any]) -> Any:
-    source = iter(arrays)
-    return tree_map(lambda leaf: None if leaf is None else next(source), tree)
+    return filled(skeleton(tree), iter(arrays))
 
 
 def _matched(given: Any, expected: Any, what: str, partner: str, path: str = "") -> list[Any]:
     """For each array of the tree `expected`, the one in its place in `given`, or None for zero."""
     if given is None:
-        return [None for leaf in leaves(expected) if leaf is not None]
+        return [None] * len(arrays_in(expected))
     if is_record(expected) and type(given) is type(expected):
         given, expected = fields_of(given), fields_of(expected)
     keys: Any = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from nuvec import ops as m
 from nuvec.base.trees import is_record, leaves, tree_flatten, tree_map
-from nuvec.core.node import is_tracing
+from nuvec.core.node import running_transforms
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, filled, skeleton
 from nuvec.ops.primitive import spread
@@ -21,7 +21,7 @@ def _as_one_operation(
     fun: Callable[..., Any], args: Any, kwargs: Any, rules_for: Callable[[Any], Rules]
 ) -> Any:
     """`rules_for` is given the function's result."""
-    if not is_tracing():
+    if not running_transforms():
         return fun(*args, **kwargs)
     result = None
 

@@ -12,12 +12,13 @@ from nuvec.core.primitive cimport Kind, Primitive
 from nuvec.frontend.array cimport array, wrap
 from nuvec.schedule.axes cimport same_dims
 from nuvec.transforms.recompute cimport Recomputed
+from nuvec.transforms.remembered cimport remembered
 
 import functools
 
 from nuvec import ops as m
 from nuvec.core.builtin import OUTPUT, SLICE
-from nuvec.frontend.calls import outputs_of, tracer
+from nuvec.frontend.calls import nodes_of, outputs_of, tracer
 from nuvec.ops.common import on
 from nuvec.ops.primitive import Operation
 from nuvec.ops.slices import from_slices
@@ -47,7 +48,9 @@ def through(function, inputs, wanted, cotangents):
         inputs = [
             tracer(trace, a) if needed else a for a, needed in zip(inputs, wanted, strict=True)]
         chosen = [(<array>a).node for a, needed in zip(inputs, wanted, strict=True) if needed]
-        found = iter(propagate(trace, chosen, function(inputs), cotangents))
+        pairs = pairs_of(function(inputs), cotangents)
+        steps = between(trace, chosen, [out for out, _ in pairs], True)
+        found = iter(propagate(steps, chosen, pairs))
     return [next(found) if needed else None for needed in wanted]
 
 
@@ -107,11 +110,14 @@ cdef class Cotangents:
         return 0
 
 
-cdef list propagate(Trace trace, list arguments, outputs, cotangents):
+cdef list pairs_of(outputs, cotangents):
+    return [(out, g) for out, g in zip(outputs, cotangents, strict=True)
+            if out is not None and g is not None]
+
+
+cdef list propagate(dict steps, list arguments, list pairs):
+    """`pairs` has each output with its cotangent."""
     cdef Node node
-    pairs = [(out, g) for out, g in zip(outputs, cotangents, strict=True)
-             if out is not None and g is not None]
-    cdef dict steps = between(trace, arguments, [out for out, _ in pairs], True)
     cdef Recomputed values = Recomputed(steps, [(<array>out).node for out, _ in pairs])
     cdef Cotangents sums = Cotangents({*arguments, *steps})
     for out, g in pairs:
@@ -133,6 +139,13 @@ cdef list propagate(Trace trace, list arguments, outputs, cotangents):
 
 def pull_back(Trace trace not None, list arguments, outputs, cotangents):
     """The cotangents of the `arguments` of `trace`."""
-    found = conjugates(propagate(trace, arguments, outputs, conjugates(cotangents)))
-    return [m.zeros(node.dims, node.dtype) if g is None else array(g)
-            for node, g in zip(arguments, found, strict=True)]
+    pairs = pairs_of(outputs, conjugates(cotangents))
+    outputs, cotangents = [out for out, _ in pairs], [g for _, g in pairs]
+    steps = between(trace, arguments, outputs, True)
+
+    def derive():
+        found = zip(arguments, conjugates(propagate(steps, arguments, pairs)), strict=True)
+        return nodes_of([m.zeros(node.dims, node.dtype) if g is None else g for node, g in found])
+
+    return [wrap(<Node>node) for node in remembered(
+        derive, steps, arguments, nodes_of(outputs), nodes_of(cotangents))]

@@ -3,7 +3,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import nn
-from nuvec.core.node import is_tracing
+from nuvec.core.node import running_transforms
 from tests.helpers import (
     active_memory,
     assert_close,
@@ -93,7 +93,7 @@ def test_a_rule_with_the_wrong_result_is_named(rule, message):
     function.vjp(rule)
     with pytest.raises(ValueError, match=f"vjp rule of multiply.*{message}"):
         mx.grad(function)(mx.array(1.0), mx.array(2.0))
-    assert not is_tracing()
+    assert not running_transforms()
 
 
 def test_checkpoint_keeps_random_numbers_and_captured_gradients():

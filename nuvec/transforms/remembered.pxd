@@ -1,0 +1,1 @@
+cdef list remembered(derive, dict steps, list arguments, list outputs, list cotangents)
