@@ -27,12 +27,12 @@ cdef uint64_t PATIENCE = 256
 
 
 cdef inline int size_class(int64_t nbytes, int64_t* rounded) noexcept:
-    """Steps of 64 bytes, then eight classes per power of two, and from 1 GiB on 64 of them."""
+    """Steps of 64 bytes, then eight classes per power of two, and from 128 MiB on 64 of them."""
     cdef uint64_t last = max(nbytes, 1) - 1
-    cdef bint large = (last >> 30) != 0
+    cdef bint large = (last >> 27) != 0
     cdef int shift = 60 - 3 * large - leading_zeros(last | 512)
     rounded[0] = ((last >> shift) + 1) << shift
-    return (128 + 64 * (shift - 24) if large else 8 * (shift - 6)) + (last >> shift)
+    return (104 + 64 * (shift - 21) if large else 8 * (shift - 6)) + (last >> shift)
 
 
 cdef int64_t block_size(int64_t nbytes) noexcept:
@@ -47,7 +47,7 @@ cdef class Allocator(Memory):
 
     def __cinit__(self):
         self.queue = new Queue()
-        self.cache.resize(192 + 64 * 34)
+        self.cache.resize(168 + 64 * 37)
         self.borrowed = []
 
     def obtain(self, nbytes):
