@@ -36,6 +36,7 @@ def _open(index):
     backend = _open_real(index)
     if os.environ.get("MTL_SHADER_VALIDATION") == "1":
         backend.driver.kernels = KernelCache(_skipping_large_kernels(backend.driver.build))
+        backend.driver.kernels.always_wait = True
     return backend
 
 

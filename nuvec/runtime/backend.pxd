@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from nuvec.core.signature cimport Signature
 from nuvec.core.storage cimport Block, Buffer
+from nuvec.runtime.joining cimport Wave
 from nuvec.runtime.plan cimport Plan
 from nuvec.runtime.transfers cimport Transfers
 
@@ -9,7 +10,6 @@ from nuvec.runtime.transfers cimport Transfers
 cdef class Backend(Transfers):
     cdef Buffer status
     cdef dict plans, older_plans
-    cdef readonly uint64_t launches
     # Unless None, makes one kernel of the commands from an address on, or gives None.
     cdef public object capture, join
     cdef public bint lacks_float64
@@ -19,8 +19,9 @@ cdef class Backend(Transfers):
     cdef int remember(self, Signature signature, Plan plan) except -1
     cdef list buffers_for(self, Plan plan, list nodes)
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1
+    cdef Wave wave_for(self, Plan plan)
     cdef int submit_steps(self, list steps, list nodes, list buffers, Block* parts, int64_t cost,
-                          int64_t cell, object stamps) except -1
+                          int64_t cell, object stamps, Wave wave) except -1
 
 
 cdef Backend host_backend()

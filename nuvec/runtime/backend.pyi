@@ -7,11 +7,10 @@ from nuvec.runtime.transfers import Transfers
 def observe(function: object) -> None: ...
 
 class Backend(Transfers):
-    launches: int
     epilogue_rows: int
     lacks_float64: bool
     capture: Callable[[int], Kernel | None] | None
-    join: Callable[[Any, int], tuple[Kernel, Kernel, int]] | None
+    join: Callable[[Any, int, bool], tuple[Kernel, Kernel, int] | None] | None
     def __init__(
         self, is_host: bool, status: int, status_on_host: int, launch_cost: int, check_interval: int
     ) -> None: ...

@@ -4,8 +4,11 @@ from nuvec.core.device cimport Device, backend_of
 from nuvec.core.node cimport Node
 from nuvec.runtime.bounds cimport Checks, Verdict, cell_of
 from nuvec.runtime.command cimport Command
+from nuvec.runtime.joining cimport recurs
 from nuvec.runtime.plan cimport Kernel, Part, Step, Use
 from nuvec.runtime.replay cimport Replays, bind_replay
+
+import functools
 
 from nuvec.core.device import cpu
 from nuvec.runtime.bounds import STATUS_BYTES
@@ -93,6 +96,22 @@ cdef class Backend(Transfers):
             buffers.append(self.allocate(nbytes, False) if nbytes >= 0 else None)
         return buffers
 
+    cdef Wave wave_for(self, Plan plan):
+        """The one that its commands belong to, if any. Another has ended by then."""
+        cdef Wave wave = self.wave
+        cdef bint joins = plan.joins and plan.replays is None and plan.parts.empty()
+        if wave is not None:
+            wave.find_kernels(self.join)
+            if not joins or wave.is_full():
+                self.end_wave()
+        if not joins:
+            self.repeats.clear()
+        elif self.wave is None and recurs(plan, self.repeats):
+            wave = Wave()
+            wave.stamps = observer and functools.partial(observer, self)
+            self.wave = wave
+        return self.wave
+
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1:
         """Queue a plan over `nodes`, which all have storage or are literals."""
         # First comes everything that can fail or wait.
@@ -110,7 +129,10 @@ cdef class Backend(Transfers):
         while plan.checks and (blocker := self.checks.blocker(plan.checks)):
             self.wait(blocker)
             self.checks.close(blocker)
-        stamps = None if observer is None else iter(observer(self, plan.launches))
+        cdef Wave wave = None if self.join is None else self.wave_for(plan)
+        stamps = None if observer is None or wave else iter(observer(self, plan.launches))
+        if wave is not None:
+            wave.keep_small(buffers)
         if kept is not None:
             self.held.append(holding := [self.queue.submitted, kept])
         cdef int shared
@@ -122,8 +144,9 @@ cdef class Backend(Transfers):
         cost += plan.extra_cost
         if replay is None:
             self.queue.reserve(len(plan.steps) * (1 if stamps is None else 3), plan.argument_bytes)
-            self.submit_steps(plan.steps, nodes, buffers,
-                              <Block*>(NULL if parts is None else <char*>parts), cost, cell, stamps)
+            self.submit_steps(
+                plan.steps, nodes, buffers, <Block*>(NULL if parts is None else <char*>parts), cost,
+                cell, stamps, self.wave)
         else:
             bind_replay(self.command(replay, plan.read.size() + plan.written.size(),
                                      2 * sizeof(int64_t)), plan, buffers, cell)
@@ -137,7 +160,7 @@ cdef class Backend(Transfers):
         return 0
 
     cdef int submit_steps(self, list steps, list nodes, list buffers, Block* parts, int64_t cost,
-                          int64_t cell, object stamps) except -1:
+                          int64_t cell, object stamps, Wave wave) except -1:
         cdef Step step
         cdef Command* command
         cdef size_t i
@@ -145,7 +168,8 @@ cdef class Backend(Transfers):
             if stamps is not None and not step.is_task:
                 before, after, _ = next(stamps)
                 self.command(before, 0, 0)
-            command = self.command(step.kernel, step.buffers.size(), len(step.params))
+            command = self.queue.append(step.buffers.size(), len(step.params))
+            self.pending_cost += self.launch_cost
             step.fill(command, nodes, buffers, parts, self.status.block, cell)
             cell += step.bad_index is not None
             command.work = step.work or cost // len(steps)
@@ -154,4 +178,6 @@ cdef class Backend(Transfers):
                     command.bindings[i].block.written = command.ticket
             if stamps is not None and not step.is_task:
                 self.command(after, 0, 0)
+            if wave is not None:
+                wave.add(command, step)
         return 0

@@ -4,6 +4,7 @@ from nuvec.core.storage cimport Buffer
 from nuvec.runtime.allocator cimport Allocator
 from nuvec.runtime.bounds cimport Checks
 from nuvec.runtime.command cimport Command
+from nuvec.runtime.joining cimport Wave
 from nuvec.runtime.plan cimport Kernel
 
 cdef enum:
@@ -24,10 +25,14 @@ cdef class Dispatcher(Allocator):
     cdef list lost  # (first ticket, last ticket, reason) of commands that the device failed to run
     cdef bint calls_python  # whether a pending command does
     cdef bint exiting  # whether the worker may no longer run Python
+    cdef Wave wave  # the last pending commands, if they may yet be joined
+    cdef dict repeats  # of the kernels that could start one
+    cdef readonly uint64_t launches
     cdef public uint64_t passed  # a ticket that a wait has seen finished
     cdef readonly bint forked  # whether it is a GPU that this process has lost in a fork
 
     cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL
+    cdef int end_wave(self) except -1
     cdef int keep_pace(self, bint paced) except -1
     cdef int hand_over_if_busy(self) except -1
     cdef int flush(self) except -1

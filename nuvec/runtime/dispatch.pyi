@@ -4,6 +4,7 @@ from nuvec.runtime.plan import Kernel
 class Dispatcher(Allocator):
     submitted: int
     passed: int
+    launches: int
     forked: bool
     def lose(self, first: int, reason: str) -> None: ...
     def end_batch(self) -> None: ...

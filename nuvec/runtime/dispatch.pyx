@@ -25,6 +25,7 @@ cdef tuple fault_of(const char* failure):
 cdef class Dispatcher(Allocator):
     def __cinit__(self):
         self.held, self.batches, self.lost = collections.deque(), collections.deque(), []
+        self.repeats = {}
 
     @property
     def submitted(self):
@@ -32,10 +33,19 @@ cdef class Dispatcher(Allocator):
         return self.queue.submitted
 
     cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL:
+        self.end_wave()
         cdef Command* command = self.queue.append(count, param_bytes)
         command.run, command.kernel = <Run>kernel.run, <void*>kernel.handle
         self.pending_cost += self.launch_cost
         return command
+
+    cdef int end_wave(self) except -1:
+        cdef Wave wave = self.wave
+        if wave is not None:
+            self.wave = None
+            self.launches -= wave.end(self.queue)
+            self.held.append((self.queue.submitted, wave.steps))
+        return 0
 
     def enqueue(self, Kernel kernel not None):
         """Queue a command without arguments, and return its ticket."""
@@ -62,7 +72,7 @@ cdef class Dispatcher(Allocator):
 
     cdef int hand_over_if_busy(self) except -1:
         """Wake the worker if enough has gathered. Later hand-overs of an evaluation take more."""
-        if self.pending_cost >= HAND_OVER and (
+        if self.pending_cost >= HAND_OVER and self.wave is None and (
                 self.queue.pending() > min(self.hand_overs // 2, MAX_HELD_BACK)):
             self.pending_cost = 0
             self.hand_overs += 1
@@ -74,12 +84,14 @@ cdef class Dispatcher(Allocator):
     cdef int flush(self) except -1:
         if self.exiting:
             return self.run_pending()
+        self.end_wave()
         self.queue.flush()
         self.calls_python = False
         return 0
 
     cdef int run_pending(self) except -1:
         """In this thread, while the queue is idle."""
+        self.end_wave()
         cdef Command* rest = self.queue.take()
         self.pending_cost, self.calls_python = 0, False
         with nogil:
@@ -98,6 +110,7 @@ cdef class Dispatcher(Allocator):
     cdef int finish(self, bint synchronous) except -1:
         """End an evaluation. A caller that would only wait for the worker does the rest itself."""
         if not self.is_host:
+            self.repeats.clear()
             self.end_batch()
         # Python's signal handlers would run in the middle of a command that calls back.
         if self.queue.idle() and not self.calls_python and (
@@ -158,6 +171,7 @@ cdef class Dispatcher(Allocator):
 
     def drain(self):
         """Wait until the worker is idle."""
+        self.end_wave()
         self.wait_issued(self.queue.submitted)
 
     def lose(self, uint64_t first, str reason):
@@ -197,6 +211,7 @@ cdef class Dispatcher(Allocator):
 
     cdef int check_so_far(self, Buffer buffer) except -1:
         """Raise if a buffer that others will read in stream order is invalid."""
+        self.end_wave()
         self.wait_issued(buffer.block.written)
         self.check_written(buffer)
         return self.check_indices(buffer)

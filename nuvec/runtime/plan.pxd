@@ -2,7 +2,16 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from nuvec.core.storage cimport Block
-from nuvec.runtime.command cimport Command
+from nuvec.runtime.command cimport Command, Run
+
+cdef extern from "promise.h" namespace "nuvec" nogil:
+    cdef cppclass Promise:
+        Run run
+        void* kernel
+        const char* failure
+        void settle()
+
+    const char* run_promised(const Command* command)
 
 cdef struct Use:
     int slot
@@ -19,6 +28,9 @@ cdef class Kernel:
     cdef object owner
     cdef public bint calls_python
     cdef public object joins_as  # what its back end's `join` takes, if its launches may be joined
+    cdef tuple joined  # what `join` gave for it
+    cdef Promise promise
+    cdef readonly bint pending  # whether it is promised, and not made yet
 
 
 cdef class Step:
@@ -38,6 +50,7 @@ cdef class Step:
     cdef uint32_t groups[3]
     cdef uint32_t threads[3]
 
+    cdef bint joins(self) noexcept
     cdef Step with_values(self, list nodes)
     cdef int fill(self, Command* command, list nodes, list buffers, Block* parts, Block* status,
                   int64_t check) except -1
@@ -55,7 +68,15 @@ cdef class Plan:
     cdef bint mixes  # whether each result depends on every input
     cdef public list donors  # of a group: per output, the input slots whose buffer it may take
     cdef bint calls_python
+    cdef bint joins  # whether each step may be joined with others
     cdef int64_t argument_bytes  # of all its commands
     cdef object replays  # `Replays` for a plan that recurs, or None
 
     cdef bytearray blocks_of_parts(self, list buffers)
+
+
+cdef enum:
+    FEWEST_TASKS = 4  # that are joined into one launch
+
+
+cdef Step launch_of(Kernel launch, list tasks)

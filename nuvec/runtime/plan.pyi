@@ -4,9 +4,13 @@ class Kernel:
     joins_as: object
     name: str
     calls_python: bool
+    pending: bool
     def __init__(self, name: str, run: int, handle: int = 0, owner: object = None) -> None: ...
     @staticmethod
     def over(name: str, run: int, words: Sequence[int], owner: object = None) -> Kernel: ...
+    @staticmethod
+    def promised(name: str) -> Kernel: ...
+    def settle(self, outcome: Kernel | str) -> None: ...
 
 class Step:
     parts: tuple[int, bytes, list[tuple[int, int]]]

@@ -10,11 +10,13 @@ from libc.string cimport memcpy
 
 from nuvec.core.node cimport Node, origin
 from nuvec.core.storage cimport Buffer
-from nuvec.runtime.command cimport Binding, Run, kMaxBindings
+from nuvec.runtime.command cimport Binding, kMaxBindings
 
 import struct
 
 cdef int STATUS = -1
+# A larger grid gains nothing by being joined, and the grids of all tasks must fit into one.
+cdef uint32_t MAX_JOINED_GROUPS = 1 << 14
 
 
 @cython.final
@@ -32,6 +34,24 @@ cdef class Kernel:
         """A kernel whose handle points to a struct of those 64-bit words."""
         cdef bytes block = struct.pack(f"{len(words)}Q", *words)
         return Kernel(name, run, <size_t><char*>block, (block, owner))
+
+    @staticmethod
+    def promised(str name):
+        """A kernel whose commands wait in the queue until another thread calls `settle`."""
+        cdef Kernel kernel = Kernel(name, <size_t>run_promised)
+        kernel.handle, kernel.pending = <size_t>&kernel.promise, True
+        return kernel
+
+    def settle(self, outcome):
+        """With the kernel that was promised, or the reason why there is none."""
+        if isinstance(outcome, Kernel):
+            self.run, self.handle = (<Kernel>outcome).run, (<Kernel>outcome).handle
+            self.promise.run, self.promise.kernel = <Run>self.run, <void*>self.handle
+            self.owner, self.pending = outcome, False
+        else:
+            self.owner = outcome.encode()
+            self.promise.failure = <bytes>self.owner
+        self.promise.settle()
 
 
 @cython.final
@@ -70,6 +90,9 @@ cdef class Step:
         """Its function, parameters and literals, for a step that runs other steps."""
         cdef Use use
         return self.kernel.handle, self.params, [(use.slot, use.offset) for use in self.literals]
+
+    cdef bint joins(self) noexcept:
+        return self.kernel.joins_as is not None and self.groups[0] <= MAX_JOINED_GROUPS
 
     cdef Step with_values(self, list nodes):
         """A copy whose parameters hold the values of the literals among `nodes`."""
@@ -123,6 +146,14 @@ cdef class Step:
         return sum([len(access) * size for _, _, access, size in set(self.listed)])
 
 
+cdef Step launch_of(Kernel launch, list tasks):
+    """The step that launches a table of tasks."""
+    cdef Step step = Step(launch, b"", [], threads=(<Step>tasks[0]).threads)
+    # The profile counts what is listed, and each entry only once.
+    step.listed = [(0, 0, "r", sum([task.traffic for task in tasks]))]
+    return step
+
+
 @cython.final
 cdef class Plan:
     """Steps, and the bytes of each scratch buffer, or -1. A provisional plan is not remembered.
@@ -146,6 +177,7 @@ cdef class Plan:
             self.checks += step.bad_index is not None
             self.calls_python |= step.kernel.calls_python
             self.argument_bytes += step.buffers.size() * sizeof(Binding) + len(step.params)
+        self.joins = steps and all([step.joins() for step in steps])
         self.read = [slot for slot in read if slot < first_part]
         self.written = [slot for slot in written if slot < first_part]
 

@@ -4,21 +4,16 @@ That is for work on many small arrays, such as an optimizer's update. Each launc
 which keeps its own buffers, parameters and threadgroups, and so its bits.
 """
 
-from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from nuvec.runtime.plan cimport Step, Use
+from nuvec.runtime.plan cimport FEWEST_TASKS, Step, Use, launch_of
 from nuvec.schedule.assign cimport Value, live_peak
 
 import itertools
 
-cdef int FEWEST_TASKS = 4
-# A larger grid gains nothing, and the grids of all tasks must fit into one.
-cdef int64_t MAX_GROUPS = 1 << 14
-
 
 def _can_join(Step step):
-    return step.kernel.joins_as is not None and step.groups[0] <= MAX_GROUPS
+    return step.joins()
 
 
 cdef list by_level(list steps):
@@ -74,15 +69,12 @@ cdef list joined(Backend backend, list batch):
     """The tasks, and after each table of them the step that launches it."""
     cdef Step step, first = batch[0]
     cdef list found = []
-    task, launch, capacity = backend.join(first.kernel.joins_as, len(first.params))
+    task, launch, capacity = backend.join(first.kernel.joins_as, len(first.params), True)
     for start in range(0, len(batch), capacity):
         tasks = batch[start:start + capacity]
         for step in tasks:
             step.kernel, step.is_task = task, True
-        step = Step(launch, b"", [], threads=first.threads)
-        # The profile counts what is listed, and each entry only once.
-        step.listed = [(0, 0, "r", sum([each.traffic for each in tasks]))]
-        found += [*tasks, step]
+        found += [*tasks, launch_of(launch, tasks)]
     return found
 
 

@@ -70,6 +70,7 @@ cdef class Listing(Sink):
                 use.slot = numbers[use.slot]
                 self.values[use.slot].last = len(self.steps)
             self.steps.append(step)
+            self.provisional |= step.kernel.pending
         self.cost += cost
         self.provisional |= plan.provisional
         return 0

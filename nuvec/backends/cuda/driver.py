@@ -30,7 +30,7 @@ from nuvec.backends.cuda.stream import (
 )
 from nuvec.backends.cuda.tilings import HOPPER, PORTABLE
 from nuvec.backends.gpu import kernels, tilings
-from nuvec.backends.gpu.driver import Driver
+from nuvec.backends.gpu.driver import Driver, Joined
 from nuvec.backends.gpu.shader import Shader
 from nuvec.backends.gpu.user_source import Source
 from nuvec.base import config
@@ -182,10 +182,12 @@ class CudaDriver(Driver):
         shared_bytes = compiler.dynamic_bytes(shader)
         return self._load(binary, shader.name, shared_bytes, 1, self._early, *shader.tasks)
 
-    def _joined(self, shader: Shader, param_bytes: int) -> tuple[Kernel, Kernel, int]:
+    def _joined(self, shader: Shader, param_bytes: int, waits: bool) -> Joined | None:
         size = 8 * len(shader.buffers) + param_bytes
         tasks = compiler.TASK_TABLE_BYTES // (8 + size), size
         many = shader._replace(name=f"{shader.name}_many", tasks=tasks)
+        if not (waits or self.kernels.prepare(many)):
+            return None
         launch = self.kernels.get(many)
         task = self._kernel("task", many.name, 0, 0, 0, 0, *tasks, owner=launch)
         return task, launch, tasks[0]

@@ -24,7 +24,7 @@ class GpuBackend(Backend):
         self.device, self.driver = Device(gpu, index), driver
         self.upload, self.download = driver.upload, driver.download
         self.early_upload, self.capture = driver.early_upload, driver.capture
-        self.join = driver.join
+        self.join, driver.kernels.on_failure = driver.join, self.forget_plans
         self.shares_memory, self.lacks_float64 = driver.shares_memory, not driver.has_float64
         self.set_wired_limit, driver.on_failure = driver.set_wired_limit, self.lose
         self.memory_limit = int(driver.info["total_memory"])

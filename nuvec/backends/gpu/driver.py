@@ -14,6 +14,8 @@ from nuvec.lowering.communication import Channel
 from nuvec.runtime.plan import Kernel
 from nuvec.runtime.profiler import Stamps
 
+Joined = tuple[Kernel, Kernel, int]
+
 
 class Driver(abc.ABC):
     """One GPU, which runs the commands that it is given in their order.
@@ -35,8 +37,9 @@ class Driver(abc.ABC):
     # From the address of a list of commands to one kernel that does them all, or None.
     capture: Callable[[int], Kernel | None] | None = None
     # From a shader and the bytes of its parameters: a kernel that only notes a launch, one that
-    # makes all those noted as one, and how many it takes.
-    join: Callable[[Shader, int], tuple[Kernel, Kernel, int]] | None = None
+    # makes all those noted as one, and how many it takes. Unless told to wait for the compiler, it
+    # may give None.
+    join: Callable[[Shader, int, bool], Joined | None] | None = None
     has_float64 = True
     # The handle by which other libraries know its stream, if they can share its memory.
     shared_stream: int | None = None

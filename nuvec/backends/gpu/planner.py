@@ -34,7 +34,7 @@ class GpuPlanner(Planner):
 
     def __init__(self, slots: int, candidates: Candidates, driver: Driver) -> None:
         super().__init__(slots, candidates)
-        self.driver = driver
+        self.driver, self._kernel = driver, driver.kernels.promise
         self._pending: epilogues.Pending | None = None
 
     def add(
@@ -51,7 +51,7 @@ class GpuPlanner(Planner):
                 f"[eval] {shader.name} would need {groups:,} threadgroups, more than a GPU can "
                 "launch."
             )
-        kernel = self.driver.kernels.get(shader)
+        kernel = self._kernel(shader)
         if shader.family in ("map", "reduce"):
             kernel.joins_as = shader
         self.steps.append(
@@ -104,9 +104,13 @@ class GpuPlanner(Planner):
         """Whether to use a fused kernel. Small work does without while that is being compiled."""
         if len(params) > MAX_PARAMS:
             return False
-        ready = size >= SMALL or self.driver.kernels.prepare(shader)
+        ready = self._is_ready(shader, size)
         self.provisional |= not ready
         return ready
+
+    def _is_ready(self, shader: Shader, size: int) -> bool:
+        kernels = self.driver.kernels
+        return size >= SMALL or kernels.is_awaited or kernels.prepare(shader)
 
     def run_with_epilogue(
         self, name: str, inputs: Sequence[Operand], out: Operand, params: Any, epilogue: Program
@@ -151,12 +155,14 @@ class GpuPlanner(Planner):
         *more: Operand,
     ) -> list[Operand] | None:
         """Add a generated kernel, or else a step per instruction and return where each value is."""
-        fuses, ready = len(program.instructions) + len(more) > 1, self.driver.kernels.prepare
+        fuses = len(program.instructions) + len(more) > 1
         if fuses and len(head + code.params) > MAX_PARAMS:
             return self._unfused(program, lambda: False)
-        if fuses and math.prod(program.shape) < SMALL and not ready(shader):
+        if fuses and not self._is_ready(shader, math.prod(program.shape)):
             # The single steps may need compiling too, and meanwhile the fused kernel gets done.
-            values = self._unfused(program, lambda: ready(shader))
+            self._kernel = self.driver.kernels.get
+            values = self._unfused(program, lambda: self.driver.kernels.prepare(shader))
+            self._kernel = self.driver.kernels.promise
             if values is not None:
                 self.provisional = True
                 return values

@@ -9,9 +9,10 @@ import pytest
 import nuvec as mx
 from nuvec.backends.gpu import kernels, planner
 from nuvec.backends.gpu.cache import KernelCache
+from nuvec.base import config
 from nuvec.core import device as registry
 from nuvec.doctor import cases
-from tests.helpers import assert_close, assert_same_bits, launches, sample, values, wide
+from tests.helpers import assert_close, assert_same_bits, launches, resident, sample, values, wide
 
 
 def every_family(n):
@@ -86,6 +87,30 @@ def test_single_steps_are_not_compiled_once_the_fused_kernel_is_done(gpu, monkey
     result = mx.cos(mx.exp(a) - a) * 3
     assert (launches(result), len(cache.loaded)) == (1, 2)
     assert_close(result, np.cos(np.exp(wide(a)) - wide(a)) * 3, 32)
+
+
+def test_the_kernels_of_an_evaluation_compile_together(gpu, monkeypatch):
+    backend, both, failures = registry.backend(gpu), threading.Barrier(2), ["no compiler"]
+
+    def build(shader):
+        both.wait(60)
+        if "scan" in shader.name and failures:
+            raise RuntimeError(failures.pop())
+        return backend.driver.build(shader)
+
+    monkeypatch.setattr(config, "thread_count", lambda: 4)
+    a = resident(57)
+    cache = KernelCache(build)
+    cache.always_wait, cache.on_failure = False, backend.forget_plans
+    monkeypatch.setattr(backend.driver, "kernels", cache)
+    backend.forget_plans()
+    mx.async_eval(sums := mx.cumsum(a), sines := mx.sin(a))
+    assert_close(sines, np.sin(wide(a)))
+    with pytest.raises(RuntimeError, match="no compiler"):
+        mx.eval(sums)
+    mx.eval(sums := mx.cumsum(a), cosines := mx.cos(a))
+    assert_close(sums, np.cumsum(wide(a)), 64)
+    assert_close(cosines, np.cos(wide(a)))
 
 
 def test_a_kernel_that_does_not_compile_raises_with_the_message(gpu):
