@@ -16,6 +16,7 @@ cdef enum Deferral:
     ONCE = -4  # too much to do twice
 
 
+cdef bint widens(Node node) noexcept
 cdef bint can_read(Node reader, Node source) except -1
 cdef int gather_deferral(Node node) except 0
 cdef bint has_long_pieces(Node node) except -1

@@ -6,12 +6,16 @@ of all these. A deferred node is not pinned, so only this evaluation's fusible n
 
 from libc.stdint cimport int64_t
 
+from nuvec.core.dtype cimport Code
 from nuvec.core.primitive cimport Kind
 from nuvec.schedule.axes cimport only_splits
 from nuvec.schedule.emit cimport backend_for, nbytes
 
 from operator import attrgetter
 
+from nuvec.core.builtin import ELEMENTWISE
+
+cdef object AS_TYPE = ELEMENTWISE["AsType"]
 cdef int MAX_LOADS = 12, MAX_STEPS = 32, MAX_CHEAP_STEPS = 16
 # Each view of a deferred node is part of a signature, so a loop over its rows would plan each.
 cdef int MAX_READERS = 27
@@ -20,10 +24,17 @@ cdef int64_t LEAST_RUN = 16
 cdef int MAX_AXES = 8  # of a `Walk`
 
 
+cdef bint widens(Node node) noexcept:
+    """Whether it only casts a stored array to a wider float, which costs its readers nothing."""
+    return (node.primitive is AS_TYPE and node.input(0).evaluated
+            and node.dtype.code == Code.FLOAT32
+            and Code.FLOAT16 <= node.input(0).dtype.code <= Code.BFLOAT16)
+
+
 cdef bint can_read(Node reader, Node source) except -1:
     """Whether `reader` is to find the elements of a deferred node, or broadcast them."""
-    return backend_for(source) is backend_for(reader) and reader.size <= source.size * (
-        SHORT_AXIS if source.group == CHEAP else 1)
+    return backend_for(source) is backend_for(reader) and (widens(source) or (
+        reader.size <= source.size * (SHORT_AXIS if source.group == CHEAP else 1)))
 
 
 cdef int64_t run_from(Node node, int first) noexcept:
@@ -67,7 +78,7 @@ cdef int group_deferral(list members, Node last) except 0:
                 source.evaluated and 16 * source.size <= last.size)
     if len(members) == 1 and last.primitive.name == "Full" and last.input(0).evaluated:
         return MOVED
-    return CHEAP if cheap else ONCE
+    return CHEAP if cheap or widens(last) else ONCE
 
 
 cdef bint defer(list nodes, int deferral) except -1:

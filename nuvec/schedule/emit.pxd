@@ -13,6 +13,8 @@ cdef void take_strides(Node node, Node like) noexcept
 cdef Node alias(Node like, Storage storage)
 cdef Node fresh(Sink sink, Backend backend, Node node, Node like)
 cdef int copy(Sink sink, Backend backend, Node source, Node target, bint partial) except -1
+cdef int copy_around(Sink sink, Backend backend, Node source, Node target, Node part,
+                     tuple starts) except -1
 cdef Node updated(Sink sink, Backend backend, Node node)
 cdef bint is_private(Backend backend, Node source, int uses) noexcept
 

@@ -23,6 +23,15 @@ cdef Node alias(Node like, Storage storage):
     return node
 
 
+cdef Node rows_of(Node whole, int axis, int64_t first, int64_t count, int64_t step):
+    """A stand-in for a slice along one axis."""
+    cdef Node node = alias(whole, whole.storage)
+    node.offset = whole.offset + first * whole.strides[axis] * whole.dtype.size
+    node.shape[axis], node.size = count, whole.size // whole.shape[axis] * count
+    node.strides[axis] *= step
+    return node
+
+
 cdef Node fresh(Sink sink, Backend backend, Node node, Node like):
     """A stand-in for `like` in new memory, for `node` to write."""
     cdef Node target = alias(like, sink.storage(backend, node, nbytes(like)))
@@ -98,14 +107,28 @@ cdef Node assigned(Sink sink, Backend backend, Node node):
     return target
 
 
+cdef int copy_around(Sink sink, Backend backend, Node source, Node target, Node part,
+                     tuple starts) except -1:
+    """All but the window that `part` fills: along each axis, what lies before and after it."""
+    cdef int64_t start, end, length
+    cdef int axis
+    for axis in range(part.ndim):
+        start, length = starts[axis], source.shape[axis]
+        end = start + part.shape[axis]
+        sides = [(0, start, 1), (end, length - end, 1)]
+        for first, count, step in [(0, 2, end)] if start == length - end == 1 else sides:
+            copy(sink, backend, rows_of(source, axis, first, count, step),
+                 rows_of(target, axis, first, count, step), True)
+        source, target = [rows_of(x, axis, start, end - start, 1) for x in (source, target)]
+    return 0
+
+
 cdef Node concatenated(Sink sink, Backend backend, Node node):
     cdef Node target = fresh(sink, backend, node, node), source, part
     cdef int axis = node.params.axis
     cdef int64_t start = 0
     for source in node.operands:
-        part = alias(node, target.storage)
-        part.shape[axis], part.size = source.shape[axis], source.size
-        part.offset = start * node.strides[axis] * node.dtype.size
+        part = rows_of(target, axis, start, source.shape[axis], 1)
         copy(sink, backend, source, part, start > 0)
         start += source.shape[axis]
     return target

@@ -26,7 +26,9 @@ cdef class Fuser:
     cdef int store_deferred(self, Node node) except -1
     cdef bint defer_group(self, Node last, int costliest) except -1
     cdef bint defers(self, Node node) except -1
+    cdef bint reads_deferred(self, Node node, Node source) except -1
     cdef int scatter(self, Node node) except -1
+    cdef bint computes_in_window(self, Node node) except -1
     cdef bint takes_view(self, Node node) except -1
     cdef int close_unfit_inputs(self, Node node) except -1
     cdef int close_unmergeable(self, Node node) except -1

@@ -11,6 +11,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from nuvec.core.primitive cimport Kind
+from nuvec.runtime.backend cimport Backend
 from nuvec.schedule.axes cimport (
     broadcast_span,
     cuts_of,
@@ -33,9 +34,10 @@ from nuvec.schedule.defer cimport (
     group_of,
     has_long_pieces,
     is_deferred,
+    widens,
 )
-from nuvec.schedule.emit cimport backend_for, emit_node, emit_view
-from nuvec.schedule.group cimport emit_group, emit_scatter
+from nuvec.schedule.emit cimport backend_for, emit_node, emit_view, nbytes
+from nuvec.schedule.group cimport emit_group, emit_into_window, emit_scatter
 from nuvec.schedule.lower cimport kernel_takes_epilogue
 from nuvec.schedule.order cimport lay_out
 
@@ -99,6 +101,8 @@ cdef class Fuser:
             return 0 if kind == Kind.ELEMENTWISE and self.extends_chain(node) else self.add(node)
         if Kind.IDENTITY <= kind <= Kind.BROADCAST and node.arity == 1 and self.takes_view(node):
             return self.add(node)
+        if kind == Kind.ASSIGN and self.computes_in_window(node):
+            return 0
         if not node.pinned and node.size and self.defers(node):
             return 0
         if kind < Kind.IDENTITY and self.regions:
@@ -249,6 +253,12 @@ cdef class Fuser:
         return (not (kind == Kind.ASSIGN and node.input(0).evaluated) and not lay_out(node)
                 and defer([node], MOVED))
 
+    cdef bint reads_deferred(self, Node node, Node source) except -1:
+        """Whether `source` is deferred, now or already, and `node` is to read it so."""
+        cdef bint is_large = (node if widens(source) else source).size >= LEAST_SIZE
+        return (is_deferred(source) or is_large and self.defer_group(source, CHEAP)) and (
+            can_read(node, source))
+
     cdef int scatter(self, Node node) except -1:
         cdef Node updates = node.input(2)
         self.require(node.input(0))
@@ -258,6 +268,27 @@ cdef class Fuser:
             return self.run_alone(node)
         lay_out(node)
         return emit_scatter(self.sink, node)
+
+    cdef bint computes_in_window(self, Node node) except -1:
+        """Whether the group that most of an array is assigned from has now written it there."""
+        cdef Node member, base = node.input(0), part = node.input(1)
+        cdef Backend backend = backend_for(node)
+        if (part.group < 0 or part.primitive.kind != Kind.ELEMENTWISE or not base.evaluated
+                or base.literal or backend_for(part) is not backend or node.traced()
+                or 2 * part.size < node.size or nbytes(part) < 64 * backend.launch_cost
+                or set(node.params.steps) != {1}):
+            return False
+        cdef Group group = self.groups[part.group]
+        if group.reduced is not None or group.anchored or group.cuts or group.waiting > 1:
+            return False
+        for member in group.members:
+            if member.handles or member.consumers > member.fused_uses + (member is part):
+                return False
+        self.groups[part.group] = None
+        self.close_regions(ANY_SIZE)
+        lay_out(node)
+        emit_into_window(self.sink, group.members, node)
+        return True
 
     # Joining
 
@@ -288,8 +319,7 @@ cdef class Fuser:
                 self.require(source)
             elif source.group >= 0 and can_follow(self.groups[source.group], source, node):
                 count += 1
-            elif not ((is_deferred(source) or source.size >= LEAST_SIZE
-                       and self.defer_group(source, CHEAP)) and can_read(node, source)):
+            elif not self.reads_deferred(node, source):
                 self.require(source)
         if count > 1:
             self.close_unmergeable(node)

@@ -7,8 +7,19 @@ from nuvec.core.storage cimport Storage
 from nuvec.runtime.backend cimport Backend
 from nuvec.runtime.plan cimport Plan
 from nuvec.schedule.defer cimport NOT_DEFERRED, deferred_under, is_deferred
-from nuvec.schedule.emit cimport alias, backend_for, emit_view, is_private, nbytes, settle, updated
+from nuvec.schedule.emit cimport (
+    alias,
+    backend_for,
+    copy_around,
+    emit_view,
+    fresh,
+    is_private,
+    nbytes,
+    settle,
+    updated,
+)
 from nuvec.schedule.lower cimport group_plan, scatter_plan
+from nuvec.schedule.order cimport window
 
 cdef uint64_t numberings = 0
 cdef list NO_NODES = []
@@ -94,6 +105,23 @@ cdef int emit_group(Sink sink, list members, Node whole) except -1:
         settle(outputs[i], storages[i])
     for node in views:
         emit_view(node, node.input(0))
+    return 0
+
+
+cdef int emit_into_window(Sink sink, list members, Node node) except -1:
+    """An assignment, of which the last member is the part. The rest is copied around that."""
+    cdef Backend backend = backend_for(node)
+    cdef Node member, part = members[-1], target = fresh(sink, backend, node, node)
+    cdef Node place = alias(part, target.storage)
+    cdef list deferred = deferred_under(members), inputs = number_values(deferred, members)
+    for member in members:
+        member.group = NOT_DEFERRED
+    window(target, place, node.params)
+    place.number = part.number
+    cdef Plan plan = group_plan(backend, inputs, deferred, members, [place], part)
+    sink.submit(backend, plan, [*inputs, place], part.size * (len(inputs) * 4 + len(members)))
+    copy_around(sink, backend, node.input(0), target, part, node.params.starts)
+    settle(node, target.storage)
     return 0
 
 

@@ -71,6 +71,30 @@ def test_an_assignment_reads_the_old_neighbours():
     assert_close(u, expected)
 
 
+@pytest.mark.parametrize(
+    ("window", "copies"),
+    [(np.s_[1:-1, 1:-1], 2), (np.s_[2:, 3:-1], 3), (np.s_[:, :-2], 1), (np.s_[:, :], 0)],
+)
+def test_most_of_an_array_is_assigned_without_a_temporary(device, window, copies):
+    if devices.takes_a_sample() and copies != 2:
+        pytest.skip("A software GPU takes a sample.")
+    mx.eval(u := resident((90, 300) if device == mx.cpu else (1030, 1040)).T)
+    kept, expected = mx.array(u), wide(u)
+    for x in (u, expected):
+        x[window] = x[window] - x[window][::-1] * 2
+    counts = []
+    assert extra_peak(lambda: counts.append(launches(u))) < 1.2 * u.nbytes
+    assert counts == [1 + copies]
+    assert_close(u, expected)
+    assert_close(kept, wide(resident(u.shape[::-1])).T)
+
+
+def test_a_cast_of_a_few_parameters_takes_no_launch():
+    x, scale = resident((70, 96)), resident(96, mx.bfloat16)
+    assert launches(got := x * scale + scale) == 1
+    assert_close(got, (wide(x) + 1) * wide(scale), 8)
+
+
 def test_a_reshape_stays_in_its_region():
     x = resident((6, 70, 32))
     groups = (x * 2).reshape(6, 70 * 32)
