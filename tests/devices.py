@@ -19,7 +19,7 @@ EVERY_CASE = False  # pytest's option of that name
 
 # Metal's shader validation doubles threadgroup memory, so these kernels cannot run under it.
 ABOVE_16_KIB = re.compile(
-    r"nuvec_(attention_((gradient_)?tiled|16bit)|qmm_\w+_64x64x32|sort_(move|short_uint64)"
+    r"nuvec_(attention_(\w*tiled|simd|decode_\w+_w768)|qmm_\w+_64x64x32|sort_(move|short_uint64)"
     r"|\w+64_g\d_tiled)"
 )
 

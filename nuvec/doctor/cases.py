@@ -10,10 +10,10 @@ from nuvec import nn
 _ROWS = np.array([3, 1, 3])
 
 
-def _attention(a: mx.array, queries: int) -> mx.array:
+def _attention(a: mx.array, queries: int, mask: str | mx.array = "causal") -> mx.array:
     keys = a[None, None]
     return mx.fast.scaled_dot_product_attention(
-        keys[:, :, :queries], keys, keys, scale=0.3, mask="causal"
+        keys[:, :, :queries], keys, keys, scale=0.3, mask=mask
     )
 
 
@@ -25,6 +25,13 @@ def _in_16_bits(result: mx.array) -> mx.array:
 def _quantized(a: mx.array, rows: int) -> mx.array:
     words, scales, biases = mx.quantize(mx.tile(a, 16))
     return mx.quantized_matmul(mx.tile(a[:rows], 16) / 64, words, scales, biases)
+
+
+def _quantized_cache(a: mx.array) -> mx.array:
+    rows = mx.stack([mx.tile(a, 16), -mx.tile(a, 16)])
+    words, scales, biases = mx.quantize(rows)
+    scores = mx.quantized_matmul(rows[:, :3] / 64, words, scales, biases)
+    return mx.quantized_matmul(scores / 64, words, scales, biases, transpose=False)
 
 
 def _by_weights(a: mx.array, w: mx.array, groups: int) -> mx.array:
@@ -82,8 +89,10 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "Fourier transform": lambda a: mx.fft.fft2(a, (17, 12), norm="ortho").real,
     "quantized GEMV": lambda a: _quantized(a, 1),
     "quantized GEMM": lambda a: _quantized(a, 20),
+    "quantized cache": _quantized_cache,
     "dequantization": lambda a: _dequantized(mx.tile(a, 16)),
     "long softmax": lambda a: 500 * mx.softmax(a.flatten()),
+    "softmax in pieces": lambda a: 9000 * mx.softmax(mx.tile(a.flatten(), 16385 // a.size + 1)),
     "atomic additions": lambda a: mx.zeros(4, mx.int32).at[_ROWS].add(1),
     "GEMM": lambda a: a @ a.T,
     "GEMV": lambda a: a[:1] / 100 @ a.T @ a,
@@ -112,6 +121,7 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     ),
     "attention": lambda a: _attention(a, len(a)),
     "attention, gradient": mx.grad(lambda a: _attention(a, len(a)).mean(2).sum()),
+    "attention, masked": lambda a: _attention(mx.tile(a, (10, 1))[:200], 9, mx.arange(200) < 99),
     "attention, decoding": lambda a: _attention(a, 1),
     "attention, long keys": lambda a: _attention(mx.tile(a, (40, 1))[:800], 1),
     "attention, 16 bits": lambda a: _in_16_bits(_attention(a[:20, :8].astype(mx.float16), 20)),

@@ -181,7 +181,8 @@ class Reader:
             raise ValueError(f"a file cannot hold {primitive.name}")
         params = self._param(primitive.params, step["params"]) if primitive.params else ()
         found = rebuilt(primitive, inputs, params)
-        results = found if isinstance(found, list) else [found]
+        # A primitive may have gained a residual since the file was written.
+        results = found[: len(step["outputs"])] if isinstance(found, list) else [found]
         # A migration may not know the types of the steps that it adds.
         for a, (dtype, shape) in zip(results, step["outputs"], strict=True):
             if dtype and (a.dtype.name != dtype or not (any_shape or a.shape == tuple(shape))):

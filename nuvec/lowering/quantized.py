@@ -105,13 +105,30 @@ def has_one_matrix(task: Task) -> bool:
     return not task.params.chooses and math.prod(task.inputs[1].shape[:-2]) == 1
 
 
-def quantized_gemm(planner: Planner, task: Task) -> QuantizedGemm:
-    """The form of QuantizedMatmul."""
+def shares_last_axis(task: Task) -> bool:
+    """Whether the matrices are broadcast along the batch's last axis, as for grouped heads."""
+    x, words = task.inputs[:2]
+    return not task.params.chooses and words.shape[-3:-2] == (1,) and len(x.shape) > 2
+
+
+def _as_more_rows(planner: Planner, x: Operand) -> Operand:
+    """The batch's last axis joins the rows, and leaves a length of 1."""
+    (*outer, sets, rows, depth), (*steps, by_set, by_row, last) = x.shape, x.strides
+    if min(sets, rows) > 1 and by_set != rows * by_row:
+        return _as_more_rows(planner, planner.contiguous(x))
+    strides = (*steps, 0, by_set if rows == 1 else by_row, last)
+    return x._replace(shape=(*outer, 1, sets * rows, depth), strides=strides)
+
+
+def quantized_gemm(planner: Planner, task: Task, aligned: bool = True) -> QuantizedGemm:
+    """The form of QuantizedMatmul. The rows of `x` are contiguous, and `aligned` to 16 bytes."""
     (x, *given), p = task.inputs, task.params
     stack, batch = given[0].shape[:-2], task.out.shape[:-2]
     if has_one_matrix(task):
         x, batch = planner.as_rows(x), (1,) * len(stack)
-    x = _in_chunks(planner, x, 1)
+    elif shares_last_axis(task):
+        x, batch = _as_more_rows(planner, x), (*batch[:-1], 1)
+    x = _in_chunks(planner, x, 1) if aligned else planner.with_contiguous_rows(x)
     if x.shape[-2] > 1 and x.strides[-2] < x.shape[-1]:
         x = planner.contiguous(x)
     x = walkable(planner, x.broadcast(batch + x.shape[-2:]), BATCH)

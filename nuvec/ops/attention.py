@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from nuvec import ops as m
-from nuvec.core.dtype import bool_, float32, float64, promote
+from nuvec.core.dtype import Dtype, bool_, float32, float64, promote
 from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
-from nuvec.ops.common import Place, as_array, float_type, joint_shape, on
+from nuvec.ops.common import Dims, Place, as_array, float_type, joint_shape, on
 from nuvec.ops.polymorphic import polymorphic
 from nuvec.ops.primitive import Batch, Operation, Type, apply, by_composed_form, require
 from nuvec.ops.reduce import widened
@@ -56,6 +56,21 @@ def _attended_type(p: Attend, q: array, k: array, v: array, *rest: array) -> Typ
     return (*q_shape[:3], v_shape[3]), q.dtype
 
 
+def _by_positions(shape: Dims, dtype: Dtype) -> tuple[Dims, Dtype, Dims]:
+    """With its positions before its heads in memory, like the projection that it meets next."""
+    _, heads, length, width = shape
+    return shape, dtype, (length * heads * width, width, heads * width, 1)
+
+
+def _types(p: Attend, *inputs: array) -> list[Any]:
+    """The residual is each query's log-sum-exp, as its largest score and its total weight.
+
+    In one number, the total would be lost beside the large scores of a mask.
+    """
+    shape, dtype = _attended_type(p, *inputs)
+    return [_by_positions(shape, dtype), ((*shape[:3], 2), promote(dtype, float32))]
+
+
 def _by_key_head(a: array, k: array) -> array:
     """(batch, heads, length, width), with the heads that share one of `k` joined along length."""
     return a.reshape(*k.shape[:2], a.shape[1] // k.shape[1] * a.shape[2], a.shape[3])
@@ -74,29 +89,33 @@ def _scores(q: array, k: array, scale: float, shift: int | None, mask: array | N
     )
 
 
-def _weights(scores: array, sinks: array | None) -> array:
-    """The softmax of the scores, each row followed by its head's sink."""
-    if sinks is not None:
-        sinks = m.broadcast_to(sinks[:, None, None], (*scores.shape[:3], 1))
-        scores = m.concatenate([scores, sinks], -1)
-    return m.softmax(scores, -1)
+def _with_sinks(scores: array, sinks: array | None) -> array:
+    """Each row is followed by its head's sink."""
+    if sinks is None:
+        return scores
+    return m.concatenate([scores, m.broadcast_to(sinks[:, None, None], (*scores.shape[:3], 1))], -1)
 
 
-def _composed(p: Attend, *inputs: array) -> array:
+def _composed(p: Attend, *inputs: array) -> list[array]:
     q, k, v = map(widened, inputs[:3])
     shift = k.shape[2] - q.shape[2] if p.causal else None
     scores = _scores(q, k, p.scale, shift, inputs[3] if p.has_mask else None)
-    weights = _weights(scores, inputs[-1] if p.has_sinks else None)[..., : k.shape[2]]
-    return (_by_key_head(weights, k) @ v).reshape(*q.shape[:3], v.shape[3]).astype(inputs[0].dtype)
+    scores = _with_sinks(scores, inputs[-1] if p.has_sinks else None)
+    weights, most = m.softmax(scores, -1)[..., : k.shape[2]], m.max(scores, -1, True)
+    out = (_by_key_head(weights, k) @ v).reshape(*q.shape[:3], v.shape[3])
+    statistics = m.concatenate([most, m.sum(m.exp(scores - most), -1, True)], -1)
+    return [out.astype(inputs[0].dtype), m.stop_gradient(statistics).astype(q.dtype)]
 
 
-def _in_chunks(p: Attend, inputs: Sequence[array], g: array) -> list[Any]:
-    """The gradient by each input, in at least float32. That by the sinks is each query's share."""
+def _in_chunks(p: Attend, inputs: Sequence[array], g: array, by_mask: bool) -> list[Any]:
+    """The gradients, in at least float32. That by the sinks is each query's share."""
     scale, causal, has_mask, has_sinks = p
     q, k, v = map(widened, inputs[:3])
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
     mask = m.broadcast_to(inputs[3], (batch, heads, queries, keys)) if has_mask else None
     sinks = inputs[-1] if has_sinks else None
+    mask_shape = ((1, 1, 1, 1) + inputs[3].shape)[-4:] if has_mask else ()
+    shared = [axis for axis, length in enumerate(mask_shape) if length == 1]
     height = max(CHUNK_SCORES // max(batch * heads * keys, 1), LEAST_QUERIES)
     by_query: list[array] = []
     by_score: list[array] = []
@@ -108,16 +127,16 @@ def _in_chunks(p: Attend, inputs: Sequence[array], g: array) -> list[Any]:
         seen = last + keys - queries if causal and shift >= 0 else keys
         chunk, slope = q[:, :, first:last], _by_key_head(widened(g[:, :, first:last]), k)
         if totals:
-            chunk, slope = m.depends([chunk, slope], [by_query[-1], *totals])
+            chunk, slope = m.depends([chunk, slope], [by_query[-1], *by_score[-1:], *totals])
         part = None if mask is None else mask[:, :, first:last, :seen]
         scores = _scores(chunk, k[:, :, :seen], scale, shift if causal else None, part)
-        both = _weights(scores, sinks)
+        both = m.softmax(_with_sinks(scores, sinks), -1)
         weights = both[..., :seen]
         by_weight = (slope @ m.swapaxes(v[:, :, :seen], 2, 3)).reshape(scores.shape)
         mean = m.sum(weights * by_weight, -1, True)
         # A score that the mask has replaced is a constant.
         moved = m.where(scores == m.finfo(q.dtype).min, 0, weights * (by_weight - mean))
-        by_score.append(moved)
+        by_score += [m.sum(moved, shared, True)] if by_mask else []
         by_sink.append(m.sum(both[..., seen:] * -mean, 3).swapaxes(1, 2))
         by_query.append((_by_key_head(moved, k) @ k[:, :, :seen] * scale).reshape(chunk.shape))
         pairs = ((moved, _by_key_head(chunk * scale, k)), (weights, slope))
@@ -125,42 +144,45 @@ def _in_chunks(p: Attend, inputs: Sequence[array], g: array) -> list[Any]:
         if seen < keys:
             added = [m.pad(a, [(0, 0), (0, 0), (0, keys - seen), (0, 0)]) for a in added]
         totals = [a + b for a, b in zip(totals, added, strict=True)] if totals else added
-    found: list[array | None] = [m.concatenate(by_query, 2), *totals]
-    if mask is not None:
-        found.append(None if mask.dtype is bool_ else m.concatenate(by_score, 2))
+    found = [m.concatenate(by_query, 2), *totals]
+    if by_mask:
+        joined = m.concatenate(by_score, 2)
+        found.append((joined.sum(2) if 2 in shared else joined).reshape(inputs[3].shape))
     return found + [m.concatenate(by_sink, 1)] * has_sinks
 
 
-def _vjp(op: Operation, g: array) -> list[Any]:
-    p, inputs = op.params, op.inputs
+def _vjp(op: Operation, cotangents: Sequence[array | None]) -> list[Any]:
+    p, inputs, g = op.params, op.inputs, cotangents[0]
+    if g is None:
+        return [None] * len(inputs)
     if p.has_mask and op.active[3]:
-        found = _in_chunks(p, inputs, g)
+        found = _in_chunks(p, inputs, g, by_mask=True)
     else:
-        found = apply(ATTENTION_GRADIENT, [*inputs[:3], g, op.out, *inputs[3:]], p)
+        found = apply(ATTENTION_GRADIENT, [*inputs[:3], g, *op.out, *inputs[3:]], p)
         found[3:3] = [None] * p.has_mask
     return [*found[:-1], found[-1].sum((0, 1))] if p.has_sinks else found
 
 
-def _batch(b: Batch) -> array | None:
+def _batch(b: Batch) -> list[array] | None:
     """The batch joins the primitive's own or, where all of it shares the keys, the heads."""
     p, q = b.params, b.spread()[0]
     if p.has_sinks and b.flags[-1]:
         return None
     if b.size and not (any(b.flags[1:3]) or p.has_mask or p.has_sinks):
-        out = b.apply([m.flatten(m.moveaxis(q, 0, 2), 1, 2), *b.inputs[1:]])
-        return m.moveaxis(out.reshape(*q.shape[1:3], b.size, *out.shape[2:]), 2, 0)
+        found = b.apply([m.flatten(m.moveaxis(q, 0, 2), 1, 2), *b.inputs[1:]])
+        return [m.moveaxis(a.reshape(*q.shape[1:3], b.size, *a.shape[2:]), 2, 0) for a in found]
     inputs = b.spread()[:3]
     if p.has_mask:
-        mask = b.aligned()[3]
+        mask = b._replace(rank=q.ndim).aligned()[3]
         inputs.append(m.broadcast_to(mask, q.shape[:2] + ((1, 1, 1) + mask.shape)[-3:]))
-    out = b.apply([m.flatten(a, 0, 1) for a in inputs] + b.inputs[-1:] * p.has_sinks)
-    return out.reshape(*q.shape[:2], *out.shape[1:])
+    found = b.apply([m.flatten(a, 0, 1) for a in inputs] + b.inputs[-1:] * p.has_sinks)
+    return [a.reshape(*q.shape[:2], *a.shape[1:]) for a in found]
 
 
 ATTENTION = Primitive(
     "ScaledDotProductAttention",
     params=Attend,
-    outputs=_attended_type,
+    outputs=_types,
     vjp=_vjp,
     batch=_batch,
     composed=_composed,
@@ -168,30 +190,34 @@ ATTENTION = Primitive(
 
 
 def _gradient_types(p: Attend, *inputs: array) -> list[Any]:
-    """Each has its positions before its heads in memory, like the projection that it meets next."""
-    q, k, v, g, out, *rest = inputs
-    require(_attended_type(p, q, k, v, *rest) == (g.shape, g.dtype) == (out.shape, out.dtype))
-    by_sinks = (len(q), q.shape[2], q.shape[1]), promote(q.dtype, float32)
-    return [
-        ((batch, heads, length, width), q.dtype, (length * heads * width, width, heads * width, 1))
-        for batch, heads, length, width in (q.shape, k.shape, v.shape)
-    ] + [by_sinks] * p.has_sinks
+    q, k, v, g, out, statistics, *rest = inputs
+    result, residual = _types(p, q, k, v, *rest)
+    require([(a.shape, a.dtype) for a in (g, out, statistics)] == [*[result[:2]] * 2, residual])
+    by_sinks = (len(q), q.shape[2], q.shape[1]), statistics.dtype
+    return [*(_by_positions(a.shape, a.dtype) for a in (q, k, v)), *[by_sinks] * p.has_sinks]
 
 
 def _composed_gradient(p: Attend, *inputs: array) -> list[array]:
-    q, k, v, g, _, *rest = inputs
-    found = _in_chunks(p, [q, k, v, *rest], g)
-    by_sinks = [found[-1].astype(promote(q.dtype, float32))] if p.has_sinks else []
-    return [a.astype(q.dtype) for a in found[:3]] + by_sinks
+    q, k, v, g, _, statistics, *rest = inputs
+    found = _in_chunks(p, [q, k, v, *rest], g, by_mask=False)
+    return [a.astype(q.dtype if i < 3 else statistics.dtype) for i, a in enumerate(found)]
 
 
-# Its inputs are q, k, v, the cotangent, the result, and the rest of attention's.
+def _rebuild_gradient(p: Attend, *inputs: array) -> Any:
+    """A file from before the residual lacks it."""
+    if len(inputs) == 5 + p.has_mask + p.has_sinks:
+        inputs = (*inputs[:5], apply(ATTENTION, inputs[:3] + inputs[5:], p)[1], *inputs[5:])
+    return apply(ATTENTION_GRADIENT, inputs, p)
+
+
+# Its inputs are q, k, v, the cotangent, attention's two outputs, and the rest of its inputs.
 ATTENTION_GRADIENT = Primitive(
     "AttentionGradient",
     params=Attend,
     outputs=_gradient_types,
     batch=by_composed_form,
     composed=_composed_gradient,
+    rebuild=_rebuild_gradient,
 )
 
 
@@ -242,4 +268,4 @@ def scaled_dot_product_attention(
         params = Attend(float(scale), causal, mask is not None and not causal, sinks is not None)
         if inputs[1].shape[2:3] == (0,):
             return m.zeros(*_attended_type(params, *inputs))
-        return apply(ATTENTION, inputs, params)
+        return apply(ATTENTION, inputs, params)[0]

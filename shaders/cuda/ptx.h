@@ -21,6 +21,13 @@ inline ushort float_to_bfloat(float value) {
   return pair >> 16;
 }
 
+// 2^x to 2 ulps, with zero for a subnormal result.
+inline float quick_exp2(float x) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
 #define NUVEC_HAS_HALF_ARITHMETIC 1
 inline ushort half_fma(ushort a, ushort b, ushort c) {
   asm("fma.rn.f16 %0, %1, %2, %0;" : "+h"(c) : "h"(a), "h"(b));

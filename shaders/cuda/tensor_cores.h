@@ -54,11 +54,12 @@ inline void load_matrices(uint (&words)[4], const void* row) {
 NUVEC_TENSOR_TYPE(Float16, "f16")
 NUVEC_TENSOR_TYPE(BFloat16, "bf16")
 
-// 2^x to 2 ulps, with zero for a subnormal result.
-inline float quick_exp2(float x) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
-  return power;
+// The same for TF32, of which a word holds one: the matrices have a depth of 8.
+inline void mma_tf32(float (&sums)[4], const uint (&a)[4], uint b0, uint b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 // word & mask | rest, as one instruction.

@@ -1,19 +1,37 @@
-// Rows of 16-bit floats in threadgroup memory, and the two matmuls that attention takes of them.
+// Rows of floats in threadgroup memory, and the two matmuls that attention takes of them.
 //
 // A SIMD group has kTiles tiles of 16 own rows. `WarpRows` multiplies with the instructions of
-// sm_80. `WarpgroupRows` uses Hopper's, which leave their sums unfinished until `finish` or
-// `await_wgmma`.
+// sm_80. `WarpgroupRows` uses Hopper's, which leave their sums unfinished until `finish`.
 
-// Starts to copy kRows rows.
+// Starts to copy kRows rows, by passes over at least 8 of them.
 template <typename Rows, int kRows, typename T>
 inline void stage_rows(Bits128* target, RowSpan<T> x, uint member) {
-  constexpr int kAtOnce = Rows::kThreads / Rows::kChunks, kChunk = 16 / sizeof(T);
-  const int row = member / Rows::kChunks, chunk = member % Rows::kChunks;
-  const T* source = x.first + row * x.step + kChunk * chunk;
+  constexpr int kAcross = lowest_power(Rows::kChunks | Rows::kThreads / 8),
+                kAtOnce = Rows::kThreads / kAcross, kChunk = 16 / sizeof(T);
+  static_assert(kRows % kAtOnce == 0, "passes are whole");
+  const int row = member / kAcross, chunk = member % kAcross;
   target += Rows::place(kRows, row, chunk);
-  const int rows = kChunk * chunk < x.width ? x.rows - row : 0;
-  NUVEC_UNROLL for (int i = 0; i < kRows; i += kAtOnce, source += kAtOnce * x.step)
-    copy_later(target + Rows::place(kRows, i, 0), source, i < rows);
+  NUVEC_UNROLL for (int j = 0; j < Rows::kChunks; j += kAcross) {
+    const T* source = x.first + row * x.step + kChunk * (chunk + j);
+    const int rows = kChunk * (chunk + j) < x.width ? x.rows - row : 0;
+    NUVEC_UNROLL for (int i = 0; i < kRows; i += kAtOnce, source += kAtOnce * x.step)
+      copy_later(target + Rows::place(kRows, i, j), source, i < rows);
+  }
+}
+
+// float32 as the sum of two TF32 numbers. Three of the four products give all but its last bits.
+inline void split(uint word, uint& high, uint& low) {
+  high = (word + 0x1000) & ~0x1fffu;
+  low = as_type<uint>(as_type<float>(word) - as_type<float>(high));
+}
+inline void mma(float, float (&sums)[4], const uint (&a)[4], uint b0, uint b1) {
+  uint high[4], low[4], b0_low, b1_low;
+  NUVEC_UNROLL for (int i = 0; i < 4; i++)
+    split(a[i], high[i], low[i]);
+  split(b0, b0, b0_low), split(b1, b1, b1_low);
+  mma_tf32(sums, low, b0, b1);
+  mma_tf32(sums, high, b0_low, b1_low);
+  mma_tf32(sums, high, b0, b1);
 }
 
 // Sums, rounded to be the left operand of a matmul: 16 columns from 16 * n on.
@@ -26,8 +44,8 @@ inline void as_operand(uint (&a)[4], const float (&sums)[kParts][4], int n) {
 template <typename T, int kWidth, int kTilesEach>
 struct WarpRows {
   // A row has a chunk of padding, so that the rows of a matrix lie in different banks.
-  enum { kThreads = 128, kTiles = kTilesEach, kChunks = kWidth / 8, kStep = kChunks + 1 };
-  enum { kOwn = 64 * kTiles };
+  enum { kThreads = 128, kTiles = kTilesEach, kChunks = kWidth * sizeof(T) / 16 };
+  enum { kStep = kChunks + 1, kOwn = 64 * kTiles };
 
   static Bits128* start(Bits128* scratch) { return scratch; }
   static int place(int rows, int row, int chunk) { return row * kStep + chunk; }
@@ -36,8 +54,9 @@ struct WarpRows {
     barrier();
   }
   static void begin() {}
-  template <typename... Sums>
-  static void finish(Sums&...) {}
+  static void commit() {}
+  template <int kLeft, typename Sums>
+  static void finish(Sums&) {}
 
   // out = own @ others.T
   template <int kParts>
@@ -63,19 +82,37 @@ struct WarpRows {
   }
 
   // sums += weights @ others
-  template <int kParts>
-  static void add(float (&sums)[kTiles][kChunks][4], const float (&weights)[kTiles][kParts][4],
+  template <int kColumns, int kParts>
+  static void add(float (&sums)[kTiles][kColumns][4], const float (&weights)[kTiles][kParts][4],
                   const Bits128* others, Position at) {
-    others += at.member % 16 * kStep + at.member % kSimd / 16;
-    NUVEC_UNROLL for (int n = 0; n < kParts / 2; n++) {
-      uint a[kTiles][4], b[4];
-      NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
-        as_operand<T>(a[t], weights[t], n);
-      NUVEC_UNROLL for (int d = 0; d < kChunks; d += 2) {
-        load_matrices<true>(b, others + 16 * n * kStep + d);
-        NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
-          mma(T(), sums[t][d], a[t], b[0], b[1]);
-          mma(T(), sums[t][d + 1], a[t], b[2], b[3]);
+    if constexpr (sizeof(T) == 4) {
+      // A lane's two columns of weights stand for the depths lane % 4 and 4 + lane % 4.
+      const uint* words = others[at.member % 4 * 2 * kStep].at + at.member % kSimd / 4;
+      NUVEC_UNROLL for (int d = 0; d < kColumns; d++) {
+        // Tensor cores truncate as they add, which would shrink a long sum.
+        float added[kTiles][4] = {};
+        NUVEC_UNROLL for (int i = 0; i < kParts * kTiles; i++) {
+          const float (&w)[4] = weights[i % kTiles][i / kTiles];
+          const uint a[4] = {as_type<uint>(w[0]), as_type<uint>(w[2]), as_type<uint>(w[1]),
+                             as_type<uint>(w[3])};
+          const uint* b = words + 8 * (i / kTiles * 4 * kStep + d);
+          mma(T(), added[i % kTiles], a, b[0], b[4 * kStep]);
+        }
+        NUVEC_UNROLL for (int i = 0; i < 4 * kTiles; i++)
+          sums[i / 4][d][i % 4] += added[i / 4][i % 4];
+      }
+    } else {
+      others += at.member % 16 * kStep + at.member % kSimd / 16;
+      NUVEC_UNROLL for (int n = 0; n < kParts / 2; n++) {
+        uint a[kTiles][4], b[4];
+        NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
+          as_operand<T>(a[t], weights[t], n);
+        NUVEC_UNROLL for (int d = 0; d < kColumns; d += 2) {
+          load_matrices<true>(b, others + 16 * n * kStep + d);
+          NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
+            mma(T(), sums[t][d], a[t], b[0], b[1]);
+            mma(T(), sums[t][d + 1], a[t], b[2], b[3]);
+          }
         }
       }
     }

@@ -17,11 +17,12 @@ struct WarpgroupRows {
     barrier();
   }
   static void begin() { begin_wgmma(); }
-  template <typename... Sums>
-  static void finish(Sums&... sums) {
-    commit_wgmma();
-    await_wgmma<0>();
-    (settle(sums[0]), ...);
+  static void commit() { commit_wgmma(); }
+  // Waits for all but the last kLeft commits.
+  template <int kLeft, typename Sums>
+  static void finish(Sums& sums) {
+    await_wgmma<kLeft>();
+    settle(sums[0]);
   }
 
   template <int kParts>
@@ -42,14 +43,14 @@ struct WarpgroupRows {
       wgmma<true, true>(T(), out[0], own[d / 2], others + place(8 * kParts, 0, d), 1);
   }
 
-  template <int kSteps>
-  static void add(float (&sums)[1][kChunks][4], const uint (&weights)[kSteps][4],
+  template <int kColumns, int kSteps>
+  static void add(float (&sums)[1][kColumns][4], const uint (&weights)[kSteps][4],
                   const Bits128* others) {
     NUVEC_UNROLL for (int n = 0; n < kSteps; n++)
       wgmma<true, false>(T(), sums[0], weights[n], others + 16 * 8 * n, 16 * 8 * kSteps);
   }
-  template <int kParts>
-  static void add(float (&sums)[1][kChunks][4], const float (&weights)[1][kParts][4],
+  template <int kColumns, int kParts>
+  static void add(float (&sums)[1][kColumns][4], const float (&weights)[1][kParts][4],
                   const Bits128* others, Position) {
     uint rounded[kParts / 2][4];
     NUVEC_UNROLL for (int n = 0; n < kParts / 2; n++)

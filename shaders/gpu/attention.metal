@@ -1,206 +1,163 @@
-// Attention with FlashAttention-style tiling: an online softmax over one block of scores at a time.
+// What attention's kernels share: masks, the statistics of a softmax, and where results go.
 
 // A masked score. It is finite, so that a query without any key averages all and gives no NaN.
 inline float masked() { return -3.0e38f; }
+inline float log2_e() { return 1.44269504f; }
+inline float quick_exp(float x) { return quick_exp2(x * log2_e()); }
 
-// One query: what it sees, and where its softmax starts.
-template <typename T>
-struct Query {
-  device const uchar* mask;
-  long visible;
+// Such a maximum is subtracted from the scores before they are scaled to base 2, which would round
+// the two apart. A smaller one shares a multiply-add with that scaling.
+inline bool is_large(float most) { return fabs(most) > 1024.0f; }
+
+// A query's largest score, and the sum of exp(score - most).
+struct alignas(8) Statistics {
   float most, total;
+};
 
-  Query(device const uchar* masks, device const float* sinks, constant AttentionParams& p,
-        long batch, long head, long query) {
-    const long place = batch * p.mask[0] + head * p.mask[1] + query * p.mask[2];
-    mask = masks + place * long(p.masking == 2 ? sizeof(T) : 1);
-    visible = p.causal ? query + p.keys - p.queries + 1 : p.keys;
-    most = p.has_sinks ? larger(sinks[head], masked()) : masked();
-    total = p.has_sinks ? 1.0f : 0.0f;
-  }
+inline long offset_of(constant long* strides, long batch, long head, long position) {
+  return batch * strides[0] + head * strides[1] + position * strides[2];
+}
 
-  float score(float product, long key, constant AttentionParams& p) const {
-    if (key >= p.keys) return -infinity();
-    if (key >= visible || (p.masking == 1 && !mask[key * p.mask[3]])) return masked();
-    if (p.masking != 2) return product * p.scale.value;
-    return larger(
-        product * p.scale.value + get(reinterpret_cast<device const T*>(mask) + key * p.mask[3]),
-        masked());
+inline float sink_of(device const float* sinks, constant AttentionParams& p, long head,
+                     long query) {
+  return p.has_sinks ? larger(sinks[head * p.sinks[0] + query * p.sinks[1]], masked()) : masked();
+}
+
+// A row of a mask, or a column. kMasking is as in the params.
+template <typename T, int kMasking>
+struct MaskLine {
+  device const uchar* first;
+  int step;
+
+  MaskLine(device const uchar* mask, long place, long stride)
+      : first(mask + place * long(kMasking == 2 ? sizeof(T) : 1)), step(int(stride)) {}
+
+  float applied(float score, int i) const {
+    if (kMasking == 1) return first[long(i) * step] ? score : masked();
+    return larger(score + get(reinterpret_cast<device const T*>(first) + long(i) * step), masked());
   }
 };
 
-enum { kScores = kBlock * kRightStep, kAttentionScratch = kScores + kPanels + kBlock * 8 };
+// A mask's summary has a byte for each 64 × 64 scores: whether any has a weight, and whether the
+// mask changes any.
+enum { kSummarized = 64, kLive = 1, kAltered = 2 };
 
-// Many queries. A threadgroup takes 64 of one head, and kSlabs × 64 columns of the values. Two
-// neighbouring threads keep the softmax of a query.
-template <typename T, int kSlabs, typename I>
-inline void attention(device const T* q, device const T* k, device const T* v,
-                      device const uchar* mask, device const float* sinks, device T* out,
-                      constant AttentionParams& p, threadgroup float* scores, Position at) {
-  threadgroup float* panels = scores + kScores;
-  threadgroup float* factors = panels + kPanels;
-  const uint blocks = uint(divide_up(p.queries, long(kBlock))),
-             parts = uint(divide_up(p.value_width, long(kSlabs * kBlock)));
-  // Under a causal mask the last queries have the most to do, so they start first.
-  const long first = long(blocks - 1 - at.group % blocks) * kBlock,
-             column = long(at.group / blocks % parts) * kSlabs * kBlock;
-  const long head = at.group / blocks / parts % uint(p.heads),
-             batch = at.group / blocks / parts / uint(p.heads);
-  const uint row = at.member / 2, lane = at.member % kSimd;
-  const Window<T, I> queries = {q + batch * p.q[0] + head * p.q[1] + first * p.q[2], I(p.q[2]),
-                                I(p.queries - first), I(p.width)};
-  const Window<T, I> values = {v + batch * p.v[0] + head / p.group * p.v[1] + column, I(p.v[2]),
-                               I(p.keys), I(p.value_width - column)};
-  k += batch * p.k[0] + head / p.group * p.k[1];
-  Query<T> query(mask, sinks, p, batch, head, lesser(first + row, p.queries - 1));
-  const long shift = p.keys - p.queries, end = p.causal && first + shift >= 0
-                                                   ? lesser(long(p.keys), first + kBlock + shift)
-                                                   : p.keys;
-
-  Tile<float> sums[kSlabs];
-  NUVEC_UNROLL for (int s = 0; s < kSlabs; s++)
-    sums[s].clear();
-  for (uint i = at.member; i < kBlock * 8; i += kBlockThreads) factors[i] = 0.0f;
-  threadgroup float* mine = scores + row * kRightStep + at.member % 2 * kTile;
-  for (long key = 0; key < end; key += kBlock) {
-    const Window<T, I> keys = {k + key * p.k[2], I(p.k[2]), I(p.width), I(p.keys - key)};
-    block_gemm<false, true>(queries, keys, panels, at)
-        .store(scores + tile_row(at) * kRightStep + tile_column(at), kRightStep, lane);
-    barrier();
-    float most = query.most, total = 0.0f;
-    NUVEC_ROLLED for (int j = 0; j < kTile; j++) {
-      mine[j] = query.score(mine[j], key + at.member % 2 * kTile + j, p);
-      most = larger(most, float(mine[j]));
-    }
-    most = larger(most, shuffle(most, lane ^ 1));
-    // A NaN stays in the query's total, and out of the tiles, where it would reach other queries.
-    NUVEC_ROLLED for (int j = 0; j < kTile; j++) {
-      const float weight = precise::exp(mine[j] - most);
-      total += weight;
-      mine[j] = weight == weight ? weight : 0.0f;
-    }
-    const float shrink = precise::exp(query.most - most);
-    query.total = multiply_add(query.total, shrink, total + shuffle(total, lane ^ 1));
-    query.most = most;
-    if (at.member % 2 == 0) factors[row * 8 + row % 8] = shrink == shrink ? shrink : 0.0f;
-    barrier();
-    NUVEC_UNROLL for (int s = 0; s < kSlabs; s++) {
-      sums[s].scale_rows(factors + tile_row(at) * 8, lane);
-      NUVEC_ROLLED for (int depth = 0; depth < kBlock; depth += kDepth) {
-        barrier();
-        stage<kDepth, kBlock, false>(panels, kRightStep, values, I(key + depth), I(s * kBlock), at);
-        barrier();
-        sums[s].add(scores + tile_row(at) * kRightStep + depth, kRightStep,
-                    panels + tile_column(at), kRightStep, lane);
-      }
-    }
+// The same for a block of another size, which starts at a multiple of that size.
+template <int kQueries, int kKeys>
+inline uint summary_of(device const uchar* summary, constant AttentionParams& p, uint batch,
+                       uint head, int query, int key) {
+  if (!p.summarized) return p.masking ? uint(kLive | kAltered) : uint(kLive);
+  uint kind = 0;
+  NUVEC_UNROLL for (int i = 0; i < kQueries; i += kSummarized) {
+    const long row = offset_of(p.summary, batch, head,
+                               uint(lesser(query + i, int(p.queries) - 1)) / kSummarized);
+    NUVEC_UNROLL for (int j = 0; j < kKeys; j += kSummarized)
+      kind |= summary[row + uint(lesser(key + j, int(p.keys) - 1)) / kSummarized * p.summary[3]];
   }
-  if (at.member % 2 == 0) factors[row] = query.total;
-  out += ((batch * p.heads + head) * p.queries + first) * p.value_width + column;
-  NUVEC_UNROLL for (int s = 0; s < kSlabs; s++) {
-    collect(sums[s], scores, at);
-    NUVEC_ROLLED for (I n = I(at.member); n < kBlock * kBlock; n += kBlockThreads) {
-      const I i = n / kBlock, j = s * kBlock + n % kBlock;
-      if (i < queries.rows && j < values.columns)
-        put(out + i * I(p.value_width) + j, scores[n] / factors[i]);
-    }
-  }
+  return kind;
 }
 
-struct DecodeParams {
-  AttentionParams attention;
-  long span, spans;  // the keys of one threadgroup, and how many threadgroups share a query
+inline uint kind_of(uchar keeps) { return keeps ? uint(kLive) : uint(kAltered); }
+template <typename T>
+inline uint kind_of(T stored) {
+  const float bias = widen(stored);
+  return (bias <= masked() ? 0u : uint(kLive)) | (bias == 0.0f ? 0u : uint(kAltered));
+}
+
+struct SummaryParams {
+  long heads, queries, keys, mask[4];  // a length is 1 where the mask is broadcast
 };
 
-enum { kDecodeWidth = 256 };
-
-// Few queries, of at most kDecodeWidth features, a multiple of kChunk. A threadgroup takes one
-// query and a span of keys: a thread scores a key, and then sums a chunk of some values. With
-// several spans each leaves (maximum, total, sums) in `partials`.
-template <typename T, int kChunk, typename I>
-inline void attention_decode(device const T* q, device const T* k, device const T* v,
-                             device const uchar* mask, device const float* sinks, device T* out,
-                             device float* partials, constant DecodeParams& params,
-                             threadgroup float* scratch, Position at) {
-  constant AttentionParams& p = params.attention;
-  threadgroup float* features = scratch + kThreads / kSimd;
-  threadgroup float* weights = features + kDecodeWidth;
-  const uint place = at.group / uint(params.spans), span = at.group % uint(params.spans);
-  const uint position = place % uint(p.queries), head = place / uint(p.queries) % uint(p.heads),
-             batch = place / uint(p.queries * p.heads);
-  const int width = int(p.width), chunks = int(p.value_width) / kChunk, levels = kThreads / chunks;
-  const int column = int(at.member) % chunks * kChunk, level = int(at.member) / chunks;
-  k += batch * p.k[0] + head / uint(p.group) * p.k[1];
-  v += batch * p.v[0] + head / uint(p.group) * p.v[1];
-  const I ahead = I(span * params.span) + I(at.member);
-  for (int d = 0; d < lesser(width, int(p.value_width)) && ahead < I(p.keys);
-       d += 128 / sizeof(T)) {
-    prefetch(k + ahead * I(p.k[2]) + d);
-    prefetch(v + ahead * I(p.v[2]) + d);
-  }
-  v += column;
-  await_predecessor(at.beside);
-  if (int(at.member) < width)
-    features[at.member] = get(q + batch * p.q[0] + head * p.q[1] + position * p.q[2] + at.member);
-  barrier();
-
-  const Query<T> query(mask, sinks, p, batch, head, position);
-  const I end = I(lesser(long(p.keys), (span + 1) * params.span));
-  float most = query.most, total = span == 0 && at.member == 0 ? query.total : 0.0f,
-        sums[kChunk] = {};
-  for (I first = I(span * params.span); first < end; first += kThreads) {
-    const I key = first + I(at.member);
-    float product = 0.0f;
-    const int depth = key < end ? width : 0;
-    NUVEC_BY_FOURS for (int d = 0; d < depth; d += kChunk) {
-      const Chunk<T, kChunk> part = load<kChunk, true>(k + key * I(p.k[2]) + d, 1, kChunk);
-      NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
-        product = multiply_add(widen(part.at[j]), features[d + j], product);
+// A threadgroup takes 64 queries, a SIMD group a block, and a lane 8 keys of every fourth query.
+template <typename M, bool kAligned>
+inline void summarize_mask(device const M* mask, device uchar* summary, constant SummaryParams& p,
+                           threadgroup uint* scratch, Position at) {
+  const int down = divide_up(int(p.queries), int(kSummarized)),
+            across = divide_up(int(p.keys), int(kSummarized)), lane = int(at.member % kSimd);
+  const int first = int(at.group % down) * kSummarized + lane / 8;
+  mask +=
+      offset_of(p.mask, at.group / down / uint(p.heads), at.group / down % uint(p.heads), first);
+  summary += long(at.group) * across;
+  uint seeing = 0;  // a bit for each of the lane's queries
+  NUVEC_ROLLED for (int block = int(at.member / kSimd); block < across; block += kThreads / kSimd) {
+    const int key = block * kSummarized + lane % 8 * 8;
+    uint kind = 0;
+    NUVEC_BY_FOURS for (int i = 0; i < 16; i++) {
+      const bool exists = first + 4 * i < p.queries;
+      const int valid = exists ? lesser(int(p.keys) - key, 8) : 0;
+      const Chunk<M, 8> part =
+          load<8, kAligned>(mask + 4 * i * p.mask[2] + key * p.mask[3], p.mask[3], valid);
+      uint own = 0;
+      NUVEC_UNROLL for (int j = 0; j < 8; j++)
+        own |= j < valid ? kind_of(part.at[j]) : 0u;
+      kind |= own;
+      seeing |= uint(!exists || (own & kLive)) << i;
     }
-    const float score = query.score(product, key, p), before = most;
-    most = larger(most, across_team<Largest, kThreads>(score, scratch, at));
-    const float shrink = precise::exp(before - most), weight = precise::exp(score - most);
-    total = multiply_add(total, shrink, weight);
-    weights[at.member] = weight;
-    barrier();
-    NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
-      sums[j] *= shrink;
-    const int count = level < levels ? int(lesser(I(kThreads), end - first)) : 0;
-    NUVEC_BY_FOURS for (int i = level; i < count; i += levels) {
-      const Chunk<T, kChunk> part = load<kChunk, true>(v + (first + i) * I(p.v[2]), 1, kChunk);
-      NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
-        sums[j] = multiply_add(widen(part.at[j]), weights[i], sums[j]);
-    }
+    kind =
+        (ballot(kind & kLive) ? uint(kLive) : 0u) | (ballot(kind & kAltered) ? uint(kAltered) : 0u);
+    if (lane == 0) summary[block] = uchar(kind);
   }
-  total = across_team<Sum, kThreads>(total, scratch, at);
-  NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
-    weights[at.member * kChunk + j] = sums[j];
+  scratch[at.member] = seeing;
   barrier();
-  if (at.member >= p.value_width) return;
-  float sum = 0.0f;
-  NUVEC_BY_FOURS for (int i = 0; i < levels; i++) sum += weights[i * chunks * kChunk + at.member];
-  if (params.spans == 1) return put(out + place * p.value_width + at.member, sum / total);
-  partials += at.group * (p.value_width + 2);
-  partials[2 + at.member] = sum;
-  if (at.member == 0) {
-    partials[0] = most;
-    partials[1] = total;
-  }
+  NUVEC_UNROLL for (int other = 0; other < kThreads; other += kSimd)
+    seeing |= scratch[other + lane];
+  NUVEC_UNROLL for (int gap = 1; gap < 8; gap *= 2)
+    seeing |= shuffle(seeing, lane ^ gap);
+  // A query that sees no key averages them all.
+  if (!ballot(seeing != 0xffff) || lane) return;
+  for (int block = int(at.member / kSimd); block < across; block += kThreads / kSimd)
+    summary[block] |= uchar(kLive);
 }
 
-// Joins the spans of one query.
+// Where the keys are split, each span leaves its sums in `partials`, and then its statistics.
+template <typename T>
+struct Attended {
+  device T* out;
+  device Statistics* statistics;
+  device float* partials;
+
+  static long number(constant AttentionParams& p, long batch, long head, long query) {
+    return (batch * p.heads + head) * p.queries + query;
+  }
+  device float* partial(constant AttentionParams& p, long number, uint span) const {
+    return partials + (number * p.spans + span) * (p.value_width + 2);
+  }
+  void keep(constant AttentionParams& p, long number, uint span, float most, float total) const {
+    if (p.spans == 1 && p.has_statistics) write(statistics + number, Statistics{most, total});
+    if (p.spans == 1) return;
+    device float* end = partial(p, number, span) + p.value_width;
+    end[0] = most, end[1] = total;
+  }
+};
+
+// Joins at most kThreads spans. A threadgroup takes 32 columns of one query.
 template <typename T>
 inline void attention_join(device const float* partials, device T* out,
-                           constant DecodeParams& params, Position at) {
-  const long width = params.attention.value_width, step = width + 2;
-  if (at.member >= width) return;
-  partials += at.group * params.spans * step;
-  float most = masked(), total = 0.0f, sum = 0.0f;
-  for (long i = 0; i < params.spans; i++) most = larger(most, float(partials[i * step]));
-  for (long i = 0; i < params.spans; i++) {
-    const float shrink = precise::exp(partials[i * step] - most);
-    total = multiply_add(partials[i * step + 1], shrink, total);
-    sum = multiply_add(partials[i * step + 2 + at.member], shrink, sum);
-  }
-  put(out + at.group * width + at.member, sum / total);
+                           device Statistics* statistics, constant AttentionParams& p,
+                           threadgroup float* scratch, Position at) {
+  const uint width = uint(p.value_width), step = width + 2, spans = uint(p.spans),
+             parts = larger(divide_up(width, uint(kSimd)), 1u), number = at.group / parts,
+             column = at.group % parts * kSimd + at.member % kSimd;
+  threadgroup float* shares = scratch + kThreads / kSimd;
+  partials += long(number) * spans * step;
+  device const float* own = partials + lesser(at.member, spans - 1) * step + width;
+  const float top = own[0], given = at.member < spans ? own[1] : 0.0f;
+  const float most = across_team<Largest, kThreads>(top, scratch, at),
+              share = quick_exp(top - most);
+  shares[at.member] = share;
+  const float total = across_team<Sum, kThreads>(given * share, scratch, at);
+  float sum = 0.0f;
+  NUVEC_BY_FOURS for (uint i = at.member / kSimd; i < (column < width ? spans : 0);
+                      i += kThreads / kSimd)
+    sum = multiply_add(partials[i * step + column], shares[i], sum);
+  barrier();
+  shares[at.member] = sum;
+  barrier();
+  if (column == 0 && p.has_statistics) write(statistics + number, Statistics{most, total});
+  if (at.member >= kSimd || column >= width) return;
+  NUVEC_UNROLL for (int other = kSimd; other < kThreads; other += kSimd)
+    sum += shares[other + at.member];
+  const uint head = number / uint(p.queries);
+  out += offset_of(p.out, head / uint(p.heads), head % uint(p.heads), number % uint(p.queries));
+  put(out + column, sum / total);
 }

@@ -7,7 +7,6 @@
 #define NUVEC_UNROLL _Pragma("clang loop unroll(full)")
 #define NUVEC_ROLLED _Pragma("clang loop unroll(disable)")
 #define NUVEC_BY_FOURS
-#define NUVEC_HAS_SIMD_MATRIX 1
 
 namespace nuvec {
 

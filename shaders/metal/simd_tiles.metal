@@ -1,5 +1,4 @@
-// The tiles of `attention_16bit` on Metal. A SIMD group keeps 8 queries and their sums in
-// matrices.
+// Attention's tiles for 16-bit floats. A SIMD group keeps 8 queries and their sums in matrices.
 //
 // Which lane holds which element is Metal's business, so lanes and matrices trade elements through
 // the SIMD group's own part of threadgroup memory.
@@ -9,6 +8,7 @@ struct SimdTiles {
   typedef metal::simdgroup_matrix<float, 8, 8> Matrix;
   enum { kRows = 1, kOwn = kThreads / kSimd * 8, kKeys = kWidth > 64 ? 16 : 32 };
   enum { kChunks = kWidth / 8, kStep = kWidth + 4, kScratch = 2 * kKeys * kStep + kOwn * kKeys };
+  enum { kSlab = kWidth, kAligned = 1, kTogether = 0 };
   Matrix queries[kChunks], sums[kChunks];  // the queries are transposed
   threadgroup float* keys;
   threadgroup float* values;
@@ -92,12 +92,11 @@ struct SimdTiles {
     }
   }
 
-  // The lane's two sums of chunk d, scaled and rounded into a word.
-  uint pair(T, int, int d, float factor) const {
+  // The lane's two sums of chunk d.
+  Chunk<float, 2> pair(int, int d) const {
     meet();
     metal::simdgroup_store(sums[d], trade, ulong(8));
     meet();
-    const float first = trade[8 * row + column], second = trade[8 * row + column + 1];
-    return narrow<T>(first * factor).bits | uint(narrow<T>(second * factor).bits) << 16;
+    return Chunk<float, 2>{{trade[8 * row + column], trade[8 * row + column + 1]}};
   }
 };

@@ -157,14 +157,18 @@ struct RopeParams {
 
 struct AttentionParams {
   long batch, heads, group, queries, keys, width, value_width;
-  long causal, masking, has_sinks;  // masking: 0 none, 1 bool, 2 additive
+  long causal, masking, has_sinks, has_statistics;  // masking: 0 none, 1 bool, 2 additive
   Real scale;
-  long q[3], k[3], v[3], mask[4];  // strides: batch, head, position, and the mask's key
+  long q[3], k[3], v[3], out[3], mask[4];  // strides: batch, head, position, and the mask's key
+  // Only GPUs read the rest.
+  long sinks[2];               // strides: head, position
+  long summarized, summary[4];  // whether the mask has a summary, and its strides
+  long span, spans;            // the keys of one threadgroup, and how many share a query
 };
 
 struct GradientParams {
   AttentionParams attention;
-  long g[3], result[3];  // the strides of the cotangent, and of attention's result
+  long g[3];  // the strides of the cotangent
 };
 
 // Element i is start + i * step, in the dtype's own arithmetic for integers.

@@ -141,6 +141,9 @@ def attended(q, k, v, scale, mask=None, sinks=None):
         (mx.bfloat16, 6, 3, 65, 20, 64, 64, None, False),
         (mx.bfloat16, 1, 1, 20, 70, 64, 64, "bool", False),
         (mx.float16, 1, 1, 20, 70, 256, 192, "bool", True),
+        (mx.bfloat16, 2, 1, 1, 20, 576, 512, "additive", False),
+        (mx.bfloat16, 1, 1, 9, 20, 576, 512, "causal", False),
+        (mx.bfloat16, 1, 1, 10, 800, 32, 32, "bool", True),
         (mx.float64, 4, 2, 3, 5, 4, 6, "causal", True),
     ],
     ids=str,
@@ -169,6 +172,16 @@ def test_attention_for_a_batch_of_single_queries(masked):
     mask = sample((batch, 6, 1, 21), mx.bool_) if masked else "causal"
     got = mx.fast.scaled_dot_product_attention(q, k, v, scale=0.1, mask=mask)
     assert_close(got, attended(q, k, v, 0.1, mask), 1)
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16])
+def test_heads_that_share_long_keys_decode_together(dtype, monkeypatch):
+    monkeypatch.setattr("nuvec.backends.gpu.lowerings.attention.MANY_SCORES", 1000)
+    q, sinks = sample((1, 10, 1, 16), dtype), sample(10, seed=3) + 6
+    k, v = (sample((1, 2, 801, 16), dtype, seed) for seed in (1, 2))
+    mask = sample((10, 1, 801), mx.bool_)
+    got = mx.fast.scaled_dot_product_attention(q, k, v, scale=0.5, mask=mask, sinks=sinks)
+    assert_close(got, attended(q, k, v, 0.5, mask, sinks), 32 if dtype is mx.float32 else 1)
 
 
 @pytest.mark.parametrize("queries, dtype", [(2, mx.float32), (10, mx.float32), (10, mx.bfloat16)])

@@ -185,3 +185,17 @@ def test_a_prompt_in_bfloat16_over_several_panels_of_the_cpu(transpose):
         x = sample((45, 576 if transpose else 555), mx.bfloat16) / 32
         got = mx.quantized_matmul(x, *parts, transpose=transpose)
         assert_close(got, wide(x) @ (dense.T if transpose else dense), 2)
+
+
+@pytest.mark.parametrize(
+    "batch, length, width, bits, dtype",
+    [((2, 5, 1), 531, 64, 4, mx.float32), ((3, 2, 3), 77, 192, 8, mx.bfloat16)],
+    ids=str,
+)
+def test_grouped_heads_read_a_quantized_cache(batch, length, width, bits, dtype):
+    parts, dense = packed((batch[0], 1, length + 8, width), "affine", bits, 64, dtype)
+    parts, dense = [part[:, :, :length] for part in parts], dense[:, :, :length]
+    for transpose, matrices in ((True, dense.swapaxes(2, 3)), (False, dense)):
+        x = sample((*batch, matrices.shape[2] + 1), dtype, 0, -0.1, 0.1)[..., 1:]
+        got = mx.quantized_matmul(x, *parts, transpose=transpose, bits=bits)
+        assert_close(got, wide(x) @ matrices, 4 if got.itemsize == 2 else 128)

@@ -101,7 +101,7 @@ int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGet(int* device, int) { return *device = 0; }
 int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
-  return *value = attribute == 76 ? 0 : 9, 0;
+  return *value = attribute == 76 ? 0 : attribute == 97 ? 227 << 10 : 9, 0;
 }
 int cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "software CUDA"), 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = kMemory, 0; }

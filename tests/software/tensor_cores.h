@@ -51,6 +51,18 @@ inline uint paired(T, float first, float second) {
   return narrow<T>(first).bits | uint(narrow<T>(second).bits) << 16;
 }
 
-inline float quick_exp2(float x) { return precise::exp2(x); }
+inline void mma_tf32(float (&sums)[4], const uint (&a)[4], uint b0, uint b1) {
+  Bits128 left[32], right[32];
+  from_lanes(left, Bits128{{a[0], a[1], a[2], a[3]}});
+  from_lanes(right, Bits128{{b0, b1}});
+  const uint lane = runner::member() % 32;
+  for (uint n = 0; n < 4; n++) {
+    for (uint k = 0; k < 8; k++) {
+      const uint x = left[lane / 4 * 4 + k % 4].at[k / 4 * 2 + n / 2],
+                 y = right[(lane % 4 * 2 + n % 2) * 4 + k % 4].at[k / 4];
+      sums[n] += as_type<float>(x & ~0x1fffu) * as_type<float>(y & ~0x1fffu);
+    }
+  }
+}
 
 inline uint masked_or(uint word, uint mask, uint rest) { return (word & mask) | rest; }

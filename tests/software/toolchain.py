@@ -97,7 +97,8 @@ def without_ptx(text):
         text = text.replace(shader_text(name), (HERE / name).read_text())
     names = ("await_predecessor", "end_after_predecessor", "prefetch")
     idle = "".join(f"inline void {name}(...) {{}}\n" for name in names)
-    plain = "namespace nuvec {\n" + idle + "//" + portable
+    power = "inline float quick_exp2(float x) { return precise::exp2(x); }\n"
+    plain = "namespace nuvec {\n" + idle + power + "//" + portable
     return text.replace(shader_text("ptx.h"), plain)
 
 

@@ -7,6 +7,7 @@ import scipy.special
 import nuvec as mx
 from nuvec.core import device as registry
 from nuvec.ops import attention
+from tests import devices
 from tests.devices import is_software
 from tests.helpers import active_memory, assert_close, extra_peak, on_every_device, sample, wide
 from tests.ops.test_fast import attended
@@ -127,12 +128,15 @@ BF16, F16, F32 = mx.bfloat16, mx.float16, mx.float32
         (70, 135, 5, 67, "bool", True, F32),
         (70, 3, 9, 9, "causal", False, F32),
         (5, 70, 256, 136, "causal", True, F32),
+        (20, 40, 192, 128, "causal", False, BF16),
+        (72, 40, 256, 256, None, True, BF16),
+        (71, 20, 576, 512, "causal", False, BF16),
         (130, 260, 96, 96, "padding", True, F32),
     ],
     ids=str,
 )
 def test_a_kernel_gives_the_gradient(queries, keys, width, value_width, mask, sinks, dtype):
-    if is_software() and queries > 70:
+    if is_software() and queries > 70 and not devices.EVERY_CASE:
         pytest.skip("A software GPU takes a sample.")
     batch, scale = 1 if is_software() and mask != "padding" else 2, width**-0.5
     q = sample((batch, queries, 2, width), dtype).swapaxes(1, 2)
@@ -144,11 +148,54 @@ def test_a_kernel_gives_the_gradient(queries, keys, width, value_width, mask, si
         return mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=mask, sinks=sinks)
 
     _, got = mx.vjp(attend, [q, k, v, *sinks], [g])
-    on_cuda = mx.device_info().get("driver") == "cuda"
-    assert mx.graph.primitive(got[0]).name == "AttentionGradient" or (on_cuda and dtype is F32)
+    assert mx.graph.primitive(got[0]).name == "AttentionGradient"
     expected = exact_gradients(q, k, v, g, scale, mask, *sinks or [None])
     for found, exact in zip(got, expected, strict=False):
         assert_close(found.astype(dtype), exact, 200 if dtype is F32 else 6)
+
+
+@pytest.mark.parametrize(
+    "width, additive, dtype", [(64, False, BF16), (32, True, F16), (7, True, F32)], ids=str
+)
+def test_blocks_that_a_mask_hides_are_not_read(width, additive, dtype):
+    """Their weights are zeros, but a matmul would still spread their NaNs."""
+    q, g = (sample((1, 1, 66, width), dtype, seed) for seed in (0, 1))
+    k, v = (sample((1, 1, 300, width), dtype, seed) for seed in (2, 3))
+    seen = sample((66, 300), mx.bool_).at[:, :128].set(False).at[:, 140:256].set(False)
+    mask = mx.where(seen, sample(300, dtype), -mx.inf) if additive else seen
+    (out,), got = mx.vjp(
+        lambda *a: mx.fast.scaled_dot_product_attention(*a, scale=0.2, mask=mask),
+        [q, *(a.at[:, :, :128].set(mx.nan) for a in (k, v))],
+        [g],
+    )
+    expected = [attended(q, k, v, 0.2, mask), *exact_gradients(q, k, v, g, 0.2, mask, None)]
+    for found, exact in zip([out, *got], expected, strict=False):
+        assert_close(found, exact, 200 if dtype is F32 else 6)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1, 6), (4, 70, 6), (70, 1), ()], ids=str)
+def test_the_gradient_by_a_mask_is_summed_where_that_is_broadcast(shape, on_the_cpu, monkeypatch):
+    monkeypatch.setattr(attention, "CHUNK_SCORES", 0)
+    q, g = (sample((2, 4, 70, 8), seed=seed) for seed in (0, 1))
+    k, v = (sample((2, 2, 6, 8), seed=seed) for seed in (2, 3))
+    mask, sinks, step = sample(shape, seed=4), sample(4, seed=5), wide(sample(shape, seed=6))
+    _, (got,) = mx.vjp(
+        lambda m: mx.fast.scaled_dot_product_attention(q, k, v, scale=0.3, mask=m, sinks=sinks),
+        [mask],
+        [g],
+    )
+    after, before = (
+        attended(q, k, v, 0.3, mx.array(wide(mask) + h * step, mx.float64), sinks)
+        for h in (1e-6, -1e-6)
+    )
+    change = np.sum((after - before) * wide(g)) / 2e-6
+    assert got.shape == shape and np.sum(wide(got) * step) == pytest.approx(change, rel=1e-4)
+
+
+def test_the_result_meets_the_next_projection_without_a_copy():
+    q = sample((2, 3, 70, 8))
+    mx.eval(out := mx.fast.scaled_dot_product_attention(q, q, q, scale=0.3))
+    assert extra_peak(lambda: mx.eval(out.swapaxes(1, 2).reshape(2, 70, 24))) < out.nbytes / 2
 
 
 def test_many_heads_need_no_memory_but_the_gradients(on_the_cpu):

@@ -2,123 +2,128 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
-from nuvec.backends.cuda.compiler import HOPPER_ONLY
+from nuvec.backends.cuda.compiler import HOPPER_ONLY, dynamic_bytes
+from nuvec.backends.gpu import attention as shaders
 from nuvec.backends.gpu import kernels
-from nuvec.backends.gpu.lowerings.attention import fits_16bit_tiles, in_16_byte_rows, query_blocks
+from nuvec.backends.gpu.attention import Blocked
+from nuvec.backends.gpu.lowerings import attention as shared
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
-from nuvec.core.dtype import float32
-from nuvec.lowering.attention import Attention, attention, gradient
-from nuvec.lowering.candidates import FLOATS_16, Candidate, Task
-from nuvec.lowering.operands import Operand, divide_up
+from nuvec.core.dtype import BY_NAME
+from nuvec.lowering.attention import Attention, attention
+from nuvec.lowering.candidates import FLOATS, FLOATS_16, Candidate, Task
+from nuvec.lowering.operands import Operand
 
-# By the width that heads are padded to: the queries of a threadgroup. Registers set the limit.
-_QUERIES = {32: 128, 64: 128, 128: 128, 256: 64}
-# The same for the gradient, whose threadgroups hold queries or keys.
-_OWN_ROWS = {32: 128, 64: 64, 128: 64}
-# On Hopper: the rows of a block, and how many blocks threadgroup memory holds.
-_HOPPER_WIDTHS, _HOPPER_ROWS, _SLOTS = (64, 128), 128, 7
-# There, by width: the gradient's own rows, and how many others it takes at a time.
-_HOPPER_GRADIENT_BLOCKS = {64: (64, 64), 128: (64, 64)}
-_FEW_QUERIES, _KEYS, _WALKED, _THREADS, _CHUNK = 64, 64, 32, 128, 8
-_FILES = (
-    "tile.metal",
-    "attention.metal",
-    "tensor_cores.h",
-    "attention_16bit.metal",
-    "tensor_rows.h",
-    "tensor_attention.h",
-)
-_HOPPER_FILES = (*_FILES, HOPPER_ONLY, "warpgroup_rows.h")
-
-
-def _scratch(rows: int, width: int, warpgroups: bool) -> tuple[str, str]:
-    """Warpgroups need room to align their rows, and warps to pad each."""
-    return "Bits128", str(rows * width // _CHUNK + (64 if warpgroups else rows))
+# By the width that heads are padded to: the most columns of sums that a threadgroup holds, in
+# attention, in the gradient by the queries, and in that by the keys. Registers set the limit.
+_SLABS = {
+    32: (32, 32, 32),
+    64: (64, 64, 64),
+    128: (128, 128, 128),
+    192: (128, 192, 96),
+    256: (256, 256, 128),
+    576: (256, 192, 144),
+}
+# The threadgroup memory that every GPU has, and that Hopper has.
+_COMMON_BYTES, _MOST_BYTES = 99 << 10, 227 << 10
+# With warp specialization, by width: how many matrices of 128 rows threadgroup memory holds.
+_SLOTS = {64: 12, 128: 7}
+_HOPPER_GRADIENT_WIDTHS = (64, 128, 256)
+_FEW_QUERIES, _THREADS = 64, 128
+_FILES = "tensor_cores.h tensor_rows.h tensor_attention.h"
+_HOPPER_FILES = f"{_FILES} {HOPPER_ONLY} warpgroup_rows.h"
+_ALIGNMENT = 64  # the chunks that warpgroups need to align their rows
 
 
-def _shader(dtype: str, width: int, masked: bool, few: bool) -> tuple[Shader, int]:
-    rows = _FEW_QUERIES if few else _QUERIES[width]
-    return kernels.attention_16bit(
-        dtype, f"q{rows}_w{width}", masked,
-        f"WarpTiles<{STORED_TYPES[dtype]}, {width}, {rows // 64}>", _FILES[2:],
-        scratch=_scratch(rows + 2 * _KEYS, width, False), threads=_THREADS,
-    ), rows  # fmt: skip
+def _chunks(dtype: str, width: int) -> int:
+    """Those of a padded row."""
+    return width * BY_NAME[dtype].size // 16 + 1
 
 
-def _hopper_shader(dtype: str, width: int) -> tuple[Shader, int]:
-    t = STORED_TYPES[dtype]
-    return call(
-        label("attention_hopper", dtype, f"w{width}"),
-        " ".join((*_HOPPER_FILES, "hopper_attention.h")), "hopper_attention", (t, width, _SLOTS),
-        reads=kernels.attention_inputs(dtype), writes=[t], params="AttentionParams",
-        scratch=_scratch(_SLOTS * _HOPPER_ROWS + 2, width, True),  # two rows hold the signals
-        threads=3 * _THREADS, resident=1,
-    ), _HOPPER_ROWS  # fmt: skip
+def _walked(chunks: Callable[[int], int], most: int) -> int:
+    """How many rows to take at a time, given the threadgroup memory that each number needs."""
+    tried = ((most, _COMMON_BYTES), (32, _MOST_BYTES))
+    return next((rows for rows, limit in tried if 16 * chunks(rows) <= limit), 16)
 
 
-def _gradient(
-    dtype: str, width: int, by_keys: bool, masked: bool, hopper: bool
-) -> tuple[Shader, int]:
-    t = STORED_TYPES[dtype]
-    rows, walked = _HOPPER_GRADIENT_BLOCKS[width] if hopper else (_OWN_ROWS[width], _WALKED)
+@functools.cache
+def _kernel(dtype: str, width: int, masked: bool, few: bool) -> Blocked:
+    slab = _SLABS[width][0]
+    rows = 64 if few or slab * BY_NAME[dtype].size > 256 else 128
+
+    def chunks(keys: int) -> int:
+        return (rows + keys) * _chunks(dtype, width) + keys * _chunks(dtype, slab)
+
+    keys = _walked(chunks, 32 if dtype == "float32" else 64)
+    tiles = f"WarpTiles<{STORED_TYPES[dtype]}, {width}, {slab}, {rows // 64}, {keys}>"
+    shader = shaders.tiled(
+        dtype, ("tensor", f"q{rows}", f"w{width}"), _FILES, tiles, masked,
+        scratch=("Bits128", str(chunks(keys))), threads=_THREADS,
+    )  # fmt: skip
+    return Blocked(shader, rows, slab)
+
+
+def _specialized(dtype: str, width: int, masked: bool, by_keys: bool | None = None) -> Blocked:
+    """Attention, or with `by_keys` a half of its gradient."""
+    half, slots = () if by_keys is None else (by_keys,), _SLOTS[width]
+    function = "hopper_attention" + "_gradient" * len(half)
+    files = shaders.GRADIENT_FILES if half else shaders.TILED_FILES
+    # A slot has two signals, and by the keys what is known of its queries.
+    chunks = slots * (16 * width + 1 + 48 * bool(by_keys)) + 1 + _ALIGNMENT
+    variant = *map(shaders.HALVES.get, half), "specialized", f"w{width}"
+    shader = call(
+        label("attention", *variant, dtype, "masked" * masked),
+        f"{files} {_HOPPER_FILES} hopper_ring.h {function}.h", function,
+        (STORED_TYPES[dtype], width, slots, *half, masked),
+        scratch=("Bits128", str(chunks)), threads=3 * _THREADS, resident=1,
+        **(shaders.gradient_buffers if half else shaders.buffers)(dtype),
+    )  # fmt: skip
+    return Blocked(shader, 128, width, persistent=True)
+
+
+SPECIAL = {(64, False), (64, True)}
+
+
+def _gradient(hopper: bool, dtype: str, width: int, masked: bool, by_keys: bool) -> Blocked:
+    if hopper and (width, by_keys) in SPECIAL:
+        return _specialized(dtype, width, masked, by_keys)
+    t, slab = STORED_TYPES[dtype], _SLABS[width][1 + by_keys]
+    rows, step = 128 if width == 32 else 64, _chunks(dtype, width) - hopper
+
+    def chunks(walked: int) -> int:
+        return (2 * rows + 4 * walked) * step + 2 * 3 * walked // 4 + _ALIGNMENT * hopper
+
+    walked = 64 if hopper else _walked(chunks, 32)
     kind = f"{'Warpgroup' if hopper else 'Warp'}Rows<{t}, {width}, {rows // 64}>"
-    variant = ("keys" if by_keys else "queries", "masked" * masked, "hopper" * hopper)
-    return call(
-        label("attention_gradient", *variant, dtype, f"w{width}"),
-        " ".join((*(_HOPPER_FILES if hopper else _FILES), "tensor_attention_gradient.h")),
-        "attention_gradient", (t, kind, walked, by_keys, masked),
-        reads=[*kernels.attention_inputs(dtype), t, t],
-        writes=["Statistics", "float", t, t, "float"], params="GradientParams",
-        scratch=_scratch(2 * rows + 4 * walked + 8, width, hopper),  # eight rows of statistics
-        threads=2 * rows if hopper else _THREADS, resident=3 * (hopper and width == 64),
-    ), rows  # fmt: skip
+    shader = shaders.gradient(
+        dtype, ("hopper" if hopper else "tensor", f"w{width}"),
+        _HOPPER_FILES if hopper else _FILES,
+        f"GradientTiles<{t}, {kind}, {walked}, {slab}>", by_keys, masked,
+        scratch=("Bits128", str(chunks(walked))), threads=_THREADS,
+        resident=3 * (hopper and width == 64),
+    )  # fmt: skip
+    return Blocked(shader, rows, slab)
 
 
-def catalogue(hopper: bool) -> Iterator[Shader]:
-    """The kernels for every GPU, or else those for Hopper alone."""
-    both = (False, True)
-    grids: list[tuple[Any, ...]] = (
-        [(_hopper_shader, _HOPPER_WIDTHS), (_gradient, _HOPPER_GRADIENT_BLOCKS, both, both, [True])]
-        if hopper
-        else [(_shader, _QUERIES, both, both), (_gradient, _OWN_ROWS, both, both, [False])]
-    )
-    for make, *options in grids:
-        made = (make(*chosen)[0] for chosen in itertools.product(kernels.FLOATS_16, *options))
-        yield from dict.fromkeys(made)
+def catalogue(hopper: bool, limit: int = _MOST_BYTES) -> Iterator[Shader]:
+    """The kernels for every GPU, or else those for Hopper alone, that fit in `limit` bytes."""
+    both, dtypes = kernels.BOTH, kernels.FLOATS_16 if hopper else kernels.FLOATS
+    if hopper:
+        made = [_specialized(*each) for each in itertools.product(dtypes, _SLOTS, both)]
+    else:
+        made = [_kernel(*each) for each in itertools.product(dtypes, _SLABS, both, both)]
+    grid = itertools.product(dtypes, _HOPPER_GRADIENT_WIDTHS if hopper else _SLABS, both, both)
+    made += [_gradient(hopper, *each) for each in grid]
+    yield from dict.fromkeys(k.shader for k in made if dynamic_bytes(k.shader) <= limit)
 
 
-def _padded(width: int) -> int:
-    return next(padded for padded in _QUERIES if padded >= width)
-
-
-def _fits(p: Attention) -> bool:
-    return fits_16bit_tiles(p, max(_QUERIES))
-
-
-def _attend(planner: GpuPlanner, p: Attention) -> None:
-    few = p.q.shape[2] <= _FEW_QUERIES
-    shader, rows = _shader(p.out.dtype.name, _padded(p.widest), p.mask is not None, few)
-    planner.launch(shader, p.block(), [*p.inputs, p.out], query_blocks(p, rows))
-
-
-TENSOR_CORES = Candidate("tensor cores", _attend, _fits, attention, FLOATS_16)
-
-
-def on_hopper(cores: int) -> Candidate:
-    def applies(p: Attention) -> bool:
-        many = p.mask is None and p.q.shape[2] > _FEW_QUERIES
-        return many and _fits(p) and _padded(p.widest) in _HOPPER_WIDTHS
-
-    def lower(planner: GpuPlanner, p: Attention) -> None:
-        shader, rows = _hopper_shader(p.out.dtype.name, _padded(p.widest))
-        planner.launch(shader, p.block(), [*p.inputs, p.out], min(query_blocks(p, rows), cores))
-
-    return Candidate("warp specialization", lower, applies, attention, FLOATS_16)
+def _chosen(p: Attention) -> Blocked:
+    width, value_width = p.q.shape[3], min(p.v.shape[3], _SLABS[max(_SLABS)][0])
+    padded = next(n for n, (slab, *_) in _SLABS.items() if n >= width and slab >= value_width)
+    return _kernel(p.q.dtype.name, padded, p.mask is not None, p.q.shape[2] <= _FEW_QUERIES)
 
 
 def _grouped(p: Attention) -> Attention:
@@ -130,53 +135,79 @@ def _grouped(p: Attention) -> Attention:
         shape = (x.shape[0], key_heads, group, x.shape[3])
         return x.part(shape, 0, (by_batch, group * by_head, by_head, last))
 
-    return p._replace(q=regrouped(p.q), mask=p.mask and regrouped(p.mask), causal=False)
+    return p._replace(
+        q=regrouped(p.q), out=regrouped(p.out), mask=p.mask and regrouped(p.mask), causal=False,
+        sinks=p.sinks and p.sinks.part((key_heads, group)),
+    )  # fmt: skip
 
 
-def over_grouped_heads(cores: int) -> Candidate:
-    """Decoding a batch whose key heads alone fill the GPU."""
+def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
+    """`limit` is a threadgroup's memory in bytes."""
 
-    def applies(p: Attention) -> bool:
-        single = p.q.shape[2] == 1 and p.sinks is None
-        return single and p.k.shape[0] * p.k.shape[1] >= 0.9 * cores and _fits(_grouped(p))
+    def fits(p: Attention) -> bool:
+        known = p.q.shape[3] <= max(_SLABS) and shared.is_aligned(p)
+        return known and dynamic_bytes(_chosen(p).shader) <= limit
 
-    def lower(planner: GpuPlanner, p: Attention) -> None:
-        _attend(planner, _grouped(p))
+    def attend(planner: GpuPlanner, p: Attention) -> None:
+        kernel = _chosen(p)
+        resident = min(limit // dynamic_bytes(kernel.shader), RESIDENT[0])
+        shared.attend(planner, p, kernel, cores * resident * (p.q.shape[2] <= _FEW_QUERIES))
 
-    return Candidate("grouped heads", lower, applies, attention, FLOATS_16)
+    def reads_many_keys(p: Attention) -> bool:
+        """Whether single queries keep the GPU busy, by their key heads or by their spans."""
+        (batch, heads, queries, _), (_, key_heads, keys, _) = p.q.shape, p.k.shape
+        long = heads > key_heads and batch * heads * keys >= shared.MANY_SCORES
+        return queries == 1 and (long or batch * key_heads >= 0.9 * cores) and fits(_grouped(p))
+
+    def suits_hopper(p: Attention) -> bool:
+        many = p.q.shape[2] > _FEW_QUERIES
+        return many and min(_SLABS) < p.widest <= max(_SLOTS) and shared.is_aligned(p)
+
+    def on_hopper(planner: GpuPlanner, p: Attention) -> None:
+        width = next(n for n in _SLOTS if n >= p.widest)
+        kernel = _specialized(p.q.dtype.name, width, p.mask is not None)
+        shared.attend(planner, shared.summarized(planner, p), kernel)
+
+    def by_groups(planner: GpuPlanner, p: Attention) -> None:
+        attend(planner, _grouped(p))
+
+    def by_heads(planner: GpuPlanner, p: Attention) -> None:
+        attend(planner, shared.summarized(planner, p))
+
+    return [
+        Candidate("grouped heads", by_groups, reads_many_keys, attention, FLOATS_16),
+        shared.DECODE,
+        *[Candidate("warp specialization", on_hopper, suits_hopper, attention, FLOATS_16)] * hopper,
+        Candidate("tensor cores", by_heads, fits, attention, FLOATS),
+        shared.TILED,
+    ]
 
 
-def _has_gradient(task: Task) -> bool:
-    q, k, v = task.inputs[:3]
-    (_, _, queries, width), keys = q.shape, k.shape[2]
-    plain = k.shape == v.shape and q.size > 0 and not (task.params.causal and queries > keys)
-    fits = width % _CHUNK == 0 and width <= max(_OWN_ROWS) and max(queries, keys) < kernels.LONGEST
-    return plain and fits
+RESIDENT = [4]
 
 
-def _differentiate(hopper: bool, planner: GpuPlanner, task: Task) -> None:
-    p = gradient(planner, task, lambda x: x if in_16_byte_rows(x) else planner.copied(x))
-    (q, k, *_), masked = p.forward, p.forward.mask is not None
-    statistics = planner.scratch(float32, (*q.shape[:3], 2))
-    inverses = planner.scratch(float32, q.shape[:3]) if masked else statistics
+def gradient_candidates(limit: int, hopper: bool) -> list[Candidate]:
+    def kernel(warpgroups: bool, task: Task, by_keys: bool) -> Blocked:
+        widths = _HOPPER_GRADIENT_WIDTHS if warpgroups else _SLABS
+        width = next(n for n in widths if n >= shared.widest(task))
+        return _gradient(warpgroups, task.out.dtype.name, width, task.params.has_mask, by_keys)
 
-    def launch(own: Operand, by_keys: bool, access: str, *targets: Operand) -> None:
-        shader, rows = _gradient(q.dtype.name, _padded(q.shape[3]), by_keys, masked, hopper)
-        buffers = [x.bind("r") for x in p.inputs] + [x.bind(access) for x in (statistics, inverses)]
-        groups = own.shape[0] * own.shape[1] * divide_up(own.shape[2], rows)
-        planner.add(shader, p.block(), buffers + [x.bind("w") for x in targets], groups)
+    def fits(warpgroups: bool, task: Task) -> bool:
+        least, most = (
+            (min(_SLABS), max(_HOPPER_GRADIENT_WIDTHS)) if warpgroups else (0, max(_SLABS))
+        )
+        whole = all(x.shape[3] % 8 == 0 for x in task.inputs[:3])
+        known = whole and least < shared.widest(task) <= most and shared.has_gradient(task)
+        return known and dynamic_bytes(kernel(warpgroups, task, True).shader) <= limit
 
-    launch(q, False, "w", p.by_q, p.by_q, p.by_sinks or p.by_q)
-    if not (p.by_k.unread and p.by_v.unread):
-        launch(k, True, "r", p.by_k, p.by_v, p.by_v)
+    def lower(warpgroups: bool, planner: GpuPlanner, task: Task) -> None:
+        def readable(x: Operand) -> Operand:
+            return x if shared.in_16_byte_rows(x) else planner.copied(x)
 
+        shared.differentiate(planner, task, readable, functools.partial(kernel, warpgroups, task))
 
-GRADIENT = Candidate(
-    "tensor cores", functools.partial(_differentiate, False), _has_gradient, dtypes=FLOATS_16
-)
-HOPPER_GRADIENT = Candidate(
-    "wgmma",
-    functools.partial(_differentiate, True),
-    lambda task: _has_gradient(task) and _padded(task.inputs[0].shape[3]) in _HOPPER_WIDTHS,
-    dtypes=FLOATS_16,
-)
+    kinds = [*[("wgmma", True, FLOATS_16)] * hopper, ("tensor cores", False, FLOATS)]
+    return [
+        Candidate(name, functools.partial(lower, way), functools.partial(fits, way), dtypes=dtypes)
+        for name, way, dtypes in kinds
+    ] + [shared.TILED_GRADIENT]

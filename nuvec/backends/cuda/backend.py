@@ -8,7 +8,6 @@ from nuvec.backends.gpu import lowerings
 from nuvec.backends.gpu.backend import GpuBackend
 from nuvec.backends.gpu.lowerings import convolution
 from nuvec.backends.gpu.lowerings import quantized as packed
-from nuvec.backends.gpu.lowerings.attention import DECODE, TILED
 from nuvec.backends.gpu.lowerings.gemm import GEMV, GENERAL, NARROW, THIN
 from nuvec.lowering.candidates import Candidate, collect
 
@@ -16,8 +15,9 @@ from nuvec.lowering.candidates import Candidate, collect
 def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
     """NUVEC_PORTABLE leaves only the shared ones, and attention over the tiles of sm_80."""
     shared, cores = collect(lowerings), driver.cores
-    hopper = [attention.on_hopper(cores)] if driver.hopper and not driver.portable else []
-    attend = [attention.over_grouped_heads(cores), DECODE, *hopper, attention.TENSOR_CORES, TILED]
+    attend = attention.candidates(
+        cores, driver.scratch_bytes, driver.hopper and not driver.portable
+    )
     if driver.portable:
         return {"ScaledDotProductAttention": attend}
     # A library is loaded when its predicate is first asked.
@@ -25,8 +25,7 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
     convolve, convolve_weights = cudnn.candidates(lambda: driver.dnn)
     return {
         "ScaledDotProductAttention": attend,
-        # Without tensor cores, chunks of cuBLASLt's GEMMs are faster than the shared kernel.
-        "AttentionGradient": [*[attention.HOPPER_GRADIENT] * driver.hopper, attention.GRADIENT],
+        "AttentionGradient": attention.gradient_candidates(driver.scratch_bytes, driver.hopper),
         "Matmul": [
             GEMV,
             THIN,
@@ -36,6 +35,7 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
             *GENERAL,
         ],
         "QuantizedMatmul": [
+            packed.THIN,
             packed.GROUPED,
             *quantized.candidates(lambda: driver.blas is not None, driver.hopper),
             packed.GEMV,

@@ -29,6 +29,7 @@ from nuvec.backends.cuda.stream import (
     Stream,
 )
 from nuvec.backends.cuda.tilings import HOPPER, PORTABLE
+from nuvec.backends.gpu import attention as shared_attention
 from nuvec.backends.gpu import kernels, tilings
 from nuvec.backends.gpu.driver import Driver, Joined
 from nuvec.backends.gpu.shader import Shader
@@ -42,7 +43,7 @@ from nuvec.runtime.profiler import Stamps
 
 # From cuda.h.
 _OUT_OF_MEMORY = 2
-_MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 75, 76
+_MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MOST_SHARED = 16, 75, 76, 97
 _STREAM_NON_BLOCKING, _EVENT_DISABLE_TIMING, _HOST_PORTABLE_AND_MAPPED = 1, 2, 3
 _LEGACY_STREAM, _MAX_DYNAMIC_SHARED = 1, 8
 
@@ -74,9 +75,9 @@ class CudaDriver(Driver):
             raise RuntimeError(f"NVIDIA's driver shows {count} GPUs.")
         self._device = device = api.make("cuDeviceGet", index, kind=ctypes.c_int)
         self._version = api.make("cuDriverGetVersion", kind=ctypes.c_int).value // 1000
-        major, minor, cores = (
+        major, minor, cores, self.scratch_bytes = (
             api.make("cuDeviceGetAttribute", number, device, kind=ctypes.c_int).value
-            for number in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MULTIPROCESSORS)
+            for number in (_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MULTIPROCESSORS, _MOST_SHARED)
         )
         name = ctypes.create_string_buffer(256)
         api("cuDeviceGetName", name, len(name), device)
@@ -163,7 +164,8 @@ class CudaDriver(Driver):
     def catalogue(self) -> Iterable[Shader]:
         yield from kernels.catalogue(float64=True)
         yield from tilings.catalogue(self.tilings)
-        yield from attention.catalogue(False)
+        yield from shared_attention.catalogue(self.tilings)
+        yield from attention.catalogue(False, self.scratch_bytes)
         yield from attention.catalogue(True) if self.hopper else ()
         yield from gemm.catalogue()
         yield from quantized.catalogue()

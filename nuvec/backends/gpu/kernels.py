@@ -5,7 +5,7 @@ compiled module, so that the build can read the list.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader, call, label
@@ -22,9 +22,8 @@ OPERATORS = {
     "max": "Largest", "maximum": "Largest", "min": "Smallest", "minimum": "Smallest",
     "logsum": "LogSum",
 }  # fmt: skip
-BLOCK = 64  # in attention, the queries of one threadgroup and the keys of one step
 BLOCK_THREADS = 4 * SIMD
-# Attention in 16-bit floats counts in 32 bits, which bounds a stride and a length.
+# Some kernels count in 32 bits, which bounds a stride and a length.
 WIDEST_STEP, LONGEST = 2**23, 2**29
 # Each format, as `params.metal` numbers them, with each of its widths.
 PACKINGS = (*((0, bits) for bits in range(1, 9)), (1, 4), (1, 8), (2, 4))
@@ -79,6 +78,16 @@ def held_softmax(dtype: str, chunks: int, aligned: bool) -> Shader:
         label("softmax", f"held{chunks}", dtype, "aligned" * aligned),
         "rows.metal", "held_softmax", (t, chunks, aligned),
         reads=[t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
+    )  # fmt: skip
+
+
+@instances(FLOATS, BOTH)
+def long_softmax(dtype: str, stores: bool) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("softmax", "pieces" if stores else "totals", dtype),
+        "long_softmax.metal", "long_softmax", (t, stores),
+        reads=[t], writes=["float", t], params="NormParams", scratch=_PER_SIMD_GROUP,
     )  # fmt: skip
 
 
@@ -419,6 +428,16 @@ def quantized_gemv(dtype: str, packing: tuple[int, int]) -> Shader:
     )  # fmt: skip
 
 
+@instances(FLOATS, PACKINGS, BOTH)
+def quantized_thin(dtype: str, packing: tuple[int, int], transposed: bool) -> Shader:
+    t, function = STORED_TYPES[dtype], "thin_dots" if transposed else "thin_sums"
+    return call(
+        label("qmv", function, packing_name(*packing), dtype), "packed.metal quantized_thin.metal",
+        function, (t, *packing), reads=packed_inputs(dtype), writes=["float", t],
+        params="QuantizedParams", scratch=("Four", "kThinPiece"), waits_itself=True,
+    )  # fmt: skip
+
+
 # Fourier transforms
 
 
@@ -443,70 +462,3 @@ def fourier_pass(dtype: str, index: str) -> Shader:
 @instances(COMPLEXES)
 def chirp(dtype: str) -> Shader:
     return _fourier("chirp", dtype, 2, "ChirpParams")
-
-
-# Attention
-
-_ATTENTION = "tile.metal attention.metal"
-
-
-def attention_inputs(dtype: str) -> list[str]:
-    """q, k, v, the mask and the sinks."""
-    return [*[STORED_TYPES[dtype]] * 3, "uchar", "float"]
-
-
-@instances(FLOATS, (1, 2, 4), INDICES)
-def attention(dtype: str, slabs: int, index: str) -> Shader:
-    t = STORED_TYPES[dtype]
-    return call(
-        label("attention_tiled", dtype, f"v{slabs * BLOCK}", index=index),
-        _ATTENTION, "attention", (t, slabs, index),
-        reads=attention_inputs(dtype), writes=[t], params="AttentionParams",
-        scratch=("float", "kAttentionScratch"), threads=BLOCK_THREADS,
-    )  # fmt: skip
-
-
-@instances(FLOATS, (1, 2), ("Queries", "Keys", "Values"))
-def attention_gradient(dtype: str, slabs: int, by: str) -> Shader:
-    t = STORED_TYPES[dtype]
-    return call(
-        label("attention_gradient_tiled", by.lower(), dtype, f"w{slabs * BLOCK}"),
-        f"{_ATTENTION} attention_gradient.metal", "tiled_attention_gradient",
-        (t, slabs, f"kBy{by}"),
-        reads=[*attention_inputs(dtype), t, t], writes=["float", t, "float"],
-        params="GradientParams", threads=BLOCK_THREADS, resident=3 * (slabs == 1),
-        scratch=("float", "kAttentionScratch + kBlockThreads / kSimd"),
-    )  # fmt: skip
-
-
-def attention_16bit(
-    dtype: str, variant: str, masked: bool, tiles: str, files: Sequence[str], **launch: Any
-) -> Shader:
-    """Over a vendor's `tiles`, which that vendor's catalogue lists."""
-    t = STORED_TYPES[dtype]
-    return call(
-        label("attention_16bit", dtype, variant, "masked" * masked),
-        " ".join((_ATTENTION, *files)), "attention_16bit", (t, tiles, masked),
-        reads=attention_inputs(dtype), writes=[t], params="AttentionParams", **launch,
-    )  # fmt: skip
-
-
-@instances(FLOATS, BOTH, INDICES)
-def attention_decode(dtype: str, aligned: bool, index: str) -> Shader:
-    t, chunk = STORED_TYPES[dtype], (4 if dtype == "float32" else 8) if aligned else 1
-    return call(
-        label("attention_decode", dtype, "aligned" * aligned, index=index),
-        _ATTENTION, "attention_decode", (t, chunk, index),
-        reads=attention_inputs(dtype), writes=[t, "float"], params="DecodeParams",
-        scratch=("float", f"kThreads / kSimd + kDecodeWidth + {chunk} * kThreads"),
-        waits_itself=True,
-    )  # fmt: skip
-
-
-@instances(FLOATS)
-def attention_join(dtype: str) -> Shader:
-    t = STORED_TYPES[dtype]
-    return call(
-        label("attention_join", dtype), _ATTENTION, "attention_join", (t,),
-        reads=["float"], writes=[t], params="DecodeParams",
-    )  # fmt: skip

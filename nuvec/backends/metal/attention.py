@@ -3,19 +3,20 @@
 import itertools
 from collections.abc import Iterator
 
-from nuvec.backends.gpu.kernels import FLOATS_16, attention_16bit
+from nuvec.backends.gpu.attention import Blocked, tiled
+from nuvec.backends.gpu.kernels import BOTH, FLOATS_16
 from nuvec.backends.gpu.shader import Shader
 from nuvec.base.elementwise import STORED_TYPES
 
-WIDTHS, QUERIES = (32, 64, 128), 64
+WIDTHS = (32, 64, 128)
 
 
-def shader(dtype: str, width: int, masked: bool) -> Shader:
-    tiles = f"SimdTiles<{STORED_TYPES[dtype]}, {width}>"
-    files = ("attention_16bit.metal", "simd_tiles.metal")
+def kernel(dtype: str, width: int, masked: bool) -> Blocked:
+    tiles, variant = f"SimdTiles<{STORED_TYPES[dtype]}, {width}>", ("simd", f"w{width}")
     scratch = ("float", f"{tiles}::kScratch")
-    return attention_16bit(dtype, f"w{width}", masked, tiles, files, scratch=scratch)
+    shader = tiled(dtype, variant, "simd_tiles.metal", tiles, masked, scratch=scratch)
+    return Blocked(shader, 64, width)
 
 
 def catalogue() -> Iterator[Shader]:
-    return itertools.starmap(shader, itertools.product(FLOATS_16, WIDTHS, (False, True)))
+    return (kernel(*each).shader for each in itertools.product(FLOATS_16, WIDTHS, BOTH))

@@ -11,6 +11,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from nuvec.backends.gpu import attention as shared_attention
 from nuvec.backends.gpu import kernels, tilings
 from nuvec.backends.gpu.shader import Shader, by_family, in_namespace, read
 from nuvec.backends.metal import attention
@@ -57,7 +58,12 @@ def source(*shaders: Shader) -> str:
 @functools.cache
 def precompiled() -> dict[Shader, None]:
     return dict.fromkeys(
-        [*kernels.catalogue(float64=False), *tilings.catalogue(TILINGS), *attention.catalogue()]
+        [
+            *kernels.catalogue(float64=False),
+            *tilings.catalogue(TILINGS),
+            *shared_attention.catalogue(TILINGS),
+            *attention.catalogue(),
+        ]
     )
 
 

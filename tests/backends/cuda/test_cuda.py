@@ -10,6 +10,7 @@ import pytest
 import nuvec as mx
 from nuvec.backends.cuda import attention, compiler, cusolver, gemm, libraries, quantized
 from nuvec.backends.cuda.tilings import HOPPER, PORTABLE
+from nuvec.backends.gpu import attention as shared_attention
 from nuvec.backends.gpu import kernels, tilings
 from nuvec.core import device as registry
 from tests import devices
@@ -22,6 +23,7 @@ for shader in [
     *kernels.catalogue(True),
     *tilings.catalogue(PORTABLE),
     *attention.catalogue(False),
+    *shared_attention.catalogue(PORTABLE),
     *gemm.catalogue(),
     *quantized.catalogue(),
     *cusolver.catalogue(),

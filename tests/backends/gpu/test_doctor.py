@@ -2,7 +2,7 @@ import os
 import time
 
 import nuvec as mx
-from nuvec.backends.gpu import kernels
+from nuvec.backends.gpu import attention, kernels
 from nuvec.core import device as registry
 from nuvec.doctor import __main__ as doctor
 from nuvec.doctor import checks, report
@@ -21,8 +21,8 @@ def test_every_shared_kernel_template_is_checked_and_comes_from_the_list(gpu, ca
     used = {shader for shader in driver.kernels.loaded if getattr(shader, "definitions", 1) == ""}
     assert {s for s in used if "reduce.metal" not in s.files} <= set(driver.catalogue())
     # On a real GPU, libraries take the place of some.
-    lacking = {shader.function for shader in kernels.catalogue(False)} - {s.function for s in used}
-    lacking -= {"tiled_attention_gradient"} if "cuda" in driver.languages else set()  # Metal's
+    shared = [*kernels.catalogue(False), *attention.catalogue(driver.tilings)]
+    lacking = {shader.function for shader in shared} - {s.function for s in used}
     assert not (devices.is_software() and lacking)
 
 

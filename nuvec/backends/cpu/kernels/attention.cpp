@@ -1,5 +1,5 @@
 // Attention with FlashAttention-style tiling: an online softmax over one block of scores at a time.
-// Buffers: queries, keys, values, mask, sinks, output.
+// Buffers: queries, keys, values, mask, sinks, output, statistics.
 #include "attention.h"
 
 namespace nuvec::attention_kernels {
@@ -21,9 +21,25 @@ class Block : Queries<T> {
 
   void run() {
     start();
-    const long keys = end();
-    for (long key = 0; key < keys; key += kKeys) {
-      long count = std::min(kKeys, keys - key);
+    walk(false);
+    // A row that has seen no key averages them all.
+    if (p_.masking && std::count(most_, most_ + rows_, kMasked)) walk(true);
+    for (long row = 0; row < rows_; row++) {
+      scale(sums_ + row * p_.value_width, p_.value_width, 1.0f / total_[row]);
+      convert_floats(const_cast<T*>(part(5, p_.out, head(row), query(row))),
+                     sums_ + row * p_.value_width, p_.value_width);
+      if (!p_.has_statistics) continue;
+      float* statistics = command_->template buffer<float>(6) + place(row);
+      statistics[0] = most_[row], statistics[1] = total_[row];
+    }
+  }
+
+ private:
+  // Adds the blocks of keys that the mask hides whole, or else the others.
+  void walk(bool hidden) {
+    for (long key = 0, keys = end(); key < keys; key += kKeys) {
+      const long count = std::min(kKeys, keys - key);
+      if (hides(key, count) != hidden) continue;
       score(key, count);
       for (long row = 0; row < rows_; row++) {
         mask(scores_ + row * kKeys, row, key, count);
@@ -32,15 +48,8 @@ class Block : Queries<T> {
       add_rows(sums_, p_.value_width, scores_, kKeys, rows_, part(2, p_.v, key_head_, key), p_.v[2],
                p_.value_width, count);
     }
-    for (long row = 0; row < rows_; row++) {
-      scale(sums_ + row * p_.value_width, p_.value_width, 1.0f / total_[row]);
-      long place = (batch_ * p_.heads + head(row)) * p_.queries + query(row);
-      convert_floats(command_->template buffer<T>(5) + place * p_.value_width,
-                     sums_ + row * p_.value_width, p_.value_width);
-    }
   }
 
- private:
   void start() {
     for (long row = 0; row < rows_; row++) {
       convert_floats(queries_ + row * p_.width, part(0, p_.q, head(row), query(row)), p_.width);

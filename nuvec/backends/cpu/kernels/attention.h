@@ -60,6 +60,33 @@ class Queries {
            position * strides[2];
   }
 
+  // Whether the mask hides `count` keys from `key` on from a row.
+  bool hides(long row, long key, long count) const {
+    const long step = p_.mask[3];
+    if (p_.masking == 1) {
+      const uchar* keep = part<uchar>(3, p_.mask, head(row), query(row)) + key * step;
+      for (long j = 0; j < count; j++)
+        if (keep[j * step]) return false;
+    } else if (p_.masking == 2) {
+      const T* bias = part(3, p_.mask, head(row), query(row)) + key * step;
+      for (long j = 0; j < count; j++)
+        if (!(widen(bias[j * step]) <= kMasked)) return false;
+    }
+    return p_.masking != 0;
+  }
+
+  // Whether it hides them from the whole block.
+  bool hides(long key, long count) const {
+    for (long row = 0; row < (p_.mask[2] ? rows_ : std::min(rows_, p_.group)); row++)
+      if (!hides(row, key, count)) return false;
+    return true;
+  }
+
+  // Where a row's statistics are.
+  long place(long row) const {
+    return 2 * ((batch_ * p_.heads + head(row)) * p_.queries + query(row));
+  }
+
   // Masks a row's scores of `count` keys from `key` on, and fills up their last vector.
   void mask(float* scores, long row, long key, long count) const {
     const long step = p_.mask[3];
@@ -93,6 +120,7 @@ class Queries {
 #define NUVEC_USING_QUERIES(T)                                                               \
   typedef Queries<T> Base;                                                                   \
   using Base::command_, Base::p_, Base::batch_, Base::key_head_, Base::first_, Base::rows_, \
-      Base::head, Base::query, Base::end, Base::sink, Base::part, Base::mask
+      Base::head, Base::query, Base::end, Base::sink, Base::part, Base::mask, Base::hides, \
+      Base::place
 
 }  // namespace nuvec::attention_kernels

@@ -1,9 +1,8 @@
 // The gradient of attention. Buffers: queries, keys, values, mask, sinks, the cotangent, the
-// result, the gradients by queries, keys, values and each query's sink, and the parts' sums.
+// result, the statistics, the gradients by queries, keys, values and each query's sink, and the
+// parts' sums.
 //
-// A block of queries takes its scores of all keys at once, so its softmax needs nothing from the
-// forward pass. Keys, values and their sums lie in transposed panels, so that all five matmuls run
-// along rows.
+// Keys, values and their sums lie in transposed panels, so that all five matmuls run along rows.
 #include "attention.h"
 
 namespace nuvec::attention_kernels {
@@ -23,8 +22,8 @@ void store_panel(const Command* command, long batch, long key_head, long key, co
   transpose(rows, both, reinterpret_cast<const char*>(panel), 4 * kPanelStep, count, both);
   for (long j = 0; j < count; j++, rows += both) {
     const long place = (batch * p.keys + key + j) * (p.heads / p.group) + key_head;
-    convert_floats(command->buffer<T>(8) + place * p.width, rows, p.width);
-    convert_floats(command->buffer<T>(9) + place * p.value_width, rows + p.width, p.value_width);
+    convert_floats(command->buffer<T>(9) + place * p.width, rows, p.width);
+    convert_floats(command->buffer<T>(10) + place * p.value_width, rows + p.width, p.value_width);
   }
 }
 
@@ -37,12 +36,11 @@ class Part : Queries<T> {
   // Without memory for its `sums` it is the only part, and stores them itself.
   Part(const Command* command, long batch, long key_head, float* sums)
       : Base(command, batch, key_head), both_(p_.width + p_.value_width), alone_(!sums) {
-    const long panels = panel_floats(p_), scores = divide_up(p_.keys, kKeys) * kRows * kKeys;
-    panels_ = work_space<float>((1 + alone_) * panels + scores + 2 * kRows * kKeys +
+    const long panels = panel_floats(p_);
+    panels_ = work_space<float>((1 + alone_) * panels + 2 * kRows * kKeys +
                                 both_ * (kPanelStep + kKeys + kRows) + kRows * p_.width);
     sums_ = alone_ ? panels_ + panels : sums;
-    scores_ = panels_ + (1 + alone_) * panels;
-    weights_ = scores_ + scores;
+    weights_ = panels_ + (1 + alone_) * panels;
     slopes_ = weights_ + kRows * kKeys;
     columns_ = slopes_ + kRows * kKeys;
     spare_ = columns_ + both_ * kPanelStep;
@@ -60,9 +58,11 @@ class Part : Queries<T> {
     for (first_ = number * kRows; first_ < p_.queries * p_.group; first_ += parts * kRows) {
       rows_ = std::min(kRows, p_.queries * p_.group - first_);
       start();
-      by_panels(end(), [&](long key, long count, long at) { score(key, count, at); });
-      by_panels(end(), [&](long key, long count, long) { total(key, count); });
-      by_panels(end(), [&](long key, long count, long at) { differentiate(key, count, at); });
+      // A row that sees no key averages them all.
+      const bool skips = !std::count(most_, most_ + rows_, kMasked);
+      by_panels(end(), [&](long key, long count, long at) {
+        if (!(skips && hides(key, count))) weigh(key, count, at), differentiate(key, count, at);
+      });
       finish();
     }
     by_panels(alone_ ? p_.keys : 0, [&](long key, long, long at) {
@@ -76,7 +76,6 @@ class Part : Queries<T> {
     for (long key = 0; key < keys; key += kKeys)
       visit(key, std::min(kKeys, keys - key), key / kKeys * both_ * kPanelStep);
   }
-  float* scores_of(long key, long row) const { return scores_ + key * kRows + row * kKeys; }
 
   // A row of `given_` is a scaled query, and then the cotangent of its result.
   void start() {
@@ -86,63 +85,31 @@ class Part : Queries<T> {
       convert_floats(q, part(0, p_.q, head(row), query(row)), p_.width);
       convert_floats(g, part(5, params.g, head(row), query(row)), p_.value_width);
       scale(q, p_.width, p_.scale.value);
-      const T* result = part(6, params.result, head(row), query(row));
+      const T* result = part(6, p_.out, head(row), query(row));
       Floats mean = 0.0f;
       for (long d = 0, n = p_.value_width; d < n; d += kLanes)
         mean = multiply_add(load(g + d, n - d), load(result + d, n - d), mean);
-      mean_[row] = sum_lanes(mean), most_[row] = sink(row), total_[row] = 0.0f;
+      const float* statistics = command_->template buffer<float>(7) + place(row);
+      mean_[row] = sum_lanes(mean), most_[row] = statistics[0], inverse_[row] = 1 / statistics[1];
     }
     to_panel(columns_, given_, both_, rows_, both_, nullptr);
     std::fill_n(by_queries_, rows_ * p_.width, 0.0f);
   }
 
-  void score(long key, long count, long at) {
-    std::fill_n(scores_of(key, 0), rows_ * kKeys, 0.0f);
-    add_rows(scores_of(key, 0), kKeys, given_, both_, rows_, panels_ + at, kPanelStep, count,
-             p_.width);
+  void weigh(long key, long count, long at) {
+    std::fill_n(weights_, rows_ * kKeys, 0.0f);
+    add_rows(weights_, kKeys, given_, both_, rows_, panels_ + at, kPanelStep, count, p_.width);
     for (long row = 0; row < rows_; row++) {
-      float* scores = scores_of(key, row);
+      float* scores = weights_ + row * kKeys;
       mask(scores, row, key, count);
-      Floats most = most_[row];
-      for (long j = 0; j < count; j += kLanes) most = maximum(load(scores + j), most);
-      most_[row] = max_lanes(most);
+      // The forward pass may have rounded a large score another way.
+      const Floats most = most_[row], inverse = inverse_[row];
+      for (long j = 0; j < count; j += kLanes)
+        store(scores + j, weights_of(minimum(0.0f, load(scores + j) - most)) * inverse);
     }
-  }
-
-  // Turns the scores into weights that are not yet divided by their total.
-  void total(long key, long count) {
-    for (long row = 0; row < rows_; row++) {
-      float* scores = scores_of(key, row);
-      Floats sum = 0.0f;
-      for (long j = 0; j < count; j += kLanes) {
-        const Floats weights = weights_of(load(scores + j) - most_[row]);
-        store(scores + j, weights);
-        sum = sum + weights;
-      }
-      total_[row] += sum_lanes(sum);
-    }
-  }
-
-  float sink_weight(long row) const {
-    return p_.has_sinks ? precise::exp(sink(row) - most_[row]) : 0.0f;
-  }
-
-  // Returns whether any of those keys has a weight.
-  bool normalize(long key, long count) {
-    Floats sum = 0.0f;
-    for (long row = 0; row < rows_; row++) {
-      const float factor = 1.0f / (total_[row] + sink_weight(row));
-      for (long j = 0; j < count; j += kLanes) {
-        const Floats weights = load(scores_of(key, row) + j) * factor;
-        store(weights_ + row * kKeys + j, weights);
-        sum = sum + weights;
-      }
-    }
-    return sum_lanes(sum) != 0.0f;
   }
 
   void differentiate(long key, long count, long at) {
-    if (!normalize(key, count)) return;
     const long values = p_.width * kPanelStep;  // where they start in a panel
     for (long row = 0; row < rows_; row++) std::fill_n(slopes_ + row * kKeys, kKeys, -mean_[row]);
     add_rows(slopes_, kKeys, given_ + p_.width, both_, rows_, panels_ + at + values, kPanelStep,
@@ -166,20 +133,20 @@ class Part : Queries<T> {
   void finish() {
     scale(by_queries_, rows_ * p_.width, p_.scale.value);
     for (long row = 0; row < rows_; row++) {
-      const long place = (batch_ * p_.queries + query(row)) * p_.heads + head(row);
-      convert_floats(command_->template buffer<T>(7) + place * p_.width,
+      const long position = (batch_ * p_.queries + query(row)) * p_.heads + head(row);
+      convert_floats(command_->template buffer<T>(8) + position * p_.width,
                      by_queries_ + row * p_.width, p_.width);
       if (p_.has_sinks) {
-        command_->template buffer<float>(10)[place] =
-            -mean_[row] * sink_weight(row) / (total_[row] + sink_weight(row));
+        command_->template buffer<float>(11)[position] =
+            -mean_[row] * precise::exp(sink(row) - most_[row]) * inverse_[row];
       }
     }
   }
 
   const long both_;
   const bool alone_;
-  float *panels_, *sums_, *scores_, *weights_, *slopes_, *columns_, *spare_, *given_, *by_queries_;
-  float most_[kRows], total_[kRows], mean_[kRows];
+  float *panels_, *sums_, *weights_, *slopes_, *columns_, *spare_, *given_, *by_queries_;
+  float most_[kRows], inverse_[kRows], mean_[kRows];
 };
 
 // The number of parts follows the parameters.
@@ -189,7 +156,7 @@ const char* attention_gradient(const Command* command) {
   const AttentionParams& p = params.attention;
   const long parts = *reinterpret_cast<const long*>(&params + 1), key_heads = p.heads / p.group;
   const long size = panel_floats(p), panels = divide_up(p.keys, kKeys), each = size / panels;
-  float* const sums = command->buffer<float>(11);
+  float* const sums = command->buffer<float>(12);
   const long grain = 16384 / (p.queries * p.group * p.keys * p.width);
   parallel_for(p.batch * key_heads * parts, grain, [&](long first, long last) {
     for (long task = first; task < last; task++) {

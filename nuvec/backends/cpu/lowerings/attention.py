@@ -14,7 +14,7 @@ _LEAST_TASKS = 16
 
 
 def _attention(planner: CpuPlanner, p: Attention) -> None:
-    planner.launch(f"attention.{p.out.dtype.name}", p.block(), p.inputs, [p.out])
+    planner.launch(f"attention.{p.out.dtype.name}", p.block(), p.inputs, p.outputs)
 
 
 def _gradient(planner: CpuPlanner, task: Task) -> None:

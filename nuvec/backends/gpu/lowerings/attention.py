@@ -1,91 +1,159 @@
-"""Attention: for a few queries, tiled, and its gradient. Vendors add kernels for 16-bit floats."""
+"""Attention: for a few queries, tiled, and its gradient. Vendors add faster tiles."""
 
+from collections.abc import Callable, Sequence
+
+from nuvec.backends.gpu import attention as shaders
 from nuvec.backends.gpu import kernels
-from nuvec.backends.gpu.kernels import BLOCK
-from nuvec.backends.gpu.planner import GpuPlanner, index_type
-from nuvec.backends.gpu.shader import THREADS
-from nuvec.core.dtype import float32
+from nuvec.backends.gpu.attention import Blocked, Spread
+from nuvec.backends.gpu.planner import GpuPlanner
+from nuvec.backends.gpu.shader import SIMD, THREADS, Shader
+from nuvec.core.dtype import float32, uint8
 from nuvec.lowering.attention import Attention, attention, gradient, has_elements
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS, Candidate, Task
-from nuvec.lowering.operands import Operand, divide_up, power_of_two
+from nuvec.lowering.operands import Operand, divide_up
 
 # Up to this many queries, a block of 64 would be mostly empty.
 FEW_QUERIES = 8
-DECODE_WIDTH = 256
+# From this many scores on, reading the keys takes longer than starting a kernel.
+MANY_SCORES = 1 << 16
+_LEAST_SPAN, _CHUNK = 256, 8
 
 
 def in_16_byte_rows(x: Operand) -> bool:
-    """Whether the kernels for 16-bit floats can read it."""
-    whole = x.in_chunks(8) and x.shape[3] % 8 == 0 and x.strides[3] == 1
-    return whole and x.shape[2] < kernels.LONGEST and abs(x.strides[2]) < kernels.WIDEST_STEP
+    whole = x.shape[3] % _CHUNK == 0 and x.strides[3] == 1 and x.in_chunks(16 // x.dtype.size)
+    return whole and abs(x.strides[2]) < kernels.WIDEST_STEP
 
 
-def fits_16bit_tiles(p: Attention, widest: int) -> bool:
-    return p.widest <= widest and all(map(in_16_byte_rows, (p.q, p.k, p.v)))
+def _is_countable(*operands: Operand) -> bool:
+    return all(max(x.shape[2:]) < kernels.LONGEST for x in operands)
 
 
-def query_blocks(p: Attention, queries: int) -> int:
-    return p.q.shape[0] * p.q.shape[1] * divide_up(p.q.shape[2], queries)
+def is_aligned(p: Attention) -> bool:
+    """Whether the vendors' tiles can read it."""
+    return _is_countable(*p[:3]) and all(map(in_16_byte_rows, p[:3]))
+
+
+def _near(planner: GpuPlanner, x: Operand) -> Operand:
+    """`x`, or a copy, whose rows are contiguous and a 32-bit step apart."""
+    near = abs(x.strides[2]) < kernels.LONGEST
+    return planner.with_contiguous_rows(x) if near else planner.copied(x)
+
+
+def summarized(planner: GpuPlanner, p: Attention) -> Attention:
+    """With a summary of its mask, by which a kernel skips blocks, where that repays a launch."""
+    mask, side = p.mask, shaders.SUMMARIZED
+    if mask is None or mask.shape[3] <= 2 * side or mask.shape[2] <= FEW_QUERIES:
+        return p
+    distinct = tuple(n if step else 1 for n, step in zip(mask.shape, mask.strides, strict=True))
+    batch, heads, queries, keys = distinct
+    out = planner.scratch(uint8, (batch, heads, divide_up(queries, side), divide_up(keys, side)))
+    aligned = mask.strides[3] == 1 and mask.in_chunks(_CHUNK)
+    planner.launch(
+        shaders.summary("bool" if mask.dtype.kind == "b" else mask.dtype.name, aligned),
+        pack("SummaryParams", heads=heads, queries=queries, keys=keys, mask=mask.strides),
+        [mask, out],
+        out.size // out.shape[3],
+    )
+    return p._replace(summary=out.broadcast(out.shape))
+
+
+def _in_spans(
+    planner: GpuPlanner, p: Attention, shader: Shader, groups: int, wanted: int, *more: Operand
+) -> None:
+    """Long keys are split for about `wanted` threadgroups, at the price of a second kernel."""
+    keys, (*queries, width) = p.k.shape[2], p.out.shape
+    spans = max(1, min(wanted // groups, THREADS)) if keys > 3 * _LEAST_SPAN else 1
+    span = max(divide_up(keys, spans * shaders.SUMMARIZED) * shaders.SUMMARIZED, _LEAST_SPAN)
+    spans, block, results = divide_up(keys, span), p.block(span), p.outputs
+    partials = p.out if spans == 1 else planner.scratch(float32, (*queries, spans, width + 2))
+    planner.launch(shader, block, [*p.inputs, *more, *results, partials], groups * spans)
+    if spans > 1:
+        groups = p.statistics.size // 2 * max(divide_up(width, SIMD), 1)
+        planner.launch(shaders.join(p.out.dtype.name), block, [partials, *results], groups)
+
+
+def _groups(planner: GpuPlanner, x: Operand, kernel: Blocked, width: int) -> int:
+    """How many threadgroups give that many columns for the rows of `x`."""
+    batch, heads, length, _ = x.shape
+    count = batch * heads * divide_up(length, kernel.rows) * max(divide_up(width, kernel.slab), 1)
+    return min(count, planner.driver.cores) if kernel.persistent else count
+
+
+def attend(planner: GpuPlanner, p: Attention, kernel: Blocked, wanted: int = 0) -> None:
+    groups = _groups(planner, p.q, kernel, p.v.shape[3])
+    _in_spans(planner, p, kernel.shader, groups, wanted, p.summary or p.q)
+
+
+def _over_panels(
+    planner: GpuPlanner, x: Operand, width: int, slabs: Sequence[int], by_keys: bool | None = None
+) -> Blocked:
+    slab = next((slab for slab in slabs if slab >= width), slabs[-1])
+    return shaders.over_panels(planner.driver.tilings, x.dtype.name, slab, by_keys)
 
 
 def _tiled(planner: GpuPlanner, p: Attention) -> None:
-    value_width = p.v.shape[3]
-    slabs = min(power_of_two(divide_up(value_width, BLOCK)), 4)
-    shader = kernels.attention(p.out.dtype.name, slabs, index_type(p.q, p.k, p.v, p.out))
-    groups = query_blocks(p, BLOCK) * divide_up(value_width, slabs * BLOCK)
-    planner.launch(shader, p.block(), [*p.inputs, p.out], groups)
+    p = Attention._make([*(_near(planner, x) for x in p[:3]), *p[3:]])
+    attend(planner, summarized(planner, p), _over_panels(planner, p.q, p.v.shape[3], shaders.SLABS))
+
+
+def _spread(p: Attention) -> Spread | None:
+    spreads = shaders.SPREADS if is_aligned(p) else [shaders.UNALIGNED]
+    return next((spread for spread in spreads if spread.widest >= p.widest), None)
 
 
 def _has_few_queries(p: Attention) -> bool:
-    return p.q.shape[2] <= FEW_QUERIES and p.widest <= DECODE_WIDTH
-
-
-def _span(keys: int, rows: int) -> int:
-    """Long keys are split until there are enough threadgroups, at the price of a second kernel."""
-    steps = divide_up(keys, THREADS)
-    return THREADS * (steps if steps <= 3 else divide_up(steps, max(1, 512 // rows)))
+    return p.q.shape[2] <= FEW_QUERIES and _is_countable(p.k) and _spread(p) is not None
 
 
 def _decode(planner: GpuPlanner, p: Attention) -> None:
-    name, chunk, rows = p.out.dtype.name, 16 // p.out.dtype.size, query_blocks(p, 1)
-    aligned = all(x.shape[3] % chunk == 0 and x.in_chunks(chunk) for x in (p.k, p.v))
-    span = _span(p.k.shape[2], rows)
-    spans = divide_up(p.k.shape[2], span)
-    block = pack("DecodeParams", attention=p.block(), span=span, spans=spans)
-    partials = p.out if spans == 1 else planner.scratch(float32, (rows, spans, p.v.shape[3] + 2))
-    shader = kernels.attention_decode(name, aligned, index_type(p.q, p.k, p.v, p.out))
-    planner.launch(shader, block, [*p.inputs, p.out, partials], rows * spans)
-    if spans > 1:
-        planner.launch(kernels.attention_join(name), block, [partials, p.out], rows)
+    (batch, heads, queries, _), (_, key_heads, keys, _), spread = p.q.shape, p.k.shape, _spread(p)
+    assert spread is not None
+    if heads == key_heads or batch * heads * queries * keys < MANY_SCORES:
+        spread = spread._replace(heads=1)
+    groups = batch * key_heads * queries * divide_up(heads // key_heads, spread.heads)
+    wanted = planner.driver.cores * (4 if spread.heads == 1 else 2)
+    _in_spans(planner, p, shaders.decode(p.out.dtype.name, spread), groups, wanted)
+
+
+def differentiate(
+    planner: GpuPlanner,
+    task: Task,
+    readable: Callable[[Operand], Operand],
+    kernel: Callable[[bool], Blocked],
+) -> None:
+    """`kernel(by_keys)` gives each half."""
+    p = gradient(planner, task, readable)
+    p = p._replace(forward=summarized(planner, p.forward))
+    known = planner.scratch(float32, (*p.by_q.shape[:2], 3, divide_up(p.by_q.shape[2], 64) * 64))
+
+    def launch(by_keys: bool, width: int, *targets: Operand) -> None:
+        chosen, reads = kernel(by_keys), [*p.inputs, p.forward.summary or p.g]
+        buffers = [x.bind("r") for x in reads] + [known.bind("r" if by_keys else "w")]
+        buffers += [x.bind("w") for x in targets]
+        planner.add(chosen.shader, p.block(), buffers, _groups(planner, targets[0], chosen, width))
+
+    launch(False, p.by_q.shape[3], p.by_q, p.by_q, p.by_sinks or p.by_q)
+    if not (p.by_k.unread and p.by_v.unread):
+        launch(True, p.forward.widest, p.by_k, p.by_v, p.by_v)
+
+
+def widest(task: Task) -> int:
+    return max(x.shape[3] for x in task.inputs[:3])
 
 
 def _tiled_gradient(planner: GpuPlanner, task: Task) -> None:
-    def readable(x: Operand) -> Operand:
-        near = abs(x.strides[2]) < kernels.WIDEST_STEP
-        return planner.with_contiguous_rows(x) if near else planner.copied(x)
+    def kernel(by_keys: bool) -> Blocked:
+        return _over_panels(planner, task.out, widest(task), shaders.GRADIENT_SLABS, by_keys)
 
-    p = gradient(planner, task, readable)
-    statistics = planner.scratch(float32, (*p.by_q.shape[:3], 3))
-    slabs = 1 if p.forward.widest <= BLOCK else 2
-    for by, out in (("Queries", p.by_q), ("Keys", p.by_k), ("Values", p.by_v)):
-        if (first := by == "Queries") or not out.unread:
-            batch, heads, length, width = out.shape
-            by_sinks = p.by_sinks or out if first else out
-            planner.add(
-                kernels.attention_gradient(out.dtype.name, slabs, by),
-                p.block(),
-                [x.bind("r") for x in p.inputs]
-                + [statistics.bind("w" if first else "r"), out.bind("w"), by_sinks.bind("w")],
-                batch * heads * divide_up(length, BLOCK) * divide_up(width, slabs * BLOCK),
-            )
+    differentiate(planner, task, lambda x: _near(planner, x), kernel)
 
 
-def _has_gradient(task: Task) -> bool:
-    return has_elements(task) and max(x.shape[3] for x in task.inputs[:3]) < kernels.WIDEST_STEP
+def has_gradient(task: Task) -> bool:
+    return has_elements(task) and _is_countable(*task.inputs[:3])
 
 
 DECODE = Candidate("split keys", _decode, _has_few_queries, attention, FLOATS)
-TILED = Candidate("tiled", _tiled, form=attention, dtypes=FLOATS)
-TILED_GRADIENT = Candidate("tiled", _tiled_gradient, _has_gradient, dtypes=FLOATS)
+TILED = Candidate("tiled", _tiled, lambda p: _is_countable(*p[:3]), attention, FLOATS)
+TILED_GRADIENT = Candidate("tiled", _tiled_gradient, has_gradient, dtypes=FLOATS)
 CANDIDATES = {"ScaledDotProductAttention": [DECODE, TILED], "AttentionGradient": [TILED_GRADIENT]}

@@ -5,13 +5,23 @@ import math
 from nuvec.backends.gpu import blocking, kernels, tilings
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import THREADS, Shader
-from nuvec.lowering.candidates import FLOATS, Candidate
-from nuvec.lowering.operands import Operand, divide_up
-from nuvec.lowering.quantized import Packed, QuantizedGemm, quantized_gemm, unpacking
+from nuvec.core.dtype import float32
+from nuvec.lowering.candidates import FLOATS, Candidate, Task
+from nuvec.lowering.operands import Operand, Program, Reduction, divide_up
+from nuvec.lowering.quantized import (
+    Packed,
+    QuantizedGemm,
+    has_one_matrix,
+    quantized_gemm,
+    shares_last_axis,
+    unpacking,
+)
 
 # Up to this many rows, each reads a packed matrix by itself.
 FEW_ROWS = 8
 GEMV_COLUMNS = 16  # of one threadgroup
+# As in `quantized_thin.metal`, which unpacks a matrix once for every 4 of these rows.
+_THIN_PIECE, _THIN_WIDTH, _THIN_ROWS = 512, 256, 16
 _UNPACKED = 32  # the values of one thread
 
 
@@ -58,14 +68,41 @@ def _tiled(planner: GpuPlanner, p: QuantizedGemm) -> None:
     )  # fmt: skip
 
 
+def _is_thin(task: Task) -> bool:
+    """Whether a few rows meet each of a batch of matrices with short rows, or a very tall one."""
+    (x, words), p = task.inputs[:2], task.params
+    if p.chooses or words.shape[-1] * 32 > _THIN_WIDTH * p.format.bits:
+        return False
+    if has_one_matrix(task):
+        return words.shape[-2] >= 8 * _THIN_PIECE and x.size <= _THIN_ROWS * x.shape[-1]
+    return math.prod(x.shape[-2 - shares_last_axis(task) : -1]) <= _THIN_ROWS
+
+
+def _thin(planner: GpuPlanner, task: Task) -> None:
+    p, out = quantized_gemm(planner, task, aligned=False), task.out
+    pieces = divide_up(p.w.shape[-2], _THIN_PIECE)
+    is_split = pieces > 1 and not p.transposed
+    partials = planner.scratch(float32, (pieces, out.size)) if is_split else out
+    planner.launch(
+        kernels.quantized_thin(out.dtype.name, p.w.packing, p.transposed),
+        p.block(),
+        [*p.inputs, partials, partials if is_split else out],
+        math.prod(p.x.shape[:-2]) * pieces * divide_up(p.rows, 4),
+    )
+    if is_split:
+        total = Reduction("sum", 0, 1, pieces, out.size)
+        planner.reduce(Program(partials.shape, (partials,)), total, out)
+
+
 def _has_few_rows(p: QuantizedGemm) -> bool:
     return p.transposed and p.rows <= FEW_ROWS
 
 
 GROUPED = Candidate("grouped GEMM", _tiled, QuantizedGemm.is_grouped, quantized_gemm, FLOATS)
+THIN = Candidate("thin matrices", _thin, _is_thin, dtypes=FLOATS)
 GEMV = Candidate("GEMV", _gemv, _has_few_rows, quantized_gemm, FLOATS)
 TILED = Candidate("tiled GEMM", _tiled, form=quantized_gemm, dtypes=FLOATS)
 CANDIDATES = {
     "Dequantize": [Candidate("unpack", _dequantize, form=unpacking)],
-    "QuantizedMatmul": [GROUPED, GEMV, TILED],
+    "QuantizedMatmul": [THIN, GROUPED, GEMV, TILED],
 }

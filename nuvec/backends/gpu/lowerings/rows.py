@@ -6,6 +6,7 @@ from collections.abc import Callable
 from nuvec.backends.gpu import kernels
 from nuvec.backends.gpu.planner import GpuPlanner, index_type
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader
+from nuvec.core.dtype import float32
 from nuvec.lowering import rows
 from nuvec.lowering.candidates import FLOATS, Candidate, Task
 from nuvec.lowering.operands import divide_up
@@ -38,6 +39,18 @@ def _held_softmax(planner: GpuPlanner, p: Rows) -> None:
     planner.launch(shader, p.block, p.inputs + p.outputs, p.height)
 
 
+def _long_softmax(planner: GpuPlanner, p: Rows) -> None:
+    (x,), (out,), groups = p.inputs, p.outputs, p.height * divide_up(p.width, 16 * THREADS)
+    pieces = planner.scratch(float32, (groups, 2))
+    for stores in kernels.BOTH:
+        buffers = [
+            x.bind("r"),
+            pieces.bind("r" if stores else "w"),
+            (out if stores else pieces).bind("w"),
+        ]
+        planner.add(kernels.long_softmax(x.dtype.name, stores), p.block, buffers, groups)
+
+
 def _cross_entropy(planner: GpuPlanner, p: Rows) -> None:
     # This kernel minds the end of a row, so only its start must be aligned.
     _launch(kernels.cross_entropy, SHORT_FOR_NORMS, planner, p, p.inputs[0].in_chunks(4))
@@ -68,6 +81,9 @@ def _by_rows(lower: Callable[..., None], form: Callable[..., Rows] | None = None
 
 CANDIDATES = {
     "Softmax": [
+        Candidate(
+            "in pieces", _long_softmax, lambda p: p.width > 64 * THREADS, rows.softmax, FLOATS
+        ),
         Candidate("in registers", _held_softmax, _fits_registers, rows.softmax, FLOATS),
         _by_rows(functools.partial(_launch, kernels.softmax, SHORT_FOR_SOFTMAX), rows.softmax),
     ],
