@@ -53,7 +53,9 @@ cdef int find_common_subexpressions(Graph graph, bint bare) except -1:
         elif node.primitive.kind == Kind.OUTPUT and sources[0] in shown:
             firsts.push_back(shown[sources[0]][node.position])
             continue
-        key = node if node.primitive.unique else operation_key(node, tuple(inputs))
+        # Work on a broadcast costs nothing where it fuses, but a pass of its own once it is shared.
+        is_own = node.primitive.unique or node.primitive.kind == Kind.BROADCAST
+        key = node if is_own else operation_key(node, tuple(inputs))
         firsts.push_back(first.setdefault(key, firsts.size()))
     graph.firsts = firsts
     return 0

@@ -7,6 +7,7 @@ from nuvec import ops as m
 from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
 from nuvec.nn.clipping import squared_size
+from nuvec.ops.polymorphic import remembered
 from nuvec.ops.reduce import widened
 from nuvec.optimizers.optimizer import (
     Optimizer,
@@ -59,6 +60,25 @@ class SGD(Optimizer):
         return rounded(parameter - self._rate(gradient.dtype) * direction, gradient, parameter)
 
 
+@remembered
+def _adam(
+    gradient: array,
+    mean: array,
+    square: array,
+    rate: array,
+    factor: array | None,
+    betas: Sequence[float],
+    eps: float,
+) -> list[array]:
+    """The step, and the two new moments."""
+    (first, second), wide = betas, widened(gradient)
+    moved = first * widened(mean) + (1 - first) * wide
+    kept = moved.astype(mean.dtype)
+    square = averaged_square({"v": square}, "v", second, squared_size(wide))
+    root = m.sqrt(square) if factor is None else m.sqrt(square) * factor
+    return [rate * moved / (root + eps), kept, square]
+
+
 class Adam(Optimizer):
     """Steps along the gradient's running mean "m", over the root of its running square "v".
 
@@ -103,18 +123,25 @@ class Adam(Optimizer):
         return known[1], known[2]
 
     def _step(self, gradient: array, state: State) -> array:
-        (first, second), wide = self.betas, widened(gradient)
-        mean = first * widened(state["m"]) + (1 - first) * wide
-        state["m"] = mean.astype(state["m"].dtype)
-        square = averaged_square(state, "v", second, squared_size(wide))
-        rate, root = self._rate(wide.dtype), m.sqrt(square)
-        if self.bias_correction:
-            rate, factor = self._corrections(squares_dtype(wide))
-            root = root * factor
-        return rate * mean / (root + self.eps)
+        factors = (
+            self._corrections(squares_dtype(gradient))
+            if self.bias_correction
+            else (self._rate(gradient.dtype), None)
+        )
+        step, state["m"], state["v"] = _adam(
+            gradient, state["m"], state["v"], *factors, self.betas, self.eps
+        )
+        return step
 
     def apply_single(self, gradient: array, parameter: array, state: State) -> array:
         return rounded(parameter - self._step(gradient, state), gradient, parameter)
+
+
+@remembered
+def _shrunk(parameter: array, rate: array, decay: float) -> array:
+    # Written per element, the factor fuses; on its own it would be a kernel per parameter.
+    shrunk: array = parameter * (1 - m.broadcast_to(rate, parameter.shape) * decay)
+    return shrunk
 
 
 class AdamW(Adam):
@@ -140,7 +167,5 @@ class AdamW(Adam):
         self.weight_decay = weight_decay
 
     def apply_single(self, gradient: array, parameter: array, state: State) -> array:
-        # Written per element, the factor fuses; on its own it would be a kernel per parameter.
-        rate = m.broadcast_to(self._rate(gradient.dtype), parameter.shape)
-        shrunk = parameter * (1 - rate * self.weight_decay)
+        shrunk = _shrunk(parameter, self._rate(gradient.dtype), self.weight_decay)
         return rounded(shrunk - self._step(gradient, state), gradient, parameter)

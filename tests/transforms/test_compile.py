@@ -10,6 +10,7 @@ from tests.helpers import (
     assert_same_bits,
     launches,
     on_every_device,
+    resident,
     sample,
     values,
     wide,
@@ -267,3 +268,16 @@ def test_a_tracer_that_escaped_names_its_argument():
     mx.compile(lambda a, tree: leaked.append(tree["w"] + 1))(mx.ones(1), tree={"w": mx.ones(1)})
     with pytest.raises(ValueError, match="argument tree.w of a function that compile traced"):
         mx.eval(leaked)
+
+
+def test_work_on_a_broadcast_is_not_shared_at_the_price_of_a_pass():
+    def shrink(arrays, rate):
+        return [a * (1 - mx.broadcast_to(rate, a.shape)) for a in arrays]
+
+    arrays, rate = [resident(300, seed=i) for i in range(3)], resident(())
+    with mx.profile.recording():
+        mx.profile.reset()
+        mx.eval(found := mx.compile(shrink)(arrays, rate))
+    assert sum(row.bytes for row in mx.profile.report()) < 7 * arrays[0].nbytes
+    assert len(mx.profile.report()) == 1
+    assert_close(found[2], wide(arrays[2]) * (1 - wide(rate)))

@@ -13,7 +13,8 @@ from tests.helpers import assert_close, assert_same_bits, launches, sample, wide
 def rule_runs():
     """Grows by one whenever the rule of the sine runs."""
     sine, runs = ELEMENTWISE["Sin"], []
-    rules = {name: getattr(sine, name) for name in "outputs vjp jvp batch differentiable".split()}
+    names = "outputs", "vjp", "jvp", "batch", "differentiable"
+    rules = {name: getattr(sine, name) for name in names}
     sine.define(**rules | {"vjp": lambda op, g: (runs.append(1), rules["vjp"](op, g))[1]})
     yield runs
     sine.define(**rules)
