@@ -32,7 +32,14 @@ def matrices(a: array, name: str, square: bool = True) -> array:
 
 
 def cholesky(a: array, upper: bool = False, *, stream: Place = None) -> array:
-    """The lower L with L @ Lᴴ = a, or the upper U with Uᴴ @ U = a, from that triangle."""
+    """The lower L with L @ Lᴴ = a, or the upper U with Uᴴ @ U = a, from that triangle.
+
+    Matrices are the last two axes, here and in all of `linalg`, and the others are a batch. One
+    that is not positive definite raises when the result is read.
+
+    >>> mx.linalg.cholesky(mx.array([[4.0, 2.0], [2.0, 2.0]])).tolist()
+    [[2.0, 0.0], [1.0, 1.0]]
+    """
     a = matrices(a, "cholesky")
     with on(stream):
         return d.adjoint(cholesky(d.adjoint(a))) if upper else apply(d.CHOLESKY, [a])
@@ -52,13 +59,25 @@ def _solved(primitive: Primitive, a: array, b: array, name: str, params: Any) ->
 
 
 def solve(a: array, b: array, *, stream: Place = None) -> array:
-    """The x with a @ x = b, where `b` is one vector or else matrices."""
+    """The x with a @ x = b, where `b` is one vector or else matrices.
+
+    `a` is (..., n, n), and `b` and x are (n,) or (..., n, k). A singular matrix raises when the
+    result is read.
+
+    >>> mx.linalg.solve(mx.array([[2.0, 0.0], [1.0, 1.0]]), mx.array([2.0, 4.0])).tolist()
+    [1.0, 3.0]
+    """
     with on(stream):
         return _solved(d.SOLVE, a, b, "solve", d.Named("solve"))
 
 
 def solve_triangular(a: array, b: array, *, upper: bool = False, stream: Place = None) -> array:
-    """`solve` for the lower triangle of `a`, or for the `upper` one."""
+    """`solve` for the lower triangle of `a`, or for the `upper` one.
+
+    >>> a = mx.array([[2.0, 9.0], [1.0, 1.0]])  # the 9 is not read
+    >>> mx.linalg.solve_triangular(a, mx.array([2.0, 4.0])).tolist()
+    [1.0, 3.0]
+    """
     with on(stream):
         return _solved(d.SOLVE_TRIANGULAR, a, b, "solve_triangular", d.Triangle(bool(upper)))
 
@@ -70,21 +89,35 @@ def _identity(a: array) -> array:
 
 
 def inv(a: array, *, stream: Place = None) -> array:
-    """The inverse."""
+    """The inverse.
+
+    To multiply by it, `solve` is faster and more exact.
+
+    >>> mx.linalg.inv(mx.array([[2.0, 1.0], [1.0, 1.0]])).tolist()
+    [[1.0, -1.0], [-1.0, 2.0]]
+    """
     a = matrices(a, "inv")
     with on(stream):
         return _solved(d.SOLVE, a, _identity(a), "inv", d.Named("inv"))
 
 
 def tri_inv(a: array, upper: bool = False, *, stream: Place = None) -> array:
-    """The inverse of the lower triangle of `a`, or of the `upper` one."""
+    """The inverse of the lower triangle of `a`, or of the `upper` one.
+
+    >>> mx.linalg.tri_inv(mx.array([[2.0, 0.0], [1.0, 1.0]])).tolist()
+    [[0.5, 0.0], [-0.5, 1.0]]
+    """
     a = matrices(a, "tri_inv")
     with on(stream):
         return solve_triangular(a, _identity(a), upper=upper)
 
 
 def cholesky_inv(a: array, upper: bool = False, *, stream: Place = None) -> array:
-    """The inverse of the matrix whose `cholesky` factor is `a`."""
+    """The inverse of the matrix whose `cholesky` factor is `a`.
+
+    >>> mx.linalg.cholesky_inv(mx.array([[2.0, 0.0], [1.0, 1.0]])).tolist()
+    [[0.5, -0.5], [-0.5, 1.0]]
+    """
     with on(stream):
         inverse = tri_inv(matrices(a, "cholesky_inv"), upper)
         return inverse @ d.adjoint(inverse) if upper else d.adjoint(inverse) @ inverse
@@ -97,7 +130,14 @@ def _rounding_error(a: array) -> float:
 
 
 def pinv(a: array, *, stream: Place = None) -> array:
-    """The pseudo-inverse. A singular value below the others' rounding error counts as zero."""
+    """The pseudo-inverse. A singular value below the others' rounding error counts as zero.
+
+    For (..., m, n) it is (..., n, m).
+
+    >>> mx.linalg.pinv(mx.array([[3.0, 4.0]])).round(3)
+    array([[0.12],
+           [0.16]], dtype=float32)
+    """
     a = matrices(a, "pinv", False)
     return apply(d.PSEUDO_INVERSE, [a], d.Cutoff(_rounding_error(a)), stream)
 
@@ -145,13 +185,22 @@ def _widened(a: array, name: str) -> array:
 
 
 def det(a: array, *, stream: Place = None) -> array:
-    """The determinant."""
+    """The determinant.
+
+    >>> mx.linalg.det(mx.array([[2.0, 1.0], [1.0, 3.0]])).item()
+    5.0
+    """
     with on(stream):
         return apply(d.DETERMINANT, [_widened(a, "det")]).astype(at_least_float(a.dtype))
 
 
 def slogdet(a: array, *, stream: Place = None) -> tuple[array, array]:
-    """The determinant's sign, and the logarithm of its absolute value."""
+    """The determinant's sign, and the logarithm of its absolute value.
+
+    >>> sign, size = mx.linalg.slogdet(mx.array([[0.0, 1.0], [2.0, 0.0]]))
+    >>> sign.item(), round(size.item(), 3)
+    (-1.0, 0.693)
+    """
     with on(stream):
         sign, size = apply(d.LOG_DETERMINANT, [_widened(a, "slogdet")])
         dtype = at_least_float(a.dtype)
@@ -159,13 +208,23 @@ def slogdet(a: array, *, stream: Place = None) -> tuple[array, array]:
 
 
 def lu_factor(a: array, *, stream: Place = None) -> tuple[array, array]:
-    """Both triangular factors in one matrix, and the row that each step exchanged its own with."""
+    """Both triangular factors in one matrix, and the row that each step exchanged its own with.
+
+    >>> both, pivots = mx.linalg.lu_factor(mx.array([[1.0, 2.0], [2.0, 2.0]]))
+    >>> both.tolist(), pivots.tolist()
+    ([[2.0, 2.0], [0.5, 1.0]], [1, 1])
+    """
     both, pivots, _ = apply(d.LU, [matrices(a, "lu_factor", False)], (), stream)
     return both, pivots
 
 
 def lu(a: array, *, stream: Place = None) -> tuple[array, array, array]:
-    """Row numbers p, a lower L with ones on its diagonal and an upper U, with L[p] @ U = a."""
+    """Row numbers p, a lower L with ones on its diagonal and an upper U, with L[p] @ U = a.
+
+    >>> p, lower, upper = mx.linalg.lu(mx.array([[1.0, 2.0], [2.0, 2.0]]))
+    >>> (lower[p] @ upper).tolist()
+    [[1.0, 2.0], [2.0, 2.0]]
+    """
     a = matrices(a, "lu", False)
     (both, _, order), k = apply(d.LU, [a], (), stream), min(a.shape[-2:])
     with on(stream):
@@ -175,13 +234,27 @@ def lu(a: array, *, stream: Place = None) -> tuple[array, array, array]:
 
 
 def qr(a: array, *, stream: Place = None) -> tuple[array, array]:
-    """Q with orthonormal columns and an upper R, with Q @ R = a, in their reduced shapes."""
+    """Q with orthonormal columns and an upper R, with Q @ R = a, in their reduced shapes.
+
+    For (..., m, n) they are (..., m, k) and (..., k, n), where k is the lesser of m and n.
+
+    >>> q, r = mx.linalg.qr(mx.array([[3.0], [4.0]]))
+    >>> q.shape, round(abs(r.item()), 3)
+    ((2, 1), 5.0)
+    """
     q, r = apply(d.QR, [matrices(a, "qr", False)], d.Full(False), stream)
     return q, r
 
 
 def svd(a: array, compute_uv: bool = True, *, stream: Place = None) -> Any:
-    """Square unitary U, descending S and square Vᴴ, with U @ diag(S) @ Vᴴ = a; or only S."""
+    """Square unitary U, descending S and square Vᴴ, with U @ diag(S) @ Vᴴ = a; or only S.
+
+    For (..., m, n) they are (..., m, m), (..., min(m, n)) and (..., n, n).
+
+    >>> u, s, vh = mx.linalg.svd(mx.array([[3.0, 4.0]]))
+    >>> u.shape, s.round(3).tolist(), vh.shape
+    ((1, 1), [5.0], (2, 2))
+    """
     found = apply(d.SVD, [matrices(a, "svd", False)], d.Singular(bool(compute_uv), True), stream)
     return tuple(found) if compute_uv else found[0]
 
@@ -194,27 +267,49 @@ def _hermitian(a: array, triangle: str, vectors: bool, name: str) -> list[array]
 
 
 def eigh(a: array, UPLO: str = "L", *, stream: Place = None) -> tuple[array, array]:
-    """The ascending eigenvalues, and eigenvectors as columns, of a Hermitian matrix."""
+    """The ascending eigenvalues, and eigenvectors as columns, of a Hermitian matrix.
+
+    Only the triangle that `UPLO` names is read: "L" for the lower one, or "U".
+
+    >>> values, vectors = mx.linalg.eigh(mx.array([[2.0, 1.0], [1.0, 2.0]]))
+    >>> values.round(3).tolist(), abs(vectors[:, 0]).round(2)
+    ([1.0, 3.0], array([0.71, 0.71], dtype=float32))
+    """
     with on(stream):
         values, vectors = _hermitian(a, UPLO, True, "eigh")
         return values, vectors
 
 
 def eigvalsh(a: array, UPLO: str = "L", *, stream: Place = None) -> array:
-    """The eigenvalues that `eigh` gives."""
+    """The eigenvalues that `eigh` gives.
+
+    >>> mx.linalg.eigvalsh(mx.array([[2.0, 1.0], [1.0, 2.0]])).round(3).tolist()
+    [1.0, 3.0]
+    """
     with on(stream):
         return _hermitian(a, UPLO, False, "eigvalsh")[0]
 
 
 def eig(a: array, *, stream: Place = None) -> tuple[array, array]:
-    """The complex eigenvalues, and the right eigenvectors as columns of length 1."""
+    """The complex eigenvalues, and the right eigenvectors as columns of length 1.
+
+    They come in no particular order.
+
+    >>> values, vectors = mx.linalg.eig(a := mx.array([[0.0, -1.0], [1.0, 0.0]]))
+    >>> mx.allclose(a @ vectors, vectors * values, atol=1e-6).item()
+    True
+    """
     a = matrices(a, "eig")
     values, vectors = apply(d.EIG, [a], d.Vectors(True))
     return values, vectors
 
 
 def eigvals(a: array, *, stream: Place = None) -> array:
-    """The eigenvalues that `eig` gives."""
+    """The eigenvalues that `eig` gives.
+
+    >>> mx.sort(mx.linalg.eigvals(mx.array([[0.0, -2.0], [2.0, 0.0]])).imag).round(3).tolist()
+    [-2.0, 2.0]
+    """
     a = matrices(a, "eigvals")
     return apply(d.EIG, [a], d.Vectors(False))[0]
 
@@ -261,6 +356,10 @@ def norm(
     For vectors, `ord` is any power; 0 counts the non-zero elements, and ±inf gives the largest or
     smallest. For matrices it is "fro", "nuc", or the largest (if negative, the smallest) of the
     column sums for 1, the row sums for inf, and the singular values for 2.
+
+    >>> a = mx.array([[3.0, 4.0], [0.0, 1.0]])
+    >>> mx.linalg.norm(a, axis=1).tolist(), mx.linalg.norm(a, 1).item()
+    ([5.0, 1.0], 5.0)
     """
     a = as_array(a, "linalg.norm")
     given = range(a.ndim) if axis is None else integers(axis, "linalg.norm")
@@ -279,7 +378,11 @@ def norm(
 
 
 def cross(a: array, b: array, axis: int = -1, *, stream: Place = None) -> array:
-    """The cross product along an axis of length 3. One of length 2 has a zero added."""
+    """The cross product along an axis of length 3. One of length 2 has a zero added.
+
+    >>> mx.linalg.cross(mx.array([1, 0, 0]), mx.array([0, 1, 0])).tolist()
+    [0, 0, 1]
+    """
     with on(stream):
         vectors = [moveaxis(as_array(x, "linalg.cross"), axis, -1) for x in (a, b)]
         if not {x.shape[-1] for x in vectors} <= {2, 3}:
