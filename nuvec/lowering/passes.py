@@ -75,17 +75,21 @@ class Passes:
         if not fits_one_kernel(part.program, len(siblings)):
             self._store(self._missing(dict.fromkeys([*beside, *sources])))
             return self._reduce(siblings, ())
-        walk, targets = region.walks[siblings[0]], {v: self._target(v) for v in siblings}
+        walks, targets = [region.walks[v] for v in siblings], {v: self._target(v) for v in siblings}
         op = region.program.instruction(siblings[0]).op
         results = [(number[s], targets[v]) for s, v in zip(sources, siblings, strict=True)]
-        self._planner.reduce_along(part.program, op, walk, results)
+        if walks[0].later:
+            self._planner.reduce_twice(part.program, op, walks, results)
+        else:
+            self._planner.reduce_along(part.program, op, walks[0], results)
         self.known |= stored | targets
 
     def _siblings(self, reductions: Iterable[int]) -> list[list[int]]:
         region, kinds = self._region, dict[object, list[list[int]]]()
         for value in reductions:
             op, _, (source,) = region.program.instruction(value)
-            passes = kinds.setdefault((op, self._dtypes[source], region.walks[value]), [[]])
+            first = region.walks[value]._replace(later=()), bool(region.walks[value].later)
+            passes = kinds.setdefault((op, self._dtypes[source], first), [[]])
             if len(passes[-1]) == MAX_SIBLINGS:
                 passes.append([])
             passes[-1].append(value)

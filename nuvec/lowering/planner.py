@@ -131,8 +131,6 @@ class Planner:
         self, program: Program, op: str, walk: Walk, results: Sequence[tuple[int, Operand]]
     ) -> None:
         """Reduce each value into its operand, which has the program's shape, in one pass."""
-        if walk.later:
-            return self._reduce_twice(program, op, walk, results)
         kept = walk.outer + walk.inner
         sizes = [math.prod(program.shape[a] for a in axes) for axes in walk[:3]]
         reductions = [
@@ -149,14 +147,19 @@ class Planner:
             if source is not target:
                 self.copy(source, target)
 
-    def _reduce_twice(
-        self, program: Program, op: str, walk: Walk, results: Sequence[tuple[int, Operand]]
+    def reduce_twice(
+        self,
+        program: Program,
+        op: str,
+        walks: Sequence[Walk],
+        results: Sequence[tuple[int, Operand]],
     ) -> None:
-        shape = kept_shape(program.shape, walk.reduced)
+        """Likewise, for walks that differ only in the axes that they take `later`."""
+        shape = kept_shape(program.shape, walks[0].reduced)
         partials = [self.scratch(accumulator(out.dtype), shape) for _, out in results]
         first = [(value, x) for (value, _), x in zip(results, partials, strict=True)]
-        self.reduce_along(program, op, walk._replace(later=()), first)
-        for x, (_, out) in zip(partials, results, strict=True):
+        self.reduce_along(program, op, walks[0], first)
+        for x, walk, (_, out) in zip(partials, walks, results, strict=True):
             self.reduce_along(
                 Program(shape, (x,)), op, Walk.of(shape, walk.later, x.strides), [(0, out)]
             )

@@ -34,6 +34,10 @@ class Walk(NamedTuple):
             others = math.prod(shape[a] for a in reduced[:-1])
             if order[-1] in reduced and shape[order[-1]] <= SHORT_RUN <= others:
                 return cls.of(shape, reduced[:-1], strides)._replace(later=reduced[-1:])
+            # The gradient of such a norm's scale starts with the same walk, and so shares its pass.
+            is_grouped = len(order) == 4 and order[:2] == [*reduced]
+            if is_grouped and shape[order[-1]] <= SHORT_RUN <= shape[reduced[1]]:
+                return cls.of(shape, reduced[1:], strides)._replace(later=reduced[:1])
         # With SIMD groups, their lanes lie along the axis.
         cut = len(order) if strategy and strategy[0] else order.index(reduced[-1])
         outer, inner = (

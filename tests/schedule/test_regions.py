@@ -104,6 +104,16 @@ def test_short_runs_between_kept_axes():
     assert_close(x.max((1, 3), keepdims=True), wide(x).max((1, 3), keepdims=True), 0)
 
 
+def test_the_sums_of_a_grouped_norm_share_a_pass_with_that_of_its_scale():
+    x = resident((3, 70, 5, 6))
+    doubled = x * 2
+    both = [doubled.sum((1, 3)), doubled.sum((0, 1))]
+    del doubled
+    assert traffic(both) < 1.5 * x.nbytes
+    for got, axes in zip(both, [(1, 3), (0, 1)], strict=True):
+        assert_close(got, 2 * wide(x).sum(axes), 128)
+
+
 def test_a_reduced_value_that_is_broadcast_the_other_way_keeps_its_meaning():
     x, v = resident((72, 72)), resident(72, seed=1)
     got = (x + (x.sum(1) * v)[:, None] + v) * x.max(1) + (x.sum(0) + x.min(1))
@@ -167,7 +177,7 @@ STEPS = [
 SHAPES = [
     ((70, 61), (1,)), ((9, 520), (1,)), ((600, 8), (0,)), ((3, 40, 5, 8), (1, 3)),
     ((2, 3, 1100), (2,)), ((4, 33, 36), (1, 2)), ((67, 67), (0,)), ((4099,), (0,)),
-    ((5, 9000), (1,)),
+    ((5, 9000), (1,)), ((3, 40, 5, 8), (0, 1)),
 ]  # fmt: skip
 DTYPES = [mx.float32, mx.bfloat16, mx.int32, mx.float16]
 
