@@ -15,6 +15,8 @@ from nuvec.lowering.operands import Dims, Operand
 from nuvec.lowering.planner import Planner
 from nuvec.lowering.walk import BATCH, walk, walkable
 
+_THIN_WIDTH, _THIN_ROWS, _TALL = 256, 16, 4096
+
 
 class Packed(NamedTuple):
     """A stack of matrices, each row-major. Without biases, the scales stand in for them."""
@@ -96,6 +98,13 @@ def _packed(planner: Planner, inputs: Sequence[Operand], format: Any, batch: Dim
     return Packed(next(parts), next(parts), next(parts), format)
 
 
+def packing(planner: Planner, task: Task) -> tuple[Operand, bytes]:
+    """The form of Quantize: the values in aligned groups, and the parameters."""
+    (x,), p = task.inputs, task.params
+    block = pack("QuantizeParams", groups=x.size // p.group, group=p.group, bits=p.bits)
+    return x if x.is_row_major and x.aligned else planner.copied(x), block
+
+
 def unpacking(planner: Planner, task: Task) -> tuple[Packed, Operand]:
     """The form of Dequantize."""
     return _packed(planner, task.inputs, task.params.format, task.out.shape[:-2]), task.out
@@ -105,10 +114,20 @@ def has_one_matrix(task: Task) -> bool:
     return not task.params.chooses and math.prod(task.inputs[1].shape[:-2]) == 1
 
 
-def shares_last_axis(task: Task) -> bool:
+def _shares_last_axis(task: Task) -> bool:
     """Whether the matrices are broadcast along the batch's last axis, as for grouped heads."""
     x, words = task.inputs[:2]
     return not task.params.chooses and words.shape[-3:-2] == (1,) and len(x.shape) > 2
+
+
+def is_thin(task: Task) -> bool:
+    """Whether a few rows meet each of a batch of matrices with short rows, or a very tall one."""
+    (x, words), p = task.inputs[:2], task.params
+    if p.chooses or words.shape[-1] * 32 > _THIN_WIDTH * p.format.bits:
+        return False
+    if has_one_matrix(task):
+        return words.shape[-2] >= _TALL and x.size <= _THIN_ROWS * x.shape[-1]
+    return math.prod(x.shape[-2 - _shares_last_axis(task) : -1]) <= _THIN_ROWS
 
 
 def _as_more_rows(planner: Planner, x: Operand) -> Operand:
@@ -126,7 +145,7 @@ def quantized_gemm(planner: Planner, task: Task, aligned: bool = True) -> Quanti
     stack, batch = given[0].shape[:-2], task.out.shape[:-2]
     if has_one_matrix(task):
         x, batch = planner.as_rows(x), (1,) * len(stack)
-    elif shares_last_axis(task):
+    elif _shares_last_axis(task):
         x, batch = _as_more_rows(planner, x), (*batch[:-1], 1)
     x = _in_chunks(planner, x, 1) if aligned else planner.with_contiguous_rows(x)
     if x.shape[-2] > 1 and x.strides[-2] < x.shape[-1]:

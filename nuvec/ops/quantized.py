@@ -25,8 +25,8 @@ from nuvec.ops import reduce
 from nuvec.ops.common import Dims, Place, as_array, on
 from nuvec.ops.creation import arange, ones_like, zeros_like
 from nuvec.ops.fp8 import from_fp8, to_fp8
-from nuvec.ops.polymorphic import polymorphic
-from nuvec.ops.primitive import Type, apply, over_leading_axes, require
+from nuvec.ops.polymorphic import polymorphic, remembered
+from nuvec.ops.primitive import Type, apply, over_leading_axes, require, zero_derivative
 from nuvec.ops.shape import flatten, stop_gradient, view
 
 # By mode: the bits and the group sizes that it takes, with the default first.
@@ -119,6 +119,29 @@ def _small_floats(groups: array, format: Format, factor: array | None) -> tuple[
     return m.where(values < -0.25, size + 8, size), scales
 
 
+def _packed_types(p: Format, w: array) -> list[Type]:
+    format_of(p.group, p.bits, p.mode, "quantize")
+    require(p.mode == "affine" and w.dtype.kind == "f" and w.ndim and w.shape[-1] % p.group == 0)
+    *outer, width = w.shape
+    return [((*outer, width * p.bits // 32), uint32), *[((*outer, width // p.group), w.dtype)] * 2]
+
+
+def _composed_affine(p: Format, w: array) -> list[array]:
+    codes, *rest = _affine(grouped(w.astype(float32), p.group), p.bits)
+    return [_packed(codes, p.bits), *(x.astype(w.dtype)[..., 0] for x in rest)]
+
+
+QUANTIZE = Primitive(
+    "Quantize",
+    params=Format,
+    outputs=_packed_types,
+    differentiable=zero_derivative,
+    batch=over_leading_axes,
+    composed=_composed_affine,
+)
+
+
+@remembered
 def quantize(
     w: array,
     /,
@@ -152,14 +175,11 @@ def quantize(
             f"not {w.dtype.name} {w.shape}."
         )
     with on(stream):
-        groups = grouped(stop_gradient(w).astype(float32), format.group)
-        factor = global_factor(global_scale, format, "quantize")
+        w, factor = stop_gradient(w), global_factor(global_scale, format, "quantize")
         if mode == "affine":
-            codes, *rest = _affine(groups, format.bits)
-            rest = [x.astype(w.dtype) for x in rest]
-        else:
-            codes, *rest = _small_floats(groups, format, factor)
-        return [_packed(codes, format.bits), *(x[..., 0] for x in rest)]
+            return apply(QUANTIZE, [w], format)
+        codes, scales = _small_floats(grouped(w.astype(float32), format.group), format, factor)
+        return [_packed(codes, format.bits), scales[..., 0]]
 
 
 def checked(

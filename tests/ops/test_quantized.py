@@ -5,6 +5,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import profile
+from nuvec.ops import quantized
 from tests import devices
 from tests.helpers import assert_close, on_every_device, sample, values, wide
 
@@ -199,3 +200,19 @@ def test_grouped_heads_read_a_quantized_cache(batch, length, width, bits, dtype)
         x = sample((*batch, matrices.shape[2] + 1), dtype, 0, -0.1, 0.1)[..., 1:]
         got = mx.quantized_matmul(x, *parts, transpose=transpose, bits=bits)
         assert_close(got, wide(x) @ matrices, 4 if got.itemsize == 2 else 128)
+
+
+@pytest.mark.parametrize("bits, group", [(1, 32), (3, 64), (4, 64), (8, 128)])
+def test_one_kernel_quantizes_as_the_composed_form_does(bits, group):
+    dtype = mx.bfloat16 if bits == 4 else mx.float32
+    w = sample((384, 6), dtype).T.at[1].set(0).at[2].set(7).at[3].add(9).at[4, 5].set(mx.nan)
+    mx.eval(w := mx.contiguous(w))
+    profile.reset()
+    with profile.recording():
+        mx.eval(parts := mx.quantize(w, group, bits))
+    assert [row.calls for row in profile.report()] == [1]
+    composed = quantized.QUANTIZE.composed(quantized.Format("affine", bits, group), w)
+    for got, expected in zip(parts, composed, strict=True):
+        np.testing.assert_array_equal(values(got), values(expected))
+    given, back = (wide(a)[::5].reshape(-1, group) for a in (w, mx.dequantize(*parts, group, bits)))
+    assert (abs(back - given) <= 1.1 * np.ptp(given, 1)[:, None] / (2**bits - 1)).all()

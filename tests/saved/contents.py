@@ -162,6 +162,14 @@ def segments(x):
     return [mx.segmented_mm(x, x.T, mx.array([[0, 9], [4, 32]]))]
 
 
+def quantizing(x):
+    return mx.quantize(x, 32, 3)
+
+
+def attention_residual(x):
+    return masked_attention(x)
+
+
 def masked_attention(x):
     def total(q, sinks):
         mask = x[:, :8] > -0.5
@@ -187,6 +195,8 @@ SINGLE_FILES = {
         loops,
         statistics,
         selection,
+        quantizing,
+        attention_residual,
         gated_delta,
         segments,
         masked_attention,

@@ -409,6 +409,15 @@ def packing_name(format: int, bits: int) -> str:
     return ("int", "mxfp", "nvfp")[format] + str(bits)
 
 
+@instances(FLOATS)
+def quantize(dtype: str) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("quantize", dtype), "affine.metal quantize.metal", "quantize", (t,),
+        reads=[t], writes=["uchar", t, t], params="QuantizeParams",
+    )  # fmt: skip
+
+
 @instances(FLOATS, PACKINGS)
 def dequantize(dtype: str, packing: tuple[int, int]) -> Shader:
     t = STORED_TYPES[dtype]

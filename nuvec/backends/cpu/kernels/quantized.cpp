@@ -1,4 +1,5 @@
 // Matrices in packed form: unpacking, and matmuls with many rows, which unpack a part at a time.
+#include "few_rows.h"
 #include "gemm.h"
 #include "packed.h"
 
@@ -112,6 +113,44 @@ __attribute__((noinline)) const char* matrix_matrix(const Command* command, Unpa
   return nullptr;
 }
 
+// The same buffers, for a few rows and matrices with short rows. A task takes a whole matrix or,
+// times its transpose, a piece.
+template <typename T>
+__attribute__((noinline)) const char* thin(const Command* command, Unpack* unpack) {
+  constexpr long kBlock = 32;
+  const auto& p = command->as<QuantizedParams>();
+  const long piece = p.transposed ? 16 * kBlock : p.n, pieces = divide_up(p.n, piece);
+  parallel_for(p.batch * pieces, 65536 / (piece * p.k), [&](long first, long last) {
+    // Of `x` and the result, one has rows along the matrix's, and the other across them.
+    float* const matrix = work_space<float>((kBlock + p.m) * p.k + p.m * kBlock);
+    float *const along = matrix + kBlock * p.k, *const across = along + p.m * p.k;
+    for (long task = first; task < last; task++) {
+      const long batch = task / pieces, end = std::min(p.n, (task % pieces + 1) * piece);
+      const Packed<float, T> packed(command, unpack, 1, batch);
+      const T* x = command->buffer<T>(0) + locate(p.x_batch, batch);
+      T* out = command->buffer<T>(5) + batch * p.m * (p.transposed ? p.n : p.k);
+      std::fill_n(along, p.m * p.k, 0.0f);
+      for (long i = 0; i < p.m && p.transposed; i++)
+        convert_floats(along + i * p.k, x + i * p.x_step, p.k);
+      for (long row = task % pieces * piece; row < end; row += kBlock) {
+        const long count = std::min(kBlock, end - row);
+        for (long j = 0; j < count * p.k; j += kRun)
+          packed.run(matrix + j, row * p.k + j, std::min(kRun, count * p.k - j));
+        if (p.transposed) dot_rows(across, kBlock, along, p.k, p.m, matrix, p.k, count, p.k);
+        for (long i = 0; i < p.m; i++) {
+          if (p.transposed)
+            convert_floats(out + i * p.n + row, across + i * kBlock, count);
+          else
+            convert_floats(across + i * kBlock, x + i * p.x_step + row, count);
+        }
+        if (!p.transposed) add_rows(along, p.k, across, kBlock, p.m, matrix, p.k, p.k, count);
+      }
+      if (!p.transposed) convert_floats(out, along, p.m * p.k);
+    }
+  });
+  return nullptr;
+}
+
 template <const char* kKernel(const Command*, Unpack*), Unpack* kUnpack>
 const char* with(const Command* command) {
   return kKernel(command, kUnpack);
@@ -122,6 +161,7 @@ NUVEC_ON_LOAD() {
     typedef typename decltype(type)::type T;
     for_packings([&](auto bits, auto floats, const char* name) {
       publish({"dequantize.", name, ".", dtype}, with<dequantize<T>, unpack<bits, floats>>);
+      publish({"quantized_thin.", name, ".", dtype}, with<thin<T>, unpack<bits, floats>>);
       publish({"quantized_gemm.", name, ".", dtype}, with<matrix_matrix<T>, unpack<bits, floats>>);
     });
   });

@@ -6,7 +6,14 @@ from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS, Candidate, Task
 from nuvec.lowering.gemm import Gemm, gemm, is_grouped, segmented
 from nuvec.lowering.operands import Operand
-from nuvec.lowering.quantized import Packed, QuantizedGemm, quantized_gemm, unpacking
+from nuvec.lowering.quantized import (
+    Packed,
+    QuantizedGemm,
+    is_thin,
+    packing,
+    quantized_gemm,
+    unpacking,
+)
 from nuvec.lowering.walk import BATCH, walk, walkable
 
 # Up to this many rows, a matmul unpacks its matrix in registers, once for each.
@@ -78,6 +85,16 @@ def _variant(w: Packed, out: Operand) -> str:
     return f"{'int' if w.format.mode == 'affine' else 'fp'}{w.format.bits}.{out.dtype.name}"
 
 
+def _quantize(planner: CpuPlanner, task: Task) -> None:
+    x, block = packing(planner, task)
+    planner.launch(f"quantize.{x.dtype.name}", block, [x], list(task.outputs))
+
+
+def _thin(planner: CpuPlanner, task: Task) -> None:
+    p = quantized_gemm(planner, task, aligned=False)
+    planner.launch(f"quantized_thin.{_variant(p.w, p.out)}", p.block(), p.inputs, [p.out])
+
+
 def _dequantize(planner: CpuPlanner, problem: tuple[Packed, Operand]) -> None:
     w, out = problem
     planner.launch(f"dequantize.{_variant(w, out)}", w.block(), w.inputs, [out])
@@ -108,8 +125,10 @@ CANDIDATES = {
     "AddMM": [Candidate("with its addend", _with_addend, dtypes=FLOATS)],
     "GatherMM": [Candidate("grouped GEMM", _grouped, is_grouped, gemm, FLOATS), *_DENSE],
     "SegmentedMM": [Candidate("GEMM", _segmented, form=segmented)],
+    "Quantize": [Candidate("by groups", _quantize, dtypes=FLOATS)],
     "Dequantize": [Candidate("unpack", _dequantize, form=unpacking)],
     "QuantizedMatmul": [
+        Candidate("thin matrices", _thin, is_thin, dtypes=FLOATS),
         Candidate(
             "grouped GEMM", _quantized_grouped, QuantizedGemm.is_grouped, quantized_gemm, FLOATS
         ),

@@ -11,18 +11,23 @@ from nuvec.lowering.operands import Operand, Program, Reduction, divide_up
 from nuvec.lowering.quantized import (
     Packed,
     QuantizedGemm,
-    has_one_matrix,
+    is_thin,
+    packing,
     quantized_gemm,
-    shares_last_axis,
     unpacking,
 )
 
 # Up to this many rows, each reads a packed matrix by itself.
 FEW_ROWS = 8
 GEMV_COLUMNS = 16  # of one threadgroup
-# As in `quantized_thin.metal`, which unpacks a matrix once for every 4 of these rows.
-_THIN_PIECE, _THIN_WIDTH, _THIN_ROWS = 512, 256, 16
+_THIN_PIECE = 512  # the rows of a thin matrix that one threadgroup takes
 _UNPACKED = 32  # the values of one thread
+
+
+def _quantize(planner: GpuPlanner, task: Task) -> None:
+    x, block = packing(planner, task)
+    groups = divide_up(x.size, 8 * THREADS)
+    planner.launch(kernels.quantize(x.dtype.name), block, [x, *task.outputs], groups)
 
 
 def _dequantize(planner: GpuPlanner, problem: tuple[Packed, Operand]) -> None:
@@ -68,16 +73,6 @@ def _tiled(planner: GpuPlanner, p: QuantizedGemm) -> None:
     )  # fmt: skip
 
 
-def _is_thin(task: Task) -> bool:
-    """Whether a few rows meet each of a batch of matrices with short rows, or a very tall one."""
-    (x, words), p = task.inputs[:2], task.params
-    if p.chooses or words.shape[-1] * 32 > _THIN_WIDTH * p.format.bits:
-        return False
-    if has_one_matrix(task):
-        return words.shape[-2] >= 8 * _THIN_PIECE and x.size <= _THIN_ROWS * x.shape[-1]
-    return math.prod(x.shape[-2 - shares_last_axis(task) : -1]) <= _THIN_ROWS
-
-
 def _thin(planner: GpuPlanner, task: Task) -> None:
     p, out = quantized_gemm(planner, task, aligned=False), task.out
     pieces = divide_up(p.w.shape[-2], _THIN_PIECE)
@@ -99,10 +94,11 @@ def _has_few_rows(p: QuantizedGemm) -> bool:
 
 
 GROUPED = Candidate("grouped GEMM", _tiled, QuantizedGemm.is_grouped, quantized_gemm, FLOATS)
-THIN = Candidate("thin matrices", _thin, _is_thin, dtypes=FLOATS)
+THIN = Candidate("thin matrices", _thin, is_thin, dtypes=FLOATS)
 GEMV = Candidate("GEMV", _gemv, _has_few_rows, quantized_gemm, FLOATS)
 TILED = Candidate("tiled GEMM", _tiled, form=quantized_gemm, dtypes=FLOATS)
 CANDIDATES = {
+    "Quantize": [Candidate("by groups", _quantize, dtypes=FLOATS)],
     "Dequantize": [Candidate("unpack", _dequantize, form=unpacking)],
     "QuantizedMatmul": [THIN, GROUPED, GEMV, TILED],
 }
