@@ -124,6 +124,9 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "attention, masked": lambda a: _attention(mx.tile(a, (10, 1))[:200], 9, mx.arange(200) < 99),
     "attention, decoding": lambda a: _attention(a, 1),
     "attention, long keys": lambda a: _attention(mx.tile(a, (40, 1))[:800], 1),
+    "attention, gradient in 16 bits": lambda a: _in_16_bits(
+        mx.grad(lambda x: _attention(x, 66).sum())(mx.tile(a / 8, (8, 4))[:66].astype(mx.float16))
+    ),
     "attention, 16 bits": lambda a: _in_16_bits(_attention(a[:20, :8].astype(mx.float16), 20)),
 }
 

@@ -34,7 +34,7 @@ inline void hopper_attention_gradient(const T* q, const T* k, const T* v, const 
                              member);
       if (kByKeys && member < kKnown)
         copy_later(walked + slot * kKnown + member, block.known(known, trip, member), true);
-      ring.sent();
+      ring.sent(slot);
     }
   };
 
@@ -61,35 +61,59 @@ inline void hopper_attention_gradient(const T* q, const T* k, const T* v, const 
     }
     LaneSums<1, kWidth> sums, of_values;
     sums.clear(), of_values.clear();
-    int before = -1;
-    // The sums of one trip are still being added when the next starts.
-    NUVEC_ROLLED for (Trip trip = block.start(); block.has(trip); trip = block.after(trip)) {
-      const uint slot = ring.next_full();
-      const float* theirs = reinterpret_cast<const float*>(walked + slot * kKnown);
-      const Bits128* const others = ring.matrix(slot);
-      typename Softmax::Scores scores, slopes;
-      Rows::begin();
-      Rows::dots(scores, own[0], others);
+    // A trip's dot products start together with the sums of the one before it. No matmul is left
+    // running at the end of the loop: ptxas 13.0 then gives the registers of `own` away.
+    typename Softmax::Scores scores, slopes;
+    uint rounded[2][4][4];
+    auto dots = [&](uint slot) {
+      Rows::dots(scores, own[0], ring.matrix(slot));
       Rows::commit();
-      Rows::dots(slopes, own[1], others + kLower);
+      Rows::dots(slopes, own[1], ring.matrix(slot) + kLower);
       Rows::commit();
-      Rows::template finish<1>(scores);
-      if (before >= 0) ring.emptied(before, member);
-      before = slot;
-      softmax.weigh(scores, trip, theirs);
-      Rows::template finish<0>(slopes);
-      softmax.differentiate(slopes, scores, theirs);
-      uint rounded[2][4][4];
+    };
+    auto add = [&](uint slot) {
+      Rows::add(sums.at, rounded[0], ring.matrix(slot));
+      if (kByKeys) Rows::add(of_values.at, rounded[1], ring.matrix(slot) + kLower);
+      Rows::commit();
+    };
+    auto release = [&](uint slot) {
+      Rows::template finish<0>(sums.at);
+      if (kByKeys) settle(of_values.at[0]);
+      ring.emptied(slot, member);
+    };
+    auto known_in = [&](uint slot) {
+      return reinterpret_cast<const float*>(walked + slot * kKnown);
+    };
+    auto round = [&] {
       NUVEC_UNROLL for (int n = 0; n < 4; n++)
         as_operand<T>(rounded[0][n], slopes[0], n), as_operand<T>(rounded[1][n], scores[0], n);
+    };
+    if (Trip trip = block.start(); block.has(trip)) {
+      uint slot = ring.next_full();
       Rows::begin();
-      Rows::add(sums.at, rounded[0], others);
-      if (kByKeys) Rows::add(of_values.at, rounded[1], others + kLower);
-      Rows::commit();
+      dots(slot);
+      Rows::template finish<1>(scores);
+      softmax.weigh(scores, trip, known_in(slot));
+      Rows::template finish<0>(slopes);
+      softmax.differentiate(slopes, scores, known_in(slot));
+      round();
+      NUVEC_ROLLED while (block.has(trip = block.after(trip))) {
+        const uint before = slot;
+        slot = ring.next_full();
+        Rows::begin();
+        dots(slot);
+        add(before);
+        Rows::template finish<2>(scores);
+        softmax.weigh(scores, trip, known_in(slot));
+        Rows::template finish<1>(slopes);
+        softmax.differentiate(slopes, scores, known_in(slot));
+        release(before);
+        round();
+      }
+      Rows::begin();
+      add(slot);
+      release(slot);
     }
-    Rows::template finish<0>(sums.at);
-    if (kByKeys) settle(of_values.at[0]);
-    if (before >= 0) ring.emptied(before, member);
     softmax.template store<kWidth, true>(sums, out, 0, 0);
     if (kByKeys) softmax.template store<kWidth, true>(of_values, by_values, 1, 0);
   };

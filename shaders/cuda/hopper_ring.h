@@ -5,11 +5,10 @@
 template <typename T, int kWidth, int kSlots>
 struct Ring {
   typedef WarpgroupRows<T, kWidth, 2> Rows;
-  // A slot is signalled as full once this many later ones are on their way.
-  enum { kMatrix = 128 * Rows::kStep, kSignals = 2 * kSlots, kLag = kSlots > 8 ? 3 : 1 };
+  enum { kMatrix = 128 * Rows::kStep, kSignals = 2 * kSlots };
   Bits128* const slots;
   Signal* const signals;  // per slot: that it is full, and that it is empty
-  uint slot = 0, lap = 0, pending = 0;
+  uint slot = 0, lap = 0;
 
   explicit Ring(Bits128* scratch)
       : slots(Rows::start(scratch)), signals(reinterpret_cast<Signal*>(matrix(kSlots))) {}
@@ -29,25 +28,15 @@ struct Ring {
   static void copy(Bits128* target, RowSpan<T> rows, uint member) {
     stage_rows<WarpgroupRows<T, kWidth, 1>, kRows>(target, rows, member);
   }
-  void fill_oldest() {
-    publish_rows();
-    give_signal(signals + 2 * (slot < pending ? slot + kSlots - pending : slot - pending));
-    pending--;
-  }
-  // All copies to the latest empty slot have started.
-  void sent() {
-    commit_copies();
-    await_commits<kLag>();
-    if (++pending > kLag) fill_oldest();
-  }
-  void send(RowSpan<T> rows, uint member) { copy<128>(matrix(next_empty()), rows, member), sent(); }
-  void close() {
-    await_copies();
-    NUVEC_ROLLED while (pending)
-      fill_oldest();
+  // It is full when the copies that have been started end.
+  void sent(uint taken) const { signal_copies(signals + 2 * taken); }
+  void send(RowSpan<T> rows, uint member) {
+    const uint taken = next_empty();
+    copy<128>(matrix(taken), rows, member), sent(taken);
   }
 
-  uint next_full() { return await_signal(signals + 2 * slot, lap), advance(); }
+  // The reader takes the fence, which would make the writer wait for all its copies.
+  uint next_full() { return await_signal(signals + 2 * slot, lap), publish_rows(), advance(); }
   void emptied(uint taken, uint member) const {
     if (member % kSimd == 0) give_signal(signals + 2 * taken + 1);
   }
@@ -78,7 +67,7 @@ inline void specialize(Slots ring, uint blocks, Position at, Copy copy, Multiply
   if (shuffle(at.member / 128, 0) == 0) {
     keep_registers<Slots::kMatrix == 1024 ? 56 : 40>();
     in_turns(blocks, at, [&](uint number) { copy(ring, number, at.member); });
-    ring.close();
+    await_copies();
   } else {
     keep_registers<Slots::kMatrix == 1024 ? 224 : 232>();
     in_turns(blocks, at, [&](uint number) { multiply(ring, number, at.member - 128); });

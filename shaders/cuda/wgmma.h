@@ -27,6 +27,11 @@ inline void give_signal(Signal* signal) {
   const uint address = uint(__cvta_generic_to_shared(signal));
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
 }
+// Gives it when this thread's copies so far have ended.
+inline void signal_copies(Signal* signal) {
+  const uint address = uint(__cvta_generic_to_shared(signal));
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+}
 inline void await_signal(Signal* signal, uint phase) {
   const uint address = uint(__cvta_generic_to_shared(signal));
   asm volatile(

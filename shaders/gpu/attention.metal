@@ -74,24 +74,23 @@ inline void summarize_mask(device const M* mask, device uchar* summary, constant
                            threadgroup uint* scratch, Position at) {
   const int down = divide_up(int(p.queries), int(kSummarized)),
             across = divide_up(int(p.keys), int(kSummarized)), lane = int(at.member % kSimd);
-  const int first = int(at.group % down) * kSummarized + lane / 8;
-  mask +=
-      offset_of(p.mask, at.group / down / uint(p.heads), at.group / down % uint(p.heads), first);
+  const int first = int(at.group % down) * kSummarized + lane / 8, last = int(p.keys) - 1;
+  mask += offset_of(p.mask, at.group / down / uint(p.heads), at.group / down % uint(p.heads), 0);
   summary += long(at.group) * across;
   uint seeing = 0;  // a bit for each of the lane's queries
   NUVEC_ROLLED for (int block = int(at.member / kSimd); block < across; block += kThreads / kSimd) {
     const int key = block * kSummarized + lane % 8 * 8;
     uint kind = 0;
+    // Past an edge the last elements are read again, so that no branch keeps loads apart.
     NUVEC_BY_FOURS for (int i = 0; i < 16; i++) {
-      const bool exists = first + 4 * i < p.queries;
-      const int valid = exists ? lesser(int(p.keys) - key, 8) : 0;
-      const Chunk<M, 8> part =
-          load<8, kAligned>(mask + 4 * i * p.mask[2] + key * p.mask[3], p.mask[3], valid);
+      device const M* row = mask + lesser(first + 4 * i, int(p.queries) - 1) * p.mask[2];
+      Chunk<M, 8> part;
+      if (kAligned) part = load<8, true>(row + lesser(key, last - 7), 1, 8);
       uint own = 0;
       NUVEC_UNROLL for (int j = 0; j < 8; j++)
-        own |= j < valid ? kind_of(part.at[j]) : 0u;
+        own |= kind_of(kAligned ? part.at[j] : read(row + lesser(key + j, last) * p.mask[3]));
       kind |= own;
-      seeing |= uint(!exists || (own & kLive)) << i;
+      seeing |= (own & kLive) << i;
     }
     kind =
         (ballot(kind & kLive) ? uint(kLive) : 0u) | (ballot(kind & kAltered) ? uint(kAltered) : 0u);

@@ -21,7 +21,8 @@ inline void long_softmax(device const T* x, device float* pieces, device T* out,
   for (uint i = at.member; kStores && i < count; i += kThreads) most = fmax(most, own[2 * i]);
   most = across_team<Largest, kThreads>(most, scratch, at);
   NUVEC_UNROLL for (int i = 0; i < kSoftmaxHeld; i++) {
-    held[i] = precise::exp(held[i] - most);
+    // The quicker power is less exact only for terms that add little to the total.
+    held[i] = kStores ? precise::exp(held[i] - most) : quick_exp2((held[i] - most) * 1.44269504f);
     total += !kStores && member + i * kThreads < length ? held[i] : 0.0f;
   }
   for (uint i = at.member; kStores && i < count; i += kThreads)

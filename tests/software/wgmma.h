@@ -12,6 +12,7 @@ inline void open_signal(Signal* signal, uint count) { *signal = {ushort(count), 
 inline void give_signal(Signal* signal) {
   if (++signal->given == signal->count) signal->given = 0, signal->phase ^= 1;
 }
+inline void signal_copies(Signal* signal) { give_signal(signal); }
 inline void await_signal(Signal* signal, uint phase) {
   for (int tries = 0; runner::ballot(signal->phase == phase); tries++) {
     if (tries == 1000) runner::fail("a SIMD group waits for a signal that never comes");

@@ -48,7 +48,7 @@ def summarized(planner: GpuPlanner, p: Attention) -> Attention:
     distinct = tuple(n if step else 1 for n, step in zip(mask.shape, mask.strides, strict=True))
     batch, heads, queries, keys = distinct
     out = planner.scratch(uint8, (batch, heads, divide_up(queries, side), divide_up(keys, side)))
-    aligned = mask.strides[3] == 1 and mask.in_chunks(_CHUNK)
+    aligned = mask.strides[3] == 1 and keys % _CHUNK == 0 and mask.in_chunks(_CHUNK)
     planner.launch(
         shaders.summary("bool" if mask.dtype.kind == "b" else mask.dtype.name, aligned),
         pack("SummaryParams", heads=heads, queries=queries, keys=keys, mask=mask.strides),
