@@ -24,7 +24,8 @@ def silu(x: array) -> array:
 @in_float32
 def gelu(x: array) -> array:
     """x times the standard normal distribution function of x."""
-    return x * (1 + m.erf(x / math.sqrt(2))) / 2
+    # A division would cost a GPU as much as the error function does.
+    return 0.5 * x * (1 + m.erf(x * math.sqrt(0.5)))
 
 
 @in_float32
