@@ -148,16 +148,16 @@ class Compiled:
             words += held.words
         key = (*words, shapes_of(arrays))
         try:
-            traced = self._traces.pop(key, None)
+            traced = self._traces.get(key)
         except TypeError as error:
             _refuse_foreign_arrays(words)
             raise ValueError(
                 f"[compile] Arguments must be trees of arrays and constants: {error}."
             ) from None
-        if traced is not None:
-            self._traces[key] = traced
-        else:
+        if traced is None:
             _refuse_foreign_arrays(words)
+        elif len(self._traces) > 1:  # each use of a long key takes long
+            self._traces[key] = self._traces.pop(key, traced)
         return key, traced
 
     def _replay(self, traced: _Traced, arrays: list[array]) -> Any:
