@@ -115,7 +115,7 @@ def _needed(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
 
 
 def _paired(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
-    """Float32 arithmetic whose result only one more such operation reads shares that one's loop."""
+    """Float32 arithmetic whose result only more of it, or a rounding, reads shares that loop."""
     reads = collections.Counter([*kept, *(arg for call in calls for arg in call.args)])
     found, single = dict[int, _Call](), dict[int, str]()
     for call in calls:
@@ -128,6 +128,9 @@ def _paired(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
                 call = _Call(f"{single[first.out]}.{op}.{side}", call.out, args)
             elif op != "Divide" and reads[call.out] == 1:
                 single[call.out] = op
+        elif op == "round" and call.args[0] in single:
+            first = found.pop(call.args[0])
+            call = _Call(f"{single[first.out]}.{call.loop}", call.out, first.args)
         found[call.out] = call
         if call.out in kept:
             # An output may lie over an input, so no read may move past its write.

@@ -80,6 +80,7 @@ class Interpreter {
   long best_tile() const;
 
   const void* value(long target) const { return at_[target]; }
+  bool is_own_tile(long target) const { return at_[target] >= memory_ && at_[target] < extra_; }
   void* extra() const { return extra_; }
 
  private:

@@ -109,12 +109,24 @@ void change_precision(void* out, const void* in, const void*, const void*, int n
 
 // Narrows and widens again, for a value whose bits are not stored.
 template <typename T>
-void round_to(void* out, const void* in, const void*, const void*, int n) {
-  vector_loop(out, in, in, n, [](Floats x, Floats) {
+inline Floats rounded(Floats x) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const Uints bits = bits_of(x), nearest = (bits + 0x7fffu + (bits >> 16 & 1u)) & 0xffff0000u;
+    return from_bits(x == x ? nearest : Uints{} + 0x7fc00000u);
+  } else {
     T narrowed[kLanes];
     store(narrowed, x);
     return load(narrowed);
-  });
+  }
+}
+
+struct Same {
+  Floats operator()(Floats x, Floats) const { return x; }
+};
+
+template <typename T, typename Op>
+void then_round(void* out, const void* x, const void* y, const void*, int n) {
+  vector_loop(out, x, y, n, [](Floats a, Floats b) { return rounded<T>(Op()(a, b)); });
 }
 
 NUVEC_ON_LOAD() {
@@ -133,7 +145,10 @@ NUVEC_ON_LOAD() {
     typedef typename decltype(type)::type T;
     publish({"widen.", name}, change_precision<float, T>);
     publish({"narrow.", name}, change_precision<T, float>);
-    publish({"round.", name}, round_to<T>);
+    publish({"round.", name}, then_round<T, Same>);
+    publish({"Add.round.", name}, then_round<T, std::plus<Floats>>);
+    publish({"Subtract.round.", name}, then_round<T, std::minus<Floats>>);
+    publish({"Multiply.round.", name}, then_round<T, std::multiplies<Floats>>);
   });
 }
 

@@ -15,7 +15,8 @@ constexpr long kMaxSources = sizeof(CpuReduceParams::sources) / sizeof(long);
 const char* code_of(const Command* command) { return command->params + sizeof(CpuReduceParams); }
 
 // For values that are read where they lie. Between two tiles the processor stops running ahead.
-// Asking from much further off measured slower.
+// Asking from much further off measured slower. Beyond a register's own tile there may be a page
+// that was never touched, and asking for that walks the page table each time.
 template <typename T>
 inline void ask_ahead(const T* x, long n) {
   const long ahead = std::max<long>(1024, 2 * n * sizeof(T));
@@ -103,7 +104,7 @@ inline void visit_rows(Interpreter& interpreter, long source, long width, long f
                  start = row * width + column;
       interpreter.run(start, rows * n, together > 1 ? -1 : start + kTile);
       const T* values = static_cast<const T*>(interpreter.value(source));
-      if (together == 1) ask_ahead(values, n);
+      if (together == 1 && !interpreter.is_own_tile(source)) ask_ahead(values, n);
       visit(Rows<T>{values, row, column, rows, n});
     }
   }
@@ -127,10 +128,11 @@ inline void fold_tiles(Interpreter& interpreter, const CpuReduceParams& p, long 
       }
       T lanes[kWidth], rest;
       long i = done ? 0 : kWidth;
-      if (!done) ask_ahead(x, kWidth);
+      const bool asks = !interpreter.is_own_tile(p.sources[k]);
+      if (asks && !done) ask_ahead(x, kWidth);
       start_lanes(lanes, done ? carried[k] : x);
       for (; i + kWidth <= count; i += kWidth) {
-        ask_ahead(x + i, kWidth);
+        if (asks) ask_ahead(x + i, kWidth);
         combine<Op>(lanes, x + i, kWidth);
       }
       if (done + count < n) {
