@@ -15,9 +15,6 @@ from nuvec.nn.module import Module
 from nuvec.ops.common import Dims
 from nuvec.ops.resampling import Resample, Taps, resample, tabulated
 
-# The tables of axes that have up to this many positions in all are kept for the next call.
-_LONGEST_KEPT = 1 << 14
-
 
 def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
@@ -53,7 +50,8 @@ def _table(lengths: Dims, factors: tuple[float, ...], *options: Any) -> tuple[np
     return tabulated([_taps(*axis, *options) for axis in zip(lengths, factors, strict=True)])
 
 
-_kept_table = functools.lru_cache(32)(_table)
+# By the most positions that its axes have in all, what makes a table. The long ones are large.
+_TABLES = {1 << 14: functools.lru_cache(32)(_table), 1 << 20: functools.lru_cache(1)(_table)}
 
 
 def _by_axes(x: array, axes: list[Taps], nearest: bool) -> array:
@@ -131,5 +129,5 @@ class Upsample(Module):
         sizes = [*lengths, *(int(length * factor) for length, factor in pairs)]
         if x.dtype not in FLOATS or x.ndim > 5 or min(sizes) < 1:
             return _by_axes(x, [_taps(*pair, *options) for pair in pairs], self.mode == "nearest")
-        table = _kept_table if sum(sizes) <= _LONGEST_KEPT else _table
+        table = next((kept for most, kept in _TABLES.items() if sum(sizes) <= most), _table)
         return resample(x, *table(lengths, factors, *options))

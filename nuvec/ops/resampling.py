@@ -71,20 +71,22 @@ def _banded(count: int, rows: np.ndarray, columns: np.ndarray, weights: np.ndarr
     np.maximum.at(end, rows, columns + 1)
     first = end.copy()
     np.minimum.at(first, rows, columns)
-    width = (end - first).max()
-    band = np.bincount(rows * width + columns - first[rows], weights, count * width)
-    bits = band.astype(np.float32).view(np.int32).reshape(count, width)
-    return np.column_stack([first.astype(np.int32), (end - first).astype(np.int32), bits])
+    step = 2 + (end - first).max()
+    origins = np.arange(2, 2 + count * step, step) - first
+    sums = np.bincount(origins[rows] + columns, weights, count * step)
+    table = sums.astype(np.float32).view(np.int32).reshape(count, step)
+    table[:, 0], table[:, 1] = first, end - first
+    return table
 
 
 def tabulated(axes: Sequence[Taps]) -> tuple[np.ndarray, Resample]:
     """For up to three axes."""
     forward, backward, single = [], [], Taps(1, np.zeros((1, 1)), np.ones((1, 1)))
     for length, places, weights in [single] * (3 - len(axes)) + [*axes]:
-        used = weights.nonzero()
-        new, old = used[1], places[used].astype(np.int64)
-        forward.append(_banded(weights.shape[1], new, old, weights[used]))
-        backward.append(_banded(length, old, new, weights[used]))
+        used, count = weights != 0, weights.shape[1]
+        new, old = np.broadcast_to(np.arange(count), used.shape)[used], places[used].astype(int)
+        forward.append(_banded(count, new, old, kept := weights[used]))
+        backward.append(_banded(length, old, new, kept))
 
     def bands(start: int, tables: list[np.ndarray]) -> Bands:
         return Bands(start, tuple(map(len, tables)), tuple(t.shape[1] - 2 for t in tables))

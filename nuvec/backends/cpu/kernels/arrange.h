@@ -52,7 +52,7 @@ long room_step(long count) {
 }
 
 // Strip after strip, each [words, kStrip], where `words` is rounded up to 16. The last strip has
-// only the vectors that it needs. `room` has 16 lines.
+// only the vectors that it needs. `room` has 32 lines.
 template <long kStrip, typename C>
 void arrange_right(uint* to, const Source<C>& b, long column, long columns, long k, long depth,
                    C* room) {
@@ -81,22 +81,26 @@ void arrange_right(uint* to, const Source<C>& b, long column, long columns, long
     }
     return;
   }
-  for (long i = 0; i < (kPer > 1 ? words * kPer : depth); i += 8) {
+  // Short lines are read more at a time.
+  const long lines = columns > 64 ? 8 : 32, filled = kPer > 1 ? words * kPer : depth;
+  Lines<C> x = {room, 0};
+  for (long i = 0; i < filled; i += 8, x.first += 8 * x.step) {
     const long count = std::clamp(depth - i, 0l, 8l);
-    const Lines<C> x = count ? b.read({k + i, count, column, columns}, room, room_step<C>(columns))
-                             : Lines<C>{room, 0};
-    const long ahead = x.first == room ? 0 : 8 * x.step;
+    if (count && !(i & (lines - 1)))
+      x = b.read({k + i, std::min(lines, depth - i), column, columns}, room, room_step<C>(columns));
+    const long ahead = x.first == room + (i & (lines - 1)) * x.step ? 0 : 8 * x.step;
     for (long j = 0; j < columns; j += kLanes) {
       const long step = width(j - j % kStrip);
       uint* const strip = to + (j - j % kStrip) * words + i / kPer * step + j % kStrip;
-      const bool whole = count == 8 && j + kLanes <= columns;
+      auto copy = [&](long rows, long valid) {
 #pragma GCC unroll 8
-      for (long r = 0; r < 8; r += kPer) {
-        const C* from = x.first + r * x.step + j;
-        for (long n = 0; n < kPer; n++) __builtin_prefetch(from + ahead + n * x.step, 0, 2);
-        put(strip + r / kPer * step, whole ? words_across(from, x.step, kPer, kLanes)
-                                           : words_across(from, x.step, count - r, columns - j));
-      }
+        for (long r = 0; r < 8; r += kPer) {
+          const C* from = x.first + r * x.step + j;
+          for (long n = 0; n < kPer; n++) __builtin_prefetch(from + ahead + n * x.step, 0, 2);
+          put(strip + r / kPer * step, words_across(from, x.step, rows - r, valid));
+        }
+      };
+      count == 8 && j + kLanes <= columns ? copy(8, kLanes) : copy(count, columns - j);
     }
   }
 }

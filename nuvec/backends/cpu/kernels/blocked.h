@@ -110,6 +110,8 @@ struct Vectors {
 template <typename C>
 bool is_better_exchanged(Tile t, const Source<C>& a, const Source<C>& b, long widest) {
   if (a.along_depth != b.along_depth) return false;
+  // So few columns would leave most lanes empty.
+  if (sizeof(C) == 4 && 4 * t.columns <= kLanes) return t.rows >= kLanes;
   return a.along_depth ? 2 * t.rows <= t.columns && t.rows <= widest
                        : 2 * t.columns <= t.rows && 2 * t.columns < widest;
 }

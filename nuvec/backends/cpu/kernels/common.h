@@ -122,7 +122,17 @@ inline void store(T* p, Floats x, long n) {
   if (n >= kLanes) return store(p, x);
   T part[kLanes];
   store(part, x);
-  memcpy(p, part, n * sizeof(T));
+#ifdef __AVX512F__
+  __m512i bytes = {};
+  memcpy(&bytes, part, sizeof part);
+  _mm512_mask_storeu_epi8(p, (1ul << n * sizeof(T)) - 1, bytes);
+#else
+  // A call of memcpy would take longer, as would AMD's masked store.
+  for (long count = kLanes / 2; count; count /= 2) {
+    const long done = n & -2 * count;
+    if (n & count) memcpy(p + done, part + done, count * sizeof(T));
+  }
+#endif
 }
 
 template <typename To, typename From>

@@ -11,18 +11,38 @@ namespace {
 
 constexpr long kStretch = 8192;  // elements
 
-// Out of the blend of the image's pixels from `first` on, `count` pixels of the result's line.
-void along_line(float* out, const float* blend, long first, const Band<long>* bands, long count,
+// One pixel, from `count` that follow each other, or from kCount if that is not 0.
+template <int kCount, typename T>
+inline void weigh(T* out, const float* from, const float* weights, long count, long channels) {
+  if (channels == 1) {
+    float sum = 0;
+    for (long i = 0; i < (kCount ? kCount : count); i++) sum += weights[i] * from[i];
+    *out = narrow<T>(sum);
+    return;
+  }
+  Floats kept[kCount + 1];
+  for (int i = 0; i < kCount; i++) kept[i] = weights[i];
+  for (long c = 0; c < channels; c += kLanes) {
+    Floats sum = 0.0f;
+    for (long i = 0; i < (kCount ? kCount : count); i++)
+      sum = multiply_add(kCount ? kept[i] : weights[i], load(from + i * channels + c), sum);
+    store(out + c, sum, channels - c);
+  }
+}
+
+// `blend` has the image's pixels from `first` on.
+template <typename T>
+void along_line(T* out, const float* blend, long first, const std::vector<Band<long>>& bands,
                 const float* table, long channels) {
-  for (const Band<long>* band = bands; band < bands + count; band++, out += channels) {
-    const float* from = blend + (band->first - first) * channels;
-    // A pixel's last vector runs over into the next pixel, which is written later.
-    for (long c = 0; c < channels; c += kLanes) {
-      Floats sum = 0.0f;
-      for (long i = 0; i < band->count; i++)
-        sum = multiply_add(table[band->weights + i], load(from + i * channels + c), sum);
-      store(out + c, sum);
+  for (const Band<long> band : bands) {
+    const float *from = blend + (band.first - first) * channels, *weights = table + band.weights;
+    switch (band.count) {
+      case 1: weigh<1>(out, from, weights, 1, channels); break;
+      case 2: weigh<2>(out, from, weights, 2, channels); break;
+      case 4: weigh<4>(out, from, weights, 4, channels); break;
+      default: weigh<0>(out, from, weights, band.count, channels);
     }
+    out += channels;
   }
 }
 
@@ -49,9 +69,8 @@ const char* resample(const Command* command) {
           first = std::min(first, band.first), end = std::max(end, band.first + band.count);
         }
       }
-      const long size = std::max(end - first, 0l) * channels, made = bands.size() * channels;
-      float* const blend = work_space<float>(size + made + 2 * kLanes);
-      float* const result = blend + size + kLanes;
+      const long size = std::max(end - first, 0l) * channels;
+      float* const blend = work_space<float>(size + kLanes);
       std::fill_n(blend, size + kLanes, 0.0f);
       const long plane = line / p.result[2], image = plane / p.result[1];
       const Band<long> deep = band_of(table, p, 0, plane % p.result[1]),
@@ -61,12 +80,15 @@ const char* resample(const Command* command) {
           const long source = (image * p.image[1] + deep.first + z) * p.image[2] + high.first + y;
           const T* from = command->buffer<T>(0) + (source * p.image[3] + first) * channels;
           const Floats weight = weights[deep.weights + z] * weights[high.weights + y];
-          for (long i = 0; i < size; i += kLanes)
-            store(blend + i, multiply_add(weight, load(from + i, size - i), load(blend + i)));
+          auto add = [&](long i, long n) {
+            store(blend + i, multiply_add(weight, load(from + i, n), load(blend + i)));
+          };
+          for (long i = 0; i + kLanes <= size; i += kLanes) add(i, kLanes);
+          if (size % kLanes) add(size - size % kLanes, size % kLanes);
         }
       }
-      along_line(result, blend, first, bands.data(), bands.size(), weights, channels);
-      convert_floats(command->buffer<T>(2) + (line * width + left) * channels, result, made);
+      T* const out = command->buffer<T>(2) + (line * width + left) * channels;
+      along_line(out, blend, first, bands, weights, channels);
     }
   });
   return nullptr;
