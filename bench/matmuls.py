@@ -36,14 +36,17 @@ def shapes(shrink: int) -> Iterator[tuple[int, int, int, str]]:
 
 
 def seconds(work: Callable[[], Any], finish: Callable[[list[Any]], Any], calls: int) -> float:
-    """The least of three rounds after a first, each of that many calls."""
+    """The least of rounds of that many calls. They outlast the other library's spinning threads."""
 
     def one_round() -> float:
         start = time.perf_counter()
         finish([work() for _ in range(calls)])
         return (time.perf_counter() - start) / calls
 
-    return min([one_round() for _ in range(4)][1:])
+    end, rounds = time.perf_counter() + 0.1, []
+    while len(rounds) < 4 or time.perf_counter() < end:
+        rounds.append(one_round())
+    return min(rounds[1:])
 
 
 def operands(draw: Callable[..., Any], m: int, n: int, k: int, order: str) -> list[Any]:

@@ -152,7 +152,7 @@ CASES = {
     ]),
     "GatherMM": (gather_mm, [*((F32, m) for m in (4, 5, 8, 9)), (F32, 1, 5), (F32, 1, 6)]),
     "QuantizedMatmul": (quantized, [
-        *((BF16, rows) for rows in (1, 2, 8, 9, 16, 17, 32, 33)), (BF16, 1, 3),
+        *((BF16, rows) for rows in (1, 2, 4, 5, 8, 9, 16, 17, 32, 33)), (BF16, 1, 3),
         (BF16, 2, 4, True), (F32, 129), (BF16, 1, 4, False, 4096),
     ]),
     "ScaledDotProductAttention": (attention, [

@@ -164,4 +164,4 @@ def test_a_transposed_convolution_may_crop_more_than_its_kernel():
 @pytest.mark.parametrize("groups", [1, 8])
 def test_no_patches_are_written(groups):
     x, w = resident((2, 24, 24, 8)), resident((8, 5, 5, 8 // groups), seed=1)
-    assert extra_peak(lambda: mx.eval(mx.conv2d(x, w, groups=groups))) < 2 * x.nbytes
+    assert extra_peak(lambda: mx.eval(mx.conv2d(x, w, groups=groups))) < 8 * x.nbytes

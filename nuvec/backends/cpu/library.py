@@ -50,6 +50,11 @@ def address(name: str) -> int:
     return found
 
 
+@functools.cache
+def has_amx() -> bool:
+    return bool(ctypes.CFUNCTYPE(ctypes.c_bool)(address("has_amx"))())
+
+
 def kernel(name: str, owner: object = None, label: str = "") -> Kernel:
     return Kernel(
         "nuvec_" + (label or name).replace(".", "_"), address("run"), address(name), owner

@@ -24,8 +24,6 @@ FEW_COLUMNS, LONG_COLUMN = 4, 64
 BLOCK, LARGEST_BLOCK = 1 << 14, 1 << 18
 # A strided input is packed if each of its elements is read at least this often.
 REREADS = 16
-# Up to this many rows, a matmul's time is that of reading the other matrix.
-FEW_ROWS = 8
 # About how many operations of a GEMM take as long as a call of the C library's mathematics.
 LIBRARY_CALL = 1000
 

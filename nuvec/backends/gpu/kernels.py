@@ -347,10 +347,10 @@ def pool(function: str, mode: str, dtype: str, aligned: bool, index: str) -> Sha
 
 @instances(FLOATS, BOTH, INDICES)
 def resample(dtype: str, aligned: bool, index: str) -> Shader:
-    t, chunk = STORED_TYPES[dtype], (4 if dtype == "float32" else 8) if aligned else 1
+    t, chunk = STORED_TYPES[dtype], 8 if aligned and dtype != "float32" else 4
     return call(
         label("resample", dtype, "aligned" * aligned, index=index),
-        "bands.metal resampling.metal", "resample", (t, chunk, index),
+        "bands.metal resampling.metal", "resample", (t, chunk, aligned, index),
         reads=[t, "int"], writes=[t], params="ResampleParams",
     )  # fmt: skip
 

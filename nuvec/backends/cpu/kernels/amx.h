@@ -42,7 +42,8 @@ inline bool is_usable() {
 // While it lives, this thread has eight tiles of 16 rows of 64 bytes.
 struct Tiles {
   static constexpr long kStrip = 16, kHeight = 32, kWidth = 32, kStep = 16;
-  static constexpr long kColumns = 512, kWords = 256, kBlock = 512 * kWords, kRows = 512;
+  static constexpr long kColumns = 512, kWords = 256, kBlock = 1 << 18, kRows = 2048;
+  static constexpr long kFewRows = 256;
 
   Tiles() {
     struct alignas(64) {

@@ -36,10 +36,10 @@ struct Block {
   float* sums;
   long left_step, sums_step, rows, columns, words;
   bool first;
-  Prefetch next_left, next_right, result;
+  Prefetch next_left, result;
 
   __attribute__((always_inline)) void prefetch() {
-    next_left.step(), next_right.step(), result.step();
+    next_left.step(), result.step();
   }
 };
 
@@ -50,9 +50,10 @@ struct Vectors {
   // A strip's width. A step of the prefetches covers kHeight × kWidth sums and kStep words.
   static constexpr long kStrip = kVectors * kLanes, kHeight = 6, kWidth = kStrip, kStep = 64;
   // A block's columns, the words of a run and of a block, and the most rows that wait for a block.
-  static constexpr long kColumns = 256, kWords = 32 * kLanes, kBlock = 256 * kWords, kRows = 1024;
+  static constexpr long kColumns = 256, kWords = 256, kBlock = kLanes << 13, kRows = 1024;
+  static constexpr long kFewRows = 128;  // they are better off as columns
 
-  static bool reads_in_place(long, long columns) { return columns <= 2 * kStrip; }
+  static bool reads_in_place(long, long columns) { return sizeof(C) == 4 || columns <= 2 * kStrip; }
 
   static void multiply(Block& b) {
     by_row_blocks<kHeight>(b.rows, [&](auto height, long row) {
@@ -105,15 +106,15 @@ struct Vectors {
   }
 };
 
-// The right operand is arranged once, and the left one once for each block. Those whose lines run
-// along the depth are transposed on the right, and the others on the left.
+// Lines that run along the depth are transposed on the right, and the others on the left. So the
+// smaller operand should be on that side.
 template <typename C>
-bool is_better_exchanged(Tile t, const Source<C>& a, const Source<C>& b, long widest) {
+bool is_better_exchanged(Tile t, const Source<C>& a, const Source<C>& b, long few_rows) {
   if (a.along_depth != b.along_depth) return false;
   // So few columns would leave most lanes empty.
   if (sizeof(C) == 4 && 4 * t.columns <= kLanes) return t.rows >= kLanes;
-  return a.along_depth ? 2 * t.rows <= t.columns && t.rows <= widest
-                       : 2 * t.columns <= t.rows && 2 * t.columns < widest;
+  return a.along_depth ? 2 * t.rows <= t.columns && t.rows <= few_rows
+                       : 2 * t.columns <= t.rows && t.columns < 128;
 }
 
 template <typename Kernel, typename C>
@@ -121,24 +122,31 @@ void multiply(Tile t, long k, const Source<C>& given_a, const Source<C>& given_b
               const Target<float>& out) {
   [[maybe_unused]] const Kernel kernel{};
   constexpr long kPer = kEach<C>, kTall = 48, kTurned = 2 * kTall + 16;
-  const bool exchanged = is_better_exchanged(t, given_a, given_b, 256);
+  const bool exchanged = is_better_exchanged(t, given_a, given_b, Kernel::kFewRows);
   const Source<C>&a = exchanged ? given_b : given_a, &b = exchanged ? given_a : given_b;
   if (exchanged) std::swap(t.row, t.column), std::swap(t.rows, t.columns);
 
   const long run = kPer * Kernel::kWords, words = round_up(divide_up(std::min(k, run), kPer), 16);
-  const long width = std::min(Kernel::kColumns, round_up(t.columns, 16)), sums_step = width + 16;
+  // A left operand that must be transposed passes fewer blocks, which are wider.
+  const long width = std::min(Kernel::kColumns << !a.along_depth, round_up(t.columns, 16));
   const long span = std::min(k, std::max(1l, Kernel::kBlock / (width * Kernel::kWords)) * run);
   // Short rows go several at a time, and transposed ones in squares.
   const long most = a.along_depth ? std::min(4096 / words, kTall) : kTall;
   const long height = std::max(1l, most / Kernel::kHeight) * Kernel::kHeight;
-  // Sums that wait for the next block must stay in the cache.
+  // Sums are kept in the result if that has their form. Otherwise a layer of them waits for the next
+  // block, or a few rows until they are written.
+  const bool direct = sizeof(C) == 4 && out.as_sums && !exchanged && t.columns % kLanes == 0;
+  const bool waits = span < k && !direct;
+  const long sums_step = direct ? out.step : width + 16;
   const long layer =
-      span < k ? round_up(divide_up(t.rows, divide_up(t.rows, Kernel::kRows)), height) : t.rows;
+      waits ? round_up(divide_up(t.rows, divide_up(t.rows, Kernel::kRows)), height) : t.rows;
+  // Long rows that pass few columns are streams, which the processor finds by itself.
+  const bool prefetches = a.along_depth && !(exchanged && t.columns <= 64);
   const long sizes[] = {
       width * words * divide_up(span, run),
       kTall * (words + 16),
       32 * (std::max({words, width, kTall}) + 32),
-      (span < k ? layer : kTurned) * sums_step,
+      (waits ? layer : kTurned) * (width + 16),
       exchanged ? width * kTurned + 32 : 0,
   };
   uint* const right = work_space<uint>(sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4]);
@@ -166,23 +174,20 @@ void multiply(Tile t, long k, const Source<C>& given_a, const Source<C>& given_b
     const bool last = p.k + p.depth == k;
     const long steps =
         divide_up(p.columns, Kernel::kWidth) * divide_up(p.depth, kPer * Kernel::kStep);
-    if (next.rows > 0) {
-      block.next_right.start(b.region(b.part(next.column, next.columns, next.k, next.depth)),
-                             steps * divide_up(p.rows, Kernel::kHeight));
-    }
     for (long top = 0, written = 0; top < p.rows; top += height) {
       block.rows = std::min(height, p.rows - top), block.columns = p.columns;
       const long bottom = top + block.rows, own_steps = steps * (height / Kernel::kHeight);
       const Pass& coming = bottom < p.rows ? p : next;
       const long from = bottom < p.rows ? bottom : 0, count = std::min(height, coming.rows - from);
-      if (count > 0) {
+      if (prefetches && count > 0) {
         block.next_left.start(a.region(a.part(coming.row + from, count, coming.k, coming.depth)),
                               own_steps);
       }
       const Part made = {p.row + top, block.rows, p.column, p.columns};
-      if (last && !exchanged) block.result.start(out.region(made), own_steps);
-      float* const unwritten = sums + (span < k ? written : 0) * sums_step;
-      block.sums = unwritten + (top - written) * sums_step;
+      if (direct || (last && !exchanged)) block.result.start(out.region(made), own_steps);
+      float* const unwritten = sums + (waits ? written : 0) * sums_step;
+      block.sums = direct ? out.as_sums + made.line * sums_step + made.first
+                          : unwritten + (top - written) * sums_step;
       for (long done = 0; done < p.depth; done += run) {
         const long depth = std::min(run, p.depth - done);
         const Lines<C> rows = arrange_left(left, a, p.row + top, block.rows, p.k + done, depth, room,
@@ -198,7 +203,7 @@ void multiply(Tile t, long k, const Source<C>& given_a, const Source<C>& given_b
                   p.columns, bottom - written);
         out.write({p.column, p.columns, p.row + written, bottom - written}, turned, kTurned);
       } else {
-        out.write(made, unwritten, sums_step);
+        out.write(made, block.sums, sums_step);
       }
       written = bottom;
     }

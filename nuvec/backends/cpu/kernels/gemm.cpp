@@ -23,6 +23,17 @@ void by_panels(const Blas& blas, Tile t, long k, const Source<C>& a, const Sourc
 
 }  // namespace
 
+namespace gemm_kernels {
+bool has_amx() {
+#ifdef __AVX512F__
+  return amx::is_usable();
+#else
+  return false;
+#endif
+}
+NUVEC_ON_LOAD() { publish("has_amx", has_amx); }
+}  // namespace gemm_kernels
+
 #ifdef __AVX512F__
 // Intel's processors have AMD's instruction too, but are faster with floats.
 bool multiplies_bfloat() {

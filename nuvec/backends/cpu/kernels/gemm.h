@@ -74,7 +74,10 @@ struct Dense : Source<C> {
 // Takes finished sums, which it may change.
 template <typename S>
 struct Target {
-  virtual void write(const Part& part, S* sums, long step) const = 0;
+  long step;             // between its rows
+  S* as_sums = nullptr;  // its memory, if that has the type of the sums
+
+  virtual void write(const Part& part, S* sums, long sums_step) const = 0;
   virtual Region region(const Part& part) const = 0;
 };
 
@@ -99,21 +102,25 @@ inline void narrow_run(BFloat16* to, const float* from, long n) {
 template <typename C, typename T>
 struct Result : Target<SumOf<C>> {
   T* first;
-  long step;
   const T* addend = nullptr;
   const AddendParams* layout = nullptr;
   long top = 0;  // the number of the first row among the addend's
 
-  Result(T* start, long between) : first(start), step(between) {}
+  Result(T* start, long between) : first(start) {
+    this->step = between;
+    if constexpr (std::is_same_v<T, SumOf<C>>) this->as_sums = start;
+  }
   void write(const Part& part, SumOf<C>* sums, long sums_step) const override {
     const long n = part.count;
+    const bool in_place = static_cast<void*>(sums) == first + part.line * this->step + part.first;
+    if (in_place && !addend) return;
     for (long row = part.line; row < part.line + part.lines; row++, sums += sums_step) {
-      T* const to = first + row * step + part.first;
+      T* const to = first + row * this->step + part.first;
       if constexpr (std::is_same_v<SumOf<C>, float>) {
         if (addend) add(sums, addend + locate(layout->rows, top + row), part.first, n);
         if constexpr (std::is_same_v<C, BFloat16>) {
           narrow_run(to, sums, n);
-        } else {
+        } else if (!in_place) {
           convert_inline(to, sums, n);
         }
       } else {
@@ -122,7 +129,7 @@ struct Result : Target<SumOf<C>> {
     }
   }
   Region region(const Part& part) const override {
-    return Dense<T, T>(first, step, true).region(part);
+    return Dense<T, T>(first, this->step, true).region(part);
   }
 
  private:

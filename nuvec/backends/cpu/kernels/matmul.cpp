@@ -70,7 +70,7 @@ const char* matrix_matrix(const Command* command) {
                         b = {right(t), p.b_step, p.b_transposed != 0};
         call_gemm(blas, t.rows, t.columns, p.k, a.from(t.row, 0), b.from(0, t.column), corner, p.n,
                   false);
-        if (out.addend) out.write({t.row, t.rows, t.column, t.columns}, corner, p.n);
+        out.write({t.row, t.rows, t.column, t.columns}, corner, p.n);
       });
       return nullptr;
     }

@@ -1,7 +1,8 @@
 """Matmuls, dense and quantized."""
 
 from nuvec.backends.cpu import library
-from nuvec.backends.cpu.planner import FEW_ROWS, CpuPlanner
+from nuvec.backends.cpu.planner import CpuPlanner
+from nuvec.core.dtype import bfloat16
 from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS, Candidate, Task
 from nuvec.lowering.gemm import Gemm, gemm, is_grouped, segmented
@@ -16,12 +17,19 @@ from nuvec.lowering.quantized import (
 )
 from nuvec.lowering.walk import BATCH, walk, walkable
 
-# Up to this many rows, a matmul unpacks its matrix in registers, once for each.
-FEW_PACKED_ROWS = 16
+# Up to this many rows a GEMV is faster. It unpacks a quantized matrix in registers, once for each.
+FEW_ROWS, FEW_PACKED_ROWS, FEW_ROWS_BESIDE_AMX = 8, 16, 4
+
+
+def _few_rows(p: Gemm | QuantizedGemm) -> int:
+    transposed = p.b_transposed if isinstance(p, Gemm) else p.transposed
+    if transposed and p.out.dtype is bfloat16 and library.has_amx():
+        return FEW_ROWS_BESIDE_AMX
+    return FEW_ROWS if isinstance(p, Gemm) else FEW_PACKED_ROWS * transposed
 
 
 def _has_few_rows(p: Gemm) -> bool:
-    return p.m <= FEW_ROWS and not p.a_transposed
+    return p.m <= _few_rows(p) and not p.a_transposed
 
 
 def _gemv(planner: CpuPlanner, p: Gemm) -> None:
@@ -71,7 +79,7 @@ def _by_groups(
 
 def _grouped(planner: CpuPlanner, p: Gemm) -> None:
     one = _with_blas(p._replace(a=p.a.part((p.m, p.k)), a_step=p.k, batch=()))
-    _by_groups(planner, p.inputs, p.out, f"{{}}.{p.out.dtype.name}", FEW_ROWS, one)
+    _by_groups(planner, p.inputs, p.out, f"{{}}.{p.out.dtype.name}", _few_rows(p), one)
 
 
 def _segmented(planner: CpuPlanner, p: Gemm) -> None:
@@ -112,7 +120,7 @@ def _quantized_gemm(planner: CpuPlanner, p: QuantizedGemm) -> None:
 def _quantized_grouped(planner: CpuPlanner, p: QuantizedGemm) -> None:
     one = p._replace(x=p.x.part(p.x.shape[-2:])).block() + library.blas_for_gemm(p.out.dtype)
     kernel = f"quantized_{{}}.{_variant(p.w, p.out)}"
-    _by_groups(planner, p.inputs, p.out, kernel, FEW_PACKED_ROWS * p.transposed, one)
+    _by_groups(planner, p.inputs, p.out, kernel, _few_rows(p), one)
 
 
 _DENSE = [
@@ -133,11 +141,7 @@ CANDIDATES = {
             "grouped GEMM", _quantized_grouped, QuantizedGemm.is_grouped, quantized_gemm, FLOATS
         ),
         Candidate(
-            "GEMV",
-            _quantized_gemv,
-            lambda p: p.transposed and p.rows <= FEW_PACKED_ROWS,
-            quantized_gemm,
-            FLOATS,
+            "GEMV", _quantized_gemv, lambda p: p.rows <= _few_rows(p), quantized_gemm, FLOATS
         ),
         Candidate("GEMM", _quantized_gemm, form=quantized_gemm, dtypes=FLOATS),
     ],
