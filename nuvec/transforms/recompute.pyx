@@ -24,7 +24,7 @@ cdef class Recomputed:
         cdef list large = [node for node in steps
                            if node.primitive.kind == Kind.ELEMENTWISE and node.size >= LEAST_SIZE]
         cdef set stored = set(outputs)
-        self.steps, self.built, self.chains = steps, {}, {}
+        self.steps, self.built, self.chains, self.stored = steps, {}, {}, stored
         if not large:
             return
         for node, sources in steps.items():
@@ -48,6 +48,17 @@ cdef class Recomputed:
         if root is not None and farthest < LONGEST and root.dtype.size <= node.dtype.size:
             self.chains[node] = root, farthest + 1
         return 0
+
+    cdef list inputs_of(self, Node node):
+        """For the rule of an element-wise node."""
+        cdef list sources = self.steps[node]
+        cdef Node first = sources[0]
+        # max(a, b) > b exactly where a > b, so a result that is kept anyway can stand for `a`.
+        if (node.size >= LEAST_SIZE and node in self.stored and first in self.steps
+                and first not in self.stored and first not in self.chains
+                and node.primitive.name in ("Maximum", "Minimum")):
+            sources = [node, sources[1]]
+        return [self.value_of(source) for source in sources]
 
     cdef object value_of(self, Node node):
         """The value of `node`, for a derivative rule to use."""

@@ -96,7 +96,7 @@ cdef class Cotangents:
         """Adds to the cotangents of its sources."""
         cdef Primitive primitive = node.primitive
         if primitive.kind == Kind.ELEMENTWISE:
-            inputs, out = [values.value_of(source) for source in sources], values.value_of(node)
+            inputs, out = values.inputs_of(node), values.value_of(node)
         else:
             inputs, out = [outputs_of(source) for source in sources], outputs_of(node)
         active = [source in self.active for source in sources]

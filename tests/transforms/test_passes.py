@@ -7,7 +7,15 @@ import scipy.special
 import nuvec as mx
 from nuvec import nn
 from nuvec.ops import entropy
-from tests.helpers import assert_close, assert_same_bits, extra_peak, on_every_device, sample, wide
+from tests.helpers import (
+    assert_close,
+    assert_same_bits,
+    extra_peak,
+    on_every_device,
+    resident,
+    sample,
+    wide,
+)
 
 pytestmark = on_every_device
 
@@ -103,3 +111,20 @@ def test_the_gradients_of_the_norms(width, dtype, centred):
     expected = scale * (moved - centred * moved.mean(1, keepdims=True))
     assert_close(by_input, expected, 2 if dtype.size == 2 else 32, dtype)
     assert_close(by_weight, (g * x * scale).sum(0), 6 if dtype.size == 2 else 32, dtype)
+
+
+@pytest.mark.parametrize("clip, side", [(mx.maximum, 1), (mx.minimum, -1)])
+def test_a_relu_before_a_matmul_keeps_only_its_result(clip, side):
+    x, w = resident((2048, 8)), resident((8, 8), seed=1)
+
+    def layers(w, count):
+        y = x
+        for _ in range(count):
+            y = clip(y @ w / 4 + y, 0)
+        return (y @ w).sum()
+
+    passed = side * (inner := wide(x) @ wide(w) / 4 + wide(x)) > 0
+    slopes = passed * wide(w).sum(1)
+    expected = (inner * passed).sum(0)[:, None] + wide(x).T @ slopes / 4
+    assert_close(mx.grad(layers)(w, 1) / len(x), expected / len(x), 32)
+    assert extra_peak(lambda: mx.eval(mx.grad(layers)(w, 12))) < 17 * x.nbytes
