@@ -43,7 +43,7 @@ def seconds(work: Callable[[], Any], finish: Callable[[list[Any]], Any], calls: 
         finish([work() for _ in range(calls)])
         return (time.perf_counter() - start) / calls
 
-    end, rounds = time.perf_counter() + 0.1, []
+    end, rounds = time.perf_counter() + 0.1, [one_round()]
     while len(rounds) < 4 or time.perf_counter() < end:
         rounds.append(one_round())
     return min(rounds[1:])

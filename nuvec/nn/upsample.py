@@ -47,7 +47,7 @@ def _taps(old: int, factor: float, mode: str, align_corners: bool, antialias: bo
 
 
 def _table(lengths: Dims, factors: tuple[float, ...], *options: Any) -> tuple[np.ndarray, Resample]:
-    return tabulated([_taps(*axis, *options) for axis in zip(lengths, factors, strict=True)])
+    return tabulated([_taps(n, f, *options) for n, f in zip(lengths, factors, strict=True)])
 
 
 # By the most positions that its axes have in all, what makes a table. The long ones are large.
@@ -128,6 +128,7 @@ class Upsample(Module):
         pairs = list(zip(lengths, factors, strict=True))
         sizes = [*lengths, *(int(length * factor) for length, factor in pairs)]
         if x.dtype not in FLOATS or x.ndim > 5 or min(sizes) < 1:
-            return _by_axes(x, [_taps(*pair, *options) for pair in pairs], self.mode == "nearest")
+            axes = [_taps(length, factor, *options) for length, factor in pairs]
+            return _by_axes(x, axes, self.mode == "nearest")
         table = next((kept for most, kept in _TABLES.items() if sum(sizes) <= most), _table)
         return resample(x, *table(lengths, factors, *options))
