@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nuvec.backends.cpu import library
 from nuvec.base.elementwise import MOVES
+from nuvec.core.dtype import Dtype
 from nuvec.lowering.operands import LOAD, Binding, Dims, Instruction, Operand, Program, collapse
 from nuvec.lowering.planner import accumulator
 
@@ -49,6 +50,7 @@ class _Translation:
         self.calls: list[_Call] = []
         self.chosen: dict[int, Dims] = {}  # by register, the arguments of a LOAD
         self._widened: dict[int, int] = {}
+        self._shared: set[int] = set()  # the values that have another's register
         self._count = len(self.stored)
         for instruction in program.instructions:
             self.stored.append(self._translate(instruction))
@@ -76,9 +78,13 @@ class _Translation:
 
     def written(self, value: int) -> int:
         """A register with `value` that a loop writes, which can be straight into an output."""
-        if self.stored[value] not in self.chosen:
-            return self.stored[value]
-        return self._translate(Instruction("Copy", self.dtypes[value], (value,)))
+        if self.stored[value] in self.chosen or value in self._shared:
+            return self._moved("Copy", self.dtypes[value], (value,))
+        return self.stored[value]
+
+    def _moved(self, loop: str, dtype: Dtype, args: Dims) -> int:
+        bits = f"uint{8 * dtype.size}" if dtype.size <= 8 else dtype.name
+        return self._call(f"{loop}.{bits}", *(self.stored[a] for a in args))
 
     def _translate(self, instruction: Instruction) -> int:
         op, dtype, args = instruction
@@ -86,10 +92,14 @@ class _Translation:
             self.chosen[self._count] = args
             self._count += 1
             return self._count - 1
+        # An output may lie over an input, so a copy of what is in memory must be made in its turn.
+        if op in MOVES and any(call.out == self.stored[args[0]] for call in self.calls):
+            self._shared.add(len(self.stored))
+            if args[0] in self._widened:
+                self._widened[len(self.stored)] = self._widened[args[0]]
+            return self.stored[args[0]]
         if op in MOVES or op == "Select":
-            loop = "Select" if op == "Select" else "Copy"
-            bits = f"uint{8 * dtype.size}" if dtype.size <= 8 else dtype.name
-            return self._call(f"{loop}.{bits}", *(self.stored[a] for a in args))
+            return self._moved("Select" if op == "Select" else "Copy", dtype, args)
         source, target = accumulator(self.dtypes[args[0]]), accumulator(dtype)
         operands = [self.computed(a) for a in args]
         if op == "Square" and source.name == "float32":
@@ -97,6 +107,9 @@ class _Translation:
         if op != "AsType":
             result = self._call(f"{op}.{source.name}", *operands)
         elif source is target and target is not dtype:
+            result = operands[0]
+        elif source is target and source is not self.dtypes[args[0]]:
+            self._shared.add(len(self.stored))
             result = operands[0]
         else:
             result = self._call(f"AsType.{source.name}.{target.name}", *operands)
