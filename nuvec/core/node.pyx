@@ -18,6 +18,9 @@ import os
 from nuvec.core import builtin
 
 cdef extern from "Python.h":
+    ctypedef struct PyTypeObject:
+        object (*tp_new)(PyTypeObject* kind, tuple args, PyObject* kwargs)
+    PyTypeObject PyTuple_Type
     ctypedef struct PyFrameObject
     ctypedef struct PyCodeObject
     Py_ssize_t references "Py_REFCNT"(PyObject* of)
@@ -331,9 +334,6 @@ cdef Node new_operation(Primitive primitive, object params, list likes, PyObject
     return node
 
 
-cdef object new_tuple = tuple.__new__
-
-
 cdef object named(object kind, tuple values):
     """The named tuple of that kind, made without running Python."""
-    return new_tuple(kind, values)
+    return PyTuple_Type.tp_new(<PyTypeObject*>kind, (values,), NULL)

@@ -145,6 +145,20 @@ def buffer_bytes(tree):
     return sum(sizes.values())
 
 
+def known_bound(indices):
+    """A length whose positions the indices are by the way that they were made, as a router's."""
+    cdef Node node = (<array>indices).node if type(indices) is array else None
+    while node is not None and node.arity:
+        name = node.primitive.name
+        if name in ("ArgPartition", "ArgSort"):
+            evaluate_nodes([], False)  # as after reading a value, no caller is remembered
+            return node.input(0).shape[node.ndim - 1]
+        if name not in ("Slice", "Reshape", "Transpose", "Broadcast", "StopGradient", "Gather"):
+            break
+        node = node.input(0)
+    return None
+
+
 def node_of(array a not None):
     return a.node
 

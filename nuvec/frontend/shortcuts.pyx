@@ -53,15 +53,18 @@ cdef bint describe(object value, list nodes, int depth) except -1:
         return True
     if kind is tuple or kind is list:
         probe.add((TUPLE if kind is tuple else LIST) | len(value) << 8)
-        if len(value) > MAX_ITEMS or depth > 2:
-            return False
-        for item in value:
-            if not describe(item, nodes, depth + 1):
-                return False
-        return True
+        return len(value) <= MAX_ITEMS and depth <= 2 and describe_items(
+            value if kind is tuple else tuple(value), nodes, depth)
     probe.add(OBJECT)
     probe.add(<size_t><PyObject*>value)
     return value is None or kind is bool or kind is str or kind is Dtype or kind is Stream
+
+
+cdef bint describe_items(tuple items, list nodes, int depth) except -1:
+    for item in items:
+        if not describe(item, nodes, depth + 1):
+            return False
+    return True
 
 
 cdef object without_arrays(object value):
@@ -108,16 +111,18 @@ cdef class Shortcuts:
 
     def call(self, tuple args not None, dict kwargs not None):
         cdef list nodes = []
+        cdef tuple found
         cdef Stream stream = current_stream()
         cdef Graph graph = None
         probe.start(None, None)
         probe.add(<size_t><PyObject*>stream)
         cdef bint known = describe(args, nodes, 0)
-        for name, value in kwargs.items():
-            known = known and describe(name, nodes, 0) and describe(value, nodes, 1)
+        if kwargs:
+            for name, value in kwargs.items():
+                known = known and describe(name, nodes, 0) and describe(value, nodes, 1)
         if not known or is_watching():
             return self.function(*args, **kwargs)
-        cdef tuple found = self.graphs.get(probe)
+        found = self.graphs.get(probe)
         if found is not None:
             nodes = rebuilt(<Graph>found[0], nodes)
             return [wrap(node) for node in nodes] if found[1] else wrap(nodes[0])

@@ -3,6 +3,8 @@
 A skeleton is a copy of a tree with a mark in place of each array.
 """
 
+from libcpp.string cimport string
+
 from nuvec.core.node cimport Node
 from nuvec.frontend.array cimport array
 
@@ -95,12 +97,12 @@ cpdef int describe(tree, list arrays, list words, list objects=None, int depth=0
 
 def shapes_of(list arrays not None):
     """The lengths of all the arrays' axes, as bytes."""
-    cdef bytearray lengths = bytearray()
+    cdef string lengths
     cdef array a
     for a in arrays:
         a.node.shape_was_read()
-        lengths += (<char*>a.node.shape)[:8 * a.node.ndim]
-    return bytes(lengths)
+        lengths.append(<char*>a.node.shape, 8 * a.node.ndim)
+    return <bytes>lengths
 
 
 cpdef skeleton(tree, int depth=0):
@@ -111,6 +113,26 @@ cpdef skeleton(tree, int depth=0):
     if has_fields(tree):
         return Record(tree, skeleton(fields_of(tree), depth)) if arrays_in(tree) else tree
     return rebuild(tree, [skeleton(child, depth + 1) for child in tree])
+
+
+cpdef pruned(tree, int depth=0):
+    """A tree of dicts and lists without the entries that hold no leaf, as a frozen model's many.
+
+    It is `tree` itself if there are none. A list keeps its length.
+    """
+    if type(tree) not in (dict, list) or not is_branch(tree, depth) or not tree:
+        return tree
+    cdef list parts = [pruned(child, depth + 1) for child in children(tree)]
+    if type(tree) is dict:
+        kept = {key: part for key, part in zip(tree, parts) if not is_empty(part)}
+    else:
+        kept = [] if all([is_empty(part) for part in parts]) else parts
+    same = len(kept) == len(tree) and all([a is b for a, b in zip(parts, children(tree))])
+    return tree if same else kept
+
+
+cdef inline bint is_empty(object tree) except -1:
+    return type(tree) in (dict, list) and not tree
 
 
 cpdef filled(bones, arrays):

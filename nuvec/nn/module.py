@@ -9,7 +9,7 @@ from nuvec.base.trees import tree_flatten, tree_map, tree_map_with_path
 from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
 from nuvec.io.files import load, save_safetensors, savez
-from nuvec.nn.entries import Entries
+from nuvec.nn.entries import Entries, skip_fallback
 from nuvec.ops import tracing
 from nuvec.ops.common import is_foreign_array
 
@@ -87,6 +87,11 @@ class Module(Entries):
         self._no_grad: set[str] = set()
         self._training = True
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__getattr__ is Module.__getattr__:
+            skip_fallback(cls)
+
     def __getattr__(self, key: str) -> Any:
         try:
             return self[key]
@@ -146,14 +151,31 @@ class Module(Entries):
         >>> layer.filter_and_map(lambda module, key, value: key == "bias", lambda a: a.shape)
         {'bias': (2,)}
         """
+        rules = filter_fn, map_fn, is_leaf_fn
         if filter_fn is self.trainable_parameter_filter:
             tracing.watch(self)
-        rules = filter_fn, map_fn, is_leaf_fn
+        if rules == (Module.trainable_parameter_filter, None, None):
+            return self._trainable(rules)
         return {
             key: self._filtered(key, value, rules)
             for key, value in self.items()
             if filter_fn(self, key, value)
         }
+
+    def _trainable(self, rules: tuple[Any, Any, Any]) -> dict[str, Any]:
+        """The same with fewer calls, since each training step asks for it."""
+        found: dict[str, Any] = {}
+        frozen = self._no_grad
+        for key, value in self.items():
+            if key in frozen or key[:1] == "_":
+                continue
+            if isinstance(value, Module):
+                found[key] = value.filter_and_map(*rules)
+            elif isinstance(value, array):
+                found[key] = value
+            elif _is_branch(value):
+                found[key] = self._filtered(key, value, rules)
+        return found
 
     def _filtered(self, path: str, value: Any, rules: tuple[Any, Any, Any]) -> Any:
         # As a closure that calls itself, this would keep the module alive in a cycle.

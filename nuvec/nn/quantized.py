@@ -29,8 +29,10 @@ class Packed(Module):
         self.biases = rest[0] if rest else None
 
     def _times(self, x: array) -> array:
-        parts = self["weight"], self["scales"], self.get("biases")
-        return m.quantized_matmul(x, *parts, True, self.group_size, self.bits, self.mode)
+        words, scales, biases = self["weight"], self["scales"], self.get("biases")
+        return m.quantized_matmul(
+            x, words, scales, biases, True, self.group_size, self.bits, self.mode
+        )
 
     def _described(self, *sizes: str) -> str:
         return ", ".join([*sizes, *(f"{name}={value}" for name, value in self._format.items())])

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from nuvec.frontend.trees import arrays_in, filled, pruned, skeleton
 from nuvec.nn.distributed import average_gradients, clip_grad_norm_sharded
 from nuvec.nn.module import Module
 from nuvec.transforms import autodiff, custom
@@ -36,11 +37,14 @@ def value_and_grad(model: Module, fn: Callable[..., Any]) -> Callable[..., tuple
 
     @functools.wraps(fn, updated=())
     def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        parameters = model.trainable_parameters()
+        parameters = pruned(whole := model.trainable_parameters())
         try:
-            return differentiated(parameters, args, kwargs)
+            value, gradients = differentiated(parameters, args, kwargs)
         finally:
             model.update(parameters)
+        if parameters is not whole:
+            gradients = filled(skeleton(whole), iter(arrays_in(gradients)))
+        return value, gradients
 
     return both
 

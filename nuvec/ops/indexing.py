@@ -13,6 +13,7 @@ from nuvec.core.dtype import int32, int64, uint64
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.frontend.calls import known_bound
 from nuvec.ops import math as m
 from nuvec.ops.common import Place, as_array, inverse, joint_shape, on, one_axis
 from nuvec.ops.creation import arange
@@ -147,20 +148,6 @@ def positions_of(value: Any, operation: str) -> array:
     if positions.dtype.kind not in "ui":
         raise ValueError(f"[{operation}] Indices must be integers, not {positions.dtype.name}.")
     return positions if positions.itemsize >= 4 else positions.astype(int32)
-
-
-_REARRANGING = {"Slice", "Reshape", "Transpose", "Broadcast", "StopGradient", "Gather"}
-
-
-def known_bound(indices: object) -> int | None:
-    """A length whose positions the indices are by the way that they were made, as a router's."""
-    node = calls.node_of(indices) if type(indices) is array else None
-    while node is not None and node.primitive is not None:
-        if node.primitive.name in ("ArgPartition", "ArgSort"):
-            calls.evaluate((), False)  # as after reading a value, no caller is remembered
-            return node.operands[0].dims[-1]
-        node = node.operands[0] if node.primitive.name in _REARRANGING else None
-    return None
 
 
 def fold(indices: Sequence[array], lengths: Sequence[int], trusted: Sequence[int] = ()) -> array:

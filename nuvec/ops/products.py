@@ -6,11 +6,12 @@ from typing import Any
 
 from nuvec.core.dtype import bool_, int64, promote, uint32
 from nuvec.frontend.array import array
+from nuvec.frontend.calls import known_bound
 from nuvec.ops import reduce
 from nuvec.ops.common import Dims, Place, as_array, integers, joint_shape, on, one_axis
 from nuvec.ops.creation import arange
 from nuvec.ops.grouped import chosen_matmul, segmented_matmul, stacked
-from nuvec.ops.indexing import gather, known_bound, positions_of
+from nuvec.ops.indexing import gather, positions_of
 from nuvec.ops.math import clip, conj, where
 from nuvec.ops.matmuls import ADDMM
 from nuvec.ops.polymorphic import polymorphic, remembered

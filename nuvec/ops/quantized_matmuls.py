@@ -10,11 +10,11 @@ from nuvec import ops as m
 from nuvec.core.dtype import promote, uint32
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend.array import array
+from nuvec.frontend.calls import known_bound
 from nuvec.ops import matmuls
 from nuvec.ops import quantized as q
 from nuvec.ops.common import Place, as_array, joint_shape, on
 from nuvec.ops.grouped import chosen_matmul, in_range, stacked, sums_by_choice
-from nuvec.ops.indexing import known_bound
 from nuvec.ops.polymorphic import polymorphic, remembered
 from nuvec.ops.primitive import Operation, Type, apply, require
 from nuvec.ops.products import choices, gather_mm

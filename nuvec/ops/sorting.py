@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from nuvec.core.dtype import BY_NAME, at_least_float, int32, int64, promote, uint32, uint64
 from nuvec.core.primitive import Primitive
+from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.lowering.candidates import FLOATS
 from nuvec.ops import math as m
@@ -16,7 +17,7 @@ from nuvec.ops.common import ArrayLike, Axes, Place, as_array, on, one_axis, som
 from nuvec.ops.creation import arange, full, zeros
 from nuvec.ops.dtypes import finfo
 from nuvec.ops.indexing import gather, scatter
-from nuvec.ops.polymorphic import polymorphic
+from nuvec.ops.polymorphic import polymorphic, remembered
 from nuvec.ops.primitive import Type, apply, over_leading_axes, require, zero_derivative
 from nuvec.ops.reduce import widened
 from nuvec.ops.scan import cumsum
@@ -130,6 +131,15 @@ def _as_rows(a: array, axis: int | None, name: str) -> tuple[array, int]:
     return swapaxes(a, axis, -1), axis
 
 
+@remembered
+def _order_of_positions(a: array, bound: int, is_permutation: bool, stream: Place) -> array:
+    """Those of a vector from a sort or a partition, as in sorting tokens by expert and back."""
+    with on(stream):
+        if is_permutation:
+            return scatter(zeros(a.shape, uint32), a, arange(a.size, dtype=uint32), "add")
+        return apply(ARG_SORT, [a], _Keys(8 if bound <= 2**8 else 16 if bound <= 2**16 else 32))
+
+
 @polymorphic
 def argsort(a: array, /, axis: int | None = -1, *, stream: Place = None) -> array:
     """The uint32 positions that sort along an axis, or the flattened array.
@@ -137,6 +147,8 @@ def argsort(a: array, /, axis: int | None = -1, *, stream: Place = None) -> arra
     >>> mx.argsort(mx.array([30, 10, 20]))
     array([1, 2, 0], dtype=uint32)
     """
+    if (bound := calls.known_bound(a)) and a.ndim == 1 and axis in (None, 0, -1):
+        return _order_of_positions(a, bound, calls.node_of(a).primitive is ARG_SORT, stream)
     with on(stream):
         rows, axis = _as_rows(a, axis, "argsort")
         return swapaxes(_order(rows), axis, -1)

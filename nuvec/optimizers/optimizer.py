@@ -7,6 +7,7 @@ from nuvec import ops as m
 from nuvec.base.trees import fields_of, is_record, rebuild, tree_map
 from nuvec.core.dtype import Dtype, float32, float64, int64, promote, real_dtype, uint64
 from nuvec.frontend.array import array
+from nuvec.frontend.trees import pruned
 from nuvec.nn.clipping import clipped
 from nuvec.nn.module import Module
 
@@ -159,6 +160,9 @@ class Optimizer:
         `model` is a module or a dict of parameters, and `gradients` a tree like it. The step is
         lazy: evaluate the model's state and this one's.
         """
+        if isinstance(model, Module) and (few := pruned(gradients)) is not gradients:
+            self.init(gradients)  # so that the state is a tree like them
+            gradients = few
         updated = self.apply_gradients(gradients, model)
         model.update(updated if isinstance(model, Module) else _merged(model, updated))
 

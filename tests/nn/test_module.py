@@ -6,7 +6,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import nn, optimizers
-from nuvec.utils import tree_flatten
+from nuvec.utils import tree_flatten, tree_map
 from tests.helpers import launches, sample, values
 
 
@@ -155,3 +155,24 @@ def test_a_layer_that_does_nothing_gives_an_array_of_its_own(layer):
     y = layer(x)
     y += 1
     assert x.item() == 0
+
+
+def test_a_mostly_frozen_models_gradient_and_state_keep_the_shape_of_its_tree():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 2)), nn.Linear(2, 1)).freeze()
+    model.layers[2].unfreeze(keys="bias")
+    before, optimizer = model.layers[2].bias.item(), optimizers.SGD(0.5, momentum=0.9)
+    _, gradients = nn.value_and_grad(model, lambda x: model(x).sum())(mx.ones((3, 2)))
+    expected = {"layers": [{}, {"layers": [{}]}, {"bias": [3.0]}]}
+    assert tree_map(mx.array.tolist, gradients) == expected
+    optimizer.update(model, gradients)
+    assert model.layers[2].bias.item() == pytest.approx(before - 1.5)
+    assert optimizer.state["layers"][:2] == expected["layers"][:2]
+
+
+def test_a_subclass_can_find_further_attributes():
+    class Forwarding(nn.Linear):
+        def __getattr__(self, key):
+            return 7 if key == "seven" else super().__getattr__(key)
+
+    layer = type("Further", (Forwarding,), {})(2, 3)
+    assert (layer.seven, layer.bias.shape, hasattr(layer, "eight")) == (7, (3,), False)

@@ -4,7 +4,7 @@ import pytest
 import nuvec as mx
 from nuvec import profile
 from tests import devices
-from tests.helpers import assert_close, laid_out, need, on_every_device, sample, values
+from tests.helpers import assert_close, laid_out, launches, need, on_every_device, sample, values
 
 pytestmark = on_every_device
 
@@ -105,3 +105,16 @@ def test_topk_sorts_only_what_it_has_selected():
     with profile.recording():
         mx.eval(mx.topk(a, 5), mx.argpartition(a, 5))
     assert 0 < sum(row.bytes for row in profile.report() if "sort" in row.kernel) < 1000
+
+
+@pytest.mark.parametrize("experts", [7, 300])
+def test_tokens_are_sorted_by_expert_and_back_in_few_passes(experts):
+    if devices.takes_a_sample():
+        pytest.skip("Other tests run these kernels on a software GPU.")
+    top = mx.argpartition(sample((700, experts)), -3)[:, -3:].flatten()
+    order = mx.argsort(top)
+    back = mx.argsort(order)
+    mx.eval(top)
+    assert launches(order, back) <= (6 if experts < 256 else 9)
+    np.testing.assert_array_equal(order, np.argsort(np.array(top), kind="stable"))
+    np.testing.assert_array_equal(back, np.argsort(np.array(order)))
