@@ -10,6 +10,14 @@ inline void copy_later(void* target, const void* source, bool valid) {
       : "memory");
 }
 
+// The same for 4 bytes.
+inline void copy_word_later(void* target, const void* source, bool valid) {
+  asm volatile(
+      "cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(uint(__cvta_generic_to_shared(target))),
+      "l"(source), "r"(valid ? 4 : 0)
+      : "memory");
+}
+
 inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -38,7 +46,8 @@ inline void load_matrices(uint (&words)[4], const void* row) {
 }
 
 // `mma` adds a 16 × 16 matrix times a 16 × 8 one to `sums`, all in 8 × 8 parts as above.
-// Those of `a` go down first, and those of `b` are transposed. `paired` rounds into a word.
+// Those of `a` go down first, and those of `b` are transposed. `paired` rounds into a word, and
+// `pair_fma` multiplies and adds both halves of words with one rounding.
 #define NUVEC_TENSOR_TYPE(T, name)                                                   \
   inline void mma(T, float(&sums)[4], const uint(&a)[4], uint b0, uint b1) { \
     asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name                       \
@@ -50,6 +59,10 @@ inline void load_matrices(uint (&words)[4], const void* row) {
     uint word;                                                                       \
     asm("cvt.rn." name "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first)); \
     return word;                                                                     \
+  }                                                                                  \
+  inline uint pair_fma(T, uint a, uint b, uint c) {                                  \
+    asm("fma.rn." name "x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));             \
+    return c;                                                                        \
   }
 NUVEC_TENSOR_TYPE(Float16, "f16")
 NUVEC_TENSOR_TYPE(BFloat16, "bf16")
@@ -67,3 +80,6 @@ inline uint masked_or(uint word, uint mask, uint rest) {
   asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(rest));
   return word;
 }
+
+// Each of the four low nibbles of `picks` names one of the eight bytes of `low` and `high`.
+inline uint pick_bytes(uint low, uint high, uint picks) { return __byte_perm(low, high, picks); }

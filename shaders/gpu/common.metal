@@ -122,8 +122,8 @@ struct Bits<WideComplex> {
 
 // Element j of a chunk that is held as words. As 16-bit elements it would be taken apart, and so
 // waited for, as soon as it is read.
-template <typename T>
-inline T element_of(Bits128 words, int j) {
+template <typename T, int N>
+inline T element_of(Chunk<uint, N> words, int j) {
   return Bits<T>::value(words.at[j * sizeof(T) / 4] >> j * sizeof(T) % 4 * 8);
 }
 
@@ -140,14 +140,13 @@ inline ComplexOf<F> shuffle(ComplexOf<F> x, uint lane) {
   return ComplexOf<F>(shuffle(x.re, lane), shuffle(x.im, lane));
 }
 
-// Combines `x` over each team of kTeam threads (1, a SIMD group or the threadgroup), in a fixed
+// Combines `x` over each team of kTeam threads (a power of two), in a fixed
 // order, and gives every member the result. `scratch` holds one value per SIMD group.
 template <typename Op, int kTeam, typename T>
 inline T across_team(T x, threadgroup T* scratch, Position at) {
-  if (kTeam == 1) return x;
-  NUVEC_UNROLL for (uint gap = kSimd / 2; gap; gap /= 2)
+  NUVEC_UNROLL for (uint gap = (kTeam < kSimd ? kTeam : int(kSimd)) / 2; gap; gap /= 2)
     x = Op::apply(x, shuffle(x, at.member % kSimd ^ gap));
-  if (kTeam == kSimd) return x;
+  if (kTeam <= kSimd) return x;
   barrier();
   if (at.member % kSimd == 0) write(scratch + at.member / kSimd, x);
   barrier();

@@ -75,8 +75,8 @@ struct Unit {
 
   template <typename Scaling>
   void scale_by(Scaling s) {
-    factor = kFormat == kAffine ? widen(s.scale) * float(1 << kBits) : byte_scale(s.byte, kFormat);
-    offset = kFormat == kAffine ? widen(s.bias) - factor : 0.0f;
+    factor = kFormat == kAffine ? widen(s.scale) : byte_scale(s.byte, kFormat);
+    offset = kFormat == kAffine ? widen(s.bias) : 0.0f;
   }
 
   template <typename T>
@@ -92,17 +92,17 @@ struct Unit {
       words[j] = 0;
   }
 
-  // As the top of a mantissa an affine code reads 1 + code / 2^bits, which needs no conversion.
+  // An affine code stays where it is in a mantissa, under the exponent that makes it whole. So it
+  // needs no conversion, which has a low rate.
   float raw(int j) const {
     const int word = j * kBits / 32, shift = j * kBits % 32;
     const uint mask = (1u << kBits) - 1;
     uint code = words[word] >> shift;
     if (shift + kBits > 32) code |= words[word + 1] << (32 - shift) % 32;
     if (kFormat != kAffine) return small_float(code & mask, kBits);
-    const int top = 23 - kBits;
-    const uint moved = shift + kBits > 32 ? code << top
-                       : shift < top      ? words[word] << (top - shift) % 32u
-                                          : words[word] >> (shift - top) % 32u;
-    return as_type<float>((moved & mask << top) | 0x3f800000u);
+    const int low = shift + kBits > 32 ? 0 : shift % 16;
+    const uint moved = shift + kBits > 32 ? code : words[word] >> (shift - low);
+    const uint base = uint(150 - low) << 23;
+    return as_type<float>((moved & mask << low) | base) - as_type<float>(base);
   }
 };

@@ -29,20 +29,17 @@ def matmul(dtype, m, k, n):
 
 
 def gather_mm(dtype, m, batch=2):
-    a, b, chosen = (
-        sample((batch, m, 8), dtype),
-        sample((3, 8, 5), dtype, 1),
-        np.arange(batch) * 2 % 3,
-    )
+    a, b = sample((batch, m, 8), dtype), sample((3, 8, 5), dtype, 1)
+    chosen = np.arange(batch) * 2 % 3
     return lambda: [mx.gather_mm(a, b, None, mx.array(chosen))], [wide(a) @ wide(b)[chosen]]
 
 
-def quantized(dtype, rows, bits=4, routed=False, columns=37):
-    parts, dense = packed((columns, 128), "affine", bits, 64, dtype)
+def quantized(dtype, rows, bits=4, routed=0, columns=37):
+    parts, dense = packed((*[routed] * bool(routed), columns, 128), "affine", bits, 64, dtype)
     x = sample((rows, 1, 128), dtype, 0, -0.2, 0.2)
     options = {"bits": bits, "rhs_indices": mx.zeros(rows, mx.uint32)} if routed else {"bits": bits}
     multiply = mx.gather_qmm if routed else mx.quantized_matmul
-    return lambda: [multiply(x, *parts, **options)], [wide(x) @ dense.T]
+    return lambda: [multiply(x, *parts, **options)], [wide(x) @ (dense[0] if routed else dense).T]
 
 
 def masking(shape, count):
@@ -153,7 +150,7 @@ CASES = {
     "GatherMM": (gather_mm, [*((F32, m) for m in (4, 5, 8, 9)), (F32, 1, 5), (F32, 1, 6)]),
     "QuantizedMatmul": (quantized, [
         *((BF16, rows) for rows in (1, 2, 4, 5, 8, 9, 16, 17, 32, 33)), (BF16, 1, 3),
-        (BF16, 2, 4, True), (F32, 129), (BF16, 1, 4, False, 4096),
+        (BF16, 2, 4, 1), (BF16, 32, 4, 4), (F32, 129), (BF16, 1, 4, 0, 4096),
     ]),
     "ScaledDotProductAttention": (attention, [
         *((BF16, 1, queries, 70, 64) for queries in (8, 9, 64, 65)), (BF16, 120, 1, 5, 64),

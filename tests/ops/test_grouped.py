@@ -130,3 +130,14 @@ def test_positions_in_a_longer_axis_are_checked():
     for use in (take, lambda top: mx.gather_mm(x, w, None, top)):
         with pytest.raises(IndexError):
             mx.eval(use(mx.argsort(scores)[:, -2:]))
+
+
+@pytest.mark.parametrize("mode, bits, group", [("affine", 4, 64), ("mxfp8", 8, 32)])
+def test_a_batch_of_tokens_whose_experts_have_few_each(mode, bits, group):
+    if devices.takes_a_sample() and bits == 8:
+        pytest.skip("A software GPU takes a sample.")
+    x, chosen = sample((15, 1, 1, 320), mx.bfloat16) / 16, routes((15, 3), 9)
+    parts, dense = packed((9, 70, 320), mode, bits, group, mx.bfloat16)
+    options = {"group_size": group, "bits": bits, "mode": mode}
+    got = mx.gather_qmm(x, *parts, rhs_indices=mx.array(chosen), **options)
+    assert_close(got, wide(x) @ dense[chosen].mT, 4, mx.bfloat16)

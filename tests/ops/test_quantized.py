@@ -168,15 +168,44 @@ def test_qqmm_rounds_both_operands_and_passes_gradients_straight_through():
     assert_close(gw, np.broadcast_to(rx.sum((0, 1)), w.shape), 16)
 
 
-@pytest.mark.parametrize("dtype, bits", [(mx.float16, 4), (mx.bfloat16, 4), (mx.float16, 8)])
-def test_one_large_activation_does_not_round_the_others_away(dtype, bits):
-    x = sample((1, 256), dtype)
-    x[0, 0] = 2e4
+@pytest.mark.parametrize("rows", [1, 3, 12])
+@pytest.mark.parametrize(
+    "dtype, bits, large",
+    [(mx.float16, 4, 6e4), (mx.bfloat16, 4, 1e8), (mx.float16, 8, 6e4), (mx.float32, 3, 1e8)],
+    ids=str,
+)
+def test_a_large_activation_whose_weight_is_zero_changes_nothing(dtype, bits, large, rows):
+    if devices.takes_a_sample() and (rows > 1 or bits == 8):
+        pytest.skip("A software GPU takes a sample.")
+    x = sample((rows, 256), dtype)
+    x[:, 0] = large
     words = np.random.default_rng(0).integers(0, 2**32, (16, 8 * bits), np.uint32)
     words[:, 0] &= 0xFFFFFF00
+    codes = np.unpackbits(words.view(np.uint8), -1, bitorder="little").reshape(16, 256, bits)
     packed = mx.array(words), mx.full((16, 4), 2.0**-bits, dtype), mx.zeros((16, 4), dtype)
-    expected = wide(x) @ wide(mx.dequantize(*packed, bits=bits)).T
-    assert_close(mx.quantized_matmul(x, *packed, bits=bits), expected, 2)
+    expected = wide(x) @ (codes @ 2.0 ** np.arange(-bits, 0)).T
+    got = mx.quantized_matmul(x, *packed, bits=bits)
+    assert_close(got, expected, 2 if got.itemsize == 2 else 64)
+
+
+@pytest.mark.parametrize(
+    "rows, columns, depth, group, dtype",
+    [
+        (1, 620, 128, 64, mx.bfloat16),
+        (9, 33, 2368, 32, mx.float16),
+        (32, 340, 512, 128, mx.bfloat16),
+        (17, 600, 128, 64, mx.bfloat16),
+    ],
+    ids=str,
+)
+def test_some_tokens_in_4_bits(rows, columns, depth, group, dtype):
+    if devices.takes_a_sample() and rows in (9, 17):
+        pytest.skip("A software GPU takes a sample.")
+    columns *= 1 if devices.is_software() else 21  # which gives a threadgroup more of them
+    parts, dense = packed((columns, depth), "affine", 4, group, dtype)
+    x, residual = sample((rows, depth + 8), dtype)[:, 8:] / 32, sample((rows, columns), dtype, 1)
+    got = mx.quantized_matmul(x, *parts, group_size=group) + residual
+    assert_close(got, wide(x) @ dense.T + wide(residual), 4, dtype)
 
 
 @pytest.mark.parametrize("transpose", [True, False])

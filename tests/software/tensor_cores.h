@@ -5,6 +5,10 @@ inline void copy_later(void* target, const void* source, bool valid) {
         valid ? read(static_cast<const Bits128*>(source)) : Bits128());
 }
 
+inline void copy_word_later(void* target, const void* source, bool valid) {
+  write(static_cast<uint*>(target), valid ? read(static_cast<const uint*>(source)) : 0);
+}
+
 inline void await_copies() {}
 inline void commit_copies() {}
 template <int kLeft>
@@ -66,3 +70,19 @@ inline void mma_tf32(float (&sums)[4], const uint (&a)[4], uint b0, uint b1) {
 }
 
 inline uint masked_or(uint word, uint mask, uint rest) { return (word & mask) | rest; }
+
+template <typename T>
+inline uint pair_fma(T, uint a, uint b, uint c) {
+  auto half = [&](int shift) {
+    auto of = [&](uint word) { return widen(T{ushort(word >> shift)}); };
+    return multiply_add(of(a), of(b), of(c));
+  };
+  return paired(T(), half(0), half(16));
+}
+
+inline uint pick_bytes(uint low, uint high, uint picks) {
+  uint word = 0;
+  for (int i = 0; i < 4; i++)
+    word |= uint((ulong(high) << 32 | low) >> 8 * (picks >> 4 * i & 7) & 0xff) << 8 * i;
+  return word;
+}

@@ -36,8 +36,9 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
         ],
         "QuantizedMatmul": [
             packed.THIN,
+            quantized.GATHERED,
             packed.GROUPED,
-            *quantized.candidates(lambda: driver.blas is not None, driver.hopper),
+            *quantized.candidates(lambda: driver.blas is not None, driver.hopper, cores),
             packed.GEMV,
             packed.TILED,
         ],

@@ -1,5 +1,6 @@
 """Matmuls with packed matrices on tensor cores: the kernels, and their candidates."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -9,6 +10,7 @@ from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.lowering.candidates import FLOATS, FLOATS_16, Candidate, Task
+from nuvec.lowering.operands import divide_up
 from nuvec.lowering.quantized import (
     QuantizedGemm,
     has_one_matrix,
@@ -16,8 +18,15 @@ from nuvec.lowering.quantized import (
     unpack_and_multiply,
 )
 
-_COLUMNS, _ROW_COLUMNS = 32, 16
-_FILES = "packed.metal tensor_cores.h tensor_quantized.h"
+_COLUMNS, _ROW_COLUMNS, _GATHERED_COLUMNS = 32, 16, 64
+# Fewer choices would leave a GPU idle, and each SIMD group looks through all of them.
+_CHOICES, _CHOICES_EACH = range(32, 1025), 8
+_WEIGHTS = "packed.metal tensor_cores.h tensor_weights.h"
+_FILES = f"{_WEIGHTS} tensor_quantized.h"
+_STAGED = f"{_WEIGHTS} staged_gemm.h staged_quantized.h"
+# By the blocks of 32 columns that a threadgroup takes: its stages.
+_STAGES = {1: 4, 2: 3, 3: 3}
+_STRIPES = range(1, 5)
 # Up to this many rows, the time is that of reading the matrix.
 SOME_ROWS = 32
 # Beyond this many, cuBLASLt repays unpacking it: beside `mma.sync` or floats, and beside wgmma.
@@ -35,17 +44,46 @@ def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
     )  # fmt: skip
 
 
-def _row_shader(dtype: str) -> Shader:
+def _row_shader(dtype: str, stripes: int) -> Shader:
     t = STORED_TYPES[dtype]
     return call(
-        label("qmv_tensor_int4", dtype), _FILES, "tensor_quantized_row", (t,),
+        label("qmv_tensor_int4", dtype, f"c{stripes * _ROW_COLUMNS}"),
+        _FILES, "tensor_quantized_row", (t, stripes),
         reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
-        scratch=("float", "kThreads / kSimd * kRowColumns"), waits_itself=True, takes_epilogue=True,
+        scratch=("float", f"kThreads / kSimd * {stripes} * kRowColumns"),
+        waits_itself=True, takes_epilogue=True, resident=2,
+    )  # fmt: skip
+
+
+def _staged_shader(dtype: str, rows: int, blocks: int) -> Shader:
+    t, stages = STORED_TYPES[dtype], _STAGES[blocks]
+    chunks = stages * 32 * (11 * blocks + rows)
+    return call(
+        label("qmm_staged_int4", dtype, f"r{rows}", f"c{32 * blocks}"),
+        _STAGED, "staged_quantized", (t, rows, blocks, stages),
+        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
+        scratch=("Bits128", str(chunks)), waits_itself=True, takes_epilogue=True,
+        resident=2 * (blocks == 1),
+    )  # fmt: skip
+
+
+def _gathered_shader(dtype: str, packing: tuple[int, int]) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("qmv_gathered", kernels.packing_name(*packing), dtype),
+        f"{_WEIGHTS} gathered_quantized.h", "gathered_quantized", (t, *packing),
+        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
+        threads=2 * _GATHERED_COLUMNS, takes_epilogue=True,
     )  # fmt: skip
 
 
 def catalogue() -> Iterator[Shader]:
-    yield from map(_row_shader, kernels.FLOATS_16)
+    yield from itertools.starmap(
+        _gathered_shader, itertools.product(kernels.FLOATS_16, kernels.PACKINGS)
+    )
+    staged = itertools.product(kernels.FLOATS_16, (16, 32), _STAGES)
+    yield from itertools.starmap(_staged_shader, staged)
+    yield from itertools.starmap(_row_shader, itertools.product(kernels.FLOATS_16, _STRIPES))
     grid = itertools.product(kernels.FLOATS_16, kernels.PACKINGS, (1, 4))
     yield from itertools.starmap(_shader, grid)
 
@@ -54,8 +92,10 @@ def _is_one_row_of_4_bits(p: QuantizedGemm) -> bool:
     return p.transposed and p.rows == 1 and (p.w.format.mode, p.w.format.bits) == ("affine", 4)
 
 
-def _one_row(planner: GpuPlanner, p: QuantizedGemm) -> None:
-    launch(planner, p, _row_shader(p.out.dtype.name), 1, _ROW_COLUMNS)
+def _one_row(cores: int, planner: GpuPlanner, p: QuantizedGemm) -> None:
+    # A core holds two threadgroups, and each further wave of those starts with idle memory.
+    stripes = min(divide_up(p.out.size, 2 * cores * _ROW_COLUMNS), max(_STRIPES))
+    launch(planner, p, _row_shader(p.out.dtype.name, stripes), 1, stripes * _ROW_COLUMNS)
 
 
 def _has_some_rows(p: QuantizedGemm) -> bool:
@@ -67,15 +107,47 @@ def _rows(planner: GpuPlanner, p: QuantizedGemm) -> None:
     launch(planner, p, _shader(p.out.dtype.name, p.w.packing, tiles), 8 * tiles, _COLUMNS)
 
 
-def candidates(has_blas: Callable[[], bool], hopper: bool) -> list[Candidate]:
+def _suits_stages(p: QuantizedGemm) -> bool:
+    plain = (p.w.format.mode, p.w.format.bits) == ("affine", 4) and not p.chosen
+    single = p.out.size == p.rows * p.out.shape[-1] and p.x.shape[-1] < 2**30
+    in_words = p.w.scales.aligned and p.w.biases.aligned and p.w.scales.shape[-1] % 2 == 0
+    return _has_some_rows(p) and p.rows > 8 and plain and single and in_words
+
+
+def _staged(cores: int, planner: GpuPlanner, p: QuantizedGemm) -> None:
+    rows = 16 if p.rows <= 16 else 32
+
+    def busiest_core(blocks: int) -> float:
+        """What it reads: each threadgroup all of `x`, and a quarter of that for each column."""
+        groups = divide_up(p.out.shape[-1], 32 * blocks)
+        return divide_up(groups, cores) * (rows + 16 * blocks)
+
+    blocks = min(_STAGES, key=busiest_core)
+    launch(planner, p, _staged_shader(p.out.dtype.name, rows, blocks), rows, 32 * blocks)
+
+
+def _has_few_choices_each(p: QuantizedGemm) -> bool:
+    count = p.chosen.size if p.chosen and p.transposed and p.rows == 1 else 0
+    return count in _CHOICES and count <= _CHOICES_EACH * p.w.shape[0]
+
+
+def _gathered(planner: GpuPlanner, p: QuantizedGemm) -> None:
+    launch(planner, p, _gathered_shader(p.out.dtype.name, p.w.packing), 1, _GATHERED_COLUMNS)
+
+
+GATHERED = Candidate("gathered GEMV", _gathered, _has_few_choices_each, quantized_gemm, FLOATS_16)
+
+
+def candidates(has_blas: Callable[[], bool], hopper: bool, cores: int) -> list[Candidate]:
     def has_many_rows(task: Task) -> bool:
         x, many = task.inputs[0], MANY_ROWS[hopper and task.out.dtype.size == 2]
         small = x.shape[-1] * task.out.shape[-1] * x.dtype.size <= MOST_UNPACKED
         return has_one_matrix(task) and small and x.size > many * x.shape[-1] and has_blas()
 
-    form = quantized_gemm
+    form, one_row = quantized_gemm, functools.partial(_one_row, cores)
     return [
         Candidate("unpack", unpack_and_multiply, has_many_rows, dtypes=FLOATS),
-        Candidate("tensor-core GEMV", _one_row, _is_one_row_of_4_bits, form, FLOATS_16),
+        Candidate("tensor-core GEMV", one_row, _is_one_row_of_4_bits, form, FLOATS_16),
+        Candidate("in stages", functools.partial(_staged, cores), _suits_stages, form, FLOATS_16),
         Candidate("tensor cores", _rows, _has_some_rows, form, FLOATS_16),
     ]
