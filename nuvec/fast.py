@@ -4,6 +4,7 @@
 # isort: off
 from nuvec.ops.attention import scaled_dot_product_attention
 from nuvec.ops.entropy import cross_entropy
+from nuvec.ops import selective_scan as _selective_scan  # noqa: F401  (a file may hold it)
 from nuvec.ops.gated_delta import gated_delta_update
 from nuvec.ops.norms import layer_norm, rms_norm
 from nuvec.ops.rotary import rope

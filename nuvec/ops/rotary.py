@@ -10,7 +10,7 @@ from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import Place, as_array, float_type
 from nuvec.ops.polymorphic import polymorphic
-from nuvec.ops.primitive import Type, apply, if_only_first, require
+from nuvec.ops.primitive import Operation, Type, apply, if_only_first, require
 from nuvec.ops.reduce import widened
 
 
@@ -42,28 +42,46 @@ def _rotated_type(p: Rotary, a: array, offsets: array, freqs: array | None = Non
     return a.shape, float_type("rope", a)
 
 
-def _composed(p: Rotary, given: array, offsets: array, freqs: array | None = None) -> array:
-    x, dims, half = widened(given), p.dims, p.dims // 2
+def _pairs(p: Rotary, x: array) -> tuple[array, array]:
+    if p.traditional:
+        return x[..., 0 : p.dims : 2], x[..., 1 : p.dims : 2]
+    return x[..., : p.dims // 2], x[..., p.dims // 2 : p.dims]
+
+
+def _angles(p: Rotary, x: array, offsets: array, freqs: array | None = None) -> array:
+    half = p.dims // 2
     if freqs is None:
         rates = m.exp(m.arange(half, dtype=x.dtype) * (-math.log(p.base) / half))
     else:
         rates = 1 / freqs.astype(x.dtype)
     positions = offsets.reshape(-1, *[1] * (x.ndim - 1)) + m.arange(x.shape[-2])[:, None]
-    angles = positions.astype(x.dtype) * p.scale * rates
-    a, b = (
-        (x[..., 0:dims:2], x[..., 1:dims:2])
-        if p.traditional
-        else (x[..., :half], x[..., half:dims])
-    )
+    return positions.astype(x.dtype) * p.scale * rates
+
+
+def _composed(p: Rotary, given: array, offsets: array, freqs: array | None = None) -> array:
+    x = widened(given)
+    (a, b), angles = _pairs(p, x), _angles(p, x, offsets, freqs)
     pair = [a * m.cos(angles) - b * m.sin(angles), a * m.sin(angles) + b * m.cos(angles)]
     rotated = m.flatten(m.stack(pair, -1 if p.traditional else -2), -2)
-    return m.concatenate([rotated, x[..., dims:]], -1).astype(given.dtype)
+    return m.concatenate([rotated, x[..., p.dims :]], -1).astype(given.dtype)
+
+
+def _vjp(op: Operation, g: array) -> list[array | None]:
+    """The rotation backwards. A frequency also turns each pair along its own normal."""
+    (_, offsets, *freqs), p = op.inputs, op.params
+    found = [apply(ROPE, [g, offsets, *freqs], p._replace(scale=-p.scale)), None]
+    if not (freqs and op.active[2]):
+        return found + [None] * len(freqs)
+    (a, b), (to_a, to_b) = _pairs(p, widened(op.out)), _pairs(p, widened(g))
+    angles = _angles(p, a, offsets, *freqs)
+    return [*found, (to_a * b - to_b * a) * angles / freqs[0]]
 
 
 ROPE = Primitive(
     "RoPE",
     params=Rotary,
     outputs=_rotated_type,
+    vjp=_vjp,
     batch=lambda b: if_only_first(b) if b.inputs[1].size == 1 else None,
     composed=_composed,
 )

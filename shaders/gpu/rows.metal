@@ -1,4 +1,4 @@
-// Kernels that work a row at a time: softmax, cross entropy, the norms and rotary embeddings.
+// Kernels that work a row at a time: softmax, cross entropy and the norms.
 // A row's result depends on its width alone, not on the other rows or on its alignment.
 
 enum { kRowChunk = 4 };
@@ -20,6 +20,14 @@ struct RowWalk {
   }
   Chunk<T, kRowChunk> from(device const T* x, I i) const {
     return load<kRowChunk, kAligned>(x + i, 1, valid(i));
+  }
+  Chunk<uint, sizeof(T)> words(device const T* x, I i) const {
+    if (kAligned) return read(reinterpret_cast<device const Chunk<uint, sizeof(T)>*>(x + i));
+    const Chunk<T, kRowChunk> values = from(x, i);
+    Chunk<uint, sizeof(T)> joined = {};
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      joined.at[j * sizeof(T) / 4] |= uint(Bits<T>::of(values.at[j])) << j * sizeof(T) % 4 * 8;
+    return joined;
   }
   void to(device T* out, I i, Chunk<T, kRowChunk> values) const {
     store<kAligned>(out + i, 1, valid(i), values);
@@ -128,23 +136,28 @@ inline void held_softmax(device const T* x, device T* out, constant NormParams& 
   }
 }
 
-// A thread's first chunks of a row, which it loads all at once and only once.
+// A thread's first chunks of a row, which it loads all at once and only once. As words, 16-bit
+// floats take half the registers.
 template <typename T>
 struct Held {
   enum { kChunks = 16 / sizeof(T) };
   device const T* row;
-  Chunk<T, kRowChunk> at[kChunks];
+  Chunk<uint, sizeof(T)> at[kChunks];
 
   template <typename Walk>
   Held(Walk walk, device const T* first, bool wanted) : row(first) {
     NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
       if (wanted && walk.first + u * walk.kStep < walk.width)
-        at[u] = walk.from(row, walk.first + u * walk.kStep);
+        at[u] = walk.words(row, walk.first + u * walk.kStep);
     }
   }
   template <typename Walk, typename I>
   Chunk<T, kRowChunk> chunk(Walk walk, int u, I i) const {
-    return u < kChunks ? at[u] : walk.from(row, i);
+    if (u >= kChunks) return walk.from(row, i);
+    Chunk<T, kRowChunk> values;
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      values.at[j] = element_of<T>(at[u], j);
+    return values;
   }
 };
 
@@ -238,27 +251,4 @@ inline void norm_gradient(device const T* rows, device const T* weight, device c
     along = across_team<Sum, kTeam>(along, scratch, at) / count * scale * scale;
     if (kCentre) level = across_team<Sum, kTeam>(level, scratch, at) / count;
   }
-}
-
-// A thread rotates one pair, or copies one feature beyond `dims`.
-template <typename T, typename I>
-inline void rope(device const T* x, device const int* offsets, device const float* frequencies,
-                 device T* out, constant RopeParams& p, Position at) {
-  const I pairs = I(p.dims / 2), per_row = I(p.width) - pairs;
-  const I row = thread_number<I>(at) / per_row, i = thread_number<I>(at) % per_row;
-  if (row >= I(p.rows)) return;
-  x += locate(p.walk, row);
-  out += row * I(p.width);
-  if (i >= pairs) return write(out + pairs + i, read(x + pairs + i));
-  const long offset =
-      p.offset_step < 0 ? p.offset.value : offsets[row / I(p.rows_per_sequence) * I(p.offset_step)];
-  const float rate = p.has_frequencies
-                         ? 1.0f / frequencies[i]
-                         : precise::exp2(-float(i) / float(pairs) * p.log2_base.value);
-  const float angle = rate * (p.scale.value * float(long(row % I(p.length)) + offset));
-  const float cosine = precise::cos(angle), sine = precise::sin(angle);
-  const I first = p.traditional ? 2 * i : i, second = p.traditional ? first + 1 : first + pairs;
-  const float a = get(x + first), b = get(x + second);
-  put(out + first, a * cosine - b * sine);
-  put(out + second, a * sine + b * cosine);
 }

@@ -9,7 +9,7 @@ import nuvec as mx
 from nuvec import nn, optimizers
 from tests import devices
 from tests.clients import RECORDED
-from tests.helpers import EPSILON, launches, resident, run_script, wide
+from tests.helpers import EPSILON, extra_peak, launches, resident, run_script, wide
 
 pytestmark = pytest.mark.outside
 NAMES = [name for name, a in np.load(RECORDED).items() if a.ndim == 2]
@@ -103,3 +103,47 @@ def test_a_state_space_step_is_mlx_lms_in_fewer_kernels(architectures, dtype):
     for got, expected in zip(ours, theirs, strict=True):
         assert got.dtype is expected.dtype
         np.testing.assert_allclose(wide(got), wide(expected), 0, 4 * EPSILON[dtype] * 30)
+
+
+@pytest.mark.parametrize("name", ["mamba", "jamba", "recurrent_gemma", "mamba2"])
+def test_a_state_space_model_reads_a_prompt_without_a_kernel_for_each_token(name, architectures):
+    from mlx_lm.models.cache import make_prompt_cache
+
+    model, tokens = architectures.build(name), mx.arange(600).reshape(1, -1) ** 2 % 37
+    mx.eval(model.parameters(), tokens)
+    cache = make_prompt_cache(model)
+    parts = [model(tokens[:, cut], cache=cache) for cut in (slice(7), slice(7, None))]
+    assert launches(parts) < tokens.size
+    if name != "recurrent_gemma":  # whose window of attention differs between the two ways
+        # Single tokens go through mlx-lm's own recurrence.
+        cache = make_prompt_cache(model)
+        steps = [wide(model(tokens[:, t : t + 1], cache=cache)) for t in range(300)]
+        got = wide(mx.concatenate(parts, 1))[:, :300]
+        np.testing.assert_allclose(got, np.concatenate(steps, 1), atol=2e-4 * abs(got).max())
+
+
+def test_the_default_loss_keeps_no_second_copy_of_the_logits(architectures):
+    from mlx_lm.tuner.trainer import default_loss
+
+    model = nn.Sequential(nn.Embedding(8000, 8), nn.Linear(8, 8000, bias=False))
+    model.set_dtype(mx.bfloat16)
+    given = mx.arange(2 * 257).reshape(2, -1), mx.array([[3, 200], [0, 257]])
+    mx.eval(model.parameters(), given)
+    for work in (default_loss, nn.value_and_grad(model, default_loss)):
+        peak = extra_peak(lambda work=work: mx.eval(work(model, *given)))
+        assert 1 <= peak / (2 * 256 * 8000 * 2) < 1.3
+
+
+def test_a_request_that_does_not_fit_leaves_the_model_usable(architectures, recorded):
+    from mlx_lm.generate import generate_step
+
+    model, expected = architectures.build("llama"), recorded["llama"]
+    long, many = (mx.broadcast_to(mx.array(3), shape) for shape in ((2**30,), (2**24, 64)))
+    for request in (
+        lambda: list(generate_step(long, model, max_tokens=1, prefill_step_size=2**30)),
+        lambda: mx.eval(model(many)),
+    ):
+        with pytest.raises(MemoryError):
+            request()
+        got = architectures.logits(model)
+        np.testing.assert_allclose(got, expected, atol=2e-5 * abs(expected).max(), rtol=0)

@@ -7,6 +7,7 @@ from tests import devices
 from tests.helpers import (
     FLOATS,
     assert_close,
+    assert_same_bits,
     laid_out,
     need,
     on_every_device,
@@ -81,6 +82,16 @@ def test_rope(dtype, traditional):
         1 if a.itemsize == 2 else 32,
         dtype,
     )
+
+
+@pytest.mark.parametrize("traditional", [False, True])
+def test_a_prompts_heads_share_their_rotations(traditional):
+    a = sample((2, 300, 5, 96), mx.bfloat16).transpose(0, 2, 1, 3)
+    options = {"traditional": traditional, "base": 1e4, "scale": 1.0}
+    got = mx.fast.rope(a, 64, **options, offset=mx.array([0, 11]))
+    positions = np.arange(300) + np.array([0, 11])[:, None, None]
+    assert_close(got, turned(wide(a), 64, traditional, 1e4 ** (np.arange(32) / 32), positions), 1)
+    assert_same_bits(got[1:, :, 7:8], mx.fast.rope(a[1:, :, 7:8], 64, **options, offset=18))
 
 
 def test_rope_with_given_periods_and_an_offset_per_sequence():

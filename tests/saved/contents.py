@@ -4,6 +4,8 @@ import numpy as np
 
 import nuvec as mx
 from nuvec import linalg, nn, optimizers
+from nuvec.ops.primitive import apply
+from nuvec.ops.selective_scan import SELECTIVE_SCAN
 
 DTYPES = [
     "bool_", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
@@ -158,6 +160,11 @@ def gated_delta(x):
     return mx.fast.gated_delta_update(q, q[:, ::-1], q, shares, shares)
 
 
+def selective_scan(x):
+    rows, few = x.reshape(1, 8, 32), x[None, :, :4]
+    return apply(SELECTIVE_SCAN, [rows, rows, few, few, -x.T[:, :4], x.T[None, :, 4:]])
+
+
 def segments(x):
     return [mx.segmented_mm(x, x.T, mx.array([[0, 9], [4, 32]]))]
 
@@ -198,6 +205,7 @@ SINGLE_FILES = {
         quantizing,
         attention_residual,
         gated_delta,
+        selective_scan,
         segments,
         masked_attention,
         addmm,

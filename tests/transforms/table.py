@@ -61,6 +61,9 @@ OTHERS = {
     "rope": lambda a, b: mx.fast.rope(
         (a * b)[None], 2, traditional=True, base=9.0, scale=1.0, offset=3
     ),
+    "rope by frequencies": lambda a, b: mx.fast.rope(
+        a[None], 2, traditional=False, base=None, scale=0.5, offset=3, freqs=b[:1] ** 2 + 1
+    ),
     "attention": lambda a, b: attention(
         a[None, None], (a * b)[None, None], a[None, None], scale=2.0, mask="causal", sinks=b[:1]
     ),

@@ -52,11 +52,12 @@ def catalogue(float64: bool) -> Iterator[Shader]:
 
 # Rows
 
+SHORT_TEAM = 8
 _PER_SIMD_GROUP = ("float", "kThreads / kSimd")
 
 
 def _row_label(family: str, dtype: str, team: int, aligned: bool, index: str) -> str:
-    variant = "simd" if team == SIMD else "looped"
+    variant = {SHORT_TEAM: "short", SIMD: "simd"}.get(team, "looped")
     return label(family, variant, dtype, "aligned" * aligned, index=index)
 
 
@@ -102,18 +103,18 @@ def cross_entropy(dtype: str, team: int, aligned: bool, index: str) -> Shader:
     )  # fmt: skip
 
 
-@instances(BOTH, FLOATS, TEAMS, BOTH, INDICES)
+@instances(BOTH, FLOATS, (SHORT_TEAM, *TEAMS), BOTH, INDICES)
 def norm(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Shader:
     t, family = STORED_TYPES[dtype], "layer_norm" if centred else "rms_norm"
     return call(
         _row_label(family, dtype, team, aligned, index),
         "rows.metal", "normalize", (centred, t, team, aligned, index),
         reads=[t, t, t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
-        waits_itself=True,
+        waits_itself=True, resident=4 * aligned,
     )  # fmt: skip
 
 
-@instances(BOTH, FLOATS, TEAMS, BOTH, INDICES)
+@instances(BOTH, FLOATS, (SHORT_TEAM, *TEAMS), BOTH, INDICES)
 def norm_gradient(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Shader:
     t, family = STORED_TYPES[dtype], "layer_norm_gradient" if centred else "rms_norm_gradient"
     return call(
@@ -123,11 +124,12 @@ def norm_gradient(centred: bool, dtype: str, team: int, aligned: bool, index: st
     )  # fmt: skip
 
 
-@instances(FLOATS, INDICES)
-def rope(dtype: str, index: str) -> Shader:
+@instances(FLOATS, (1, 4), INDICES)
+def rope(dtype: str, chunk: int, index: str) -> Shader:
     t = STORED_TYPES[dtype]
     return call(
-        label("rope", dtype, index=index), "rows.metal", "rope", (t, index),
+        label("rope", dtype, "aligned" * (chunk > 1), index=index),
+        "rotary.metal", "rope", (t, chunk, index),
         reads=[t, "int", "float"], writes=[t], params="RopeParams",
     )  # fmt: skip
 
@@ -143,6 +145,18 @@ def gated_delta(dtype: str, chunks: int, per_column: bool) -> Shader:
         "delta_params.metal gated_delta.metal", "gated_delta",
         (t, chunks, per_column, BLOCK_THREADS), reads=[t, t, t, "float", "float", "float"],
         writes=[t, "float"], params="DeltaParams", threads=BLOCK_THREADS,
+    )  # fmt: skip
+
+
+SELECTIVE_STATES = 16
+
+
+@instances()
+def selective_scan() -> Shader:
+    return call(
+        label("selective_scan", "float32"), "selective_params.metal selective_scan.metal",
+        "selective_scan", (SELECTIVE_STATES,), reads=["float"] * 6, writes=["float"] * 2,
+        params="SelectiveParams", scratch=("float", "1"), resident=2,
     )  # fmt: skip
 
 

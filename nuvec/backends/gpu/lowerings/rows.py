@@ -1,6 +1,7 @@
 """Softmax, cross entropy, the norms and rotary embeddings."""
 
 import functools
+import math
 from collections.abc import Callable
 
 from nuvec.backends.gpu import kernels
@@ -12,8 +13,11 @@ from nuvec.lowering.candidates import FLOATS, Candidate, Task
 from nuvec.lowering.operands import divide_up
 from nuvec.lowering.rows import Rows
 
-# The widest rows that one SIMD group takes. A threadgroup takes the others.
-SHORT_FOR_SOFTMAX, SHORT_FOR_NORMS = 512, 1024
+# The widest rows that each team takes. A threadgroup takes the others.
+SOFTMAX_TEAMS, ENTROPY_TEAMS = {SIMD: 512}, {SIMD: 1024}
+NORM_TEAMS = {kernels.SHORT_TEAM: 256, SIMD: 1024}
+# From this size on, a thread rotates whole chunks of several heads by the same angles.
+LARGE_ROTATION = 1 << 18
 
 
 def _is_aligned(p: Rows) -> bool:
@@ -21,16 +25,20 @@ def _is_aligned(p: Rows) -> bool:
 
 
 def _launch(
-    kernel: Callable[..., Shader], short: int, planner: GpuPlanner, p: Rows, aligned: bool = False
+    kernel: Callable[..., Shader],
+    teams: dict[int, int],
+    planner: GpuPlanner,
+    p: Rows,
+    aligned: bool = False,
 ) -> None:
-    x, team = p.inputs[0], SIMD if p.width <= short else THREADS
+    x, team = p.inputs[0], next((n for n, most in teams.items() if p.width <= most), THREADS)
     shader = kernel(x.dtype.name, team, aligned or _is_aligned(p), index_type(x.part((p.width,))))
     groups = divide_up(p.height * team, THREADS)
     planner.launch(shader, p.block, p.inputs + p.outputs, groups, bad_index=p.bad_index)
 
 
 def _fits_registers(p: Rows) -> bool:
-    return SHORT_FOR_SOFTMAX < p.width <= 64 * THREADS
+    return SOFTMAX_TEAMS[SIMD] < p.width <= 64 * THREADS
 
 
 def _held_softmax(planner: GpuPlanner, p: Rows) -> None:
@@ -53,25 +61,26 @@ def _long_softmax(planner: GpuPlanner, p: Rows) -> None:
 
 def _cross_entropy(planner: GpuPlanner, p: Rows) -> None:
     # This kernel minds the end of a row, so only its start must be aligned.
-    _launch(kernels.cross_entropy, SHORT_FOR_NORMS, planner, p, p.inputs[0].in_chunks(4))
+    _launch(kernels.cross_entropy, ENTROPY_TEAMS, planner, p, p.inputs[0].in_chunks(4))
 
 
 def _norm(centred: bool, planner: GpuPlanner, p: Rows) -> None:
-    _launch(functools.partial(kernels.norm, centred), SHORT_FOR_NORMS, planner, p)
+    _launch(functools.partial(kernels.norm, centred), NORM_TEAMS, planner, p)
 
 
 def _norm_gradient(planner: GpuPlanner, task: Task) -> None:
     kernel = functools.partial(kernels.norm_gradient, task.params.centred)
-    _launch(kernel, SHORT_FOR_NORMS, planner, rows.norm_gradient(planner, task))
+    _launch(kernel, NORM_TEAMS, planner, rows.norm_gradient(planner, task))
 
 
 def _rope(planner: GpuPlanner, task: Task) -> None:
     p, out = rows.rope(planner, task), task.out
-    threads = out.size - out.size // out.shape[-1] * (task.params.dims // 2)
-    shader, groups = (
-        kernels.rope(out.dtype.name, index_type(p.inputs[0], out)),
-        divide_up(threads, THREADS),
-    )
+    x, pairs, (sequences, *heads, length, width) = p.inputs[0], task.params.dims // 2, out.shape
+    aligned = x.in_chunks(4) and pairs % 4 == width % 4 == 0
+    chunk = 4 if aligned and out.size >= LARGE_ROTATION else 1
+    threads = sequences * divide_up(math.prod(heads), chunk) * length * (width - pairs) // chunk
+    shader = kernels.rope(out.dtype.name, chunk, index_type(x, out))
+    groups = divide_up(threads, THREADS)
     planner.launch(shader, p.block, [*p.inputs, out], groups, literals=p.literals)
 
 
@@ -85,7 +94,7 @@ CANDIDATES = {
             "in pieces", _long_softmax, lambda p: p.width > 64 * THREADS, rows.softmax, FLOATS
         ),
         Candidate("in registers", _held_softmax, _fits_registers, rows.softmax, FLOATS),
-        _by_rows(functools.partial(_launch, kernels.softmax, SHORT_FOR_SOFTMAX), rows.softmax),
+        _by_rows(functools.partial(_launch, kernels.softmax, SOFTMAX_TEAMS), rows.softmax),
     ],
     "CrossEntropy": [_by_rows(_cross_entropy, rows.cross_entropy)],
     "RMSNorm": [_by_rows(functools.partial(_norm, False), rows.norm)],

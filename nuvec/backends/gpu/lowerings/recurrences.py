@@ -1,10 +1,11 @@
-"""The gated delta rule."""
+"""The gated delta rule, and Mamba's selective scan."""
 
 from nuvec.backends.gpu import kernels
 from nuvec.backends.gpu.planner import GpuPlanner
+from nuvec.core.dtype import float32
 from nuvec.lowering.candidates import FLOATS, Candidate
-from nuvec.lowering.gated_delta import Recurrence, recurrence
 from nuvec.lowering.operands import divide_up
+from nuvec.lowering.recurrences import Recurrence, recurrence, selective
 
 _TEAM, _CHUNK = 16, 4  # as in `gated_delta.metal`
 
@@ -21,4 +22,17 @@ def _launch(planner: GpuPlanner, p: Recurrence) -> None:
     planner.launch(shader, p.block, p.inputs + p.outputs, groups)
 
 
-CANDIDATES = {"GatedDelta": [Candidate("in registers", _launch, _fits, recurrence, FLOATS)]}
+def _has_few_states(p: Recurrence) -> bool:
+    return p.inputs[-1].shape[-1] <= kernels.SELECTIVE_STATES
+
+
+def _selective(planner: GpuPlanner, p: Recurrence) -> None:
+    shader, (batch, channels, _) = kernels.selective_scan(), p.inputs[-1].shape
+    groups = divide_up(batch * channels * kernels.SELECTIVE_STATES, shader.threads)
+    planner.launch(shader, p.block, p.inputs + p.outputs, groups)
+
+
+CANDIDATES = {
+    "GatedDelta": [Candidate("in registers", _launch, _fits, recurrence, FLOATS)],
+    "SelectiveScan": [Candidate("in registers", _selective, _has_few_states, selective, [float32])],
+}

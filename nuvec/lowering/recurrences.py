@@ -1,4 +1,4 @@
-"""The gated delta rule, as every back end plans it."""
+"""The gated delta rule and Mamba's selective scan, as every back end plans them."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from nuvec.lowering.planner import Planner
 
 
 class Recurrence(NamedTuple):
-    inputs: list[Operand]  # queries, keys, values, gates, shares and the first state
+    inputs: list[Operand]
     outputs: list[Operand]
     block: bytes
 
@@ -29,4 +29,14 @@ def recurrence(planner: Planner, task: Task) -> Recurrence:
         batch=batch, length=length, key_heads=key_heads, heads=heads, key_width=key_width,
         width=width, gates=gates.shape[-1],
     )  # fmt: skip
+    return Recurrence(inputs, [*task.outputs], block)
+
+
+def selective(planner: Planner, task: Task) -> Recurrence:
+    inputs = list(map(planner.contiguous, task.inputs))
+    (batch, length, channels), state = inputs[0].shape, inputs[-1]
+    planner.count(64 * length * state.size, state.dtype)
+    block = pack(
+        "SelectiveParams", batch=batch, length=length, channels=channels, states=state.shape[-1]
+    )
     return Recurrence(inputs, [*task.outputs], block)
