@@ -44,6 +44,12 @@ class Gemm(NamedTuple):
         )
         return all(x.in_chunks(chunk) and x.shape[-1] % chunk == 0 for x in stored)
 
+    @property
+    def repays_copies(self) -> bool:
+        """Whether each element is used so often, and the GEMM so long, that a copy costs little."""
+        m, n, k = self.m, self.n, self.k
+        return not self.batch and min(m, n, k) >= 128 and m * n * k >= 2**28
+
     def transposed(self) -> "Gemm":
         """b.T @ a.T, which has the same bytes where the result is a single row or column."""
         layouts = (not self.b_transposed, not self.a_transposed, self.b_step, self.a_step)
@@ -78,6 +84,30 @@ def _matrix(
     layout = matrix_layout(x, prefer_transposed)
     assert layout is not None
     return x, *layout
+
+
+def padded(planner: Planner, x: Operand, shape: Dims, transposed: bool) -> Operand:
+    """The matrix `x`, or a copy with zeros up to `shape`, whose rows are whole, aligned chunks."""
+    if transposed:
+        return padded(planner, x.mT, shape[::-1], False).mT
+    chunk, (rows, columns) = 16 // x.dtype.size, x.shape
+    if x.shape == shape and x.in_chunks(chunk):
+        return x
+    copy = planner.scratch(x.dtype, shape)
+
+    def window(a: Operand, top: int, bottom: int, left: int, right: int) -> Operand:
+        first = top * a.strides[0] + left * a.strides[1]
+        return a.part((bottom - top, right - left), first, a.strides)
+
+    # Whole chunks are stored at once, so the ragged edge is a copy of its own.
+    edge = columns // chunk * chunk
+    for limits in ((0, rows, 0, edge), (0, rows, edge, columns)):
+        if window(x, *limits).size:
+            planner.copy(window(x, *limits), window(copy, *limits))
+    for limits in ((0, rows, columns, shape[1]), (rows, shape[0], 0, shape[1])):
+        if window(copy, *limits).size:
+            planner.clear(window(copy, *limits))
+    return copy
 
 
 def shares_matrices(chosen: Operand | None, matrices: int, rows: int) -> bool:

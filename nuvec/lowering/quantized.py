@@ -155,10 +155,3 @@ def quantized_gemm(planner: Planner, task: Task, aligned: bool = True) -> Quanti
     chosen = planner.contiguous(given[-1].broadcast(batch)) if p.chooses else None
     planner.count(2 * task.out.size * x.shape[-1], task.out.dtype)
     return QuantizedGemm(x, w, chosen, p.transposed, task.out)
-
-
-def unpack_and_multiply(planner: Planner, task: Task) -> None:
-    (x, words, *rest), p = task.inputs, task.params
-    dense = planner.scratch(x.dtype, (*words.shape[:-1], words.shape[-1] * 32 // p.format.bits))
-    planner.run("Dequantize", [words, *rest], [dense], p)
-    planner.run("Matmul", [x, dense.mT if p.transposed else dense], [task.out])

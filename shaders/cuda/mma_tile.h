@@ -20,7 +20,7 @@ struct SwizzledLayout : StoredLayout<SwizzledLayout<kSide, kDepth>> {
 
   template <typename Shape>
   static int at(int line, int chunk) {
-    return line * Shape::kChunks + (chunk ^ (Shape::kChunks == 4 ? line >> 1 & 3 : line & 7));
+    return line * Shape::kChunks + (chunk ^ (Shape::kChunks < 8 ? (line & 7) * Shape::kChunks >> 3 : line & 7));
   }
 
   // 16 × 16 elements from (side, k) on. The left operand's 8 × 8 parts go along its side first, and
@@ -55,38 +55,28 @@ inline void spill_half(const float (&sums)[kParts][4], int half, float* to, int 
           Chunk<float, 2>{{sums[j][2 * half], sums[j][2 * half + 1]}});
 }
 
-template <typename T, int kHeight, int kWidth, int kPanelDepth, int kPanels>
-struct MmaTile {
-  typedef T Stored;
-  typedef SwizzledLayout<kHeight, kPanelDepth> Left;
-  typedef SwizzledLayout<kWidth, kPanelDepth> Right;
-  enum { kRows = kHeight, kColumns = kWidth, kDepth = kPanelDepth, kStages = kPanels };
-  enum { kTeam = 4 * kSimd, kStrips = kHeight / 16, kStripColumns = kWidth / 2 };
-  enum { kDown = kHeight / 32, kAcross = kWidth / 16 };
+// The sums of one SIMD group.
+template <typename T, int kHeight, int kWidth>
+struct MmaSums {
+  enum { kDown = kHeight / 16, kAcross = kWidth / 8 };
   float sums[kDown][kAcross][4];
-
-  static int row(int strip, int i, uint member) {
-    return member / kSimd % 2 * (kHeight / 2) + 8 * strip + i;
-  }
-  static int column(uint member) { return member / kSimd / 2 * kStripColumns; }
 
   void clear() {
     NUVEC_UNROLL for (int n = 0; n < 4 * kDown * kAcross; n++)
       sums[n / 4 / kAcross][n / 4 % kAcross][n % 4] = 0.0f;
   }
 
-  template <typename A, typename B>
-  void add(A, B, const Bits128* left, const Bits128* right, uint member) {
-    NUVEC_UNROLL for (int k = 0; k < kDepth; k += 16) {
-      uint down[kDown][4], across[4];
-      NUVEC_UNROLL for (int i = 0; i < kDown; i++)
-        Left::template fetch<A, true>(down[i], left, row(2 * i, 0, member), k, member % kSimd);
-      NUVEC_UNROLL for (int j = 0; j < kAcross; j += 2) {
-        Right::template fetch<B, false>(across, right, column(member) + 8 * j, k, member % kSimd);
-        NUVEC_UNROLL for (int i = 0; i < kDown; i++) {
-          mma(T(), sums[i][j], down[i], across[0], across[1]);
-          mma(T(), sums[i][j + 1], down[i], across[2], across[3]);
-        }
+  // Over 16 depths from k on.
+  template <typename Left, typename Right, typename A, typename B>
+  void multiply(const Bits128* left, const Bits128* right, int row, int column, int k, uint lane) {
+    uint down[kDown][4], across[4];
+    NUVEC_UNROLL for (int i = 0; i < kDown; i++)
+      Left::template fetch<A, true>(down[i], left, row + 16 * i, k, lane);
+    NUVEC_UNROLL for (int j = 0; j < kAcross; j += 2) {
+      Right::template fetch<B, false>(across, right, column + 8 * j, k, lane);
+      NUVEC_UNROLL for (int i = 0; i < kDown; i++) {
+        mma(T(), sums[i][j], down[i], across[0], across[1]);
+        mma(T(), sums[i][j + 1], down[i], across[2], across[3]);
       }
     }
   }
@@ -95,3 +85,36 @@ struct MmaTile {
     spill_half(sums[strip / 2], strip % 2, to, step, lane);
   }
 };
+
+template <typename T, int kHeight, int kWidth, int kPanelDepth, int kPanels>
+struct MmaTile : MmaSums<T, kHeight / 2, kWidth / 2> {
+  typedef T Stored;
+  typedef SwizzledLayout<kHeight, kPanelDepth> Left;
+  typedef SwizzledLayout<kWidth, kPanelDepth> Right;
+  enum { kRows = kHeight, kColumns = kWidth, kDepth = kPanelDepth, kStages = kPanels };
+  enum { kTeam = 4 * kSimd, kStrips = kHeight / 16, kStripColumns = kWidth / 2 };
+
+  static int row(int strip, int i, uint member) {
+    return member / kSimd % 2 * (kHeight / 2) + 8 * strip + i;
+  }
+  static int column(uint member) { return member / kSimd / 2 * kStripColumns; }
+
+  template <typename A, typename B>
+  void add(A, B, const Bits128* left, const Bits128* right, uint member) {
+    NUVEC_UNROLL for (int k = 0; k < kDepth; k += 16)
+      this->template multiply<Left, Right, A, B>(left, right, row(0, 0, member), column(member), k,
+                                                 member % kSimd);
+  }
+};
+
+// Whole chunks can go straight to threadgroup memory, by asynchronous copies.
+template <typename Layout, typename Tile, typename Source, typename Shape>
+inline void send(Loader<Tile, Source, Shape, true>& loader, Bits128* panel, int k) {
+  NUVEC_UNROLL for (int i = 0; i < Shape::kCount; i++) {
+    const typename Tile::Stored* from;
+    const bool exists = loader.find_next(from, k, i);
+    const int place =
+        Layout::template at<Shape>(Shape::line(loader.member, i), Shape::chunk(loader.member));
+    copy_later(panel + place, from, exists);
+  }
+}

@@ -83,6 +83,7 @@ inline void write(T* p, T value) {
 }
 
 inline void barrier() { __syncthreads(); }
+inline void simd_barrier() { __syncwarp(~0u); }
 inline uint shuffle_word(uint word, uint lane) { return __shfl_sync(~0u, word, lane); }
 inline uint ballot(bool vote) { return __ballot_sync(~0u, vote); }
 inline uint lowest_bit(uint word) { return __ffs(word) - 1; }

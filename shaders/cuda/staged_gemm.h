@@ -1,10 +1,6 @@
 // What the GEMMs share whose operands pass through threadgroup memory in stages, and whose SIMD
 // groups share out the depth.
 
-struct SplitGemmParams {
-  long m, n, k, a_step, b_step, piece;
-};
-
 // Padding puts the same chunk of neighbouring rows into different banks.
 template <int kRowChunks, bool kPadded>
 struct StageRows {

@@ -44,22 +44,15 @@ struct WgmmaTile {
     commit_wgmma();
   }
 
+  void settle_sums() {
+    NUVEC_UNROLL for (int i = 0; i < kDown; i++)
+      settle(sums[i]);
+  }
+
   void spill(int strip, float* to, int step, uint lane) const {
     spill_half(sums[strip / 2], strip % 2, to, step, lane);
   }
 };
-
-// Whole chunks go straight to threadgroup memory.
-template <typename Layout, typename Tile, typename Source, typename Shape>
-inline void send(Loader<Tile, Source, Shape, true>& loader, Bits128* panel, int k) {
-  NUVEC_UNROLL for (int i = 0; i < Shape::kCount; i++) {
-    long offset;
-    const bool exists = loader.find(offset, k, i, 0);
-    const int place =
-        Layout::template at<Shape>(Shape::line(loader.member, i), Shape::chunk(loader.member));
-    copy_later(panel + place, loader.source.first + (exists ? offset : 0), exists);
-  }
-}
 
 // Any other loader keeps a panel ahead in its registers.
 template <typename Layout, typename Other>
@@ -84,14 +77,10 @@ inline void main_loop(WgmmaTile<T, kHeight, kWidth, 64, kStages>& tile, Left& le
     }
     commit_copies();
   };
-  auto settle_all = [&] {
-    NUVEC_UNROLL for (int i = 0; i < kHeight / 128; i++)
-      settle(tile.sums[i]);
-  };
   const uint warpgroup = shuffle(at.member / 128, 0);
   NUVEC_ROLLED for (uint trip = 0; trip < kAhead; trip++)
     start(trip);
-  settle_all();
+  tile.settle_sums();
   NUVEC_ROLLED for (uint trip = 0; int(trip) * 64 < depth; trip++) {
     await_commits<kAhead - 1>();
     publish_rows();
@@ -102,5 +91,5 @@ inline void main_loop(WgmmaTile<T, kHeight, kWidth, 64, kStages>& tile, Left& le
     await_wgmma<kRunning>();
   }
   await_wgmma<0>();
-  settle_all();
+  tile.settle_sums();
 }

@@ -12,6 +12,8 @@ inline void gemm(device const T* a, device const T* b, device const uint* table,
                  device const long* listed, Out out,
                  constant TiledGemmParams& params, threadgroup Bits128* scratch, Position at) {
   constant GemmParams& p = params.gemm;
+  // Without a table, the addresses are found while the kernel before is still running.
+  if (p.chooses) await_predecessor(at.beside);
   const Block<Tile> block(params.blocking, table, at);
   if (block.rows <= 0) return;
   const bool chooses = p.chooses && params.blocking.schedule == kByMatrices;
@@ -24,6 +26,7 @@ inline void gemm(device const T* a, device const T* b, device const uint* table,
          kAligned>
       right(dense_part<kRightTransposed>(b, p.b_step, block.column, block.columns, block),
             at.member);
+  if (!p.chooses) await_predecessor(at.beside);
   multiply_block(block, left, right, listed, out, params.blocking, scratch,
                  at);
 }

@@ -66,19 +66,19 @@ struct Loader {
   int place(int j) const { return Shape::chunk(member) * Shape::kWidth + j; }
 
   // Whether element j of chunk i exists, in the panel from depth k on, and where.
-  bool find(thread long& offset, int k, int i, int j) const {
+  bool find(device const T* thread& from, int k, int i, int j) const {
     const Term side = sides[Shape::kAlong ? i : j],
                depth = source.depth(k + (Shape::kAlong ? place(j) : Shape::line(member, i)));
-    offset = side.offset + depth.offset;
+    from = source.first + (side.offset + depth.offset);
     return Shape::has(member, i) && source.holds(side, depth);
   }
+  bool find_next(device const T* thread& from, int k, int i) const { return find(from, k, i, 0); }
 
   void fetch(int k) {
     NUVEC_UNROLL for (int n = 0; n < Shape::kCount * int(kParts); n++) {
       const int i = n / kParts, j = n % kParts;
-      long offset;
-      const bool exists = find(offset, k, i, j);
-      device const T* from = source.first + offset;
+      device const T* from;
+      const bool exists = find(from, k, i, j);
       if (kAligned)
         whole[i] = exists ? read(reinterpret_cast<device const Bits128*>(from)) : Bits128();
       else
@@ -95,6 +95,53 @@ struct Loader {
         Layout::place_words(Shape(), panel, line, chunk, whole[i]);
       else
         Layout::place(Shape(), panel, line, chunk, gathered[i]);
+    }
+  }
+};
+
+// An aligned matrix keeps an address for each chunk, so that no load waits for arithmetic. Its
+// panels are taken in their order. Beyond its side it repeats the first line, whose sums are unused.
+template <typename Tile, typename T, bool kAlong, typename Shape>
+struct Loader<Tile, DenseSource<T, kAlong>, Shape, true> {
+  typedef Shape Form;
+  device const T* latest[Shape::kCount];
+  long stride;
+  int sides, depths;
+  uint member;
+  Bits128 whole[Shape::kCount];
+
+  Loader(DenseSource<T, kAlong> source, uint number)
+      : stride(source.depth(Tile::kDepth).offset),
+        sides(source.sides),
+        depths(source.depths),
+        member(number) {
+    NUVEC_UNROLL for (int i = 0; i < Shape::kCount; i++)
+      latest[i] = source.first + (source.side(place(kAlong, i) < sides ? place(kAlong, i) : 0).offset +
+                                  source.depth(place(!kAlong, i)).offset - stride);
+  }
+
+  int place(bool of_line, int i) const {
+    return of_line ? Shape::line(member, i) : Shape::chunk(member) * Shape::kWidth;
+  }
+  bool reaches(int k, int i) const { return Shape::has(member, i) && k + place(!kAlong, i) < depths; }
+
+  bool find_next(device const T* thread& from, int k, int i) {
+    from = latest[i] += stride;
+    return reaches(k, i) && place(kAlong, i) < sides;
+  }
+
+  void fetch(int k) {
+    NUVEC_UNROLL for (int i = 0; i < Shape::kCount; i++) {
+      latest[i] += stride;
+      whole[i] = reaches(k, i) ? read(reinterpret_cast<device const Bits128*>(latest[i])) : Bits128();
+    }
+  }
+
+  template <typename Layout>
+  void stage(Layout, threadgroup Bits128* panel) const {
+    NUVEC_UNROLL for (int i = 0; i < Shape::kCount; i++) {
+      if (Shape::has(member, i))
+        Layout::place_words(Shape(), panel, Shape::line(member, i), Shape::chunk(member), whole[i]);
     }
   }
 };

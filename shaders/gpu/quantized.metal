@@ -11,8 +11,12 @@ inline void dequantize(device const uint* w, device const uchar* scales, device 
   const Packed<T> matrix(w, scales, biases, p, at.group / groups);
   const long first = long(at.group % groups) * kUnpacked * kThreads + at.member;
   Chunk<float, 8> values[kUnpacked];
-  NUVEC_UNROLL for (int i = 0; i < kUnpacked; i++)
-    values[i] = matrix.template eight<kFormat, kBits>(p, lesser(first + i * kThreads, count - 1));
+  const long gap = p.x_step * 4 / kBits - p.k / 8;  // between the rows of a panel
+  NUVEC_UNROLL for (int i = 0; i < kUnpacked; i++) {
+    long place = lesser(first + i * kThreads, count - 1);
+    if (gap) place += uint(place) / uint(p.k / 8) * gap;
+    values[i] = matrix.template eight<kFormat, kBits>(p, place);
+  }
   out += 8 * (at.group / groups * count + first);
   NUVEC_UNROLL for (int i = 0; i < kUnpacked; i++) {
     if (first + i * kThreads < count) store_rounded(out + 8 * i * kThreads, values[i]);

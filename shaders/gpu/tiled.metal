@@ -75,16 +75,20 @@ inline void main_loop(thread Tile& tile, thread Left& left, thread Right& right,
   left.fetch(0);
   right.fetch(0);
   int held = 0;
+  left.stage(typename Tile::Left(), scratch);
+  right.stage(typename Tile::Right(), scratch + kLeft);
+  left.fetch(Tile::kDepth);
+  right.fetch(Tile::kDepth);
   NUVEC_ROLLED for (int k = 0; k < depth; k += Tile::kDepth) {
-    if (Tile::kStages == 1) barrier();
-    left.stage(typename Tile::Left(), scratch + held);
-    right.stage(typename Tile::Right(), scratch + held + kLeft);
-    left.fetch(k + Tile::kDepth);
-    right.fetch(k + Tile::kDepth);
     barrier();
     tile.add(typename Left::Form(), typename Right::Form(), scratch + held, scratch + held + kLeft,
              at.member);
+    if (Tile::kStages == 1) barrier();
     if (Tile::kStages == 2) held = kStage - held;
+    left.stage(typename Tile::Left(), scratch + held);
+    right.stage(typename Tile::Right(), scratch + held + kLeft);
+    left.fetch(k + 2 * Tile::kDepth);
+    right.fetch(k + 2 * Tile::kDepth);
   }
 }
 
@@ -137,12 +141,16 @@ inline void store_strip(Strip<V, kColumns> strip, device S* out, constant Blocki
 template <typename Program>
 struct Epilogue;
 
-// The loads of several runs are in flight before the first is stored.
+// A lane loads once what is the same down its columns, and has several runs of the rest in flight.
 template <int kColumns, typename Program>
-inline void store_strip(Strip<float, kColumns> strip, Epilogue<Program> out, constant BlockingParams&) {
+inline void store_strip(Strip<float, kColumns> strip, Epilogue<Program> out,
+                        constant BlockingParams&) {
   enum { kWidth = Program::kChunk, kTrips = 8 * kColumns / kWidth / kSimd };
-  enum { kMost = Program::kAhead < 4 ? int(Program::kAhead) : 4 };
-  enum { kAhead = int(kTrips) < int(kMost) ? int(kTrips) : int(kMost) };
+  enum { kAhead = int(kTrips) < int(Program::kAhead) ? int(kTrips) : int(Program::kAhead) };
+  static_assert(kWidth == 1 || kSimd * kWidth % kColumns == 0, "a lane keeps its columns");
+  const long first = strip.template position<kWidth>(0);
+  typename Program::Inputs steady;
+  if (first >= 0) steady = out.program.fetch(out.program.seek(first), kWidth);
   NUVEC_ROLLED for (uint trip = 0; trip < kTrips; trip += kAhead) {
     typename Program::Here here[kAhead];
     typename Program::Inputs inputs[kAhead];
@@ -151,7 +159,7 @@ inline void store_strip(Strip<float, kColumns> strip, Epilogue<Program> out, con
       const long position = strip.template position<kWidth>(trip + i);
       exists[i] = position >= 0;
       here[i] = out.program.seek(position);
-      if (exists[i]) inputs[i] = out.program.fetch(here[i], kWidth);
+      if (exists[i]) inputs[i] = out.program.fetch_again(steady, here[i], kWidth);
     }
     NUVEC_UNROLL for (int i = 0; i < kAhead; i++) {
       if (!exists[i]) continue;
@@ -179,11 +187,11 @@ inline void store_block(thread const Tile& tile, thread const Block<Tile>& block
     const int row = Tile::row(s, int(lane % 8), at.member);
     long line = block.row + row;
     if (p.schedule == kByRuns && row < block.rows) line = listed[2 * line + 1];
-    barrier();
+    simd_barrier();
     NUVEC_UNROLL for (int known = 0; known < Tile::kStrips; known++) {
       if (known == s) tile.spill(known, sums, Own::kStep, lane);
     }
-    barrier();
+    simd_barrier();
     const Own strip = {sums, row < block.rows ? corner + line * p.out_step : -1, columns, lane};
     store_strip(strip, out, p);
   }
@@ -196,6 +204,7 @@ inline void multiply_block(thread const Block<Tile>& block, thread Left& left, t
   Tile tile;
   tile.clear();
   main_loop(tile, left, right, block.depth, scratch, at);
+  barrier();
   store_block(tile, block, listed, out, p, scratch, at);
 }
 

@@ -82,6 +82,7 @@ inline void await_predecessor(uint) {}
 inline void prefetch(device const void*) {}
 
 inline void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
+inline void simd_barrier() { metal::simdgroup_barrier(metal::mem_flags::mem_threadgroup); }
 inline uint shuffle_word(uint word, uint lane) { return metal::simd_shuffle(word, ushort(lane)); }
 inline uint ballot(bool vote) { return uint(metal::simd_vote::vote_t(metal::simd_ballot(vote))); }
 inline uint lowest_bit(uint word) { return metal::ctz(word); }

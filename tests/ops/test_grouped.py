@@ -5,6 +5,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import profile
+from nuvec.backends.gpu import blocking
 from nuvec.ops import polymorphic
 from tests import devices
 from tests.helpers import (
@@ -141,3 +142,11 @@ def test_a_batch_of_tokens_whose_experts_have_few_each(mode, bits, group):
     options = {"group_size": group, "bits": bits, "mode": mode}
     got = mx.gather_qmm(x, *parts, rhs_indices=mx.array(chosen), **options)
     assert_close(got, wide(x) @ dense[chosen].mT, 4, mx.bfloat16)
+
+
+@pytest.mark.parametrize("searched", [0, 1 << 17])
+def test_thousands_of_choices_are_grouped_with_or_without_a_sort(searched, monkeypatch):
+    monkeypatch.setattr(blocking, "_MOST_SEARCHED", searched)
+    count = 2051 + bool(searched)  # each has a plan of its own
+    x, w, chosen = sample((count, 1, 4)), sample((5, 4, 4), seed=1), np.arange(count) ** 2 % 5
+    assert_close(mx.gather_mm(x, w, None, mx.array(chosen)), wide(x) @ wide(w)[chosen], 16)

@@ -149,15 +149,20 @@ def followed(multiply, steps, operands, kept):
     return found[-1], found[kept]
 
 
+@pytest.fixture
+def without_libraries(device, monkeypatch):
+    backend = registry.backend(device)
+    for name in ("Matmul", "QuantizedMatmul", "Convolution") * (device.type is mx.gpu):
+        own = [c for c in backend.candidates[name] if c.name not in LIBRARIES]
+        monkeypatch.setitem(backend.candidates, name, own)
+    backend.forget_plans()
+    yield
+    backend.forget_plans()
+
+
 @pytest.mark.parametrize("product", PRODUCTS)
-def test_random_epilogues_keep_their_bits(device, product, monkeypatch, request):
-    backend, first = registry.backend(device), PRODUCTS.index(product)
-    if device.type is mx.gpu:
-        request.addfinalizer(backend.forget_plans)
-        backend.forget_plans()
-        for name in ("Matmul", "QuantizedMatmul", "Convolution"):
-            own = [c for c in backend.candidates[name] if c.name not in LIBRARIES]
-            monkeypatch.setitem(backend.candidates, name, own)
+def test_random_epilogues_keep_their_bits(device, product, without_libraries):
+    first = PRODUCTS.index(product)
     # Each case costs a GPU some compilation.
     seeds = [first + 2] if devices.takes_a_sample() else range(len(SIZES))
     for seed in seeds:
@@ -171,7 +176,7 @@ def test_random_epilogues_keep_their_bits(device, product, monkeypatch, request)
             assert_same_bits(got, expected)
 
 
-def test_a_large_matmul_does_not_wait_for_its_epilogue_behind_other_kernels(device):
+def test_a_large_matmul_does_not_wait_for_its_epilogue_behind_other_kernels(without_libraries):
     """As a weight's gradient would for its update, and keep all activations until then."""
     x, w = resident((64, 512)), resident((64, 64), seed=1)
 

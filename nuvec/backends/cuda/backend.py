@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nuvec.backends.cuda import attention, cublas, cudnn, cufft, cusolver, gemm, quantized
+from nuvec.backends.cuda import attention, cublas, cudnn, cufft, cusolver, gemm, panels, quantized
 from nuvec.backends.cuda.driver import CudaDriver
 from nuvec.backends.gpu import lowerings
 from nuvec.backends.gpu.backend import GpuBackend
@@ -29,7 +29,7 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
         "Matmul": [
             GEMV,
             THIN,
-            *gemm.candidates(cores),
+            gemm.candidate(driver),
             NARROW,
             cublas.candidate(lambda: driver.blas),
             *GENERAL,
@@ -38,7 +38,8 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
             packed.THIN,
             quantized.GATHERED,
             packed.GROUPED,
-            *quantized.candidates(lambda: driver.blas is not None, driver.hopper, cores),
+            panels.candidate(lambda: driver.blas, driver.hopper),
+            *quantized.candidates(cores),
             packed.GEMV,
             packed.TILED,
         ],

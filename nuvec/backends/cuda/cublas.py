@@ -11,8 +11,8 @@ from nuvec.backends.cuda import libraries
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.base import config
 from nuvec.lowering.candidates import Candidate, Declined, Task
-from nuvec.lowering.gemm import Gemm, gemm
-from nuvec.lowering.operands import Dims, Operand, collapse, divide_up
+from nuvec.lowering.gemm import Gemm, gemm, padded
+from nuvec.lowering.operands import Operand, collapse, divide_up
 from nuvec.lowering.planner import Planner, accumulator
 from nuvec.runtime.plan import Kernel, Step
 
@@ -62,38 +62,9 @@ def _batch_stride(p: Gemm, x: Operand) -> int | None:
 
 
 def _gains_from_padding(p: Gemm) -> bool:
-    """Whether a large GEMM has rows off the 16-byte boundaries that the fast kernels need."""
-    lengths = (p.m if p.a_transposed else p.k, p.k if p.b_transposed else p.n, p.n)
-    fits = (
-        p.a.aligned and p.b.aligned and not any(n % _CHUNK for n in (*lengths, p.a_step, p.b_step))
-    )
-    whole = p.out.is_row_major and p.out.aligned
-    return (
-        not (fits or p.batch) and whole and min(p.m, p.n, p.k) >= 128 and p.m * p.n * p.k >= 2**28
-    )
-
-
-def _padded(planner: Planner, x: Operand, shape: Dims, transposed: bool, step: int) -> Operand:
-    """The matrix `x`, or a copy with zeros up to `shape`, with every row on a boundary."""
-    if transposed:
-        return _padded(planner, x.permuted((1, 0)), shape[::-1], False, step).permuted((1, 0))
-    if x.shape == shape and x.aligned and step % _CHUNK == 0:
-        return x
-    padded, (rows, columns) = planner.scratch(x.dtype, shape), x.shape
-
-    def window(a: Operand, top: int, bottom: int, left: int, right: int) -> Operand:
-        first = top * a.strides[0] + left * a.strides[1]
-        return a.part((bottom - top, right - left), first, a.strides)
-
-    # Whole chunks are stored at once, so the ragged edge is a copy of its own.
-    edge = columns // _CHUNK * _CHUNK
-    for limits in ((0, rows, 0, edge), (0, rows, edge, columns)):
-        if window(x, *limits).size:
-            planner.copy(window(x, *limits), window(padded, *limits))
-    for limits in ((0, rows, columns, shape[1]), (rows, shape[0], 0, shape[1])):
-        if window(padded, *limits).size:
-            planner.clear(window(padded, *limits))
-    return padded
+    """The fast kernels need all rows on 16-byte boundaries, also those of the result."""
+    fits = p.is_in_chunks and p.n % _CHUNK == 0
+    return not fits and p.repays_copies and p.out.is_row_major and p.out.aligned
 
 
 class Blas:
@@ -120,33 +91,34 @@ class Blas:
             batch,
         )
 
-    def plan(self, planner: GpuPlanner, p: Gemm) -> None:
+    def plan(self, planner: GpuPlanner, p: Gemm, out_step: int | None = None) -> None:
+        """The rows of the result may lie further apart than they are long."""
         if None in (_batch_stride(p, p.a), _batch_stride(p, p.b)):
             a, b = (planner.contiguous(x) if _batch_stride(p, x) is None else x for x in (p.a, p.b))
             p = gemm(planner, Task([a, b], [p.out._replace(shape=(*p.batch, p.m, p.n))]))
         with self._current():
-            if p.out.dtype.size == 2 and _gains_from_padding(p):
+            if p.out.dtype.size == 2 and out_step is None and _gains_from_padding(p):
                 self._add_padded(planner, p, planner.addend)
             else:
-                self._add(planner, p, planner.addend)
+                self._add(planner, p, planner.addend, out_step or p.n)
         planner.drop_addend()
 
     def _add_padded(self, planner: Planner, p: Gemm, addend: Operand | None) -> None:
         m, n, k = (divide_up(length, _CHUNK) * _CHUNK for length in (p.m, p.n, p.k))
         m, out = m if p.a_transposed else p.m, p.out
-        a = _padded(planner, p.a, (m, k), p.a_transposed, p.a_step)
-        b = _padded(planner, p.b, (k, n), p.b_transposed, p.b_step)
+        a = padded(planner, p.a, (m, k), p.a_transposed)
+        b = padded(planner, p.b, (k, n), p.b_transposed)
         result = out.part((m, n)) if (m, n) == (p.m, p.n) else planner.scratch(out.dtype, (m, n))
         if addend:
             rows = planner.as_rows(addend)
             rows = rows if rows.strides[0] else rows.part((1, p.n))
             shape = (m if rows.shape[0] > 1 else 1, n)
-            addend = _padded(planner, rows, shape, False, rows.strides[0]).broadcast((m, n))
-        self._add(planner, gemm(planner, Task([a, b], [result])), addend)
+            addend = padded(planner, rows, shape, False).broadcast((m, n))
+        self._add(planner, gemm(planner, Task([a, b], [result])), addend, n)
         if result.slot != out.slot:
             planner.copy(result._replace(shape=(p.m, p.n)), out.part((p.m, p.n)))
 
-    def _add(self, planner: Planner, p: Gemm, addend: Operand | None) -> None:
+    def _add(self, planner: Planner, p: Gemm, addend: Operand | None, out_step: int) -> None:
         """An addend that is one row is the library's bias. Any other is its matrix C."""
         out, is_bias = p.out, False
         if addend:
@@ -171,7 +143,9 @@ class Blas:
         b_layout = self._layout(p.b, p.k, p.n, p.b_transposed, p.b_step, p)
         a_layout = self._layout(p.a, p.m, p.k, p.a_transposed, p.a_step, p)
         strides = out.strides[: len(p.batch)]
-        out_layout = self._layout(out._replace(strides=(*strides, p.n, 1)), p.m, p.n, False, p.n, p)
+        out_layout = self._layout(
+            out._replace(strides=(*strides, p.n, 1)), p.m, p.n, False, out_step, p
+        )
         limits = {
             _MAX_WORKSPACE: ctypes.c_uint64(WORKSPACE),
             _REDUCTION_SCHEMES: ctypes.c_uint32(_REDUCE_IN_COMPUTE_TYPE),

@@ -15,7 +15,6 @@ from nuvec.backends.cuda import (
     cudnn,
     cufft,
     cusolver,
-    gemm,
     libraries,
     nccl,
     quantized,
@@ -28,7 +27,7 @@ from nuvec.backends.cuda.stream import (
     SPARE_STREAMS,
     Stream,
 )
-from nuvec.backends.cuda.tilings import HOPPER, PORTABLE
+from nuvec.backends.cuda.tilings import HOPPER, PORTABLE, SLICED
 from nuvec.backends.gpu import attention as shared_attention
 from nuvec.backends.gpu import kernels, tilings
 from nuvec.backends.gpu.driver import Driver, Joined
@@ -90,7 +89,7 @@ class CudaDriver(Driver):
         self._architecture, capability = compiler.target(self._nvrtc, 10 * major + minor)
         self.hopper = self._architecture == "sm_90"
         self.portable, self.cores = config.flag("NUVEC_PORTABLE"), cores
-        self.tilings = PORTABLE + HOPPER * (self.hopper and not self.portable)
+        self.tilings = PORTABLE + (SLICED + HOPPER * self.hopper) * (not self.portable)
         # From sm_90 on, our kernels use programmatic dependent launch.
         self._early = api.address("cuLaunchKernelEx") if capability >= 90 else 0
         self.info = {
@@ -167,7 +166,6 @@ class CudaDriver(Driver):
         yield from shared_attention.catalogue(self.tilings)
         yield from attention.catalogue(False, self.scratch_bytes)
         yield from attention.catalogue(True) if self.hopper else ()
-        yield from gemm.catalogue()
         yield from quantized.catalogue()
         yield from cusolver.catalogue()
 

@@ -2,21 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from nuvec.backends.gpu import kernels
 from nuvec.backends.gpu.lowerings.quantized import launch
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
-from nuvec.lowering.candidates import FLOATS, FLOATS_16, Candidate, Task
+from nuvec.lowering.candidates import FLOATS_16, Candidate
 from nuvec.lowering.operands import divide_up
-from nuvec.lowering.quantized import (
-    QuantizedGemm,
-    has_one_matrix,
-    quantized_gemm,
-    unpack_and_multiply,
-)
+from nuvec.lowering.quantized import QuantizedGemm, quantized_gemm
 
 _COLUMNS, _ROW_COLUMNS, _GATHERED_COLUMNS = 32, 16, 64
 # Fewer choices would leave a GPU idle, and each SIMD group looks through all of them.
@@ -29,9 +24,6 @@ _STAGES = {1: 4, 2: 3, 3: 3}
 _STRIPES = range(1, 5)
 # Up to this many rows, the time is that of reading the matrix.
 SOME_ROWS = 32
-# Beyond this many, cuBLASLt repays unpacking it: beside `mma.sync` or floats, and beside wgmma.
-MANY_ROWS = {False: 128, True: 512}
-MOST_UNPACKED = 1 << 28  # bytes
 
 
 def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
@@ -138,15 +130,9 @@ def _gathered(planner: GpuPlanner, p: QuantizedGemm) -> None:
 GATHERED = Candidate("gathered GEMV", _gathered, _has_few_choices_each, quantized_gemm, FLOATS_16)
 
 
-def candidates(has_blas: Callable[[], bool], hopper: bool, cores: int) -> list[Candidate]:
-    def has_many_rows(task: Task) -> bool:
-        x, many = task.inputs[0], MANY_ROWS[hopper and task.out.dtype.size == 2]
-        small = x.shape[-1] * task.out.shape[-1] * x.dtype.size <= MOST_UNPACKED
-        return has_one_matrix(task) and small and x.size > many * x.shape[-1] and has_blas()
-
+def candidates(cores: int) -> list[Candidate]:
     form, one_row = quantized_gemm, functools.partial(_one_row, cores)
     return [
-        Candidate("unpack", unpack_and_multiply, has_many_rows, dtypes=FLOATS),
         Candidate("tensor-core GEMV", one_row, _is_one_row_of_4_bits, form, FLOATS_16),
         Candidate("in stages", functools.partial(_staged, cores), _suits_stages, form, FLOATS_16),
         Candidate("tensor cores", _rows, _has_some_rows, form, FLOATS_16),

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from nuvec.backends.gpu import kernels
+from nuvec.backends.gpu.driver import Driver
+from nuvec.backends.gpu.epilogues import Rows
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import THREADS, Shader
 from nuvec.backends.gpu.tilings import Tiling
@@ -21,9 +23,11 @@ BY_MATRICES, BY_RUNS, BY_SEGMENTS = range(3)
 DEEPEST = 1 << 30
 # In cycles: to fill and drain a block, and to launch the sum of split-K's pieces. Then how many
 # bytes a core moves in a cycle.
-_BLOCK_CYCLES, _SUM_CYCLES, _BYTES_PER_CYCLE = 1500, 5000, 14
+_BLOCK_CYCLES, _SUM_CYCLES, _BYTES_PER_CYCLE = 2500, 5000, 14
 # More pieces than this are too long a chain of loads for one thread.
 _MOST_IN_TURN = 32
+# A core looks through this many choices in the time of a sort's launches.
+_MOST_SEARCHED = 1 << 17
 
 
 class Blocking(NamedTuple):
@@ -46,7 +50,13 @@ class Blocking(NamedTuple):
         return self.batch * divide_up(self.m, tiling.rows) * across
 
 
-def _cycles(b: Blocking, tiling: Tiling, pieces: int, cores: int) -> float:
+def reading_cycles(b: Blocking, cores: int) -> float:
+    """The time in which memory gives both operands."""
+    lefts, rights = (1 if b.schedule else b.batch), (1 if b.schedule == BY_SEGMENTS else b.batch)
+    return (lefts * b.m + rights * b.n) * b.k * b.out.dtype.size / (_BYTES_PER_CYCLE * cores)
+
+
+def cycles(b: Blocking, tiling: Tiling, pieces: int, cores: int) -> float:
     """An estimate of the time. A core with too few threadgroups waits for memory."""
     depth = b.k / (b.batch if b.schedule == BY_SEGMENTS else 1) / pieces
     depth = math.ceil(depth / tiling.depth) * tiling.depth
@@ -54,20 +64,22 @@ def _cycles(b: Blocking, tiling: Tiling, pieces: int, cores: int) -> float:
     turns = max(each, (each + tiling.resident) / 2)
     work = tiling.rows * tiling.columns * (depth / tiling.rate + 1 / 8)
     summing = _SUM_CYCLES + 8 * pieces * b.out.size / (_BYTES_PER_CYCLE * cores)
-    return turns * (work + _BLOCK_CYCLES / tiling.resident) + summing * (pieces > 1)
+    busy = turns * (work + _BLOCK_CYCLES / tiling.resident)
+    return (busy**4 + reading_cycles(b, cores) ** 4) ** 0.25 + summing * (pieces > 1)
 
 
-def _choose(b: Blocking, tilings: Sequence[Tiling], cores: int) -> tuple[Tiling, int]:
+def choose(b: Blocking, tilings: Sequence[Tiling], cores: int) -> tuple[Tiling, int]:
     options, least = [], divide_up(b.k, DEEPEST)
     for tiling in tilings:
         room = cores * tiling.resident / b.blocks(tiling)
         counts = {1, *(max(1, int(room * share)) for share in (0.25, 0.5, 1, 2))}
         options += [(tiling, max(pieces, least)) for pieces in sorted(counts)]
-    return min(options, key=lambda option: _cycles(b, option[0], option[1], cores))
+    return min(options, key=lambda option: cycles(b, option[0], option[1], cores))
 
 
-def takes(planner: GpuPlanner, out: Operand, operands: str) -> list[Tiling]:
-    return [t for t in planner.driver.tilings if out.dtype.name in t.dtypes and operands in t.takes]
+def takes(driver: Driver, out: Operand, operands: str) -> list[Tiling]:
+    kinds = {operands, "aligned"} if operands == "dense" else {operands}
+    return [t for t in driver.tilings if out.dtype.name in t.dtypes and kinds & {*t.takes}]
 
 
 def launch(
@@ -79,7 +91,7 @@ def launch(
     **params: object,
 ) -> None:
     """Add a tiled kernel for such `operands`. Its parameters are a blocking and `params`."""
-    tiling, pieces = _choose(b, takes(planner, b.out, operands), planner.driver.cores)
+    tiling, pieces = choose(b, takes(planner.driver, b.out, operands), planner.driver.cores)
     out, kernel, chunk = b.out, shader(tiling), 16 // b.out.dtype.size
     partial = out if pieces == 1 else planner.scratch(accumulator(out.dtype), (pieces, out.size))
     blocking = pack(
@@ -89,7 +101,8 @@ def launch(
         out_aligned=out.aligned and b.n % chunk == 0,
     )  # fmt: skip
     block, groups = pack(kernel.params, blocking=blocking, **params), int(b.blocks(tiling)) * pieces
-    planner.launch(kernel, block, [*inputs, partial], groups, row=b.n)
+    rows = None if tiling.is_sliced else Rows(b.n, b.out_step)
+    planner.launch(kernel, block, [*inputs, partial], groups, rows=rows)
     if pieces > 1:
         join_pieces(planner, partial, out)
 
@@ -116,15 +129,23 @@ def by_runs(
 ) -> tuple[Blocking, list[Operand]]:
     """A grouped GEMM, and its tables: the rows of `x` are taken in the order of their choices."""
     (m, k), batch = x.shape[-2:], chosen.size
-    order, starts = planner.scratch(uint32, (batch,)), planner.scratch(uint32, (matrices + 1,))
-    listed, chosen = planner.scratch(int64, (batch * m, 2)), chosen.part((batch,))
-    bits = 8 * max(1, divide_up((matrices - 1).bit_length(), 8))
-    planner.run("ArgSort", [chosen], [order], SimpleNamespace(bits=bits))
+    starts, listed = (
+        planner.scratch(uint32, (matrices + 1,)),
+        planner.scratch(int64, (batch * m, 2)),
+    )
+    chosen = chosen.part((batch,))
     block = pack(
         "GroupsParams",
         batch=batch, m=m, matrices=matrices, step=x.strides[-2], offsets=walk(x, BATCH),
     )  # fmt: skip
-    groups = divide_up(max(batch * m, matrices + 1), THREADS)
-    planner.launch(kernels.list_rows(), block, [chosen, order, starts, listed], groups)
+    if batch * max(matrices, planner.driver.cores) <= _MOST_SEARCHED * planner.driver.cores:
+        chosen = chosen if chosen.aligned else planner.copied(chosen)
+        planner.launch(kernels.find_rows(), block, [chosen, starts, listed], matrices)
+    else:
+        order = planner.scratch(uint32, (batch,))
+        bits = 8 * max(1, divide_up((matrices - 1).bit_length(), 8))
+        planner.run("ArgSort", [chosen], [order], SimpleNamespace(bits=bits))
+        groups = divide_up(max(batch * m, matrices + 1), THREADS)
+        planner.launch(kernels.list_rows(), block, [chosen, order, starts, listed], groups)
     n = out.shape[-1]
     return Blocking(matrices, batch * m, n, k, out, n, 0, BY_RUNS), [starts, listed]

@@ -1,11 +1,19 @@
 """Element-wise work that a matmul's kernel does to its sums before it stores them."""
 
+import math
 from typing import NamedTuple
 
 from nuvec.backends.gpu import codegen
 from nuvec.backends.gpu.shader import Shader
 from nuvec.core.dtype import float32
 from nuvec.lowering.operands import Instruction, Operand, Program
+
+
+class Rows(NamedTuple):
+    """Of a tiled kernel's output. It stores them in chunks of 16 bytes, if those divide them."""
+
+    length: int
+    step: int
 
 
 class Pending(NamedTuple):
@@ -54,16 +62,18 @@ def reads_along_rows(program: Program) -> bool:
 
 
 def fuse(
-    shader: Shader, program: Program, index: str, row: int
+    shader: Shader, program: Program, index: str, rows: Rows | None
 ) -> tuple[Shader, codegen.Generated]:
-    """A kernel that `takes_epilogue`, with the program in place of its last buffer.
-
-    The kernel stores chunks of 16 bytes if those divide a `row`, and otherwise single elements.
-    """
-    last = len(shader.buffers) - 1
+    """A kernel that `takes_epilogue`, with the program in place of its last buffer."""
+    last, size = len(shader.buffers) - 1, math.prod(program.shape)
     chunk = 4 if shader.buffers[last] == "float" else 8
-    chunk = chunk if row % chunk == 0 else 1
-    code = codegen.generate(program, shader.params, index, chunk, row)
+    if rows is None:
+        code = codegen.generate(program, shader.params, index, 1, 1)
+    elif rows.length % chunk:
+        code = codegen.generate(program, shader.params, index, 1, 1, way=codegen.Way(size, 1, 8))
+    else:
+        way = codegen.Way(size // rows.step, rows.step, 16)
+        code = codegen.generate(program, shader.params, index, chunk, rows.length, way=way)
     epilogue = f"Epilogue<Program>{{{code.construction(last)}, 0}}, p.head,"
     return shader._replace(
         name=f"{shader.name}_then_{program.describe()}",

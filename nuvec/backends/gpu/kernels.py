@@ -310,6 +310,14 @@ def list_rows() -> Shader:
     )  # fmt: skip
 
 
+@instances()
+def find_rows() -> Shader:
+    return call(
+        label("find_rows"), "groups.metal", "find_rows", ("int",), reads=["uint"],
+        writes=["uint", "long"], params="GroupsParams", scratch=("uint", "1 + kThreads / kSimd"),
+    )  # fmt: skip
+
+
 @instances((*FLOATS, "float64", "complex64"))
 def join_pieces(dtype: str) -> Shader:
     v = VALUE_TYPES[dtype]

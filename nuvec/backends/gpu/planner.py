@@ -70,12 +70,9 @@ class GpuPlanner(Planner):
         *,
         bad_index: str | Exception | None = None,
         literals: Any = (),
-        row: int = 1,
+        rows: epilogues.Rows | None = None,
     ) -> None:
-        """Add a step whose operands are read or written as the shader's buffer types say.
-
-        A tiled kernel says how long a `row` of its output is, so that an epilogue gets chunks.
-        """
+        """Add a step whose operands are read or written as the shader's buffer types say."""
         buffers = [
             x.bind("r" if t.startswith("const") else access)
             for x, t in zip(operands, shader.buffers, strict=False)
@@ -87,10 +84,10 @@ class GpuPlanner(Planner):
                 if part.epilogue is None and part.addend is None:
                     break
                 program = part.program()
-                fused, code = epilogues.fuse(shader, program, index_type(*program.operands), row)
+                fused, code = epilogues.fuse(shader, program, index_type(*program.operands), rows)
                 bound = buffers[:-1] + code.buffers
                 if part.epilogue is None or (
-                    (row == 1 or epilogues.reads_along_rows(part.epilogue))
+                    (rows is None or epilogues.reads_along_rows(part.epilogue))
                     and len(bound) <= MAX_BINDINGS
                     and self.takes(fused, params + code.params, pending.out.size)
                 ):

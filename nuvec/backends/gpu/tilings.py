@@ -26,8 +26,13 @@ class Tiling(NamedTuple):
     scratch_bytes: int
     resident: int  # how many threadgroups a core needs to be busy
     rate: int  # of a busy core: about how many multiply-adds it does in a cycle
-    # The operands that it takes: "aligned" to 16 bytes, "unaligned" and "packed".
+    # The operands that it takes: "aligned" to 16 bytes, "unaligned" and "packed"; or of the
+    # aligned ones only "dense" matrices.
     takes: Collection[str] = ("aligned",)
+
+    @property
+    def is_sliced(self) -> bool:
+        return self.tile == "SlicedTile"
 
     def shader(
         self, name: Sequence[object], files: str, function: str, dtype: str,
@@ -40,6 +45,7 @@ class Tiling(NamedTuple):
             label(*name, *variant), f"loaders.metal tiled.metal {self.files} {files}", function,
             (tile, *template), reads=reads, writes=[t], params=params,
             scratch=("Bits128", str(self.scratch_bytes // 16)), threads=self.threads,
+            waits_itself=function == "gemm",
             resident=self.resident, takes_epilogue=VALUE_TYPES[dtype] == "float",
         )  # fmt: skip
 
@@ -94,6 +100,8 @@ def catalogue(tilings: Iterable[Tiling]) -> Iterator[Shader]:
                     yield quantized_gemm(tiling, dtype, packing, transposed)
                 continue
             for variant in ("nn", "nt", "tn", "tt"):
-                yield gemm(tiling, dtype, variant, operands == "aligned")
+                yield gemm(tiling, dtype, variant, operands != "unaligned")
+            if operands == "dense":
+                continue
             for function in ("convolve", "convolve_weights") * (VALUE_TYPES[dtype] == "float"):
                 yield convolution(tiling, dtype, function, operands == "aligned")

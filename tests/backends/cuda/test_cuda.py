@@ -8,23 +8,24 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import nuvec as mx
-from nuvec.backends.cuda import attention, compiler, cusolver, gemm, libraries, quantized
-from nuvec.backends.cuda.tilings import HOPPER, PORTABLE
+from nuvec import profile
+from nuvec.backends.cuda import attention, compiler, cusolver, libraries, panels, quantized
+from nuvec.backends.cuda.tilings import HOPPER, PORTABLE, SLICED
 from nuvec.backends.gpu import attention as shared_attention
 from nuvec.backends.gpu import kernels, tilings
 from nuvec.core import device as registry
 from tests import devices
 from tests.backends.gpu.generated import generated_shaders
-from tests.helpers import run_python, run_script
+from tests.helpers import assert_close, run_python, run_script, sample, wide
+from tests.ops.test_quantized import packed
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUDA needs Linux.")
 FAMILIES = collections.defaultdict(list)
 for shader in [
     *kernels.catalogue(True),
-    *tilings.catalogue(PORTABLE),
+    *tilings.catalogue(PORTABLE + SLICED),
     *attention.catalogue(False),
     *shared_attention.catalogue(PORTABLE),
-    *gemm.catalogue(),
     *quantized.catalogue(),
     *cusolver.catalogue(),
 ]:
@@ -197,3 +198,36 @@ def test_a_finalizer_compiles_a_kernel_while_the_interpreter_exits(tmp_path):
     """
     done = run_script(script, XDG_CACHE_HOME=str(tmp_path))
     assert done.stdout == "True\n", done.stderr
+
+
+class TiledBlas:
+    """Takes the place of cuBLASLt, which a software GPU lacks."""
+
+    def plan(self, planner, p, out_step):
+        whole = planner.scratch(p.out.dtype, p.out.shape)
+        planner.run("Matmul", [p.a, p.b], [whole])
+        planner.copy(whole, p.out)
+
+
+@pytest.mark.parametrize(
+    "transposed, mode, bits, group", [(True, "nvfp4", 4, 16), (False, "affine", 3, 64)]
+)
+def test_a_packed_matrix_is_unpacked_in_panels(gpu, transposed, mode, bits, group, monkeypatch):
+    backend, depth, columns = registry.backend(gpu), 64, 1344
+    if backend.driver.info["driver"] != "cuda":
+        pytest.skip("Only CUDA unpacks.")
+    monkeypatch.setattr(panels, "PANEL_BYTES", 1024 * depth * 2)
+    monkeypatch.setitem(panels.MANY_ROWS, False, 0)
+    only = [panels.candidate(lambda: backend.driver.blas or TiledBlas(), False)]
+    monkeypatch.setitem(backend.candidates, "QuantizedMatmul", only)
+    shape = (columns, depth) if transposed else (depth, columns)
+    (parts, w), x = (
+        packed(shape, mode, bits, group, mx.bfloat16),
+        sample((3, depth), mx.bfloat16) / 8,
+    )
+    options = {"transpose": transposed, "group_size": group, "bits": bits, "mode": mode}
+    profile.reset()
+    with profile.recording():
+        mx.eval(got := mx.quantized_matmul(x, *parts, **options))
+    assert [row.calls for row in profile.report() if "dequantize" in row.kernel] == [2]
+    assert_close(got, wide(x) @ (w.T if transposed else w), 3)

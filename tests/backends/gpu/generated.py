@@ -62,17 +62,17 @@ def _with_epilogues(shaders):
     """One of each family that takes an epilogue, with a residual added."""
     found = {shader.function: shader for shader in shaders if shader.takes_epilogue}
     for shader in found.values():
-        x = _operand(0, float32, (99,))
+        x = _operand(0, float32, (96,))
         given = x._replace(slot=-1, role="given")
         program = Program(x.shape, (x, given), (Instruction("Add", float32, (0, 1)),), ((2, x),))
-        yield epilogues.fuse(shader, program, "int", 8 if "tiled.metal" in shader.files else 1)[0]
+        rows = epilogues.Rows(8, 8) if "tiled.metal" in shader.files else None
+        yield epilogues.fuse(shader, program, "int", rows)[0]
 
 
 def generated_shaders(float64, catalogue):
     found = {}
     kernels = SimpleNamespace(
-        prepare=lambda shader: True,
-        get=lambda shader: found.setdefault(shader, Kernel(shader.name, 0)),
+        is_awaited=True, promise=lambda shader: found.setdefault(shader, Kernel(shader.name, 0))
     )
     planner = GpuPlanner(5, {}, SimpleNamespace(kernels=kernels))
     dtypes = [

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+from nuvec import profile
 from nuvec.backends.gpu import blocking
 from nuvec.backends.gpu.lowerings import convolution, gemm, quantized
 from nuvec.core import device as registry
@@ -78,15 +79,16 @@ CASES += [("packed", name) for name in PACKED]
 SAMPLE = {
     "nt": "MmaTile 128", "tn": "WgmmaTile 128", "tt": "PlainTile 128", "nn": "SimdMatrixTile 32",
     "convolved": "WgmmaTile 128", "convolved_weights": "MmaTile 64", "int3": "WgmmaTile 256",
-    "nvfp4": "SimdMatrixTile 32",
+    "nvfp4": "SimdMatrixTile 32", "grouped": "SlicedTile 32",
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("operands, name", CASES)
 def test_each_tiling_agrees_with_numpy(gpu, operands, name, monkeypatch, request):
     backend, choices = registry.backend(gpu), []
+    kinds = {operands, "dense"} if operands == "aligned" and "conv" not in name else {operands}
     tilings = [
-        t for t in backend.driver.tilings if operands in t.takes and "float64" not in t.dtypes
+        t for t in backend.driver.tilings if kinds & {*t.takes} and "float64" not in t.dtypes
     ]
     runs = [(t, pieces) for t in tilings if "complex64" not in t.dtypes for pieces in (1, 2)]
     if devices.takes_a_sample():
@@ -95,7 +97,7 @@ def test_each_tiling_agrees_with_numpy(gpu, operands, name, monkeypatch, request
         pytest.skip("A software GPU takes a sample.")
     request.addfinalizer(backend.forget_plans)
     monkeypatch.setattr(backend, "candidates", {**backend.candidates, **ONLY_TILED})
-    monkeypatch.setattr(blocking, "_choose", lambda *given: choices.append(run) or run)
+    monkeypatch.setattr(blocking, "choose", lambda *given: choices.append(run) or run)
     for run in runs:
         tiling = run[0]
         ragged, dtype = (
@@ -115,5 +117,17 @@ def test_a_long_sum_into_a_small_result_is_split(gpu):
     driver, out = registry.backend(gpu).driver, blocking.Operand(0, mx.float32, (64, 64), (64, 1))
     tilings = [t for t in driver.tilings if "float32" in t.dtypes and "aligned" in t.takes]
     deep = blocking.Blocking(1, 64, 64, 1 << 20, out, 64, 0)
-    assert blocking._choose(deep, tilings, driver.cores)[1] >= driver.cores
-    assert blocking._choose(deep._replace(k=64), tilings, driver.cores)[1] == 1
+    assert blocking.choose(deep, tilings, driver.cores)[1] >= driver.cores
+    assert blocking.choose(deep._replace(k=64), tilings, driver.cores)[1] == 1
+
+
+@pytest.mark.parametrize("name", ["nt", "tn"])
+def test_large_matrices_with_ragged_rows_are_padded_for_the_aligned_kernel(gpu, name, monkeypatch):
+    monkeypatch.setattr(gemm.Gemm, "repays_copies", True)
+    monkeypatch.setitem(registry.backend(gpu).candidates, "Matmul", gemm.GENERAL)
+    got, expected = PLAIN[name](mx.bfloat16, 67, 45, 83)
+    profile.reset()
+    with profile.recording():
+        mx.eval(got)
+    assert any("bfloat16_aligned" in row.kernel for row in profile.report())
+    assert_close(got, expected, 3)

@@ -8,7 +8,7 @@ from nuvec.backends.gpu.planner import GpuPlanner, index_type
 from nuvec.backends.gpu.shader import SIMD, THREADS
 from nuvec.core.dtype import complex64, float32, float64
 from nuvec.lowering.candidates import FLOATS, Candidate, Task
-from nuvec.lowering.gemm import Gemm, gemm, is_grouped, segmented
+from nuvec.lowering.gemm import Gemm, gemm, is_grouped, padded, segmented
 from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, divide_up
 
 # Up to this many rows, a matmul's time is that of reading the other matrix.
@@ -33,14 +33,25 @@ def _gemv(planner: GpuPlanner, p: Gemm) -> None:
 def _launch(planner: GpuPlanner, p: Gemm, b: blocking.Blocking, tables: list[Operand]) -> None:
     aligned = p.is_in_chunks and p.out.dtype in FLOATS
     blocking.launch(
-        planner, b, "aligned" if aligned else "unaligned",
+        planner, b, "dense" if aligned else "unaligned",
         lambda tiling: tilings.gemm(tiling, p.out.dtype.name, p.variant, aligned),
         [p.a, p.b, *tables], gemm=p.block(),
     )  # fmt: skip
 
 
-def _tiled(planner: GpuPlanner, p: Gemm) -> None:
-    _launch(planner, p, blocking.by_matrices(p.a, p.out, p.n), [p.chosen or p.a, p.a])
+def _in_whole_chunks(planner: GpuPlanner, x: Operand, transposed: bool) -> Operand:
+    chunk, (rows, columns) = 16 // x.dtype.size, x.shape
+    shape = (rows + -rows % chunk, columns) if transposed else (rows, columns + -columns % chunk)
+    return padded(planner, x, shape, transposed)
+
+
+def tiled(planner: GpuPlanner, p: Gemm) -> None:
+    cut = blocking.by_matrices(p.a, p.out, p.n)
+    if p.repays_copies and p.out.dtype in FLOATS and not (p.chosen or p.is_in_chunks):
+        a = _in_whole_chunks(planner, p.a, p.a_transposed)
+        b = _in_whole_chunks(planner, p.b, p.b_transposed)
+        p = p._replace(a=a, b=b, a_step=a.strides[p.a_transposed], b_step=b.strides[p.b_transposed])
+    _launch(planner, p, cut, [p.chosen or p.a, p.a])
 
 
 def _grouped(planner: GpuPlanner, p: Gemm) -> None:
@@ -93,7 +104,7 @@ NARROW = Candidate("GEMV by rows", _gemv, _is_narrow, gemm, FLOATS)
 GEMV = Candidate("GEMV", _gemv, lambda p: p.m <= FEW_ROWS and not p.a_transposed, gemm, FLOATS)
 _TILED_TYPES = (*FLOATS, float64, complex64)
 GENERAL = [
-    Candidate("tiled GEMM", _tiled, form=gemm, dtypes=_TILED_TYPES),
+    Candidate("tiled GEMM", tiled, form=gemm, dtypes=_TILED_TYPES),
     Candidate("fused sum", _by_terms, form=gemm),
 ]
 CANDIDATES = {

@@ -30,7 +30,7 @@ def _quantize(planner: GpuPlanner, task: Task) -> None:
     planner.launch(kernels.quantize(x.dtype.name), block, [x, *task.outputs], groups)
 
 
-def _dequantize(planner: GpuPlanner, problem: tuple[Packed, Operand]) -> None:
+def dequantize(planner: GpuPlanner, problem: tuple[Packed, Operand]) -> None:
     w, out = problem
     size = math.prod(w.shape[-2:])
     groups = out.size // size * divide_up(size, _UNPACKED * THREADS)
@@ -99,6 +99,6 @@ GEMV = Candidate("GEMV", _gemv, _has_few_rows, quantized_gemm, FLOATS)
 TILED = Candidate("tiled GEMM", _tiled, form=quantized_gemm, dtypes=FLOATS)
 CANDIDATES = {
     "Quantize": [Candidate("by groups", _quantize, dtypes=FLOATS)],
-    "Dequantize": [Candidate("unpack", _dequantize, form=unpacking)],
+    "Dequantize": [Candidate("unpack", dequantize, form=unpacking)],
     "QuantizedMatmul": [THIN, GROUPED, GEMV, TILED],
 }
