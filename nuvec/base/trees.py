@@ -85,6 +85,8 @@ def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = No
     >>> utils.tree_map(lambda a, b: a + b, {"w": [1, 2]}, {"w": [10, 20]})
     {'w': [11, 22]}
     """
+    if type(tree) in (list, tuple) and not (rest or is_leaf):
+        return type(tree)([tree_map(fn, child) for child in tree])
     if is_leaf is None or not is_leaf(tree):
         if isinstance(tree, dict):
             rest = rest and tuple([r if isinstance(r, dict) else _by_key(r) for r in rest])
