@@ -18,6 +18,11 @@ from nuvec.lowering.walk import BATCH, walk, walkable
 _THIN_WIDTH, _THIN_ROWS, _TALL = 256, 16, 4096
 
 
+def packing_of(format: Any) -> tuple[int, int]:
+    """Its mode as `params.metal` numbers it, and the bits."""
+    return {"affine": 0, "nvfp4": 2}.get(format.mode, 1), format.bits
+
+
 class Packed(NamedTuple):
     """A stack of matrices, each row-major. Without biases, the scales stand in for them."""
 
@@ -36,8 +41,7 @@ class Packed(NamedTuple):
 
     @property
     def packing(self) -> tuple[int, int]:
-        """The format as `params.metal` numbers it, and the bits."""
-        return {"affine": 0, "nvfp4": 2}.get(self.format.mode, 1), self.format.bits
+        return packing_of(self.format)
 
     def block(
         self, x: Operand | None = None, chooses: bool = False, transposed: bool = True
@@ -98,7 +102,7 @@ def _packed(planner: Planner, inputs: Sequence[Operand], format: Any, batch: Dim
     return Packed(next(parts), next(parts), next(parts), format)
 
 
-def packing(planner: Planner, task: Task) -> tuple[Operand, bytes]:
+def quantizing(planner: Planner, task: Task) -> tuple[Operand, bytes]:
     """The form of Quantize: the values in aligned groups, and the parameters."""
     (x,), p = task.inputs, task.params
     block = pack("QuantizeParams", groups=x.size // p.group, group=p.group, bits=p.bits)

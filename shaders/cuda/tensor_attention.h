@@ -1,10 +1,10 @@
 // The tiles of attention and its gradient on NVIDIA's tensor cores. A threadgroup's own rows stay
 // in its memory, and scores and sums in registers.
 
-template <typename T, int kWidth, int kColumns, int kTiles, int kKeysAtOnce>
+template <typename T, int kWidth, int kColumns, int kTiles, int kKeysAtOnce, int kTeam>
 struct WarpTiles : LaneSums<kTiles, kColumns> {
-  typedef WarpRows<T, kWidth, kTiles> Rows;
-  typedef WarpRows<T, kColumns, kTiles> Values;
+  typedef WarpRows<T, kWidth, kTiles, kTeam> Rows;
+  typedef WarpRows<T, kColumns, kTiles, kTeam> Values;
   enum { kRows = 2 * kTiles, kOwn = Rows::kOwn, kKeys = kKeysAtOnce, kSlab = kColumns };
   enum { kAligned = 1, kTogether = 0 };
   Bits128 *const queries, *const keys, *const values;

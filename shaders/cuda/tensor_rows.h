@@ -3,10 +3,11 @@
 // A SIMD group has kTiles tiles of 16 own rows. `WarpRows` multiplies with the instructions of
 // sm_80. `WarpgroupRows` uses Hopper's, which leave their sums unfinished until `finish`.
 
-// Starts to copy kRows rows, by passes over at least 8 of them.
+// Starts to copy kRows rows. From 128 threads on, a pass takes a multiple of 8, as swizzles need.
 template <typename Rows, int kRows, typename T>
 inline void stage_rows(Bits128* target, RowSpan<T> x, uint member) {
-  constexpr int kAcross = lowest_power(Rows::kChunks | Rows::kThreads / 8),
+  constexpr int kAcross =
+                    lowest_power(Rows::kChunks | (Rows::kThreads < 128 ? 16 : Rows::kThreads / 8)),
                 kAtOnce = Rows::kThreads / kAcross, kChunk = 16 / sizeof(T);
   static_assert(kRows % kAtOnce == 0, "passes are whole");
   const int row = member / kAcross, chunk = member % kAcross;
@@ -41,11 +42,11 @@ inline void as_operand(uint (&a)[4], const float (&sums)[kParts][4], int n) {
     a[i] = paired(T(), sums[2 * n + i / 2][i % 2 * 2], sums[2 * n + i / 2][i % 2 * 2 + 1]);
 }
 
-template <typename T, int kWidth, int kTilesEach>
+template <typename T, int kWidth, int kTilesEach, int kTeam = 128>
 struct WarpRows {
   // A row has a chunk of padding, so that the rows of a matrix lie in different banks.
-  enum { kThreads = 128, kTiles = kTilesEach, kChunks = kWidth * sizeof(T) / 16 };
-  enum { kStep = kChunks + 1, kOwn = 64 * kTiles };
+  enum { kThreads = kTeam, kTiles = kTilesEach, kChunks = kWidth * sizeof(T) / 16 };
+  enum { kStep = kChunks + 1, kOwn = kTeam / 2 * kTiles };
 
   static Bits128* start(Bits128* scratch) { return scratch; }
   static int place(int rows, int row, int chunk) { return row * kStep + chunk; }

@@ -146,9 +146,13 @@ inline void attention_join(device const float* partials, device T* out,
   shares[at.member] = share;
   const float total = across_team<Sum, kThreads>(given * share, scratch, at);
   float sum = 0.0f;
-  NUVEC_BY_FOURS for (uint i = at.member / kSimd; i < (column < width ? spans : 0);
-                      i += kThreads / kSimd)
-    sum = multiply_add(partials[i * step + column], shares[i], sum);
+  NUVEC_ROLLED for (uint first = at.member / kSimd; first < spans && width; first += 64) {
+    NUVEC_UNROLL for (uint ahead = 0; ahead < 64; ahead += kThreads / kSimd) {
+      const uint i = first + ahead;
+      const float part = partials[lesser(i, spans - 1) * step + lesser(column, width - 1)];
+      sum = i < spans ? multiply_add(part, shares[i], sum) : sum;
+    }
+  }
   barrier();
   shares[at.member] = sum;
   barrier();

@@ -219,7 +219,11 @@ def test_a_prompt_in_bfloat16_over_several_panels_of_the_cpu(transpose):
 
 @pytest.mark.parametrize(
     "batch, length, width, bits, dtype",
-    [((2, 5, 1), 531, 64, 4, mx.float32), ((3, 2, 3), 77, 192, 8, mx.bfloat16)],
+    [
+        ((2, 5, 1), 531, 192, 4, mx.float32),
+        ((2, 3, 3), 531, 128, 8, mx.bfloat16),
+        ((2, 3, 1), 21, 256, 4, mx.float16),
+    ],
     ids=str,
 )
 def test_grouped_heads_read_a_quantized_cache(batch, length, width, bits, dtype):

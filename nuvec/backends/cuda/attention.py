@@ -32,7 +32,7 @@ _COMMON_BYTES, _MOST_BYTES = 99 << 10, 227 << 10
 # With warp specialization, by width: how many matrices of 128 rows threadgroup memory holds.
 _SLOTS = {64: 12, 128: 7}
 _HOPPER_GRADIENT_WIDTHS = (64, 128, 256)
-_FEW_QUERIES, _THREADS = 64, 128
+_QUERIES, _THREADS = (16, 64, 128), 128
 _FILES = "tensor_cores.h tensor_rows.h tensor_attention.h"
 _HOPPER_FILES = f"{_FILES} {HOPPER_ONLY} warpgroup_rows.h"
 _ALIGNMENT = 64  # the chunks that warpgroups need to align their rows
@@ -50,20 +50,26 @@ def _walked(chunks: Callable[[int], int], most: int) -> int:
 
 
 @functools.cache
-def _kernel(dtype: str, width: int, masked: bool, few: bool) -> Blocked:
+def _kernel(dtype: str, width: int, masked: bool, queries: int) -> Blocked:
+    """For blocks of at most that many queries. A SIMD group has 16 or 32 of them."""
     slab = _SLABS[width][0]
-    rows = 64 if few or slab * BY_NAME[dtype].size > 256 else 128
+    rows = min(queries, 64 if slab * BY_NAME[dtype].size > 256 else 128)
+    threads = min(2 * rows, _THREADS)
 
     def chunks(keys: int) -> int:
         return (rows + keys) * _chunks(dtype, width) + keys * _chunks(dtype, slab)
 
-    keys = _walked(chunks, 32 if dtype == "float32" else 64)
-    tiles = f"WarpTiles<{STORED_TYPES[dtype]}, {width}, {slab}, {rows // 64}, {keys}>"
+    keys = _walked(chunks, 32 if dtype == "float32" else KEYS[0] if rows == 16 else 64)
+    sizes = ", ".join(map(str, (width, slab, 2 * rows // threads, keys, threads)))
     shader = shaders.tiled(
-        dtype, ("tensor", f"q{rows}", f"w{width}"), _FILES, tiles, masked,
-        scratch=("Bits128", str(chunks(keys))), threads=_THREADS,
+        dtype, ("tensor", f"q{rows}", f"w{width}", f"k{keys}"), _FILES,
+        f"WarpTiles<{STORED_TYPES[dtype]}, {sizes}>", masked,
+        scratch=("Bits128", str(chunks(keys))), threads=threads,
     )  # fmt: skip
     return Blocked(shader, rows, slab)
+
+
+KEYS = [32]
 
 
 def _specialized(dtype: str, width: int, masked: bool, by_keys: bool | None = None) -> Blocked:
@@ -114,7 +120,7 @@ def catalogue(hopper: bool, limit: int = _MOST_BYTES) -> Iterator[Shader]:
     if hopper:
         made = [_specialized(*each) for each in itertools.product(dtypes, _SLOTS, both)]
     else:
-        made = [_kernel(*each) for each in itertools.product(dtypes, _SLABS, both, both)]
+        made = [_kernel(*each) for each in itertools.product(dtypes, _SLABS, both, _QUERIES)]
     grid = itertools.product(dtypes, _HOPPER_GRADIENT_WIDTHS if hopper else _SLABS, both, both)
     made += [_gradient(hopper, *each) for each in grid]
     yield from dict.fromkeys(k.shader for k in made if dynamic_bytes(k.shader) <= limit)
@@ -123,7 +129,8 @@ def catalogue(hopper: bool, limit: int = _MOST_BYTES) -> Iterator[Shader]:
 def _chosen(p: Attention) -> Blocked:
     width, value_width = p.q.shape[3], min(p.v.shape[3], _SLABS[max(_SLABS)][0])
     padded = next(n for n, (slab, *_) in _SLABS.items() if n >= width and slab >= value_width)
-    return _kernel(p.q.dtype.name, padded, p.mask is not None, p.q.shape[2] <= _FEW_QUERIES)
+    queries = next((n for n in _QUERIES if n >= p.q.shape[2]), max(_QUERIES))
+    return _kernel(p.q.dtype.name, padded, p.mask is not None, queries)
 
 
 def _grouped(p: Attention) -> Attention:
@@ -148,10 +155,13 @@ def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
         known = p.q.shape[3] <= max(_SLABS) and shared.is_aligned(p)
         return known and dynamic_bytes(_chosen(p).shader) <= limit
 
-    def attend(planner: GpuPlanner, p: Attention) -> None:
+    def attend(planner: GpuPlanner, p: Attention, splits: bool) -> None:
         kernel = _chosen(p)
-        resident = min(limit // dynamic_bytes(kernel.shader), RESIDENT[0])
-        shared.attend(planner, p, kernel, cores * resident * (p.q.shape[2] <= _FEW_QUERIES))
+        # A core has registers for 8 SIMD groups, whatever each needs.
+        resident = min(
+            limit // dynamic_bytes(kernel.shader), RESIDENT[0] * 32 // kernel.shader.threads
+        )
+        shared.attend(planner, p, kernel, cores * resident * splits)
 
     def reads_many_keys(p: Attention) -> bool:
         """Whether single queries keep the GPU busy, by their key heads or by their spans."""
@@ -160,7 +170,7 @@ def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
         return queries == 1 and (long or batch * key_heads >= 0.9 * cores) and fits(_grouped(p))
 
     def suits_hopper(p: Attention) -> bool:
-        many = p.q.shape[2] > _FEW_QUERIES
+        many = p.q.shape[2] > 64
         return many and min(_SLABS) < p.widest <= max(_SLOTS) and shared.is_aligned(p)
 
     def on_hopper(planner: GpuPlanner, p: Attention) -> None:
@@ -169,10 +179,10 @@ def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
         shared.attend(planner, shared.summarized(planner, p), kernel)
 
     def by_groups(planner: GpuPlanner, p: Attention) -> None:
-        attend(planner, _grouped(p))
+        attend(planner, _grouped(p), splits=True)
 
     def by_heads(planner: GpuPlanner, p: Attention) -> None:
-        attend(planner, shared.summarized(planner, p))
+        attend(planner, shared.summarized(planner, p), splits=p.q.shape[2] <= 64)
 
     return [
         Candidate("grouped heads", by_groups, reads_many_keys, attention, FLOATS_16),
@@ -183,7 +193,7 @@ def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
     ]
 
 
-RESIDENT = [4]
+RESIDENT = [8]
 
 
 def gradient_candidates(limit: int, hopper: bool) -> list[Candidate]:

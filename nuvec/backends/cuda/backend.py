@@ -2,7 +2,17 @@
 
 from collections.abc import Sequence
 
-from nuvec.backends.cuda import attention, cublas, cudnn, cufft, cusolver, gemm, panels, quantized
+from nuvec.backends.cuda import (
+    attention,
+    cublas,
+    cudnn,
+    cufft,
+    cusolver,
+    gemm,
+    panels,
+    quantized,
+    thin,
+)
 from nuvec.backends.cuda.driver import CudaDriver
 from nuvec.backends.gpu import lowerings
 from nuvec.backends.gpu.backend import GpuBackend
@@ -35,6 +45,7 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
             *GENERAL,
         ],
         "QuantizedMatmul": [
+            thin.TENSOR_CORES,
             packed.THIN,
             quantized.GATHERED,
             packed.GROUPED,

@@ -18,6 +18,7 @@ from nuvec.backends.cuda import (
     libraries,
     nccl,
     quantized,
+    thin,
 )
 from nuvec.backends.cuda.stream import (
     EVENTS,
@@ -167,6 +168,7 @@ class CudaDriver(Driver):
         yield from attention.catalogue(False, self.scratch_bytes)
         yield from attention.catalogue(True) if self.hopper else ()
         yield from quantized.catalogue()
+        yield from thin.catalogue()
         yield from cusolver.catalogue()
 
     def _binary(self, *shaders: Shader) -> bytes:

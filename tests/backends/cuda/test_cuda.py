@@ -9,7 +9,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import profile
-from nuvec.backends.cuda import attention, compiler, cusolver, libraries, panels, quantized
+from nuvec.backends.cuda import attention, compiler, cusolver, libraries, panels, quantized, thin
 from nuvec.backends.cuda.tilings import HOPPER, PORTABLE, SLICED
 from nuvec.backends.gpu import attention as shared_attention
 from nuvec.backends.gpu import kernels, tilings
@@ -27,6 +27,7 @@ for shader in [
     *attention.catalogue(False),
     *shared_attention.catalogue(PORTABLE),
     *quantized.catalogue(),
+    *thin.catalogue(),
     *cusolver.catalogue(),
 ]:
     FAMILIES[shader.function].append(shader)

@@ -11,8 +11,8 @@ from nuvec.lowering.quantized import (
     Packed,
     QuantizedGemm,
     is_thin,
-    packing,
     quantized_gemm,
+    quantizing,
     unpacking,
 )
 from nuvec.lowering.walk import BATCH, walk, walkable
@@ -94,7 +94,7 @@ def _variant(w: Packed, out: Operand) -> str:
 
 
 def _quantize(planner: CpuPlanner, task: Task) -> None:
-    x, block = packing(planner, task)
+    x, block = quantizing(planner, task)
     planner.launch(f"quantize.{x.dtype.name}", block, [x], list(task.outputs))
 
 

@@ -17,7 +17,7 @@ from nuvec.lowering.operands import Operand, divide_up
 FEW_QUERIES = 8
 # From this many scores on, reading the keys takes longer than starting a kernel.
 MANY_SCORES = 1 << 16
-_LEAST_SPAN, _CHUNK = 256, 8
+_CHUNK = 8
 
 
 def in_16_byte_rows(x: Operand) -> bool:
@@ -63,8 +63,10 @@ def _in_spans(
 ) -> None:
     """Long keys are split for about `wanted` threadgroups, at the price of a second kernel."""
     keys, (*queries, width) = p.k.shape[2], p.out.shape
-    spans = max(1, min(wanted // groups, THREADS)) if keys > 3 * _LEAST_SPAN else 1
-    span = max(divide_up(keys, spans * shaders.SUMMARIZED) * shaders.SUMMARIZED, _LEAST_SPAN)
+    # A threadgroup takes at least a key for each of its threads.
+    least, unit = shader.threads, shaders.SUMMARIZED
+    spans = max(1, min(wanted // groups, THREADS)) if keys > 3 * max(least, unit) else 1
+    span = divide_up(max(divide_up(keys, spans), least), unit) * unit
     spans, block, results = divide_up(keys, span), p.block(span), p.outputs
     partials = p.out if spans == 1 else planner.scratch(float32, (*queries, spans, width + 2))
     planner.launch(shader, block, [*p.inputs, *more, *results, partials], groups * spans)

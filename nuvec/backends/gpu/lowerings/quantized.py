@@ -12,8 +12,9 @@ from nuvec.lowering.quantized import (
     Packed,
     QuantizedGemm,
     is_thin,
-    packing,
+    packing_of,
     quantized_gemm,
+    quantizing,
     unpacking,
 )
 
@@ -25,7 +26,7 @@ _UNPACKED = 32  # the values of one thread
 
 
 def _quantize(planner: GpuPlanner, task: Task) -> None:
-    x, block = packing(planner, task)
+    x, block = quantizing(planner, task)
     groups = divide_up(x.size, 8 * THREADS)
     planner.launch(kernels.quantize(x.dtype.name), block, [x, *task.outputs], groups)
 
@@ -73,20 +74,26 @@ def _tiled(planner: GpuPlanner, p: QuantizedGemm) -> None:
     )  # fmt: skip
 
 
-def _thin(planner: GpuPlanner, task: Task) -> None:
-    p, out = quantized_gemm(planner, task, aligned=False), task.out
+def launch_thin(planner: GpuPlanner, task: Task, shader: Shader, rows: int) -> None:
+    """With a threadgroup for that many rows, and a piece of a matrix."""
+    p, out = quantized_gemm(planner, task, aligned=task.params.transposed), task.out
     pieces = divide_up(p.w.shape[-2], _THIN_PIECE)
     is_split = pieces > 1 and not p.transposed
     partials = planner.scratch(float32, (pieces, out.size)) if is_split else out
     planner.launch(
-        kernels.quantized_thin(out.dtype.name, p.w.packing, p.transposed),
+        shader,
         p.block(),
         [*p.inputs, partials, partials if is_split else out],
-        math.prod(p.x.shape[:-2]) * pieces * divide_up(p.rows, 4),
+        math.prod(p.x.shape[:-2]) * pieces * divide_up(p.rows, rows),
     )
     if is_split:
         total = Reduction("sum", 0, 1, pieces, out.size)
         planner.reduce(Program(partials.shape, (partials,)), total, out)
+
+
+def _thin(planner: GpuPlanner, task: Task) -> None:
+    packing, transposed = packing_of(task.params.format), task.params.transposed
+    launch_thin(planner, task, kernels.quantized_thin(task.out.dtype.name, packing, transposed), 4)
 
 
 def _has_few_rows(p: QuantizedGemm) -> bool:
