@@ -60,7 +60,7 @@ def _vjp(centred: bool, op: Operation, g: array) -> list[array]:
     if p.has_weight:
         plain = layer_norm(x, None, None, p.eps) if centred else rms_norm(x, None, p.eps)
         found.append(widened(g) * plain)
-    return found + [g] * p.has_bias
+    return found + [widened(g)] * p.has_bias
 
 
 def _define(name: str, operation: str, centred: bool) -> Primitive:
