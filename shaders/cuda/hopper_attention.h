@@ -20,6 +20,7 @@ struct PingPong {
   uint phase = warpgroup ^ 1;
 
   void begin_turn() {
+    publish_rows();
     await_signal(signals + warpgroup, phase);
     phase ^= 1;
     begin_wgmma();
@@ -74,7 +75,7 @@ inline void attend_block(Slots& ring, PingPong& turns, Softmax softmax, Attended
     round_weights();
   }
   const uint values = ring.next_full();
-  Rows::begin();
+  ring.begin();
   Rows::add(sums.at, weights, ring.matrix(values));
   Rows::commit();
   Rows::template finish<0>(sums.at);

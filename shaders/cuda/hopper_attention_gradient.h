@@ -90,7 +90,7 @@ inline void hopper_attention_gradient(const T* q, const T* k, const T* v, const 
     };
     if (Trip trip = block.start(); block.has(trip)) {
       uint slot = ring.next_full();
-      Rows::begin();
+      ring.begin();
       dots(slot);
       Rows::template finish<1>(scores);
       softmax.weigh(scores, trip, known_in(slot));
@@ -100,7 +100,7 @@ inline void hopper_attention_gradient(const T* q, const T* k, const T* v, const 
       NUVEC_ROLLED while (block.has(trip = block.after(trip))) {
         const uint before = slot;
         slot = ring.next_full();
-        Rows::begin();
+        ring.begin();
         dots(slot);
         add(before);
         Rows::template finish<2>(scores);

@@ -35,8 +35,9 @@ struct Ring {
     copy<128>(matrix(taken), rows, member), sent(taken);
   }
 
-  // The reader takes the fence, which would make the writer wait for all its copies.
-  uint next_full() { return await_signal(signals + 2 * slot, lap), publish_rows(), advance(); }
+  uint next_full() { return await_signal(signals + 2 * slot, lap), advance(); }
+  // Starts matmuls on the full slots. In the writer this fence would wait for all its copies.
+  static void begin() { publish_rows(), begin_wgmma(); }
   void emptied(uint taken, uint member) const {
     if (member % kSimd == 0) give_signal(signals + 2 * taken + 1);
   }

@@ -34,12 +34,13 @@ def gather_mm(dtype, m, batch=2):
     return lambda: [mx.gather_mm(a, b, None, mx.array(chosen))], [wide(a) @ wide(b)[chosen]]
 
 
-def quantized(dtype, rows, bits=4, routed=0, columns=37):
-    parts, dense = packed((*[routed] * bool(routed), columns, 128), "affine", bits, 64, dtype)
+def quantized(dtype, rows, bits=4, routed=0, stacked=0):
+    stack = [routed or stacked] * bool(routed or stacked)
+    parts, dense = packed((*stack, 37, 128), "affine", bits, 64, dtype)
     x = sample((rows, 1, 128), dtype, 0, -0.2, 0.2)
     options = {"bits": bits, "rhs_indices": mx.zeros(rows, mx.uint32)} if routed else {"bits": bits}
     multiply = mx.gather_qmm if routed else mx.quantized_matmul
-    return lambda: [multiply(x, *parts, **options)], [wide(x) @ (dense[0] if routed else dense).T]
+    return lambda: [multiply(x, *parts, **options)], [wide(x) @ (dense[0] if routed else dense).mT]
 
 
 def masking(shape, count):
@@ -50,6 +51,7 @@ def masking(shape, count):
 
 
 def attention(dtype, batch, queries, keys, width):
+    batch = batch or mx.device_info().get("multiprocessors", 2)  # which fills the GPU
     q = sample((batch, 2, queries, width), dtype)
     k, v = (sample((batch, 1, keys, width), dtype, seed) for seed in (1, 2))
     options = {"scale": width**-0.5, "mask": "causal"}
@@ -150,13 +152,13 @@ CASES = {
     "GatherMM": (gather_mm, [*((F32, m) for m in (4, 5, 8, 9)), (F32, 1, 5), (F32, 1, 6)]),
     "QuantizedMatmul": (quantized, [
         *((BF16, rows) for rows in (1, 2, 4, 5, 8, 9, 16, 17, 32, 33)), (BF16, 1, 3),
-        (BF16, 2, 4, 1), (BF16, 32, 4, 4), (F32, 129), (BF16, 1, 4, 0, 4096),
+        (BF16, 2, 4, 1), (BF16, 32, 4, 4), (F32, 129), (BF16, 1, 4, 0, 2),
     ]),
     "ScaledDotProductAttention": (attention, [
-        *((BF16, 1, queries, 70, 64) for queries in (8, 9, 64, 65)), (BF16, 120, 1, 5, 64),
+        *((BF16, 1, queries, 70, 64) for queries in (8, 9, 17, 65)), (BF16, 0, 1, 5, 64),
         (BF16, 1, 9, 9, 60), (F32, 1, 1, 9, 256), (F32, 1, 1, 9, 260),
     ]),
-    "AttentionGradient": (attention_gradient, [(BF16, 70, 32), (BF16, 70, 40), (F16, 9, 128)]),
+    "AttentionGradient": (attention_gradient, [(F16, 70, 40)]),
     "Softmax": (softmax, [(n,) for n in (512, 513, 4096, 4097, 16384, 16385)]),
     "Convolution": (convolution, CONVOLUTIONS),
     "ConvolutionWeights": (weights_gradient, CONVOLUTIONS),

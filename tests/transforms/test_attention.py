@@ -155,7 +155,7 @@ def test_a_kernel_gives_the_gradient(queries, keys, width, value_width, mask, si
 
 
 @pytest.mark.parametrize(
-    "width, additive, dtype", [(64, False, BF16), (32, True, F16), (7, True, F32)], ids=str
+    "width, additive, dtype", [(64, False, F16), (32, True, BF16), (7, True, F32)], ids=str
 )
 def test_blocks_that_a_mask_hides_are_not_read(width, additive, dtype):
     """Their weights are zeros, but a matmul would still spread their NaNs."""
