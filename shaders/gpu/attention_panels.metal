@@ -44,7 +44,9 @@ struct PanelMatmuls {
   void multiply(thread Left& left, thread Right& right, int depth) const {
     Tile tile;
     tile.clear();
+    barrier();
     main_loop(tile, left, right, depth, scratch + kPanels, at);
+    barrier();
     NUVEC_UNROLL for (int s = 0; s < Tile::kStrips; s++) {
       const int row = Tile::row(s, 0, at.member), gap = Tile::row(s, 1, at.member) - row;
       tile.spill(s, exchange() + row * kStep + Tile::column(at.member), gap * kStep,
