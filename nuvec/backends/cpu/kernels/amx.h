@@ -1,4 +1,4 @@
-// The kernel of `blocked.h` for bfloat16 on Intel's AMX.
+// The micro-kernel for bfloat16 on Intel's AMX.
 //
 // Four tiles hold 32 × 32 sums. Their rows of the left operand stay in the first-level cache, while
 // the strips stream from the second.
@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "blocked.h"
+#include "micro_kernel.h"
 
 namespace nuvec::amx {
 

@@ -132,8 +132,8 @@ Lines<C> arrange_left(C* to, const Source<C>& a, long row, long rows, long k, lo
           return words_across(x.first + w * kPer * x.step + i, x.step, lines - w * kPer, columns);
         });
       };
-      count == kVector && i + kLanes <= rows ? transposed(kVector, kLanes)
-                                             : transposed(count, rows - i);
+      count == kVector&& i + kLanes <= rows ? transposed(kVector, kLanes)
+                                            : transposed(count, rows - i);
     }
   }
   return {to, step};

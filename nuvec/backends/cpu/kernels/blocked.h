@@ -3,108 +3,9 @@
 //
 // A sum goes through the depth in runs of a fixed length, whatever the blocks.
 #pragma once
-#include "arrange.h"
-#include "few_rows.h"
+#include "micro_kernel.h"
 
 namespace nuvec::blocked {
-
-// Asks for a region a few cache lines at a time, so that it arrives while a kernel computes.
-class Prefetch {
- public:
-  void start(Region region, long steps) {
-    left_ = region, at_ = credit_ = 0;
-    rate_ = region.lines ? divide_up(16 * region.lines * divide_up(region.bytes, 64), steps) : 0;
-  }
-  __attribute__((always_inline)) void step() {
-    for (credit_ += rate_; credit_ >= 16; credit_ -= 16) {
-      const char* line = static_cast<const char*>(left_.first);
-      __builtin_prefetch(line + at_, 0, 2);
-      if ((at_ += 64) < left_.bytes) continue;
-      at_ = 0, left_.first = line + left_.step;
-      if (!--left_.lines) rate_ = 0, credit_ = 16;
-    }
-  }
-
- private:
-  Region left_;
-  long at_ = 0, rate_ = 0, credit_ = 0;  // the last two in sixteenths of a cache line
-};
-
-// sums[rows, columns] (+)= left[rows, words] @ right[words, columns], in whole vectors.
-struct Block {
-  const uint *left, *right;
-  float* sums;
-  long left_step, sums_step, rows, columns, words;
-  bool first;
-  Prefetch next_left, result;
-
-  __attribute__((always_inline)) void prefetch() {
-    next_left.step(), result.step();
-  }
-};
-
-// A kernel whose sums are vector registers.
-template <typename C>
-struct Vectors {
-  static constexpr int kVectors = kLanes == 16 ? 4 : 2;
-  // A strip's width. A step of the prefetches covers kHeight × kWidth sums and kStep words.
-  static constexpr long kStrip = kVectors * kLanes, kHeight = 6, kWidth = kStrip, kStep = 64;
-  // A block's columns, the words of a run and of a block, and the most rows that wait for a block.
-  static constexpr long kColumns = 256, kWords = 256, kBlock = kLanes << 13, kRows = 1024;
-  static constexpr long kFewRows = 128;  // they are better off as columns
-
-  static bool reads_in_place(long, long columns) { return sizeof(C) == 4 || columns <= 2 * kStrip; }
-
-  static void multiply(Block& b) {
-    by_row_blocks<kHeight>(b.rows, [&](auto height, long row) {
-      for (long j = 0; j < b.columns; j += kStrip) strip<height, kVectors>(b, row, j);
-    });
-  }
-
- private:
-  static void add_products(FloatLanes& sums, Uints a, Uints b) {
-    if constexpr (sizeof(C) == 4) {
-      sums = multiply_add(from_bits(a), from_bits(b), sums).v;
-    } else {
-      // As an instruction, so that the rest of the library needs no such processor.
-      asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-    }
-  }
-
-  template <int kTall, int kWide>
-  __attribute__((noinline)) static void strip(Block& b, long row, long column) {
-    if constexpr (kWide > 1) {
-      if (b.columns - column <= (kWide - 1) * kLanes) return strip<kTall, kWide - 1>(b, row, column);
-    }
-    const long step = b.left_step;
-    const uint *left = b.left + row * step, *right = b.right + column * round_up(b.words, 16);
-    FloatLanes sums[kTall][kWide] = {};
-    for (const uint* const end = left + b.words; left < end;) {
-      b.prefetch();
-      const uint* const stop = std::min(left + kStep, end);
-      for (; left < stop; left++, right += kWide * kLanes) {
-        Uints line[kWide];
-#pragma GCC unroll 4
-        for (int j = 0; j < kWide; j++) line[j] = read_lanes<Uints>(right + j * kLanes);
-#pragma GCC unroll 6
-        for (int i = 0; i < kTall; i++) {
-          const Uints word = Uints{} + read_lanes<uint>(left + i * step);
-#pragma GCC unroll 4
-          for (int j = 0; j < kWide; j++) add_products(sums[i][j], word, line[j]);
-        }
-      }
-    }
-    const long sums_step = b.sums_step;
-    float* const held = b.sums + row * sums_step + column;
-    const bool first = b.first;
-#pragma GCC unroll 24
-    for (int n = 0; n < kTall * kWide; n++) {
-      float* const place = held + n / kWide * sums_step + n % kWide * kLanes;
-      const Floats sum = sums[n / kWide][n % kWide];
-      store(place, first ? sum : load(place) + sum);
-    }
-  }
-};
 
 // Lines that run along the depth are transposed on the right, and the others on the left. So the
 // smaller operand should be on that side.
@@ -117,97 +18,143 @@ bool is_better_exchanged(Tile t, const Source<C>& a, const Source<C>& b, long fe
                        : 2 * t.columns <= t.rows && t.columns < 128;
 }
 
+// If it is `exchanged`, the tile and the operands are those of the transposed GEMM.
 template <typename Kernel, typename C>
-void multiply(Tile t, long k, const Source<C>& given_a, const Source<C>& given_b,
-              const Target<float>& out) {
-  [[maybe_unused]] const Kernel kernel{};
-  constexpr long kPer = kEach<C>, kTall = 48, kTurned = 2 * kTall + 16;
-  const bool exchanged = is_better_exchanged(t, given_a, given_b, Kernel::kFewRows);
-  const Source<C>&a = exchanged ? given_b : given_a, &b = exchanged ? given_a : given_b;
-  if (exchanged) std::swap(t.row, t.column), std::swap(t.rows, t.columns);
+class Blocked {
+ public:
+  Blocked(Tile t, long k, const Source<C>& a, const Source<C>& b, const Target<float>& out,
+          bool exchanged)
+      : t_(t), k_(k), a_(a), b_(b), out_(out), exchanged_(exchanged) {
+    const long words = round_up(divide_up(std::min(k, kRun), kEach<C>), 16);
+    // A left operand that must be transposed passes fewer blocks, which are wider.
+    width_ = std::min(Kernel::kColumns << !a.along_depth, round_up(t.columns, 16));
+    span_ = std::min(k, std::max(1l, Kernel::kBlock / (width_ * Kernel::kWords)) * kRun);
+    // Short rows go several at a time, and transposed ones in squares.
+    const long most = a.along_depth ? std::min(4096 / words, kTall) : kTall;
+    height_ = std::max(1l, most / Kernel::kHeight) * Kernel::kHeight;
+    direct_ = sizeof(C) == 4 && out.as_sums && !exchanged && t.columns % kLanes == 0;
+    waits_ = span_ < k && !direct_;
+    const long layers = waits_ ? divide_up(t.rows, Kernel::kRows) : 1;
+    layer_ = round_up(divide_up(t.rows, layers), height_);
+    block_.sums_step = direct_ ? out.step : width_ + 16;
+    take_work_space(words);
+  }
 
-  const long run = kPer * Kernel::kWords, words = round_up(divide_up(std::min(k, run), kPer), 16);
-  // A left operand that must be transposed passes fewer blocks, which are wider.
-  const long width = std::min(Kernel::kColumns << !a.along_depth, round_up(t.columns, 16));
-  const long span = std::min(k, std::max(1l, Kernel::kBlock / (width * Kernel::kWords)) * run);
-  // Short rows go several at a time, and transposed ones in squares.
-  const long most = a.along_depth ? std::min(4096 / words, kTall) : kTall;
-  const long height = std::max(1l, most / Kernel::kHeight) * Kernel::kHeight;
-  // Sums are kept in the result if that has their form. Otherwise a layer of them waits for the next
-  // block, or a few rows until they are written.
-  const bool direct = sizeof(C) == 4 && out.as_sums && !exchanged && t.columns % kLanes == 0;
-  const bool waits = span < k && !direct;
-  const long sums_step = direct ? out.step : width + 16;
-  const long layer =
-      waits ? round_up(divide_up(t.rows, divide_up(t.rows, Kernel::kRows)), height) : t.rows;
-  // Long rows that pass few columns are streams, which the processor finds by itself.
-  const bool prefetches = a.along_depth && !(exchanged && t.columns <= 64);
-  const long sizes[] = {
-      width * words * divide_up(span, run),
-      kTall * (words + 16),
-      32 * (std::max({words, width, kTall}) + 32),
-      (waits ? layer : kTurned) * (width + 16),
-      exchanged ? width * kTurned + 32 : 0,
-  };
-  uint* const right = work_space<uint>(sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4]);
-  C *const left = reinterpret_cast<C*>(right + sizes[0]), *const room = left + kPer * sizes[1];
-  float *const sums = reinterpret_cast<float*>(room + kPer * sizes[2]), *turned = sums + sizes[3];
+  void run() {
+    for (Pass p = pass_at(t_.row, t_.column, 0), next; p.rows > 0; p = next) {
+      next = pass_at(p.row, p.column, p.k + span_);
+      for (long done = 0; done < p.depth; done += kRun) {
+        arrange_right<Kernel::kStrip>(strips(done), b_, p.column, p.columns, p.k + done,
+                                      std::min(kRun, p.depth - done), room_);
+      }
+      for (long top = 0, written = 0; top < p.rows; top += height_) {
+        const long bottom = std::min(top + height_, p.rows);
+        const Part unwritten = {p.row + written, bottom - written, p.column, p.columns};
+        float* const sums = direct_ ? out_.as_sums + unwritten.line * out_.step + p.column
+                                    : sums_ + waits_ * written * block_.sums_step;
+        prefetch(p, next, top, bottom);
+        add_products(p, top, bottom, sums + (top - written) * block_.sums_step);
+        if (!is_last(p) || (exchanged_ && unwritten.lines < kTall && bottom < p.rows)) continue;
+        exchanged_ ? write_transposed(unwritten, sums)
+                   : out_.write(unwritten, sums, block_.sums_step);
+        written = bottom;
+      }
+    }
+  }
 
+ private:
+  static constexpr long kRun = kEach<C> * Kernel::kWords;
+  // The most rows that are multiplied at once, and that are transposed at once.
+  static constexpr long kTall = 48, kTransposed = 2 * kTall + 16;
+
+  // Some rows of the left operand pass one block of the right one.
   struct Pass {
     long row, rows, column, columns, k, depth;
   };
-  auto pass_at = [&](long row, long column, long done) {
-    if (done >= k) done = 0, column += width;
-    if (column >= t.column + t.columns) column = t.column, row += layer;
-    return Pass{row,  std::min(layer, t.row + t.rows - row),
-                column, std::min(width, t.column + t.columns - column),
-                done, std::min(span, k - done)};
-  };
-  Block block;
-  block.sums_step = sums_step;
-  for (Pass p = pass_at(t.row, t.column, 0), next; p.rows > 0; p = next) {
-    next = pass_at(p.row, p.column, p.k + span);
-    for (long done = 0; done < p.depth; done += run) {
-      arrange_right<Kernel::kStrip>(right + done / kPer * width, b, p.column, p.columns, p.k + done,
-                                    std::min(run, p.depth - done), room);
-    }
-    const bool last = p.k + p.depth == k;
-    const long steps =
-        divide_up(p.columns, Kernel::kWidth) * divide_up(p.depth, kPer * Kernel::kStep);
-    for (long top = 0, written = 0; top < p.rows; top += height) {
-      block.rows = std::min(height, p.rows - top), block.columns = p.columns;
-      const long bottom = top + block.rows, own_steps = steps * (height / Kernel::kHeight);
-      const Pass& coming = bottom < p.rows ? p : next;
-      const long from = bottom < p.rows ? bottom : 0, count = std::min(height, coming.rows - from);
-      if (prefetches && count > 0) {
-        block.next_left.start(a.region(a.part(coming.row + from, count, coming.k, coming.depth)),
-                              own_steps);
-      }
-      const Part made = {p.row + top, block.rows, p.column, p.columns};
-      if (direct || (last && !exchanged)) block.result.start(out.region(made), own_steps);
-      float* const unwritten = sums + (waits ? written : 0) * sums_step;
-      block.sums = direct ? out.as_sums + made.line * sums_step + made.first
-                          : unwritten + (top - written) * sums_step;
-      for (long done = 0; done < p.depth; done += run) {
-        const long depth = std::min(run, p.depth - done);
-        const Lines<C> rows = arrange_left(left, a, p.row + top, block.rows, p.k + done, depth, room,
-                                           Kernel::reads_in_place(block.rows, p.columns));
-        block.left = reinterpret_cast<const uint*>(rows.first), block.left_step = rows.step / kPer;
-        block.right = right + done / kPer * width, block.words = divide_up(depth, kPer);
-        block.first = !(p.k + done);
-        Kernel::multiply(block);
-      }
-      if (!last || (exchanged && bottom - written < kTall && bottom < p.rows)) continue;
-      if (exchanged) {
-        transpose(turned, kTurned, reinterpret_cast<const char*>(unwritten), 4 * sums_step,
-                  p.columns, bottom - written);
-        out.write({p.column, p.columns, p.row + written, bottom - written}, turned, kTurned);
-      } else {
-        out.write(made, block.sums, sums_step);
-      }
-      written = bottom;
+
+  Pass pass_at(long row, long column, long k) const {
+    if (k >= k_) k = 0, column += width_;
+    if (column >= t_.column + t_.columns) column = t_.column, row += layer_;
+    const long rows = std::min(layer_, t_.row + t_.rows - row);
+    const long columns = std::min(width_, t_.column + t_.columns - column);
+    return {row, rows, column, columns, k, std::min(span_, k_ - k)};
+  }
+  bool is_last(const Pass& p) const { return p.k + p.depth == k_; }
+  uint* strips(long depth) const { return right_ + depth / kEach<C> * width_; }
+
+  void take_work_space(long words) {
+    const long right = width_ * words * divide_up(span_, kRun), left = kTall * (words + 16);
+    const long room = 32 * (std::max({words, width_, kTall}) + 32);
+    const long sums = (waits_ ? layer_ + 16 : kTransposed) * (width_ + 16);
+    right_ = work_space<uint>(right + left + room + sums + exchanged_ * (width_ + 1) * kTransposed);
+    left_ = reinterpret_cast<C*>(right_ + right);
+    room_ = reinterpret_cast<C*>(right_ + right + left);
+    sums_ = reinterpret_cast<float*>(right_ + right + left + room);
+    transposed_ = sums_ + sums;
+  }
+
+  // The result of these rows, and the rows that come next.
+  void prefetch(const Pass& p, const Pass& next, long top, long bottom) {
+    const long steps = height_ / Kernel::kHeight * divide_up(p.columns, Kernel::kWidth) *
+                       divide_up(p.depth, kEach<C> * Kernel::kStep);
+    if (direct_ || (is_last(p) && !exchanged_))
+      block_.result.start(out_.region({p.row + top, bottom - top, p.column, p.columns}), steps);
+    // Long rows that pass few columns are streams, which the processor finds by itself.
+    if (!a_.along_depth || (exchanged_ && t_.columns <= 64)) return;
+    const Pass& coming = bottom < p.rows ? p : next;
+    const long from = bottom < p.rows ? bottom : 0, rows = std::min(height_, coming.rows - from);
+    if (rows > 0)
+      block_.next_left.start(a_.region({coming.row + from, rows, coming.k, coming.depth}), steps);
+  }
+
+  void add_products(const Pass& p, long top, long bottom, float* sums) {
+    block_.sums = sums, block_.rows = bottom - top, block_.columns = p.columns;
+    const bool may_stay = Kernel::reads_in_place(block_.rows, p.columns);
+    for (long done = 0; done < p.depth; done += kRun) {
+      const long depth = std::min(kRun, p.depth - done);
+      const Lines<C> left =
+          arrange_left(left_, a_, p.row + top, block_.rows, p.k + done, depth, room_, may_stay);
+      block_.left = reinterpret_cast<const uint*>(left.first);
+      block_.left_step = left.step / kEach<C>;
+      block_.right = strips(done);
+      block_.words = divide_up(depth, kEach<C>);
+      block_.first = p.k + done == 0;
+      kernel_.multiply(block_);
     }
   }
+
+  void write_transposed(const Part& part, const float* sums) const {
+    for (long i = 0; i < part.lines; i += kLanes) {
+      for (long j = 0; j < part.count; j += kLanes) {
+        put_transposed(
+            reinterpret_cast<uint*>(transposed_ + j * kTransposed + i), kTransposed,
+            [&](long r) { return bits_of(load(sums + (i + r) * block_.sums_step + j)); });
+      }
+    }
+    out_.write({part.first, part.count, part.line, part.lines}, transposed_, kTransposed);
+  }
+
+  const Kernel kernel_{};
+  const Tile t_;
+  const long k_;
+  const Source<C>&a_, &b_;
+  const Target<float>& out_;
+  const bool exchanged_;
+  long width_, span_;    // a block's columns and depth
+  long layer_, height_;  // the rows of a pass, and those that are multiplied at once
+  bool direct_;          // whether the sums are kept in the result
+  bool waits_;           // whether else a layer of them waits for the next block
+  uint* right_;
+  C *left_, *room_;
+  float *sums_, *transposed_;
+  Block block_;
+};
+
+template <typename Kernel, typename C>
+void multiply(Tile t, long k, const Source<C>& a, const Source<C>& b, const Target<float>& out) {
+  const bool exchanged = is_better_exchanged(t, a, b, Kernel::kFewRows);
+  if (exchanged) std::swap(t.row, t.column), std::swap(t.rows, t.columns);
+  Blocked<Kernel, C>(t, k, exchanged ? b : a, exchanged ? a : b, out, exchanged).run();
 }
 
 }  // namespace nuvec::blocked

@@ -43,7 +43,7 @@ bool multiplies_bfloat() {
 
 template <typename C>
 void TileGemm<C>::operator()(const Source<C>& a, const Source<C>& b,
-                            const Target<SumOf<C>>& out) const {
+                             const Target<SumOf<C>>& out) const {
   if constexpr (sizeof(C) > 2) {
     if (blas.gemm) return by_panels(blas, tile, k, a, b, out);
   }

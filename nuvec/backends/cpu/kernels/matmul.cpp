@@ -48,7 +48,8 @@ const char* matrix_vector(const Command* command) {
                        std::min(16l, p.k - k));
             }
           }
-          result_of<float, T>(command, batch, sizeof p).write({0, p.m, from, columns}, sums, stripe);
+          result_of<float, T>(command, batch, sizeof p)
+              .write({0, p.m, from, columns}, sums, stripe);
         }
       });
   return nullptr;
@@ -79,8 +80,8 @@ const char* matrix_matrix(const Command* command) {
     for_gemm_tiles<T>(blas, p.batch, p.m, p.n, p.k, 32, [&](auto gemm) {
       typedef typename decltype(gemm)::Element C;
       gemm(Dense<C, T>(left(gemm.tile), p.a_step, !p.a_transposed),
-              Dense<C, T>(right(gemm.tile), p.b_step, p.b_transposed),
-              result_of<C, T>(command, gemm.tile.batch, kSkipped));
+           Dense<C, T>(right(gemm.tile), p.b_step, p.b_transposed),
+           result_of<C, T>(command, gemm.tile.batch, kSkipped));
     });
   }
   return nullptr;

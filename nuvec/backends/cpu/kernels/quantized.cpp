@@ -107,8 +107,8 @@ __attribute__((noinline)) const char* matrix_matrix(const Command* command, Unpa
     const long batch = gemm.tile.batch;
     const long matrix = p.chooses ? long(command->buffer<uint>(4)[batch]) : batch;
     gemm(Dense<C, T>(command->buffer<T>(0) + locate(p.x_batch, batch), p.x_step, true),
-            Packed<C, T>(command, unpack, 1, matrix),
-            Result<C, T>(command->buffer<T>(5) + batch * p.m * n, n));
+         Packed<C, T>(command, unpack, 1, matrix),
+         Result<C, T>(command->buffer<T>(5) + batch * p.m * n, n));
   });
   return nullptr;
 }

@@ -37,10 +37,17 @@ void along_line(T* out, const float* blend, long first, const std::vector<Band<l
   for (const Band<long> band : bands) {
     const float *from = blend + (band.first - first) * channels, *weights = table + band.weights;
     switch (band.count) {
-      case 1: weigh<1>(out, from, weights, 1, channels); break;
-      case 2: weigh<2>(out, from, weights, 2, channels); break;
-      case 4: weigh<4>(out, from, weights, 4, channels); break;
-      default: weigh<0>(out, from, weights, band.count, channels);
+      case 1:
+        weigh<1>(out, from, weights, 1, channels);
+        break;
+      case 2:
+        weigh<2>(out, from, weights, 2, channels);
+        break;
+      case 4:
+        weigh<4>(out, from, weights, 4, channels);
+        break;
+      default:
+        weigh<0>(out, from, weights, band.count, channels);
     }
     out += channels;
   }
