@@ -61,8 +61,12 @@ struct Dense : Source<C> {
   Lines<C> read(const Part& part, C* room, long room_step) const override {
     const T* from = first + part.line * step + part.first;
     if constexpr (std::is_same_v<C, T>) return {from, step};
-    for (long i = 0; i < part.lines; i++)
-      copy_run(room + i * room_step, from + i * step, part.count);
+    for (long i = 0; i < part.lines; i++, from += step) {
+      // Nothing else asks for the lines of the next part, which are too short to be streams.
+      for (long j = 0; j < part.count && !this->along_depth; j += 64 / sizeof(T))
+        __builtin_prefetch(from + part.lines * step + j, 0, 2);
+      copy_run(room + i * room_step, from, part.count);
+    }
     return {room, room_step};
   }
   Region region(const Part& part) const override {
