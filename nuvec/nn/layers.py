@@ -8,6 +8,7 @@ from nuvec.nn.init import initial_scale, initial_weights
 from nuvec.nn.module import Module
 from nuvec.nn.quantized import QQLinear, QuantizedEmbedding, QuantizedLinear
 from nuvec.ops import addmm, einsum, random
+from nuvec.ops.polymorphic import remembered
 
 
 class Identity(Module):
@@ -18,6 +19,11 @@ class Identity(Module):
 
     def __call__(self, x: array) -> array:
         return array(x) if isinstance(x, array) else x
+
+
+@remembered
+def _affine(x: array, weight: array, bias: array) -> array:
+    return addmm(bias, x, weight.T)
 
 
 class Linear(Module):
@@ -41,8 +47,8 @@ class Linear(Module):
         return f"input_dims={inputs}, output_dims={outputs}, bias={'bias' in self}"
 
     def __call__(self, x: array) -> array:
-        weight: array = self["weight"].T
-        return addmm(self["bias"], x, weight) if "bias" in self else x @ weight
+        weight: array = self["weight"]
+        return _affine(x, weight, self["bias"]) if "bias" in self else x @ weight.T
 
     def to_quantized(
         self,

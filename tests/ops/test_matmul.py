@@ -161,6 +161,11 @@ def test_addmm_takes_vectors_and_broadcasts(left, right, added):
         mx.addmm(mx.ones((9, 1, 1, 1)), a, b)
 
 
+def test_addmm_of_a_few_transposed_rows_before_more_work():
+    a, b, c = sample((5, 3)).T, sample((5, 4), seed=1), sample(4, seed=2)
+    assert_close(mx.addmm(c, a, b) * 2, (wide(a) @ wide(b) + wide(c)) * 2, 16)
+
+
 @pytest.mark.parametrize("rows, depth", [(1, 64), (7, 64), (7, 4096), (40, 64), (40, 2048)])
 def test_addmm_rounds_once(rows, depth):
     """The bias cancels all of the product that bfloat16 would keep."""

@@ -164,7 +164,9 @@ def without_libraries(device, monkeypatch):
 def test_random_epilogues_keep_their_bits(device, product, without_libraries):
     first = PRODUCTS.index(product)
     # Each case costs a GPU some compilation.
-    seeds = [first + 2] if devices.takes_a_sample() else range(len(SIZES))
+    if devices.takes_a_sample() and (first + device.index) % 2:
+        pytest.skip("The software GPUs take turns.")
+    seeds = [(1, 3, 4, 2, 2)[first]] if devices.takes_a_sample() else range(len(SIZES))
     for seed in seeds:
         rng, size = random.Random(5 * first + seed), SIZES[seed % len(SIZES)]
         multiply, steps = product(*size, FLOATS[(first + seed) % 3]), rng.sample(STEPS, 3)

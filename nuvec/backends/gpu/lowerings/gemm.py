@@ -83,16 +83,21 @@ def _is_thin(p: Gemm) -> bool:
 
 
 def _addmm(planner: GpuPlanner, task: Task) -> None:
-    planner.add_on_the_way(task.inputs[2], task.out)
-    planner.run("Matmul", task.inputs[:2], task.outputs)
-    assert planner.addend is None
+    """All kernels take the addend but the thin one, whose float32 loses nothing by a store."""
+    out = task.out
+    planner.add_on_the_way(task.inputs[2], out)
+    planner.run("Matmul", task.inputs[:2], [out])
+    if addend := planner.addend:
+        planner.drop_addend()
+        total = Instruction("Add", out.dtype, (0, 1))
+        planner.map(Program(out.shape, (out, addend), (total,), ((2, out),)))
 
 
-def _takes_addend(task: Task) -> bool:
-    """All kernels do but the thin one. Its float32 sums lose nothing if they are stored first."""
+def _is_not_thin(task: Task) -> bool:
+    """After a thin matmul, the sum is better left to fuse with the work that follows it."""
     out, k = task.out, task.inputs[0].shape[-1]
     thin = min(*out.shape[-2:], k) <= THIN_SIDE and out.size * k <= THIN_TERMS
-    return out.dtype is not float32 or not thin
+    return not (thin and out.dtype is float32 and out.size > FEW_ROWS * out.shape[-1])
 
 
 def _is_narrow(p: Gemm) -> bool:
@@ -109,7 +114,7 @@ GENERAL = [
 ]
 CANDIDATES = {
     "Matmul": [GEMV, THIN, NARROW, *GENERAL],
-    "AddMM": [Candidate("by a matmul", _addmm, _takes_addend, dtypes=FLOATS)],
+    "AddMM": [Candidate("by a matmul", _addmm, _is_not_thin, dtypes=FLOATS)],
     "GatherMM": [Candidate("grouped GEMM", _grouped, is_grouped, gemm, FLOATS), GEMV, *GENERAL],
     "SegmentedMM": [Candidate("tiled GEMM", _segmented, form=segmented, dtypes=_TILED_TYPES)],
 }
