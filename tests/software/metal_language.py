@@ -36,7 +36,7 @@ KINDS = """
     MaterializeTemporaryExpr ExprWithCleanups ImplicitCastExpr CStyleCastExpr CXXFunctionalCastExpr
     CXXStaticCastExpr CXXReinterpretCastExpr UnresolvedLookupExpr UnresolvedMemberExpr
     DependentScopeDeclRefExpr CXXDependentScopeMemberExpr CXXUnresolvedConstructExpr
-    PackExpansionExpr SubstNonTypeTemplateParmExpr
+    PackExpansionExpr SubstNonTypeTemplateParmExpr ClassTemplatePartialSpecializationDecl
 """
 # Lines that only describe the node above them.
 DETAILS = re.compile(
