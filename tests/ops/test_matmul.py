@@ -166,9 +166,13 @@ def test_addmm_of_a_few_transposed_rows_before_more_work():
     assert_close(mx.addmm(c, a, b) * 2, (wide(a) @ wide(b) + wide(c)) * 2, 16)
 
 
-@pytest.mark.parametrize("rows, depth", [(1, 64), (7, 64), (7, 4096), (40, 64), (40, 2048)])
+@pytest.mark.parametrize(
+    "rows, depth", [(1, 64), (7, 64), (7, 4096), (40, 64), (40, 2048), (300, 67), (32768, 64)]
+)
 def test_addmm_rounds_once(rows, depth):
     """The bias cancels all of the product that bfloat16 would keep."""
+    if rows > 40 and devices.is_software():
+        pytest.skip("These are for a library.")
     rng = np.random.default_rng(0)
     a, b = rng.integers(0, 2, (rows, depth)), rng.integers(-1, 2, (24, depth))
     a[:, 0], b[:, 0] = 64, 128

@@ -10,7 +10,7 @@ from nuvec.lowering.candidates import FLOATS, Candidate
 from nuvec.lowering.gemm import Gemm, gemm
 
 # About the least time of a library's GEMM, by the size of an element.
-_LIBRARY_CYCLES = {2: 7_000, 4: 20_000}
+_LIBRARY_CYCLES = {2: 7_000, 4: 16_000}
 # The estimate for cores that take just as long as memory, over memory's time.
 _OVERLAP = 1.2
 

@@ -11,7 +11,7 @@ from nuvec.lowering.operands import divide_up
 from nuvec.lowering.quantized import Packed, QuantizedGemm, quantized_gemm
 
 # Beyond this many rows, cuBLASLt repays unpacking: beside `mma.sync` or floats, and beside wgmma.
-MANY_ROWS = {False: 128, True: 512}
+MANY_ROWS = {False: 128, True: 256}
 PANEL_BYTES = 1 << 26
 # A panel has whole blocks of the result's columns, which are whole groups too. A narrower one than
 # the least would have the rows read too often.
