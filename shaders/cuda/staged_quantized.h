@@ -4,6 +4,24 @@
 // threadgroup memory in stages, and a SIMD group multiplies 32 of each stage's depth. `x` is most
 // of a stage, so the codes are also prefetched far ahead. A row has an even number of scales.
 
+// `stage` starts the copies from a depth on, and `use` gets them. A stage has `size` chunks.
+template <int kStages, int kDepth, typename Stage, typename Use>
+inline void in_stages(Bits128* scratch, int size, int depth, Stage stage, Use use) {
+  auto start = [&](uint trip) {
+    if (int(trip) * kDepth < depth) stage(scratch + trip % kStages * size, trip * kDepth);
+    commit_copies();
+  };
+  NUVEC_UNROLL for (int trip = 0; trip < kStages - 1; trip++)
+    start(trip);
+  NUVEC_ROLLED for (uint trip = 0; int(trip) * kDepth < depth; trip++) {
+    await_commits<kStages - 2>();
+    barrier();
+    start(trip + kStages - 1);
+    use(scratch + trip % kStages * size);
+  }
+  barrier();
+}
+
 template <typename T, int kRows, int kBlocks, int kStages, typename Out>
 inline void staged_quantized(const T* x, const uint* w, const uchar* scales, const T* biases,
                              const uint*, Out out, const QuantizedParams& p, Bits128* scratch,
@@ -88,7 +106,13 @@ inline void staged_quantized(const T* x, const uint* w, const uchar* scales, con
       const int row = 8 * t + lane % 4 * 2 + i % 2, column = 16 * stripe + i / 2 * 8 + lane / 4;
       parts[(part * kRows + row) * kWide + column] = sums[2 * b + stripe][t][i];
     }
-    join_parts<kParts, kRows, 32, kWide>(parts, out + first + 32 * b, p.n, rows, columns - 32 * b,
-                                         at);
+    barrier();
+    NUVEC_UNROLL for (int t = 0; t < kRows / 8; t++) {
+      const int row = 8 * t + part, column = 32 * b + lane;
+      float sum = 0.0f;
+      NUVEC_UNROLL for (int i = 0; i < kParts; i++)
+        sum += parts[(i * kRows + row) * kWide + lane];
+      if (row < rows && column < columns) put(out + row * p.n + first + column, sum);
+    }
   }
 }

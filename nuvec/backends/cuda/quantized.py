@@ -18,7 +18,7 @@ _COLUMNS, _ROW_COLUMNS, _GATHERED_COLUMNS = 32, 16, 64
 _CHOICES, _CHOICES_EACH = range(32, 1025), 8
 _WEIGHTS = "packed.metal tensor_cores.h tensor_weights.h"
 _FILES = f"{_WEIGHTS} tensor_quantized.h"
-_STAGED = f"{_WEIGHTS} staged_gemm.h staged_quantized.h"
+_STAGED = f"{_WEIGHTS} staged_quantized.h"
 # By the blocks of 32 columns that a threadgroup takes: its stages.
 _STAGES = {1: 4, 2: 3, 3: 3}
 _STRIPES = range(1, 5)
