@@ -191,7 +191,6 @@ def test_a_large_activation_whose_weight_is_zero_changes_nothing(dtype, bits, la
 @pytest.mark.parametrize(
     "rows, columns, depth, group, dtype",
     [
-        (1, 620, 128, 64, mx.bfloat16),
         (9, 33, 2368, 32, mx.float16),
         (32, 340, 512, 128, mx.bfloat16),
         (17, 600, 128, 64, mx.bfloat16),

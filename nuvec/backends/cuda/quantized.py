@@ -21,7 +21,6 @@ _FILES = f"{_WEIGHTS} tensor_quantized.h"
 _STAGED = f"{_WEIGHTS} staged_quantized.h"
 # By the blocks of 32 columns that a threadgroup takes: its stages.
 _STAGES = {1: 4, 2: 3, 3: 3}
-_STRIPES = range(1, 5)
 # Up to this many rows, the time is that of reading the matrix.
 SOME_ROWS = 32
 
@@ -36,14 +35,12 @@ def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
     )  # fmt: skip
 
 
-def _row_shader(dtype: str, stripes: int) -> Shader:
+def _row_shader(dtype: str) -> Shader:
     t = STORED_TYPES[dtype]
     return call(
-        label("qmv_tensor_int4", dtype, f"c{stripes * _ROW_COLUMNS}"),
-        _FILES, "tensor_quantized_row", (t, stripes),
+        label("qmv_tensor_int4", dtype), _FILES, "tensor_quantized_row", (t,),
         reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
-        scratch=("float", f"kThreads / kSimd * {stripes} * kRowColumns"),
-        waits_itself=True, takes_epilogue=True, resident=2,
+        scratch=("float", "kThreads / kSimd * kRowColumns"), waits_itself=True, takes_epilogue=True,
     )  # fmt: skip
 
 
@@ -75,7 +72,7 @@ def catalogue() -> Iterator[Shader]:
     )
     staged = itertools.product(kernels.FLOATS_16, (16, 32), _STAGES)
     yield from itertools.starmap(_staged_shader, staged)
-    yield from itertools.starmap(_row_shader, itertools.product(kernels.FLOATS_16, _STRIPES))
+    yield from map(_row_shader, kernels.FLOATS_16)
     grid = itertools.product(kernels.FLOATS_16, kernels.PACKINGS, (1, 4))
     yield from itertools.starmap(_shader, grid)
 
@@ -84,10 +81,8 @@ def _is_one_row_of_4_bits(p: QuantizedGemm) -> bool:
     return p.transposed and p.rows == 1 and (p.w.format.mode, p.w.format.bits) == ("affine", 4)
 
 
-def _one_row(cores: int, planner: GpuPlanner, p: QuantizedGemm) -> None:
-    # A core holds two threadgroups, and each further wave of those starts with idle memory.
-    stripes = min(divide_up(p.out.size, 2 * cores * _ROW_COLUMNS), max(_STRIPES))
-    launch(planner, p, _row_shader(p.out.dtype.name, stripes), 1, stripes * _ROW_COLUMNS)
+def _one_row(planner: GpuPlanner, p: QuantizedGemm) -> None:
+    launch(planner, p, _row_shader(p.out.dtype.name), 1, _ROW_COLUMNS)
 
 
 def _has_some_rows(p: QuantizedGemm) -> bool:
@@ -131,9 +126,9 @@ GATHERED = Candidate("gathered GEMV", _gathered, _has_few_choices_each, quantize
 
 
 def candidates(cores: int) -> list[Candidate]:
-    form, one_row = quantized_gemm, functools.partial(_one_row, cores)
+    form = quantized_gemm
     return [
-        Candidate("tensor-core GEMV", one_row, _is_one_row_of_4_bits, form, FLOATS_16),
+        Candidate("tensor-core GEMV", _one_row, _is_one_row_of_4_bits, form, FLOATS_16),
         Candidate("in stages", functools.partial(_staged, cores), _suits_stages, form, FLOATS_16),
         Candidate("tensor cores", _rows, _has_some_rows, form, FLOATS_16),
     ]
