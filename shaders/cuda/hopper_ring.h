@@ -24,15 +24,11 @@ struct Ring {
   Bits128* matrix(uint taken) const { return slots + taken * kMatrix; }
 
   uint next_empty() { return await_signal(signals + 2 * slot + 1, lap ^ 1), advance(); }
-  template <int kRows>
-  static void copy(Bits128* target, RowSpan<T> rows, uint member) {
-    stage_rows<WarpgroupRows<T, kWidth, 1>, kRows>(target, rows, member);
-  }
-  // It is full when the copies that have been started end.
-  void sent(uint taken) const { signal_copies(signals + 2 * taken); }
+  // The slot is full when these copies end.
   void send(RowSpan<T> rows, uint member) {
     const uint taken = next_empty();
-    copy<128>(matrix(taken), rows, member), sent(taken);
+    stage_rows<WarpgroupRows<T, kWidth, 1>, 128>(matrix(taken), rows, member);
+    signal_copies(signals + 2 * taken);
   }
 
   uint next_full() { return await_signal(signals + 2 * slot, lap), advance(); }

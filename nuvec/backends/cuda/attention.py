@@ -35,6 +35,7 @@ _HOPPER_GRADIENT_WIDTHS = (64, 128, 256)
 _QUERIES, _THREADS = (16, 64, 128), 128
 _FILES = "tensor_cores.h tensor_rows.h tensor_attention.h"
 _HOPPER_FILES = f"{_FILES} {HOPPER_ONLY} warpgroup_rows.h"
+_RESIDENT = 384  # the threads of a core, as far as its registers go
 _ALIGNMENT = 64  # the chunks that warpgroups need to align their rows
 
 
@@ -59,43 +60,29 @@ def _kernel(dtype: str, width: int, masked: bool, queries: int) -> Blocked:
     def chunks(keys: int) -> int:
         return (rows + keys) * _chunks(dtype, width) + keys * _chunks(dtype, slab)
 
-    keys = _walked(chunks, 32 if dtype == "float32" else KEYS[0] if rows == 16 else 64)
+    keys = _walked(chunks, 32 if dtype == "float32" or rows == 16 else 64)
     sizes = ", ".join(map(str, (width, slab, 2 * rows // threads, keys, threads)))
     shader = shaders.tiled(
-        dtype, ("tensor", f"q{rows}", f"w{width}", f"k{keys}"), _FILES,
+        dtype, ("tensor", f"q{rows}", f"w{width}"), _FILES,
         f"WarpTiles<{STORED_TYPES[dtype]}, {sizes}>", masked,
         scratch=("Bits128", str(chunks(keys))), threads=threads,
     )  # fmt: skip
     return Blocked(shader, rows, slab)
 
 
-KEYS = [32]
-
-
-def _specialized(dtype: str, width: int, masked: bool, by_keys: bool | None = None) -> Blocked:
-    """Attention, or with `by_keys` a half of its gradient."""
-    half, slots = () if by_keys is None else (by_keys,), _SLOTS[width]
-    function = "hopper_attention" + "_gradient" * len(half)
-    files = shaders.GRADIENT_FILES if half else shaders.TILED_FILES
-    # A slot has two signals, and by the keys what is known of its queries.
-    chunks = slots * (16 * width + 1 + 48 * bool(by_keys)) + 1 + _ALIGNMENT
-    variant = *map(shaders.HALVES.get, half), "specialized", f"w{width}"
+def _specialized(dtype: str, width: int, masked: bool) -> Blocked:
+    slots = _SLOTS[width]
+    chunks = slots * (16 * width + 1) + 1 + _ALIGNMENT  # with the signals
     shader = call(
-        label("attention", *variant, dtype, "masked" * masked),
-        f"{files} {_HOPPER_FILES} hopper_ring.h {function}.h", function,
-        (STORED_TYPES[dtype], width, slots, *half, masked),
+        label("attention_specialized", f"w{width}", dtype, "masked" * masked),
+        f"{shaders.TILED_FILES} {_HOPPER_FILES} hopper_ring.h hopper_attention.h",
+        "hopper_attention", (STORED_TYPES[dtype], width, slots, masked), **shaders.buffers(dtype),
         scratch=("Bits128", str(chunks)), threads=3 * _THREADS, resident=1,
-        **(shaders.gradient_buffers if half else shaders.buffers)(dtype),
     )  # fmt: skip
     return Blocked(shader, 128, width, persistent=True)
 
 
-SPECIAL = {(64, False), (64, True)}
-
-
 def _gradient(hopper: bool, dtype: str, width: int, masked: bool, by_keys: bool) -> Blocked:
-    if hopper and (width, by_keys) in SPECIAL:
-        return _specialized(dtype, width, masked, by_keys)
     t, slab = STORED_TYPES[dtype], _SLABS[width][1 + by_keys]
     rows, step = 128 if width == 32 else 64, _chunks(dtype, width) - hopper
 
@@ -157,10 +144,7 @@ def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
 
     def attend(planner: GpuPlanner, p: Attention, splits: bool) -> None:
         kernel = _chosen(p)
-        # A core has registers for 8 SIMD groups, whatever each needs.
-        resident = min(
-            limit // dynamic_bytes(kernel.shader), RESIDENT[0] * 32 // kernel.shader.threads
-        )
+        resident = min(limit // dynamic_bytes(kernel.shader), _RESIDENT // kernel.shader.threads)
         shared.attend(planner, p, kernel, cores * resident * splits)
 
     def reads_many_keys(p: Attention) -> bool:
@@ -191,9 +175,6 @@ def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
         Candidate("tensor cores", by_heads, fits, attention, FLOATS),
         shared.TILED,
     ]
-
-
-RESIDENT = [8]
 
 
 def gradient_candidates(limit: int, hopper: bool) -> list[Candidate]:

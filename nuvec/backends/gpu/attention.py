@@ -13,9 +13,7 @@ from nuvec.backends.gpu.tilings import Tiling
 from nuvec.base.elementwise import STORED_TYPES
 
 TILED_FILES = "attention.metal attention_tiled.metal"
-GRADIENT_FILES = f"{TILED_FILES} attention_gradient.metal"
 SUMMARIZED = 64  # the side of a block in a mask's summary
-HALVES = {False: "gradient_queries", True: "gradient_keys"}
 SLABS, GRADIENT_SLABS = (64, 128, 256), (64, 128)
 
 
@@ -54,12 +52,6 @@ def buffers(dtype: str) -> dict[str, Any]:
     """Those of a tiled kernel, and its parameters."""
     writes = [STORED_TYPES[dtype], "Statistics", "float"]
     return {"reads": [*_inputs(dtype), "uchar"], "writes": writes, "params": "AttentionParams"}
-
-
-def gradient_buffers(dtype: str) -> dict[str, Any]:
-    t = STORED_TYPES[dtype]
-    reads = [*_inputs(dtype), t, t, "Statistics", "uchar"]
-    return {"reads": reads, "writes": ["float", t, t, "float"], "params": "GradientParams"}
 
 
 def summary(dtype: str, aligned: bool) -> Shader:
@@ -103,10 +95,12 @@ def gradient(
     dtype: str, variant: Sequence[str], files: str, tiles: str, by_keys: bool, masked: bool,
     **launch: Any,
 ) -> Shader:  # fmt: skip
+    t, by = STORED_TYPES[dtype], "keys" if by_keys else "queries"
     return call(
-        label("attention", HALVES[by_keys], *variant, dtype, "masked" * masked),
-        f"{GRADIENT_FILES} {files}", "attention_gradient",
-        (STORED_TYPES[dtype], tiles, by_keys, masked), **gradient_buffers(dtype), **launch,
+        label("attention_gradient", by, *variant, dtype, "masked" * masked),
+        f"{TILED_FILES} attention_gradient.metal {files}", "attention_gradient",
+        (t, tiles, by_keys, masked), reads=[*_inputs(dtype), t, t, "Statistics", "uchar"],
+        writes=["float", t, t, "float"], params="GradientParams", **launch,
     )  # fmt: skip
 
 
