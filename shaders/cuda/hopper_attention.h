@@ -32,7 +32,8 @@ struct PingPong {
 };
 
 // A warpgroup starts its matmuls with one block of values and the next of keys, and then weighs
-// those keys.
+// those keys. No matmul is left running at the end of the loop: ptxas 13.0 would then give the
+// registers of `queries` away.
 template <int kWidth, typename T, typename Slots, typename Softmax>
 inline void attend_block(Slots& ring, PingPong& turns, Softmax softmax, Attended<T> results,
                          uint member) {

@@ -292,8 +292,8 @@ inline void attention_gradient(device const T* q, device const T* k, device cons
     tiles.template finish<1>(scores);
     softmax.weigh(scores, trip, walked);
     tiles.template finish<0>(slopes);
-    if (kByKeys) tiles.add(of_values.at, scores, 1, column);
     softmax.differentiate(slopes, scores, walked);
+    if (kByKeys) tiles.add(of_values.at, scores, 1, column);
     tiles.add(sums.at, slopes, 0, column);
     tiles.template finish<0>(sums.at);
     if (kByKeys) tiles.template finish<0>(of_values.at);
