@@ -123,13 +123,13 @@ class Adam(Optimizer):
         return known[1], known[2]
 
     def _step(self, gradient: array, state: State) -> array:
-        factors = (
+        rate, factor = (
             self._corrections(squares_dtype(gradient))
             if self.bias_correction
             else (self._rate(gradient.dtype), None)
         )
         step, state["m"], state["v"] = _adam(
-            gradient, state["m"], state["v"], *factors, self.betas, self.eps
+            gradient, state["m"], state["v"], rate, factor, self.betas, self.eps
         )
         return step
 
