@@ -11,6 +11,7 @@ import argparse
 import gc
 import importlib
 import itertools
+import os
 import statistics
 import sys
 import time
@@ -198,6 +199,8 @@ def main() -> int:
     names = parser.parse_args().names or list(MODELS)
     if unknown := set(names) - set(MODELS):
         parser.error(f"{', '.join(sorted(unknown))} is not one of: {', '.join(MODELS)}")
+    # Else the first steps would be timed without the fused kernels that are still compiling.
+    os.environ.setdefault("NUVEC_JIT", "wait")
     print(f"{'model':14}{'work':10}{'ms':>10}{'at most':>10}")
     return int(not all((against_an_h100 if on_gpu() else against_dense_models)(names)))
 

@@ -6,6 +6,8 @@ import numpy as np
 
 import nuvec as mx
 from nuvec import nn
+from nuvec.ops.primitive import apply
+from nuvec.ops.selective_scan import SELECTIVE_SCAN
 
 _ROWS = np.array([3, 1, 3])
 
@@ -57,6 +59,17 @@ def _gated_delta(a: mx.array) -> mx.array:
     return mx.fast.gated_delta_update(x, x, x, shares, shares)[0]
 
 
+def _selective_scan(a: mx.array) -> mx.array:
+    x, state = a[None, :9], a[None, :12]
+    return apply(SELECTIVE_SCAN, [x, abs(x), x / 4, x / 4, -abs(state[0]), state])[0]
+
+
+def _among_many_matrices(a: mx.array) -> mx.array:
+    """So many that the choices are sorted, on a GPU of up to 10 cores."""
+    rows = mx.broadcast_to(a[0, :1], (1640, 1, 1))
+    return mx.gather_mm(rows, a.flatten()[:820, None, None], None, mx.arange(1640) % 3 * 400)
+
+
 # Together these run every kernel template that the GPUs share. Each takes a float32 matrix.
 CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "element-wise": lambda a: mx.where(a > 0, mx.erf(a), mx.exp(a) * mx.sin(a)).T + a[:, 0],
@@ -86,6 +99,7 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "grouped GEMM": lambda a: mx.gather_mm(
         a[:, None], a[:36].reshape(3, 12, 12), None, a.argmax(1) % 3
     ),
+    "grouped GEMM, sorted": _among_many_matrices,
     "Fourier transform": lambda a: mx.fft.fft2(a, (17, 12), norm="ortho").real,
     "quantized GEMV": lambda a: _quantized(a, 1),
     "quantized GEMM": lambda a: _quantized(a, 20),
@@ -109,6 +123,7 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "random": lambda a: mx.random.uniform(shape=a.shape, key=mx.random.key(0)),
     "gamma distribution": lambda a: mx.random.gamma(a[:9] + 3, key=mx.random.key(0)),
     "gated delta rule": _gated_delta,
+    "selective scan": _selective_scan,
     "softmax": lambda a: mx.softmax(a, -1),
     "norms": lambda a: mx.fast.layer_norm(a, a[0], a[1], 1e-5) + mx.fast.rms_norm(a, None, 1e-5),
     "gradient of a norm": mx.grad(lambda a: (mx.fast.rms_norm(a, None, 1e-5) * a[0]).sum()),

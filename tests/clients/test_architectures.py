@@ -138,7 +138,7 @@ def test_a_request_that_does_not_fit_leaves_the_model_usable(architectures, reco
     from mlx_lm.generate import generate_step
 
     model, expected = architectures.build("llama"), recorded["llama"]
-    long, many = (mx.broadcast_to(mx.array(3), shape) for shape in ((2**30,), (2**24, 64)))
+    long, many = (mx.broadcast_to(mx.array(3), shape) for shape in ((2**29,), (2**24, 64)))
     for request in (
         lambda: list(generate_step(long, model, max_tokens=1, prefill_step_size=2**30)),
         lambda: mx.eval(model(many)),

@@ -189,4 +189,4 @@ def test_a_large_matmul_does_not_wait_for_its_epilogue_behind_other_kernels(with
             products.append(hidden @ x.T)
         mx.eval([w - product for product in products])
 
-    assert extra_peak(work) < 4 * x.nbytes
+    assert extra_peak(work) < 6 * x.nbytes  # with the pieces of a split-K

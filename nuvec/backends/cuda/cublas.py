@@ -122,6 +122,9 @@ class Blas:
         """An addend that is one row is the library's bias. Any other is its matrix C."""
         out, is_bias = p.out, False
         if addend:
+            # Its kernels for rows off 16-byte boundaries round before they add.
+            if out.dtype.size == 2 and not (p.is_in_chunks and out.aligned and p.n % _CHUNK == 0):
+                raise Declined
             is_bias = addend.shape[-1] == p.n > 1 and not any(addend.strides[:-1])
             addend = addend.permuted([-1]) if is_bias else addend
             if not (addend.is_row_major and addend.aligned):

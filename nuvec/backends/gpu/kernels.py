@@ -148,14 +148,14 @@ def gated_delta(dtype: str, chunks: int, per_column: bool) -> Shader:
     )  # fmt: skip
 
 
-SELECTIVE_STATES = 16
+SELECTIVE_TEAMS = (16, 32)
 
 
-@instances()
-def selective_scan() -> Shader:
+@instances(SELECTIVE_TEAMS)
+def selective_scan(team: int) -> Shader:
     return call(
-        label("selective_scan", "float32"), "selective_params.metal selective_scan.metal",
-        "selective_scan", (SELECTIVE_STATES,), reads=["float"] * 6, writes=["float"] * 2,
+        label("selective_scan", team, "float32"), "selective_params.metal selective_scan.metal",
+        "selective_scan", (team,), reads=["float"] * 6, writes=["float"] * 2,
         params="SelectiveParams", scratch=("float", "1"), resident=2,
     )  # fmt: skip
 

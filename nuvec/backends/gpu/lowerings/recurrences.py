@@ -23,12 +23,14 @@ def _launch(planner: GpuPlanner, p: Recurrence) -> None:
 
 
 def _has_few_states(p: Recurrence) -> bool:
-    return p.inputs[-1].shape[-1] <= kernels.SELECTIVE_STATES
+    return p.inputs[-1].shape[-1] <= kernels.SELECTIVE_TEAMS[-1]
 
 
 def _selective(planner: GpuPlanner, p: Recurrence) -> None:
-    shader, (batch, channels, _) = kernels.selective_scan(), p.inputs[-1].shape
-    groups = divide_up(batch * channels * kernels.SELECTIVE_STATES, shader.threads)
+    batch, channels, states = p.inputs[-1].shape
+    team = next(n for n in kernels.SELECTIVE_TEAMS if n >= states)
+    shader = kernels.selective_scan(team)
+    groups = divide_up(batch * channels * team, shader.threads)
     planner.launch(shader, p.block, p.inputs + p.outputs, groups)
 
 
