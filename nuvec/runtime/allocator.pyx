@@ -27,12 +27,32 @@ cdef uint64_t PATIENCE = 256
 
 
 cdef inline int size_class(int64_t nbytes, int64_t* rounded) noexcept:
-    """Steps of 64 bytes, then eight classes per power of two, and from 128 MiB on 64 of them."""
+    """Steps of 64 bytes, then eight classes per power of two, and from 1 MiB on 64 of them."""
     cdef uint64_t last = max(nbytes, 1) - 1
-    cdef bint large = (last >> 27) != 0
+    cdef bint large = (last >> 20) != 0
     cdef int shift = 60 - 3 * large - leading_zeros(last | 512)
     rounded[0] = ((last >> shift) + 1) << shift
-    return (104 + 64 * (shift - 21) if large else 8 * (shift - 6)) + (last >> shift)
+    return (48 + 64 * (shift - 14) if large else 8 * (shift - 6)) + (last >> shift)
+
+
+cdef int roomy_class(vector[deque[BlockPointer]]& cache, int64_t nbytes, int64_t* size) noexcept:
+    """The class to take a block from. Up to 1 GiB, arrays of changing lengths share larger ones.
+
+    Otherwise one that grows would leave a block behind in each of the fine classes.
+    """
+    cdef int own = size_class(nbytes, size), last = own | 7, other
+    if not (cache[own].empty() and 1 << 20 < size[0] <= 1 << 30):
+        return own
+    cdef int64_t step = <int64_t>1 << 57 - leading_zeros(size[0] - 1)
+    for other in range(own + 1, last + 1):
+        if not cache[other].empty():
+            size[0] += (other - own) * step
+            return other
+    for other in range(own - 8, own):
+        if not cache[other].empty():
+            size[0] += (last - own) * step
+            return last
+    return own
 
 
 cdef int64_t block_size(int64_t nbytes) noexcept:
@@ -47,7 +67,7 @@ cdef class Allocator(Memory):
 
     def __cinit__(self):
         self.queue = new Queue()
-        self.cache.resize(168 + 64 * 37)
+        self.cache.resize(112 + 64 * 44)
         self.borrowed = []
 
     def obtain(self, nbytes):
@@ -71,7 +91,7 @@ cdef class Allocator(Memory):
     cdef Buffer allocate(self, int64_t nbytes, bint for_host):
         """A buffer for the next command to write or, with `for_host`, for the caller to fill."""
         cdef int64_t size
-        cdef deque[BlockPointer]* blocks = &self.cache[size_class(nbytes, &size)]
+        cdef deque[BlockPointer]* blocks = &self.cache[roomy_class(self.cache, nbytes, &size)]
         cdef Buffer buffer = Buffer.__new__(Buffer)
         cdef Block* block = NULL
         if not blocks.empty():
@@ -97,7 +117,7 @@ cdef class Allocator(Memory):
     cdef void prefer_lowest(self, int64_t nbytes) noexcept:
         """Make the next block of that size the cache's lowest, so that addresses recur."""
         cdef int64_t size
-        cdef deque[BlockPointer]* blocks = &self.cache[size_class(nbytes, &size)]
+        cdef deque[BlockPointer]* blocks = &self.cache[roomy_class(self.cache, nbytes, &size)]
         cdef int i, last = <int>blocks.size() - 1, best = last
         cdef Block* block
         if last < 1:

@@ -101,3 +101,17 @@ def test_an_allocation_that_cannot_be_served_names_the_line():
     ):
         mx.eval(small, huge)
     assert small.tolist() == [2, 2, 2]
+
+
+def test_a_large_block_is_rounded_up_little():
+    mx.clear_cache()
+    mx.eval(first := mx.ones(4))
+    assert extra_peak(lambda: mx.eval(mx.tile(first, 2**18 + 2**9))) < 1.02 * 2**22
+
+
+def test_an_array_that_grows_leaves_few_blocks_behind():
+    mx.clear_cache()
+    mx.eval(first := mx.ones(4))
+    for count in range(2**17, 2**18, 2**11):
+        mx.eval(mx.tile(first, count))
+    assert mx.get_cache_memory() < 10 * 2**22
