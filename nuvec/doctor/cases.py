@@ -65,9 +65,9 @@ def _selective_scan(a: mx.array) -> mx.array:
 
 
 def _among_many_matrices(a: mx.array) -> mx.array:
-    """So many that the choices are sorted, on a GPU of up to 10 cores."""
-    rows = mx.broadcast_to(a[0, :1], (1640, 1, 1))
-    return mx.gather_mm(rows, a.flatten()[:820, None, None], None, mx.arange(1640) % 3 * 400)
+    """So many that the choices are sorted, on a GPU of up to 32 cores."""
+    rows, matrices = mx.broadcast_to(a[0, :1], (3000, 1, 1)), mx.tile(a.flatten(), 2)[:1500]
+    return mx.gather_mm(rows, matrices[:, None, None], None, mx.arange(3000) % 3 * 700)
 
 
 # Together these run every kernel template that the GPUs share. Each takes a float32 matrix.
