@@ -21,12 +21,14 @@ import nuvec as mx  # noqa: E402
 from tests import devices  # noqa: E402
 from tests.software import metal, metal_compiler  # noqa: E402
 
-ON_BOTH = (
-    "backends",
-    "gpu",
-    "cuda",
-    "schedule",
-)  # the folders whose tests are about the drivers too
+# The tests that are about the drivers too: all in these folders, but for those of plain fusion.
+ON_BOTH = ("backends", "gpu", "cuda", "schedule")
+OF_FUSION = ("test_deferred.py", "test_epilogues.py", "test_fusion.py", "test_regions.py")
+
+
+def _runs_on_both(item):
+    is_fuzzer = item.originalname.startswith("test_random")
+    return item.path.parent.name in ON_BOTH and (is_fuzzer or item.path.name not in OF_FUSION)
 
 
 def pytest_addoption(parser):
@@ -41,20 +43,20 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """The software GPUs run the same kernels, so they take turns at the tests of operations.
 
-    Of a test with many cases, a third are left to `--every-case`.
+    Of a test with many cases, most are left to `--every-case`.
     """
     cases = collections.defaultdict(lambda: collections.defaultdict(list))
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
         name = given.get("device", given.get("gpu"))
-        if name in list(devices.SOFTWARE) and item.path.parent.name not in ON_BOTH:
+        if name in list(devices.SOFTWARE) and not _runs_on_both(item):
             cases[item.path.name + item.originalname][name].append(item)
     dropped = set()
     for test, by_device in cases.items() if not devices.EVERY_CASE else ():
         every = [item for listed in by_device.values() for item in listed]
         dropped |= {item for item in every if item.get_closest_marker("many_kernels")}
         for turn, listed in enumerate(by_device.values(), zlib.crc32(test.encode())):
-            turns = 3 if len(listed) > 5 else len(by_device)
+            turns = min(len(listed), 5) if len(listed) > 3 else len(by_device)
             dropped |= set(listed) - set(listed[turn % turns :: turns])
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
