@@ -95,6 +95,8 @@ def recorded(text: str, device: str, report: dict[str, Any]) -> str:
         if kind == "workloads":
             cells[0] = rows.get(_key(cells), cells)[0]
         rows[_key(cells)] = cells
+    names = [name for name, _ in rows]
+    rows = {key: rows[key] for key in sorted(rows, key=lambda key: (names.index(key[0]), key[1]))}
     header = HEADERS[kind].format(MACHINES[device]).split(" | ")
     lines = [
         f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows.values())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nuvec as mx
+from tests import devices
 from tests.helpers import active_memory, extra_peak, on_every_device, sample, values
 
 pytestmark = on_every_device
@@ -110,6 +111,8 @@ def test_a_large_block_is_rounded_up_little():
 
 
 def test_an_array_that_grows_leaves_few_blocks_behind():
+    if devices.takes_a_sample():
+        pytest.skip("All devices have the same allocator.")
     mx.clear_cache()
     mx.eval(first := mx.ones(4))
     for count in range(2**17, 2**18, 2**11):
