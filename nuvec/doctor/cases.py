@@ -66,7 +66,7 @@ def _selective_scan(a: mx.array) -> mx.array:
 
 def _among_many_matrices(a: mx.array) -> mx.array:
     """So many that the choices are sorted, on a GPU of up to 32 cores."""
-    rows, matrices = mx.broadcast_to(a[0, :1], (3000, 1, 1)), mx.tile(a.flatten(), 2)[:1500]
+    rows, matrices = mx.broadcast_to(a[0, :1], (3000, 1, 1)), a.flatten()[mx.arange(1500) % a.size]
     return mx.gather_mm(rows, matrices[:, None, None], None, mx.arange(3000) % 3 * 700)
 
 
