@@ -61,8 +61,10 @@ struct Vectors {
     if constexpr (sizeof(C) == 4) {
       sums = multiply_add(from_bits(a), from_bits(b), sums).v;
     } else {
+#ifdef __x86_64__
       // As an instruction, so that the rest of the library needs no such processor.
       asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#endif
     }
   }
 
