@@ -61,10 +61,13 @@ def _batch_stride(p: Gemm, x: Operand) -> int | None:
     return None if len(shape) > 1 or strides[0] < 0 else strides[0] * (shape[0] > 1)
 
 
-def _gains_from_padding(p: Gemm) -> bool:
+def _has_aligned_rows(p: Gemm) -> bool:
     """The fast kernels need all rows on 16-byte boundaries, also those of the result."""
-    fits = p.is_in_chunks and p.n % _CHUNK == 0
-    return not fits and p.repays_copies and p.out.is_row_major and p.out.aligned
+    return p.is_in_chunks and p.n % _CHUNK == 0
+
+
+def _gains_from_padding(p: Gemm) -> bool:
+    return not _has_aligned_rows(p) and p.repays_copies and p.out.is_row_major and p.out.aligned
 
 
 class Blas:
@@ -123,7 +126,7 @@ class Blas:
         out, is_bias = p.out, False
         if addend:
             # Its kernels for rows off 16-byte boundaries round before they add.
-            if out.dtype.size == 2 and not (p.is_in_chunks and out.aligned and p.n % _CHUNK == 0):
+            if out.dtype.size == 2 and not (_has_aligned_rows(p) and out.aligned):
                 raise Declined
             is_bias = addend.shape[-1] == p.n > 1 and not any(addend.strides[:-1])
             addend = addend.permuted([-1]) if is_bias else addend

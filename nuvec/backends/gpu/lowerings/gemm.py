@@ -77,9 +77,12 @@ def _by_terms(planner: GpuPlanner, p: Gemm) -> None:
     planner.reduce(program, Reduction("sum", 2, p.out.size // p.n, p.k, p.n), p.out)
 
 
+def _has_thin_shape(m: int, n: int, k: int, out: Operand) -> bool:
+    return min(m, n, k) <= THIN_SIDE and out.size * k <= THIN_TERMS
+
+
 def _is_thin(p: Gemm) -> bool:
-    thin = min(p.m, p.n, p.k) <= THIN_SIDE
-    return thin and p.out.size * p.k <= THIN_TERMS and p.out.is_row_major
+    return _has_thin_shape(p.m, p.n, p.k, p.out) and p.out.is_row_major
 
 
 def _addmm(planner: GpuPlanner, task: Task) -> None:
@@ -96,8 +99,8 @@ def _addmm(planner: GpuPlanner, task: Task) -> None:
 def _is_not_thin(task: Task) -> bool:
     """After a thin matmul, the sum is better left to fuse with the work that follows it."""
     out, k = task.out, task.inputs[0].shape[-1]
-    thin = min(*out.shape[-2:], k) <= THIN_SIDE and out.size * k <= THIN_TERMS
-    return not (thin and out.dtype is float32 and out.size > FEW_ROWS * out.shape[-1])
+    m, n = out.shape[-2:]
+    return not (_has_thin_shape(m, n, k, out) and out.dtype is float32 and out.size > FEW_ROWS * n)
 
 
 def _is_narrow(p: Gemm) -> bool:
