@@ -1,7 +1,7 @@
 """A GPU's plans for element-wise programs and reductions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nuvec.backends.gpu import codegen, epilogues, mapping, row_regions
@@ -28,13 +28,25 @@ def index_type(*operands: Operand) -> str:
     return "int" if all(max(x.size, x.extent) < INDEX_LIMIT for x in operands) else "long"
 
 
+def _map_launch(program: Program, access: str = "w") -> mapping.Launch:
+    index = index_type(*(x for x in program.operands if not x.literal))
+    return mapping.launch(program, index, access)
+
+
+def _fuse(
+    shader: Shader, pending: epilogues.Pending, rows: epilogues.Rows | None
+) -> tuple[Shader, codegen.Generated]:
+    program = pending.program()
+    return epilogues.fuse(shader, program, index_type(*program.operands), rows)
+
+
 class GpuPlanner(Planner):
     chunking = Chunking(1 << 27, enough_results=1 << 21)
     operations_per_byte = {2: 128, 4: 16}
 
     def __init__(self, slots: int, candidates: Candidates, driver: Driver) -> None:
         super().__init__(slots, candidates)
-        self.driver, self._kernel = driver, driver.kernels.promise
+        self.driver = driver
         self._pending: epilogues.Pending | None = None
 
     def add(
@@ -51,7 +63,7 @@ class GpuPlanner(Planner):
                 f"[eval] {shader.name} would need {groups:,} threadgroups, more than a GPU can "
                 "launch."
             )
-        kernel = self._kernel(shader)
+        kernel = self.driver.kernels.promise(shader)
         if shader.family in ("map", "reduce"):
             kernel.joins_as = shader
         self.steps.append(
@@ -78,24 +90,30 @@ class GpuPlanner(Planner):
             for x, t in zip(operands, shader.buffers, strict=False)
         ]
         pending = self._pending
-        if pending and shader.takes_epilogue and pending.is_filled_by(operands[-1]):
-            # An epilogue can run afterwards instead, but an addend cannot.
-            for part in (pending, pending._replace(epilogue=None)):
-                if part.epilogue is None and part.addend is None:
-                    break
-                program = part.program()
-                fused, code = epilogues.fuse(shader, program, index_type(*program.operands), rows)
-                bound = buffers[:-1] + code.buffers
-                if part.epilogue is None or (
-                    (rows is None or epilogues.reads_along_rows(part.epilogue))
-                    and len(bound) <= MAX_BINDINGS
-                    and self.takes(fused, params + code.params, pending.out.size)
-                ):
-                    self._pending = None if part is pending else pending._replace(addend=None)
-                    literals, params = code.literals_after(params), params + code.params
-                    shader, buffers = fused, bound
-                    break
+        is_last = pending and shader.takes_epilogue and pending.is_filled_by(operands[-1])
+        if is_last and (found := self._with_pending(shader, params, rows)):
+            shader, code = found
+            buffers[-1:], literals = code.buffers, code.literals_after(params)
+            params += code.params
         self.add(shader, params, buffers, groups, literals, bad_index)
+
+    def _with_pending(
+        self, shader: Shader, params: bytes, rows: epilogues.Rows | None
+    ) -> tuple[Shader, codegen.Generated] | None:
+        """The kernel with what it takes of the pending work, which is then no longer pending."""
+        pending = self._pending
+        assert pending
+        if pending.epilogue and (rows is None or epilogues.reads_along_rows(pending.epilogue)):
+            fused, code = _fuse(shader, pending, rows)
+            fits = len(fused.buffers) <= MAX_BINDINGS
+            if fits and self.takes(fused, params + code.params, pending.out.size):
+                self._pending = None
+                return fused, code
+        if pending.addend is None:
+            return None
+        # An epilogue can run afterwards instead, but an addend cannot.
+        self.drop_addend()
+        return _fuse(shader, pending._replace(epilogue=None), rows)
 
     def takes(self, shader: Shader, params: bytes, size: int) -> bool:
         """Whether to use a fused kernel. Small work does without while that is being compiled."""
@@ -154,12 +172,9 @@ class GpuPlanner(Planner):
         """Add a generated kernel, or else a step per instruction and return where each value is."""
         fuses = len(program.instructions) + len(more) > 1
         if fuses and len(head + code.params) > MAX_PARAMS:
-            return self._unfused(program, lambda: False)
+            return self._unfused(program)
         if fuses and not self._is_ready(shader, math.prod(program.shape)):
-            # The single steps may need compiling too, and meanwhile the fused kernel gets done.
-            self._kernel = self.driver.kernels.get
-            values = self._unfused(program, lambda: self.driver.kernels.prepare(shader))
-            self._kernel = self.driver.kernels.promise
+            values = self._unfused(program, until=shader)
             if values is not None:
                 self.provisional = True
                 return values
@@ -167,26 +182,26 @@ class GpuPlanner(Planner):
         self.add(shader, head + code.params, buffers, groups, code.literals_after(head))
         return None
 
-    def _unfused(self, program: Program, give_up: Callable[[], bool]) -> list[Operand] | None:
+    def _unfused(self, program: Program, until: Shader | None = None) -> list[Operand] | None:
+        """Add a step per instruction, or none if `until` is compiled before their kernels are."""
         values, stored = list(program.inputs), dict(program.outputs)
-        start = self.mark()
+        start, kernels = self.mark(), self.driver.kernels
         for op, dtype, args in program.instructions:
             out = stored.get(len(values)) or self.scratch(dtype, program.shape)
             single = Instruction(op, dtype, tuple(range(len(args))))
-            self.map(
-                Program(
-                    program.shape, tuple(values[a] for a in args), (single,), ((len(args), out),)
-                )
-            )
+            inputs = tuple(values[a] for a in args)
+            launch = _map_launch(Program(program.shape, inputs, (single,), ((len(args), out),)))
+            if until:
+                kernels.get(launch.shader)
+                if kernels.prepare(until):
+                    self.undo(start)
+                    return None
+            self._generated(*launch)
             values.append(out)
-            if give_up():
-                self.undo(start)
-                return None
         return values
 
     def map(self, program: Program, access: str = "w") -> None:
-        index = index_type(*(x for x in program.operands if not x.literal))
-        self._generated(*mapping.launch(program, index, access))
+        self._generated(*_map_launch(program, access))
 
     def add_up(self, x: Operand, total: Operand, groups: int | None) -> None:
         """Add the step in which each threadgroup adds its part of `x` to `total`."""
