@@ -30,6 +30,13 @@ class Tensor:
         return self.values.__dlpack_device__()
 
 
+class Parameter(Tensor):
+    requires_grad = True
+
+    def __dlpack__(self, **options):
+        raise BufferError
+
+
 FOREIGN = pytest.mark.parametrize("foreign", [Tensor, np.array])
 
 
@@ -98,6 +105,56 @@ def test_an_update_of_a_dict_keeps_what_has_no_gradient():
     assert (layer.weight.item(), layer.bias.item()) == (1, 0)
 
 
+def test_a_buffer_is_saved_and_never_trained(tmp_path):
+    def build(table):
+        layer = nn.Linear(1, 1, bias=False).apply(mx.ones_like)
+        layer.register_buffer("table", mx.array([table]))
+        return nn.Sequential(layer)
+
+    model = build(2.0).freeze().unfreeze().unfreeze(keys="table")
+    (layer,) = model.layers
+    _, gradients = nn.value_and_grad(model, lambda: model(layer.table).sum())()
+    optimizers.SGD(1.0).update(model, gradients)
+    model.save_weights(tmp_path / "model.npz")
+    (loaded,) = build(0.0).load_weights(tmp_path / "model.npz").layers
+    assert (loaded.weight.item(), loaded.table.item()) == (1 - 2, 2)
+
+
+@pytest.mark.parametrize("kind", [optimizers.SGD, optimizers.AdamW, optimizers.Adafactor])
+def test_a_step_leaves_indices_and_packed_weights_alone(kind):
+    model = nn.QuantizedLinear(64, 4).unfreeze()
+    model.order, words = mx.arange(4), model.weight.tolist()
+    _, gradients = nn.value_and_grad(model, lambda: model(mx.ones(64))[model.order].sum())()
+    optimizer = kind(0.1, weight_decay=0.1)
+    optimizer.update(model, gradients)
+    optimizer.update(model, optimizers.clip_grad_norm(gradients, 1.0)[0])
+    assert (model.order.tolist(), model.weight.tolist()) == ([0, 1, 2, 3], words)
+    assert (model.bias < 0).all()
+
+
+def test_batch_norm_takes_volumes():
+    x = np.random.default_rng(0).normal(size=(2, 3, 4, 5, 6))
+    expected = (x - x.mean((0, 1, 2, 3))) / np.sqrt(x.var((0, 1, 2, 3)) + 1e-5)
+    np.testing.assert_allclose(nn.BatchNorm(6)(mx.array(x)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_running_statistics_arrive_in_a_model_of_16_bits(compiled):
+    norm, x = nn.BatchNorm(1), mx.array([[9.0], [11.0]], mx.bfloat16)
+    norm.set_dtype(mx.bfloat16)
+    step = mx.compile(lambda x: norm(x), norm.state, norm.state) if compiled else norm
+    for _ in range(100):
+        mx.eval(step(x), norm.state)
+    assert [norm.running_mean.item(), norm.running_var.item()] == pytest.approx([10, 2], 1e-3)
+    assert norm.eval()(x).dtype == mx.bfloat16
+
+
+def test_a_transformers_masks_are_optional():
+    model, x = nn.Transformer(4, 2, 1, 1), mx.random.normal((1, 3, 4))
+    seen = mx.ones((3, 3), mx.bool_)
+    np.testing.assert_allclose(model(x, x), model(x, x, seen, seen, seen), atol=1e-5)
+
+
 IMAGES = (2, 1, 4, 4)  # with the channels first
 MISTAKES = {
     "BatchNorm.*must be the last axis": lambda: nn.BatchNorm(1, affine=False)(mx.ones(IMAGES)),
@@ -110,6 +167,10 @@ MISTAKES = {
     "give the model to its update": lambda: optimizers.Adam(nn.Linear(1, 1).parameters(), 0.1),
     r"Sequential\(\*layers\)": lambda: nn.Sequential([nn.ReLU()]),
     "must be a module": lambda: nn.value_and_grad(lambda x: x, nn.ReLU()),
+    "mask > 0": lambda: nn.MultiHeadAttention(2, 1)(*[mx.ones((1, 2, 2))] * 3, mx.array([1, 0])),
+    "such as nn.gelu": lambda: nn.TransformerEncoder(1, 2, 1, activation="gelu"),
+    r"tensor.detach\(\)": lambda: mx.array(Parameter([1.0])),
+    "'table'.*convert it": lambda: nn.ReLU().register_buffer("table", Tensor([1.0])),
     "torch.load": lambda: nn.ReLU().load_weights("model.pt"),
 }
 

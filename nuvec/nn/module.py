@@ -82,6 +82,7 @@ class Module(Entries):
     """
 
     __call__: Callable[..., Any]
+    _never_trained: frozenset[str] = frozenset()
 
     def __init__(self) -> None:
         self._no_grad: set[str] = set()
@@ -325,8 +326,23 @@ class Module(Entries):
             )
             chosen = [name for name, _ in tree_flatten(own)] if named is None else named
             (module._no_grad.update if frozen else module._no_grad.difference_update)(chosen)
+            module._no_grad.update(module._never_trained)
         tracing.note_switch()
         return self
+
+    def register_buffer(self, name: str, value: array) -> None:
+        """Make `value` an attribute that is saved, and stays frozen also after `unfreeze`.
+
+        >>> layer = nn.Linear(3, 2, bias=False)
+        >>> layer.register_buffer("table", mx.ones(2))
+        >>> list(layer.parameters()), list(layer.unfreeze().trainable_parameters())
+        (['weight', 'table'], ['weight'])
+        """
+        if not isinstance(value, array):
+            raise TypeError(f"[register_buffer] {_unconverted(name, value)}")
+        setattr(self, name, value)
+        self._never_trained |= {name}
+        self.freeze(keys=name, recurse=False)
 
     def freeze(
         self, *, recurse: bool = True, keys: str | Sequence[str] | None = None, strict: bool = False
@@ -346,7 +362,7 @@ class Module(Entries):
     def unfreeze(
         self, *, recurse: bool = True, keys: str | Sequence[str] | None = None, strict: bool = False
     ) -> Self:
-        """Undo `freeze`, whose arguments it takes."""
+        """Undo `freeze`, whose arguments it takes. Buffers and running statistics stay frozen."""
         return self._set_frozen(False, recurse, keys, strict)
 
     def train(self, mode: bool = True) -> Self:

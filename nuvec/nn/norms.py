@@ -29,8 +29,10 @@ def _scaled(standardized: array, weight: array, bias: array, channels: Dims, dty
 
 @remembered
 def _running(kept: array, value: array, momentum: float) -> array:
-    moved: array = (1 - momentum) * widened(kept) + momentum * m.stop_gradient(value)
-    return moved.astype(kept.dtype)
+    """In 16 bits the steps would be rounded away well before it had arrived."""
+    wide = widened(kept)
+    moved: array = (1 - momentum) * wide + momentum * m.stop_gradient(value)
+    return moved.astype(wide.dtype)
 
 
 class _Norm(Module):
@@ -172,10 +174,11 @@ class GroupNorm(_Norm):
 class BatchNorm(_Norm):
     """Standardizes each channel over the batch; outside training, by its running statistics.
 
-    The input and the output are (batch, ..., num_features), with 2 to 4 axes. The parameters are
-    all (num_features,): `weight` and `bias` if `affine`, and the frozen `running_mean` and
-    `running_var` if `track_running_stats`. Each call in training moves those two towards the
-    batch's by the share `momentum`, so a compiled step must list the module's state.
+    The input and the output are (batch, ..., num_features). The parameters are all (num_features,):
+    `weight` and `bias` if `affine`, and the frozen `running_mean` and `running_var` if
+    `track_running_stats`. Each call in training moves those two towards the batch's by the share
+    `momentum`, and leaves them in at least float32. So a compiled step must list the module's
+    state.
 
     >>> norm = nn.BatchNorm(1)
     >>> norm(mx.array([[8.0], [12.0]])).round(3).tolist()
@@ -217,8 +220,8 @@ class BatchNorm(_Norm):
         )
 
     def __call__(self, x: array) -> array:
-        if not 2 <= x.ndim <= 4:
-            raise ValueError(f"[BatchNorm] Needs 2 to 4 axes, but the shape is {x.shape}.")
+        if x.ndim < 2:
+            raise ValueError(f"[BatchNorm] Needs at least 2 axes, but the shape is {x.shape}.")
         self._check_channels(x)
         training, tracks = self.training, self.track_running_stats
         if tracks and not training:

@@ -24,7 +24,8 @@ class MultiHeadAttention(Module):
     It is called with `queries` of (batch, length, dims), `keys` and `values` of (batch, keys,
     dims), and a `mask` as for `mx.fast.scaled_dot_product_attention`: None, "causal", or an array
     that broadcasts to (batch, num_heads, length, keys). It gives (batch, length, dims). Its layers
-    are the `Linear`s `query_proj`, `key_proj`, `value_proj` and `out_proj`.
+    are the `Linear`s `query_proj`, `key_proj`, `value_proj` and `out_proj`, whose weights are
+    (dims, dims) by default. Its attention weights get no dropout.
 
     Args:
         query_input_dims: The width of the queries, if it is not `dims`.
@@ -90,6 +91,11 @@ class _Layer(Module):
         norm_first: bool = True,
     ) -> None:
         super().__init__()
+        if not callable(activation):
+            raise TypeError(
+                f"[{type(self).__name__}] The activation is a function such as nn.gelu, not "
+                f"{activation!r}."
+            )
         for name in self._ATTENTIONS:
             self[name] = MultiHeadAttention(dims, num_heads)
         numbers = range(1, len(self._ATTENTIONS) + 2)
@@ -115,17 +121,23 @@ class _Layer(Module):
 class TransformerEncoderLayer(_Layer):
     """Self-attention and an MLP, each with a residual and a norm before or after it.
 
-    It is called with `x` of (batch, length, dims) and a `mask` as for `MultiHeadAttention`, which
-    may be None, and gives the shape of `x`. Its layers are `attention`, `linear1`, `linear2`, `ln1`
-    and `ln2`. `mlp_dims` defaults to 4 * dims.
+    It is called with `x` of (batch, length, dims) and an optional `mask` as for
+    `MultiHeadAttention`, and gives the shape of `x`. Its layers are `attention`, which has no
+    biases, `linear1` from `dims` to `mlp_dims`, `linear2` back, and the norms `ln1` and `ln2`.
 
-    >>> nn.TransformerEncoderLayer(32, num_heads=4)(mx.ones((2, 5, 32)), None).shape
+    Args:
+        mlp_dims: The width inside the MLP; by default 4 * dims.
+        dropout: The share that training drops of attention's result, and of the activation's.
+        activation: A function such as `nn.gelu`.
+        norm_first: Whether a norm comes before each branch, or else after its residual sum.
+
+    >>> nn.TransformerEncoderLayer(32, num_heads=4)(mx.ones((2, 5, 32))).shape
     (2, 5, 32)
     """
 
     _ATTENTIONS = ("attention",)
 
-    def __call__(self, x: array, mask: Mask) -> array:
+    def __call__(self, x: array, mask: Mask = None) -> array:
         x = self._residual(1, x, lambda y: self.dropout1(self.attention(y, y, y, mask)))
         return self._mlp(2, x)
 
@@ -133,8 +145,9 @@ class TransformerEncoderLayer(_Layer):
 class TransformerDecoderLayer(_Layer):
     """An encoder's layer, with attention to `memory` before its MLP.
 
-    It is called with `x` of (batch, length, dims), `memory` of (batch, keys, dims), and a mask for
-    each. Its attentions are `self_attention` and `cross_attention`.
+    It is called with `x` of (batch, length, dims), `memory` of (batch, keys, dims), and optional
+    masks `x_mask` and `memory_mask`. Its attentions are `self_attention` and `cross_attention`. The
+    arguments are as for `TransformerEncoderLayer`.
 
     >>> x, memory = mx.ones((2, 5, 32)), mx.ones((2, 9, 32))
     >>> nn.TransformerDecoderLayer(32, num_heads=4)(x, memory, "causal", None).shape
@@ -143,7 +156,9 @@ class TransformerDecoderLayer(_Layer):
 
     _ATTENTIONS = ("self_attention", "cross_attention")
 
-    def __call__(self, x: array, memory: array, x_mask: Mask, memory_mask: Mask) -> array:
+    def __call__(
+        self, x: array, memory: array, x_mask: Mask = None, memory_mask: Mask = None
+    ) -> array:
         x = self._residual(1, x, lambda y: self.dropout1(self.self_attention(y, y, y, x_mask)))
         x = self._residual(
             2, x, lambda y: self.dropout2(self.cross_attention(y, memory, memory, memory_mask))
@@ -175,10 +190,10 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
-    """Encoder layers, and a last norm.
+    """A list of encoder `layers`, and a last norm `ln`.
 
-    It is called as a `TransformerEncoderLayer` is. With a causal mask it is the body of a GPT. With
-    `checkpoint`, a gradient keeps only each layer's input.
+    It has the arguments of a `TransformerEncoderLayer`, and is called as one is. With a causal mask
+    it is the body of a GPT. With `checkpoint`, a gradient keeps only each layer's input.
 
     >>> nn.TransformerEncoder(2, dims=32, num_heads=4)(mx.ones((2, 5, 32)), "causal").shape
     (2, 5, 32)
@@ -186,15 +201,15 @@ class TransformerEncoder(_Stack):
 
     _LAYER = TransformerEncoderLayer
 
-    def __call__(self, x: array, mask: Mask) -> array:
+    def __call__(self, x: array, mask: Mask = None) -> array:
         return self._through(x, mask)
 
 
 class TransformerDecoder(_Stack):
-    """Decoder layers, and a last norm.
+    """A list of decoder `layers`, and a last norm `ln`.
 
-    It is called as a `TransformerDecoderLayer` is. With `checkpoint`, a gradient keeps only each
-    layer's inputs.
+    It has the arguments of a `TransformerDecoderLayer`, and is called as one is. With `checkpoint`,
+    a gradient keeps only each layer's inputs.
 
     >>> x, memory = mx.ones((2, 5, 32)), mx.ones((2, 9, 32))
     >>> nn.TransformerDecoder(2, dims=32, num_heads=4)(x, memory, "causal", None).shape
@@ -203,17 +218,19 @@ class TransformerDecoder(_Stack):
 
     _LAYER = TransformerDecoderLayer
 
-    def __call__(self, x: array, memory: array, x_mask: Mask, memory_mask: Mask) -> array:
+    def __call__(
+        self, x: array, memory: array, x_mask: Mask = None, memory_mask: Mask = None
+    ) -> array:
         return self._through(x, memory, x_mask, memory_mask)
 
 
 class Transformer(Module):
     """An encoder of `src`, and a decoder of `tgt` that attends to it.
 
-    It is called with `src` and `tgt`, both (batch, their length, dims), and the masks `src_mask`,
-    `tgt_mask` and `memory_mask`, and gives the shape of `tgt`. It has no embeddings.
+    It is called with `src` and `tgt`, both (batch, their length, dims), and optional masks
+    `src_mask`, `tgt_mask` and `memory_mask`, and gives the shape of `tgt`. It has no embeddings.
     `custom_encoder` and `custom_decoder` take the place of the `TransformerEncoder` and the
-    `TransformerDecoder`.
+    `TransformerDecoder`, which get the other arguments.
 
     >>> model = nn.Transformer(32, 4, num_encoder_layers=1, num_decoder_layers=1)
     >>> model(mx.ones((2, 9, 32)), mx.ones((2, 5, 32)), None, "causal", None).shape
@@ -243,7 +260,12 @@ class Transformer(Module):
             self.decoder = TransformerDecoder(num_decoder_layers, *settings)
 
     def __call__(
-        self, src: array, tgt: array, src_mask: Mask, tgt_mask: Mask, memory_mask: Mask
+        self,
+        src: array,
+        tgt: array,
+        src_mask: Mask = None,
+        tgt_mask: Mask = None,
+        memory_mask: Mask = None,
     ) -> array:
         result: array = self.decoder(tgt, self.encoder(src, src_mask), tgt_mask, memory_mask)
         return result

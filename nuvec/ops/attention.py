@@ -259,6 +259,11 @@ def scaled_dot_product_attention(
         inputs = [a.astype(dtype) for a in inputs]
         if not (mask is None or causal):
             mask = as_array(mask, _NAME)
+            if mask.dtype.kind in "ui":
+                raise ValueError(
+                    f"[{_NAME}] A mask has booleans, or floats to add, not {mask.dtype.name}. For "
+                    "ones where a key is seen and zeros elsewhere, pass mask > 0."
+                )
             if promote(mask.dtype, dtype) is not dtype:
                 raise ValueError(
                     f"[{_NAME}] A {mask.dtype.name} mask would widen the {dtype.name} result."

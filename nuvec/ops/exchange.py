@@ -61,6 +61,11 @@ def foreign(x: Any, dtype: Dtype | None) -> Any:
     try:
         return from_dlpack(x, copy=True) if dtype is None else shared(x, True, dtype)
     except BufferError:
+        if getattr(x, "requires_grad", False):
+            raise ValueError(
+                "[array] The tensor requires a gradient, which no copy passes on: convert "
+                "tensor.detach()."
+            ) from None
         return x
 
 

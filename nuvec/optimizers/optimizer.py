@@ -152,13 +152,19 @@ class Optimizer:
         for name, schedule in self._schedulers.items():
             self._state[name] = array(self._scheduled(schedule), float32)
         self._state["step"] = self.step + 1
-        return tree_map(self.apply_single, gradients, parameters, self._state)
+        return tree_map(self._stepped, gradients, parameters, self._state)
+
+    def _stepped(self, gradient: array, parameter: array, state: State) -> array:
+        """Integers, such as indices or packed weights, would not survive a decay or a float32."""
+        if parameter.dtype.kind in "bui":
+            return array(parameter)
+        return self.apply_single(gradient, parameter, state)
 
     def update(self, model: Module | dict[str, Any], gradients: Any) -> None:
         """Take one step, and put the new parameters into `model`.
 
         `model` is a module or a dict of parameters, and `gradients` a tree like it. The step is
-        lazy: evaluate the model's state and this one's.
+        lazy: evaluate the model's state and this one's. Arrays of integers stay as they are.
         """
         if isinstance(model, Module) and (few := pruned(gradients)) is not gradients:
             self.init(gradients)  # so that the state is a tree like them

@@ -70,7 +70,7 @@ def test_layers_round_once(dtype):
     known = wide(x)
     standard = (known - known.mean((0, 1))) / np.sqrt(known.var((0, 1)) + 1e-5)
     assert_rounded_once(norm(x), standard * wide(norm.weight) + wide(norm.bias), dtype)
-    assert_rounded_once(norm.running_var, 0.9 + 0.1 * known.var((0, 1), ddof=1), dtype)
+    np.testing.assert_allclose(norm.running_var, 0.9 + 0.1 * known.var((0, 1), ddof=1), 1e-5)
     flat = mx.full((1, 3, 3, 1), 0.7, dtype)
     assert (nn.Upsample(3, "cubic")(flat) == flat[0, 0, 0]).all()
     dropped = nn.Dropout(0.1)(x)
