@@ -28,7 +28,8 @@ plugins:
             allow_inspection: false
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
-            filters: ["!^_"]
+            filters: ["!^_", "^__call__$"]
+            show_if_no_docstring: true
             line_length: 80
             merge_init_into_class: true
             separate_signature: true

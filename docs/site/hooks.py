@@ -9,6 +9,7 @@ from typing import Any
 
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
+from mkdocs.structure.pages import Page
 
 from docs.site import public
 
@@ -39,8 +40,11 @@ _LAYERS = {
     "nn: Other layers": "",
 }
 TOPICS = {"nuvec": _OPERATIONS, "nuvec.nn": _LAYERS}
-PREFIXES = {"mx": "nuvec", "nuvec": "nuvec", "nn": "nuvec.nn", "optimizers": "nuvec.optimizers"}
-_NAME = re.compile(rf"(?<![\[`])`(({'|'.join(PREFIXES)})(\.[\w.]+)(?:\([^`]*\))?)`(?!\])")
+# A search puts the guides first, and last what few users need.
+_BOOSTS = {
+    "docs/(guides/|tutorial)": 2.0,
+    "CHANGELOG|CONTRIBUTING|bench|docs/(architecture|testing|metal|reference/nuvec.array_api)": 0.2,
+}
 
 
 def _topic(value: Any, topics: dict[str, str]) -> str:
@@ -84,12 +88,10 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     return site
 
 
-def on_page_markdown(markdown: str, **_: Any) -> str:
-    """Links code such as `mx.sum` to its entry, where it has one."""
-
-    def linked(match: re.Match[str]) -> str:
-        target = PREFIXES[match[2]] + match[3]
-        return f'<autoref identifier="{target}" optional>`{match[1]}`</autoref>'
-
+def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
+    """Weighs the page for the search, and links code such as `mx.sum` to its entry."""
+    for paths, boost in _BOOSTS.items():
+        if re.match(paths, page.file.src_uri):
+            page.meta["search"] = {"boost": boost}
     parts = re.split(r"(^```.*?^```|^#[^\n]*)", markdown, flags=re.MULTILINE | re.DOTALL)
-    return "".join(part if i % 2 else _NAME.sub(linked, part) for i, part in enumerate(parts))
+    return "".join(part if i % 2 else public.linked(part) for i, part in enumerate(parts))

@@ -8,8 +8,10 @@ from typing import Any
 import griffe
 
 from docs.site import public
+from nuvec import nn
 
 _EXAMPLE = re.compile(r"^>>> .*(?:\n(?!$).*|\n\n(?=>>> ).*)*", re.MULTILINE)
+_LAYER = re.compile(r"`([A-Z]\w+)`")
 _KINDS = {
     inspect.Parameter.POSITIONAL_ONLY: griffe.ParameterKind.positional_only,
     inspect.Parameter.POSITIONAL_OR_KEYWORD: griffe.ParameterKind.positional_or_keyword,
@@ -19,8 +21,14 @@ _KINDS = {
 }
 
 
+def _layer(match: re.Match[str]) -> str:
+    """Layers name each other without their module."""
+    return public.link(match[1], f"nuvec.nn.{match[1]}") if match[1] in nn.__all__ else match[0]
+
+
 def _docstring(value: Any) -> griffe.Docstring | None:
     text = inspect.cleandoc(value.__doc__ or "")
+    text = public.linked(_LAYER.sub(_layer, text))
     return griffe.Docstring(_EXAMPLE.sub("```pycon\n\\g<0>\n```", text)) if text else None
 
 
@@ -50,6 +58,10 @@ def _model(name: str, value: Any) -> griffe.Object:
     model = griffe.Class(name, docstring=_docstring(value))
     if not issubclass(value, enum.Enum):
         model.set_member("__init__", _function("__init__", value))
+    if issubclass(value, nn.Module) and value is not nn.Module:
+        call = _function("__call__", value.__call__)
+        if len(call.parameters) > 2:  # more than the layer and its input
+            model.set_member("__call__", call)
     for key, member in public.members(value).items():
         if member.__doc__:
             model.set_member(key, _model(key, member))

@@ -2,11 +2,24 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 _ROOTS = "array_api as_mlx nn nn.distributed nn.utils optimizers utils"
+_PREFIXES = {"mx": "nuvec", "nuvec": "nuvec", "nn": "nuvec.nn", "optimizers": "nuvec.optimizers"}
+_NAME = re.compile(rf"(?<![\[`])`(({'|'.join(_PREFIXES)})(\.[\w.]+)(?:\([^`]*\))?)`(?!\])")
+
+
+def link(code: str, target: str) -> str:
+    """Markdown for `code`, which leads to the entry of `target` if it has one."""
+    return f'<autoref identifier="{target}" optional>`{code}`</autoref>'
+
+
+def linked(markdown: str) -> str:
+    """With a link on each name such as `mx.sum`."""
+    return _NAME.sub(lambda match: link(match[1], _PREFIXES[match[2]] + match[3]), markdown)
 
 
 def _with_submodules(module: ModuleType) -> Iterator[ModuleType]:
