@@ -109,7 +109,7 @@ def init(strict: bool = False, backend: str = "any", *, all_gather_factory: Any 
 
     Without a launcher that is a group of one or, with `strict`, an error. With the backend "any",
     CUDA arrays use NCCL if each rank has a GPU of its own, and all others MPI. "ring" and "jaccl",
-    MLX's own transports, mean the same as "any" here.
+    MLX's own transports, mean the same as "any" here, and `all_gather_factory` is ignored.
     """
     if backend not in _BACKENDS:
         raise ValueError(f"[distributed] The backend {backend!r} is not one of {_BACKENDS}.")

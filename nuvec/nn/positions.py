@@ -44,7 +44,7 @@ class SinusoidalPositionalEncoding(Module):
 
     It maps positions of any shape (...) to (..., dims), and has no parameters. The frequencies go
     from `max_freq` to `min_freq`, in radians or with `full_turns` in turns. `scale` multiplies the
-    result, and defaults to sqrt(2 / dims).
+    result, and defaults to sqrt(2 / dims). `cos_first` exchanges the two halves.
 
     >>> nn.SinusoidalPositionalEncoding(4, scale=1.0)(mx.array([0]))
     array([[0, 0, 1, 1]], dtype=float32)

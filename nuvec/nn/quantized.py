@@ -82,7 +82,7 @@ class QuantizedLinear(Packed):
         bits: int | None = None,
         mode: str = "affine",
     ) -> Self:
-        """The layer that approximates a `Linear`."""
+        """The layer that approximates a `Linear`. The format is as for `mx.quantize`."""
         outputs, inputs = linear_layer.weight.shape
         layer = cls(inputs, outputs, False, group_size, bits, mode)
         layer._pack(linear_layer.weight)

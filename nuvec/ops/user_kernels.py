@@ -137,7 +137,8 @@ def metal_kernel(
     "safe", whichever `math_mode` the options ask for.
 
     With `ensure_row_contiguous`, inputs in another layout are copied first. `header` is source that
-    goes before the function. The kernel is called with keywords, and gives a list of its outputs:
+    goes before the function. With `atomic_outputs` the outputs point to `atomic` elements. The
+    kernel is called with keywords, and gives a list of its outputs:
 
     - `inputs`, `output_shapes` and `output_dtypes`: lists in the order of the names.
     - `grid` and `threadgroup`: the threads in all, and in each group, along up to three axes.
