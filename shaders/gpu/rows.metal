@@ -34,14 +34,14 @@ struct RowWalk {
   }
 };
 
-template <typename T, int kTeam, bool kAligned, typename I>
-inline void softmax(device const T* x, device T* out, constant NormParams& p,
-                    threadgroup float* scratch, Position at) {
-  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+template <typename T, bool kAligned>
+inline void short_softmax(device const T* x, device T* out, constant NormParams& p,
+                          threadgroup float* scratch, Position at) {
+  const RowWalk<T, kSimd, kAligned, int> walk(p, at);
   x += walk.row * p.step;
   // The maximum starts finite, so that a leading -inf weighs 0 and not NaN.
   float most = -3.402823466e38f, total = 0.0f;
-  for (I i = walk.first; i < walk.width; i += walk.kStep) {
+  for (int i = walk.first; i < walk.width; i += walk.kStep) {
     Chunk<T, kRowChunk> values = walk.from(x, i);
     float before = most, sum = 0.0f;
     NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++) {
@@ -52,10 +52,10 @@ inline void softmax(device const T* x, device T* out, constant NormParams& p,
     }
     total = multiply_add(total, precise::exp(before - most), sum);
   }
-  const float largest = across_team<Largest, kTeam>(most, scratch, at);
+  const float largest = across_team<Largest, kSimd>(most, scratch, at);
   const float scale =
-      1.0f / across_team<Sum, kTeam>(total * precise::exp(most - largest), scratch, at);
-  for (I i = walk.first; i < walk.width; i += walk.kStep) {
+      1.0f / across_team<Sum, kSimd>(total * precise::exp(most - largest), scratch, at);
+  for (int i = walk.first; i < walk.width; i += walk.kStep) {
     Chunk<T, kRowChunk> values = walk.from(x, i);
     NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
       values.at[j] = narrow<T>(precise::exp(widen(values.at[j]) - largest) * scale);
@@ -104,36 +104,58 @@ inline void cross_entropy(device const T* x, device const uint* targets, device 
   classes[walk.row] = target.number;
 }
 
-// A threadgroup holds its row in registers, kChunks chunks per thread, and so reads it once.
+// A row's elements from `start` on, as many as a threadgroup holds with kChunks chunks per thread.
+// Those beyond its end are -inf.
+template <typename T, int kChunks, bool kAligned>
+struct HeldRow {
+  enum { kCount = kChunks * kRowChunk };
+  RowWalk<T, kThreads, kAligned, int> walk;
+  float held[kCount];
+
+  HeldRow(device const T* row, long start, constant NormParams& p, Position at) : walk(p, at) {
+    walk.width = int(lesser(p.width - start, long(kCount * kThreads)));
+    NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
+      const int i = walk.first + u * walk.kStep;
+      // Without a branch, all of a thread's loads are in flight at once.
+      const Chunk<T, kRowChunk> values =
+          kAligned
+              ? load<kRowChunk, true>(row + start + lesser(i, walk.width - kRowChunk), 1, kRowChunk)
+              : walk.from(row + start, i);
+      NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+        held[u * kRowChunk + j] =
+            (kAligned ? 0 : j) < walk.valid(i) ? widen(values.at[j]) : -infinity();
+    }
+  }
+  // It is above -inf, so that such elements weigh 0. A NaN reaches the total without being it.
+  float largest(threadgroup float* scratch, Position at) const {
+    float most = -3.402823466e38f;
+    NUVEC_UNROLL for (int i = 0; i < kCount; i++)
+      most = held[i] > most ? held[i] : most;
+    return across_team<Largest, kThreads>(most, scratch, at);
+  }
+  // Gives this thread's total.
+  float exponentiate(float shift) {
+    float total = 0.0f;
+    NUVEC_UNROLL for (int i = 0; i < kCount; i++)
+      total += held[i] = precise::exp(held[i] - shift);
+    return total;
+  }
+  void store_scaled(device T* out, float scale) const {
+    NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
+      Chunk<T, kRowChunk> values;
+      NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+        values.at[j] = narrow<T>(held[u * kRowChunk + j] * scale);
+      walk.to(out, walk.first + u * walk.kStep, values);
+    }
+  }
+};
+
 template <typename T, int kChunks, bool kAligned>
 inline void held_softmax(device const T* x, device T* out, constant NormParams& p,
                          threadgroup float* scratch, Position at) {
-  const RowWalk<T, kThreads, kAligned, int> walk(p, at);
-  float held[kChunks][kRowChunk], most = -3.402823466e38f, total = 0.0f;
-  NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
-    const int i = walk.first + u * walk.kStep;
-    // Without a branch, all of a thread's loads are in flight at once.
-    const Chunk<T, kRowChunk> values =
-        kAligned ? load<kRowChunk, true>(x + walk.row * p.step + lesser(i, walk.width - kRowChunk),
-                                         1, kRowChunk)
-                 : walk.from(x + walk.row * p.step, i);
-    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
-      held[u][j] = (kAligned ? 0 : j) < walk.valid(i) ? widen(values.at[j]) : -infinity();
-  }
-  // A NaN reaches the total without being the maximum.
-  NUVEC_UNROLL for (int i = 0; i < kChunks * kRowChunk; i++)
-    most = held[i / kRowChunk][i % kRowChunk] > most ? held[i / kRowChunk][i % kRowChunk] : most;
-  most = across_team<Largest, kThreads>(most, scratch, at);
-  NUVEC_UNROLL for (int i = 0; i < kChunks * kRowChunk; i++)
-    total += held[i / kRowChunk][i % kRowChunk] =
-        precise::exp(held[i / kRowChunk][i % kRowChunk] - most);
-  const float scale = 1.0f / across_team<Sum, kThreads>(total, scratch, at);
-  NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
-    Chunk<T, kRowChunk> values;
-    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
-      values.at[j] = narrow<T>(held[u][j] * scale);
-    walk.to(out + walk.row * p.width, walk.first + u * walk.kStep, values);
-  }
+  HeldRow<T, kChunks, kAligned> row(x + at.group * p.step, 0, p, at);
+  const float total = row.exponentiate(row.largest(scratch, at));
+  row.store_scaled(out + at.group * p.width, 1.0f / across_team<Sum, kThreads>(total, scratch, at));
 }
 
 // A thread's first chunks of a row, which it loads all at once and only once. As words, 16-bit

@@ -12,7 +12,15 @@ import nuvec as mx
 from nuvec import profile
 from nuvec.core import device as registry
 from tests import devices
-from tests.helpers import assert_close, on_every_device, sample, values, wide
+from tests.helpers import (
+    assert_close,
+    assert_same_bits,
+    launches,
+    on_every_device,
+    sample,
+    values,
+    wide,
+)
 from tests.ops.test_convolution import gradients
 from tests.ops.test_convolution import reference as convolved
 from tests.ops.test_fast import attended
@@ -208,3 +216,12 @@ def test_each_candidate_agrees_with_numpy_wherever_it_applies(name, device, monk
     # What no candidate of a GPU takes runs on the CPU.
     names = {candidate.name for candidate in listed}
     assert used - ({"LAPACK"} - names) == names - absent
+
+
+def test_many_long_rows_of_softmax_take_one_kernel_for_the_same_bits(gpu, monkeypatch):
+    monkeypatch.setattr("nuvec.backends.gpu.lowerings.rows.MANY_ROWS", 3)
+    mx.eval(a := (sample((3, 20004)) * 9).at[1, :5000].set(-np.inf))
+    together, alone = mx.softmax(a, -1), mx.softmax(a[1])
+    assert (launches(together), launches(alone)) == (1, 2)
+    assert_close(together * 100, scipy.special.softmax(wide(a), -1) * 100, 16)
+    assert_same_bits(together[1], alone)

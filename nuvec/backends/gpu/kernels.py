@@ -61,13 +61,12 @@ def _row_label(family: str, dtype: str, team: int, aligned: bool, index: str) ->
     return label(family, variant, dtype, "aligned" * aligned, index=index)
 
 
-@instances(FLOATS, TEAMS, BOTH, INDICES)
-def softmax(dtype: str, team: int, aligned: bool, index: str) -> Shader:
-    """`team` threads share a row."""
+@instances(FLOATS, BOTH)
+def short_softmax(dtype: str, aligned: bool) -> Shader:
     t = STORED_TYPES[dtype]
     return call(
-        _row_label("softmax", dtype, team, aligned, index),
-        "rows.metal", "softmax", (t, team, aligned, index),
+        label("softmax", "simd", dtype, "aligned" * aligned),
+        "rows.metal", "short_softmax", (t, aligned),
         reads=[t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
     )  # fmt: skip
 
@@ -82,12 +81,14 @@ def held_softmax(dtype: str, chunks: int, aligned: bool) -> Shader:
     )  # fmt: skip
 
 
-@instances(FLOATS, BOTH)
-def long_softmax(dtype: str, stores: bool) -> Shader:
+@instances(FLOATS, ("totals", "pieces", "looped"), BOTH)
+def long_softmax(dtype: str, part: str, aligned: bool) -> Shader:
+    """The `part` "looped" does the work of the other two."""
     t = STORED_TYPES[dtype]
     return call(
-        label("softmax", "pieces" if stores else "totals", dtype),
-        "long_softmax.metal", "long_softmax", (t, stores),
+        label("softmax", part, dtype, "aligned" * aligned),
+        "rows.metal long_softmax.metal", "long_softmax",
+        (t, aligned, part != "pieces", part != "totals"),
         reads=[t], writes=["float", t], params="NormParams", scratch=_PER_SIMD_GROUP,
     )  # fmt: skip
 

@@ -14,8 +14,11 @@ from nuvec.lowering.operands import divide_up
 from nuvec.lowering.rows import Rows
 
 # The widest rows that each team takes. A threadgroup takes the others.
-SOFTMAX_TEAMS, ENTROPY_TEAMS = {SIMD: 512}, {SIMD: 1024}
-NORM_TEAMS = {kernels.SHORT_TEAM: 256, SIMD: 1024}
+ENTROPY_TEAMS, NORM_TEAMS = {SIMD: 1024}, {kernels.SHORT_TEAM: 256, SIMD: 1024}
+# The widest rows whose softmax a SIMD group takes, and that a threadgroup holds in registers.
+SHORT_SOFTMAX, HELD_SOFTMAX = 512, 64 * THREADS
+# So many rows fill a GPU with a threadgroup each.
+MANY_ROWS = 1024
 # From this size on, a thread rotates whole chunks of several heads by the same angles.
 LARGE_ROTATION = 1 << 18
 
@@ -37,8 +40,9 @@ def _launch(
     planner.launch(shader, p.block, p.inputs + p.outputs, groups, bad_index=p.bad_index)
 
 
-def _fits_registers(p: Rows) -> bool:
-    return SOFTMAX_TEAMS[SIMD] < p.width <= 64 * THREADS
+def _short_softmax(planner: GpuPlanner, p: Rows) -> None:
+    shader = kernels.short_softmax(p.inputs[0].dtype.name, _is_aligned(p))
+    planner.launch(shader, p.block, p.inputs + p.outputs, divide_up(p.height * SIMD, THREADS))
 
 
 def _held_softmax(planner: GpuPlanner, p: Rows) -> None:
@@ -47,16 +51,18 @@ def _held_softmax(planner: GpuPlanner, p: Rows) -> None:
     planner.launch(shader, p.block, p.inputs + p.outputs, p.height)
 
 
-def _long_softmax(planner: GpuPlanner, p: Rows) -> None:
+def _looped_softmax(planner: GpuPlanner, p: Rows) -> None:
+    (x,), (out,) = p.inputs, p.outputs
+    shader = kernels.long_softmax(x.dtype.name, "looped", _is_aligned(p))
+    planner.launch(shader, p.block, [x, out, out], p.height)
+
+
+def _softmax_in_pieces(planner: GpuPlanner, p: Rows) -> None:
     (x,), (out,), groups = p.inputs, p.outputs, p.height * divide_up(p.width, 16 * THREADS)
     pieces = planner.scratch(float32, (groups, 2))
-    for stores in kernels.BOTH:
-        buffers = [
-            x.bind("r"),
-            pieces.bind("r" if stores else "w"),
-            (out if stores else pieces).bind("w"),
-        ]
-        planner.add(kernels.long_softmax(x.dtype.name, stores), p.block, buffers, groups)
+    for part, access, target in (("totals", "w", pieces), ("pieces", "r", out)):
+        shader = kernels.long_softmax(x.dtype.name, part, _is_aligned(p))
+        planner.add(shader, p.block, [x.bind("r"), pieces.bind(access), target.bind("w")], groups)
 
 
 def _cross_entropy(planner: GpuPlanner, p: Rows) -> None:
@@ -90,11 +96,13 @@ def _by_rows(lower: Callable[..., None], form: Callable[..., Rows] | None = None
 
 CANDIDATES = {
     "Softmax": [
-        Candidate(
-            "in pieces", _long_softmax, lambda p: p.width > 64 * THREADS, rows.softmax, FLOATS
-        ),
-        Candidate("in registers", _held_softmax, _fits_registers, rows.softmax, FLOATS),
-        _by_rows(functools.partial(_launch, kernels.softmax, SOFTMAX_TEAMS), rows.softmax),
+        Candidate(name, lower, applies, rows.softmax, FLOATS)
+        for name, lower, applies in (
+            ("by SIMD groups", _short_softmax, lambda p: p.width <= SHORT_SOFTMAX),
+            ("in registers", _held_softmax, lambda p: p.width <= HELD_SOFTMAX),
+            ("in pieces", _softmax_in_pieces, lambda p: p.height < MANY_ROWS),
+            ("looped", _looped_softmax, None),
+        )
     ],
     "CrossEntropy": [_by_rows(_cross_entropy, rows.cross_entropy)],
     "RMSNorm": [_by_rows(functools.partial(_norm, False), rows.norm)],
