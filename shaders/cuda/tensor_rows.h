@@ -23,6 +23,8 @@ inline void stage_rows(Bits128* target, RowSpan<T> x, uint member) {
 // float32 as the sum of two TF32 numbers. Three of the four products give all but its last bits.
 inline void split(uint word, uint& high, uint& low) {
   high = (word + 0x1000) & ~0x1fffu;
+  // An infinity is all in the low part, which meets no other low part: those may be 0.
+  if (fabs(as_type<float>(high)) == infinity()) high &= 0xbf800000u;  // ±1
   low = as_type<uint>(as_type<float>(word) - as_type<float>(high));
 }
 inline void mma(float, float (&sums)[4], const uint (&a)[4], uint b0, uint b1) {

@@ -212,6 +212,16 @@ def test_a_nan_in_one_query_stays_there(queries, dtype):
     )
 
 
+def test_infinities_in_float32_attention_give_no_nan_that_the_mathematics_lacks():
+    q, k, v = (sample((1, 1, 70, 8), seed=n, low=0.5, high=1) for n in range(3))
+    # Numbers with few bits have no second TF32 part.
+    q = q.at[0, 0, 1].set(1.0)
+    k, v = k.at[0, 0, 5, 2].set(-mx.inf), v.at[0, 0, 66, 1].set(mx.inf)
+    expected = attended(q, k, v, 0.5)
+    assert np.isinf(expected[..., 1]).all() and not np.isnan(expected).any()
+    assert_close(mx.fast.scaled_dot_product_attention(q, k, v, scale=0.5), expected, 32)
+
+
 X = np.ones((1, 2, 3, 4), np.float32)
 
 
