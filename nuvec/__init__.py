@@ -1,12 +1,12 @@
 """Lazy arrays with automatic differentiation and MLX's API: `import nuvec as mx`."""
 
-import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
 from numpy import euler_gamma, newaxis
 
 from nuvec import cuda, fast, fft, graph, linalg, metal, ops, profile, random
+from nuvec.base import late as _late
 from nuvec.core.device import (
     Device,
     DeviceType,
@@ -118,10 +118,10 @@ else:
 
     def __getattr__(name: str) -> object:
         if name in ("as_mlx", "debug", "distributed"):
-            return _importlib.import_module(f"nuvec.{name}")
+            return _late.import_module(f"nuvec.{name}")
         for home, names in _LAZY.items():
             if name in names.split():
-                module = _importlib.import_module(f"nuvec.{home}")
+                module = _late.import_module(f"nuvec.{home}")
                 return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module 'nuvec' has no attribute {name!r}")
 

@@ -1,15 +1,15 @@
 """Opens each device at its first use, so that `import nuvec` loads no GPU code."""
 
-import importlib
 import sys
 
 from nuvec.backends.cpu import library  # noqa: F401 (it refuses a wrong NUVEC_CPU_LEVEL at once)
+from nuvec.base import late
 from nuvec.core import device
 from nuvec.runtime.backend import Backend
 
 
 def _open(name: str, index: int) -> Backend:
-    backend: Backend = importlib.import_module(f"nuvec.backends.{name}.backend").open(index)
+    backend: Backend = late.import_module(f"nuvec.backends.{name}.backend").open(index)
     return backend
 
 

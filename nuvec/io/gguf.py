@@ -4,7 +4,6 @@ The `gguf` package's reader takes seconds over a vocabulary, and its writer need
 unpacks the quantized types that have no equal among ours.
 """
 
-import importlib
 import math
 import struct
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from nuvec import ops as m
+from nuvec.base import late
 from nuvec.core.device import cpu
 from nuvec.core.dtype import BY_NAME, float16, uint8, uint32
 from nuvec.frontend.array import array
@@ -126,7 +126,7 @@ def _tensor(
     if code in _GROUP_BYTES:
         return _affine(name, code, _blocks(source, name, shape, position, 32, _GROUP_BYTES[code]))
     try:
-        library = importlib.import_module("gguf")
+        library = late.import_module("gguf")
     except ImportError:
         raise Damaged(
             f"{name!r} has the type {code}, which needs a package: pip install gguf"

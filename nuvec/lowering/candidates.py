@@ -3,12 +3,12 @@
 The choice follows from a `Task` alone, which is what a plan's key holds, and never from timing.
 """
 
-import importlib
 import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from nuvec.base import late
 from nuvec.core.dtype import Dtype, bfloat16, float16, float32
 from nuvec.lowering.operands import Operand, Program
 
@@ -54,5 +54,5 @@ class Declined(Exception):
 def collect(package: ModuleType) -> dict[str, Sequence[Candidate]]:
     """The `CANDIDATES` of all modules of a package."""
     modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    tables = [importlib.import_module(module.name).CANDIDATES for module in modules]
+    tables = [late.import_module(module.name).CANDIDATES for module in modules]
     return {name: listed for table in tables for name, listed in table.items()}

@@ -10,6 +10,7 @@ import scipy.fft
 
 import nuvec as mx
 from nuvec.core import device as registry
+from tests import devices
 from tests.helpers import assert_close, on_every_device, run_script, sample, wide
 
 
@@ -119,15 +120,32 @@ def test_forked_workers_draw_their_own_numbers_unless_the_program_is_seeded(seed
     assert len(set(run_script(script, NUVEC_DEVICE="cpu").stdout.split())) == distinct
 
 
-def test_a_finalizer_can_plan_new_work_while_the_process_ends():
-    script = """
+def test_a_finalizer_can_make_the_first_evaluation_of_a_process_that_ends(tmp_path):
+    script = f"""
         import nuvec as mx
 
         class Last:
-            def __del__(self, x=mx.ones((2, 4096))):
+            def __del__(self):
+                x = mx.ones((2, 4096))
                 print((x * x.mean(1, keepdims=True)).sum().item())
+                mx.save("{tmp_path}/spectrum.npy", mx.fft.rfft(x, stream=mx.cpu).real.sum())
 
-        mx.eval(mx.ones(2) + 1)
         last = Last()
     """
-    assert run_script(script).stdout == "8192.0\n"
+    assert run_script(script).stdout == "8192.0\n" and np.load(tmp_path / "spectrum.npy") == 8192
+
+
+def test_a_gpu_can_first_be_opened_at_exit():
+    devices.find("software-cuda")
+    script = """
+        import atexit, nuvec as mx
+        from nuvec.core.device import openers
+
+        @atexit.register
+        def last():
+            from tests.software import cuda
+
+            openers[mx.gpu] = lambda index: cuda.backend(index, cuda.driver())
+            print(mx.default_device() == mx.gpu, (mx.ones(3) * 2).tolist())
+    """
+    assert run_script(script, NUVEC_JIT="", NUVEC_DEVICE="").stdout == "True [2.0, 2.0, 2.0]\n"

@@ -2,12 +2,11 @@
 
 import ctypes
 import functools
-import importlib
 import os
 
 from nuvec.backends.cpu import library, system
 from nuvec.backends.cpu.planner import CpuPlanner
-from nuvec.base import config
+from nuvec.base import config, late
 from nuvec.lowering.candidates import Candidates, collect
 from nuvec.runtime.backend import Backend
 from nuvec.runtime.bounds import STATUS_BYTES
@@ -29,7 +28,7 @@ class CpuBackend(Backend):
     @functools.cached_property
     def candidates(self) -> Candidates:
         """A program that only keeps arrays here, and computes on a GPU, never loads them."""
-        return collect(importlib.import_module("nuvec.backends.cpu.lowerings"))
+        return collect(late.import_module("nuvec.backends.cpu.lowerings"))
 
     def __repr__(self) -> str:
         return "The CPU"

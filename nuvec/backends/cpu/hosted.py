@@ -1,7 +1,5 @@
 """Steps that call a Python library, which sees the buffers as NumPy arrays."""
 
-import functools
-import importlib
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
@@ -11,9 +9,6 @@ from nuvec.backends.cpu import callback
 from nuvec.lowering.operands import Operand
 from nuvec.lowering.planner import Planner
 from nuvec.runtime.plan import Step
-
-# A module that is found once is still there while the interpreter exits.
-module = functools.cache(importlib.import_module)
 
 
 def _view(x: Operand, address: int) -> np.ndarray:

@@ -2,12 +2,11 @@
 
 import ctypes
 import functools
-import importlib
 import importlib.util
 import sys
 
 from nuvec.backends.cpu import system
-from nuvec.base import config
+from nuvec.base import config, late
 from nuvec.core.dtype import Dtype
 from nuvec.lowering.blocks import words
 from nuvec.runtime.plan import Kernel
@@ -72,7 +71,7 @@ def blas(routine: str, part: str = "blas") -> tuple[int, int, int]:
     if sys.platform == "darwin":
         accelerate = ctypes.CDLL("/System/Library/Frameworks/Accelerate.framework/Accelerate")
         return _symbol(accelerate, routine + "_"), 0, 0
-    module = importlib.import_module(f"scipy.linalg.cython_{part}")
+    module = late.import_module(f"scipy.linalg.cython_{part}")
     linked = ctypes.CDLL(module.__file__)  # a search through it reaches the BLAS that it links
     get, set_ = (
         _symbol(linked, f"scipy_openblas_{verb}_num_threads", f"openblas_{verb}_num_threads")

@@ -8,7 +8,7 @@ import hashlib
 import shutil
 import subprocess
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from pathlib import Path
 
 from nuvec.backends.gpu import attention as shared_attention
@@ -104,6 +104,6 @@ def precompile(folder: Path) -> dict[str, str]:
         stale.unlink()
     missing = [family for family, target in targets.items() if not target.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor() as pool:
+    with futures.ThreadPoolExecutor() as pool:
         jobs = {f: pool.submit(compile_library, family_source(f), targets[f]) for f in missing}
     return {family: str(error) for family, job in jobs.items() if (error := job.exception())}

@@ -4,14 +4,15 @@ import functools
 
 import numpy as np
 
-from nuvec.backends.cpu import hosted, library
+from nuvec.backends.cpu import library
 from nuvec.backends.cpu.planner import CpuPlanner
+from nuvec.base import late
 from nuvec.lowering.candidates import Candidate, Task
 
 
 def _transform(name: str, planner: CpuPlanner, task: Task) -> None:
     (x,), out, rank, inverse = task.inputs, task.out, task.params.rank, task.params.inverse
-    function = getattr(hosted.module("scipy.fft"), "i" * inverse + name)
+    function = getattr(late.import_module("scipy.fft"), "i" * inverse + name)
     sizes = (x if x.dtype.kind == "f" else out).shape[-rank:]
     workers = library.THREADS if out.size > 1 << 14 else 1
     options = {"norm": "forward" if inverse else "backward", "workers": workers}
