@@ -11,6 +11,7 @@ This module imports nothing from nuvec, because `setup.py` loads it before nuvec
 """
 
 import math
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ Derivative = Callable[..., Any] | None
 
 # Kinds of dtype: b(ool), u(nsigned), i(nteger), f(loat), c(omplex).
 INTEGER, REAL, ANY = "bui", "buif", "buifc"
+
+# Beyond this size the gate of an activation is exactly 0 or 1, even in float64.
+SATURATED = 1000
 
 # The C++ type that holds a value of each dtype during a computation.
 VALUE_TYPES = {
@@ -78,6 +82,23 @@ def _library(
 
 def _statistical(name: str, function: str, call: str, derivative: Derivative) -> Op:
     return Op(name, function, "float", {"f": f"statistics::{call}(a)"}, (derivative,), True)
+
+
+def _constant(x: float) -> str:
+    """With all its bits in float64, though Metal has no such literals."""
+    (high,) = struct.unpack("f", struct.pack("f", x))
+    return f"(T({high}f) + {_constant(x - high)})" if x != high else f"T({high}f)"
+
+
+def _gated(name: str, function: str, gate: str, kinds: str = "fc") -> Op:
+    """An activation a * gate(a), with its derivative in `ops/slopes.py`."""
+
+    def derivative(m: Any, g: Any, out: Any, a: Any) -> Any:
+        return g * getattr(m.slopes, f"of_{function}")(m.clip(a, -SATURATED, SATURATED))
+
+    # An infinite factor would make NaN of a closed gate.
+    factor = f"pick(a < T(-{SATURATED}.0f), T(-{SATURATED}.0f), a)"
+    return Op(name, function, "float", {kinds: f"{factor} * {gate}"}, (derivative,), True)
 
 
 def _rounding(name: str, call: str) -> Op:
@@ -188,6 +209,13 @@ _TABLE = [
     _library("Log10", "precise::log10", lambda m, g, out, a: g / (a * math.log(10)), True),
     _library("Log1p", "log_one_plus", lambda m, g, out, a: g / (1 + a), True),
     _library("Sigmoid", "logistic", lambda m, g, out, a: g * (out * (1 - out)), True),
+    _gated("Silu", "silu", "logistic(a)"),
+    _gated("Gelu", "gelu",
+           f"T(0.5f) * (T(1.0f) + error_function(a * {_constant(math.sqrt(0.5))}))", "f"),
+    _gated("GeluApprox", "gelu_approx",
+           f"T(0.5f) * (T(1.0f) + precise::tanh({_constant(math.sqrt(2 / math.pi))} * "
+           f"(a + {_constant(0.044715)} * a * a * a)))"),
+    _gated("GeluFastApprox", "gelu_fast_approx", f"logistic({_constant(1.702)} * a)"),
     _library("Erf", "error_function",
              lambda m, g, out, a: g * (2 / math.sqrt(math.pi) * m.exp(-a * a)), True, "f"),
     _library("ErfInv", "inverse_error_function",

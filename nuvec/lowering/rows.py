@@ -67,7 +67,10 @@ def cross_entropy(planner: Planner, task: Task) -> Rows:
         cell=0, rows=_norm_block(x),
         wide_targets=targets.dtype.size == 8, signed_targets=targets.dtype.kind == "i",
     )  # fmt: skip
-    message = f"[cross_entropy] A target is out of range for {x.shape[1]} classes."
+    message = (
+        f"[cross_entropy] A target is negative, or out of range for {x.shape[1]} classes. For "
+        "padding, such as -100, pass ignore_index."
+    )
     return Rows([x, targets], [*task.outputs], block, bad_index=message)
 
 

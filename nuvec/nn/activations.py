@@ -1,9 +1,10 @@
 """Activation functions, and modules that apply them."""
 
-import math
-
 from nuvec import ops as m
+from nuvec.base.elementwise import SATURATED
+from nuvec.core.builtin import ELEMENTWISE
 from nuvec.core.dtype import at_least_float
+from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.nn.module import Module
 from nuvec.ops.common import some_axes
@@ -15,29 +16,24 @@ def relu(x: array) -> array:
     return m.maximum(x, 0)
 
 
-@in_float32
 def silu(x: array) -> array:
     """x * sigmoid(x)."""
-    return x * m.sigmoid(x)
+    return calls.unary(ELEMENTWISE["Silu"], x, None)
 
 
-@in_float32
 def gelu(x: array) -> array:
     """x times the standard normal distribution function of x."""
-    # A division would cost a GPU as much as the error function does.
-    return 0.5 * x * (1 + m.erf(x * math.sqrt(0.5)))
+    return calls.unary(ELEMENTWISE["Gelu"], x, None)
 
 
-@in_float32
 def gelu_approx(x: array) -> array:
     """`gelu`, approximated as x * (1 + tanh(sqrt(2 / π) * (x + 0.044715 x³))) / 2."""
-    return 0.5 * x * (1 + m.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return calls.unary(ELEMENTWISE["GeluApprox"], x, None)
 
 
-@in_float32
 def gelu_fast_approx(x: array) -> array:
     """`gelu`, approximated as x * sigmoid(1.702 x)."""
-    return x * m.sigmoid(1.702 * x)
+    return calls.unary(ELEMENTWISE["GeluFastApprox"], x, None)
 
 
 def log_softmax(x: array, axis: int = -1) -> array:
@@ -63,7 +59,8 @@ def relu6(x: array) -> array:
 @in_float32
 def leaky_relu(x: array, negative_slope: float = 0.01) -> array:
     """negative_slope * x where x is negative, and x elsewhere."""
-    return m.where(x < 0, negative_slope * x, x)
+    flat = isinstance(negative_slope, (int, float)) and not negative_slope
+    return m.where(x < 0, 0.0 if flat else negative_slope * x, x)
 
 
 @in_float32
@@ -113,6 +110,7 @@ def log_sigmoid(x: array) -> array:
 @in_float32
 def softsign(x: array) -> array:
     """x / (1 + |x|)."""
+    x = m.clip(x, -(2.0**60), 2.0**60)  # from there on it is ±1, even in float64
     return x / (1 + m.abs(x))
 
 
@@ -135,13 +133,15 @@ def hard_tanh(x: array, min_val: float = -1.0, max_val: float = 1.0) -> array:
 @in_float32
 def hardswish(x: array) -> array:
     """x * relu6(x + 3) / 6."""
-    return x * relu6(x + 3) / 6
+    near = m.clip(x, -3, 3)
+    return m.where(x >= 3, x, near * (near + 3) / 6)
 
 
 @in_float32
 def mish(x: array) -> array:
     """x * tanh(softplus(x))."""
-    return x * m.tanh(softplus(x))
+    near = m.clip(x, -SATURATED, SATURATED)
+    return m.where(x > SATURATED, x, near * m.tanh(softplus(near)))
 
 
 def step(x: array, threshold: float = 0.0) -> array:

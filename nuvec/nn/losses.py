@@ -11,6 +11,7 @@ from nuvec.core.dtype import at_least_float, promote
 from nuvec.frontend.array import array
 from nuvec.ops import entropy
 from nuvec.ops.common import as_array, one_axis
+from nuvec.ops.indexing import positions_of
 from nuvec.ops.linalg import vector_norm
 from nuvec.ops.reduce import in_float32, root_of, widened
 
@@ -32,10 +33,14 @@ def _same_shapes(name: str, *arrays: array) -> None:
         raise ValueError(f"[{name}] Shapes {' and '.join(str(a.shape) for a in arrays)} differ.")
 
 
+def _weighted(x: array, weights: array) -> array:
+    """x * weights, where a weight of 0 leaves nothing even of an infinity."""
+    return m.where(m.isinf(x) & (weights == 0), 0, x) * weights
+
+
 def _of_probabilities(logits: array, targets: array, smoothing: float) -> array:
     wide = widened(logits)
-    # A class that is masked out, and not wanted, adds nothing.
-    score = m.sum(m.where(m.isneginf(wide) & (targets == 0), 0, wide) * targets, -1)
+    score = m.sum(_weighted(wide, targets), -1)
     score = (1 - smoothing) * score + smoothing * m.mean(wide, -1) if smoothing else score
     return m.logsumexp(wide, -1) - score
 
@@ -67,7 +72,8 @@ def cross_entropy(
             by the number of losses.
         label_smoothing: The share of each target that is spread evenly over all classes.
         ignore_index: A target, such as -100 for padding, that gives no loss and no gradient. "mean"
-            divides by the number of the others, and is 0 if there are none.
+            divides by the number of the others, and is 0 if there are none. Any other target that
+            is negative, or no class, raises `IndexError` when the loss is evaluated.
 
     >>> logits = mx.log(mx.array([[0.5, 0.25, 0.25], [0.5, 0.25, 0.25]]))
     >>> nn.losses.cross_entropy(logits, mx.array([0, 2])).round(3)  # log(2) and log(4)
@@ -100,7 +106,7 @@ def cross_entropy(
             f"[cross_entropy] Weights of shape {weights.shape} do not fit the losses, {shape}."
         )
     if weights is not None:
-        loss, dtype = loss * weights, promote(dtype, weights.dtype)
+        loss, dtype = _weighted(loss, weights), promote(dtype, weights.dtype)
     if kept is not None:
         loss = m.where(kept, loss, 0)
         if reduction == "mean":
@@ -149,8 +155,8 @@ def huber_loss(inputs: array, targets: array, delta: float = 1.0, reduction: str
     array([0.125, 2.5], dtype=float32)
     """
     size = m.abs(inputs - targets)
-    near = m.minimum(size, delta)
-    return _reduced(near * (size - 0.5 * near), reduction)
+    beyond = m.where(size < delta, 0, delta) * m.maximum(0, size - delta)
+    return _reduced(0.5 * m.square(m.minimum(size, delta)) + beyond, reduction)
 
 
 @in_float32
@@ -177,14 +183,17 @@ def binary_cross_entropy(
     """
     _same_shapes("binary_cross_entropy", inputs, targets, inputs if weights is None else weights)
     if with_logits:
-        loss = m.logaddexp(0.0, inputs) - inputs * targets
+        # softplus(x) - x * targets, with no two large terms that cancel.
+        positive = inputs > 0
+        loss = m.logaddexp(0.0, m.where(positive, -inputs, inputs))
+        loss = loss + _weighted(inputs, positive.astype(loss.dtype) - targets)
     else:
         yes, no = (
             m.where(p == 0, -100, m.maximum(m.log(m.where(p == 0, 1, p)), -100))
             for p in (inputs, 1 - inputs)
         )
         loss = -(targets * yes + (1 - targets) * no)
-    return _reduced(loss if weights is None else loss * weights, reduction)
+    return _reduced(loss if weights is None else _weighted(loss, weights), reduction)
 
 
 def nll_loss(inputs: array, targets: array, axis: int = -1, reduction: str = "none") -> array:
@@ -195,7 +204,9 @@ def nll_loss(inputs: array, targets: array, axis: int = -1, reduction: str = "no
     >>> nn.losses.nll_loss(mx.array([[-0.5, -1.0], [-2.0, -0.25]]), mx.array([1, 0]))
     array([1, 2], dtype=float32)
     """
-    chosen = m.take_along_axis(inputs, m.expand_dims(targets, axis), axis)
+    count = inputs.shape[one_axis(axis, inputs.ndim, "nll_loss")]
+    classes = entropy.classes_of(positions_of(targets, "nll_loss"), count)
+    chosen = m.take_along_axis(inputs, m.expand_dims(classes, axis), axis)
     return _reduced(-m.squeeze(chosen, axis), reduction)
 
 

@@ -34,8 +34,14 @@ def _types(p: Classes, logits: array, targets: array) -> list[Type]:
     return [*[(targets.shape, promote(logits.dtype, float32))] * 3, (targets.shape, int64)]
 
 
+def classes_of(targets: array, classes: int) -> array:
+    """As indices. A negative target is padding, not one from the end, so it is put out of range."""
+    return m.where(targets < 0, classes, targets) if targets.dtype.kind == "i" else targets
+
+
 def _composed(p: Classes, logits: array, targets: array) -> list[array]:
-    logits, labels = logits[..., : p.classes], m.arange(p.classes, dtype=int64)[targets]
+    logits = logits[..., : p.classes]
+    labels = m.arange(p.classes, dtype=int64)[classes_of(targets, p.classes)]
     shift, total = (a[..., 0] for a in shifted_total(logits, (logits.ndim - 1,)))
     chosen = widened(m.take_along_axis(logits, labels[..., None], -1)[..., 0])
     return [m.log(total) + (shift - chosen), shift, total, labels]

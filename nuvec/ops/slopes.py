@@ -1,4 +1,4 @@
-"""Derivatives of special functions, written with operations so that they have derivatives too."""
+"""Derivatives of special functions and activations, as operations, which have derivatives too."""
 
 import math
 
@@ -39,3 +39,24 @@ def of_log_ndtr(out: array, a: array) -> array:
 def of_i1e(out: array, a: array) -> array:
     small = m.abs(a) < 1e-15
     return m.i0e(a) - m.sign(a) * out - m.where(small, 0.5, out / m.where(small, 1, a))
+
+
+def of_silu(a: array) -> array:
+    gate = m.sigmoid(a)
+    return gate * (1 + a * (1 - gate))
+
+
+def of_gelu(a: array) -> array:
+    density = m.exp(-0.5 * a * a) * (1 / math.sqrt(2 * math.pi))
+    return 0.5 * (1 + m.erf(a * math.sqrt(0.5))) + a * density
+
+
+def of_gelu_approx(a: array) -> array:
+    linear = math.sqrt(2 / math.pi) * a
+    cubic = 0.044715 * a * a * linear
+    t = m.tanh(linear + cubic)
+    return 0.5 * (1 + t) * (1 + (1 - t) * (linear + 3 * cubic))
+
+
+def of_gelu_fast_approx(a: array) -> array:
+    return of_silu(1.702 * a)

@@ -136,12 +136,11 @@ struct EntropyParams {
   long wide_targets, signed_targets;
 };
 
-// The class that a target names, from its first and last word. Negative ones count from the end.
+// The class that a target names, from its first and last word.
 inline Row class_of(uint low, uint high, constant EntropyParams& p) {
-  const long given = p.wide_targets     ? long(ulong(high) << 32 | ulong(low))
-                     : p.signed_targets ? long(int(low))
-                                        : long(low);
-  const long number = given < 0 && p.signed_targets ? given + p.rows.width : given;
+  const long number = p.wide_targets     ? long(ulong(high) << 32 | ulong(low))
+                      : p.signed_targets ? long(int(low))
+                                         : long(low);
   const bool valid = number >= 0 && number < p.rows.width;
   return Row{valid ? number : 0, valid};
 }

@@ -3,7 +3,7 @@ import pytest
 import scipy.special
 
 import nuvec as mx
-from nuvec.nn.losses import cross_entropy
+from nuvec.nn.losses import cross_entropy, nll_loss
 from tests.helpers import assert_close, extra_peak, on_every_device, sample, wide
 
 TARGETS = np.array([[3, -100, 0], [-100, -100, 6]])
@@ -41,6 +41,20 @@ def test_ignoring_a_class_or_everything(on_the_cpu):
         mx.eval(cross_entropy(logits, mx.array([9, 8]), ignore_index=9))
     with pytest.raises(ValueError, match="not probabilities"):
         cross_entropy(logits, logits, ignore_index=9)
+
+
+@on_every_device
+@pytest.mark.parametrize("target, dtype", [(-100, mx.int32), (-1, mx.int64)])
+def test_a_negative_target_does_not_count_from_the_last_class(target, dtype):
+    with pytest.raises(IndexError, match=r"negative.*ignore_index"):
+        mx.eval(cross_entropy(sample((2, 200)), mx.array([3, target], dtype)))
+
+
+def test_nor_does_it_without_the_kernel_or_beside_an_ignored_one(on_the_cpu):
+    logits, targets = sample((2, 200), mx.float64), mx.array([-1, -100], mx.int8)
+    for loss in (cross_entropy, nll_loss, lambda *given: cross_entropy(*given, ignore_index=-1)):
+        with pytest.raises(IndexError):
+            mx.eval(loss(logits, targets))
 
 
 @pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16], ids=str)

@@ -55,6 +55,12 @@ def test_an_activation_rounds_once(name, dtype):
     assert_rounded_once(getattr(nn, name)(x), ACTIVATIONS[name](wide(x)), dtype)
 
 
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_is_accurate_in_float64(name, on_the_cpu):
+    x = sample(200, mx.float64, low=-4, high=4)
+    assert_close(getattr(nn, name)(x), ACTIVATIONS[name](wide(x)))
+
+
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_loss_rounds_once(name, dtype):

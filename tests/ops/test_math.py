@@ -144,6 +144,7 @@ def test_every_operation_of_the_table_is_tested_here():
     assert {op.function for op in OPS.values()} == {
         *UNARY,
         *("lgamma", "digamma", "erfc", "log_ndtr", "i0e", "i1e"),  # in test_statistics.py
+        *("silu", "gelu", "gelu_approx", "gelu_fast_approx"),  # in nn/test_precision.py
         *FLOAT_BINARY,
         *COMPARISONS,
         *INTEGER_BINARY,

@@ -195,6 +195,10 @@ def upsampling(x):
     return with_gradient(lambda x: nn.Upsample((1.5, 0.7), "cubic")(image(x)))(x)
 
 
+def activations(x):
+    return [f(x) for f in (nn.silu, nn.gelu, nn.gelu_approx, nn.gelu_fast_approx)]
+
+
 # With primitives that came after the archive of version 2. Each has a file in `functions/`.
 SINGLE_FILES = {
     f.__name__: f
@@ -210,6 +214,7 @@ SINGLE_FILES = {
         masked_attention,
         addmm,
         upsampling,
+        activations,
     )
 }
 

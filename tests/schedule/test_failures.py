@@ -35,7 +35,7 @@ def test_an_index_out_of_range_raises_at_every_wait(name):
         for wait in (mx.eval, mx.array.tolist, lambda x: mx.save(io.BytesIO(), x[::-1])):
             with pytest.raises(IndexError, match=f"out of range.*built at {__file__}"):
                 wait(result)
-    mx.eval(BAD_INDICES[name](a, mx.array([3, -4])))
+    mx.eval(BAD_INDICES[name](a, mx.array([3, 0 if name == "target" else -4])))
 
 
 @on_every_device

@@ -15,7 +15,9 @@ attention = mx.fast.scaled_dot_product_attention
 # Functions of `a` with shape (3, 4) and `b` with shape (4,), both between 0.2 and 0.9.
 ELEMENTWISE = {
     op.function: (
-        lambda a, b, f=op.function, n=op.arity: getattr(mx, f)(*(a + (f == "arccosh"), b)[:n])
+        lambda a, b, f=op.function, n=op.arity: (getattr(mx, f, None) or getattr(nn, f))(
+            *(a + (f == "arccosh"), b)[:n]
+        )
     )
     for op in OPS.values()
     if any(op.derivatives) and op.promotion != "given"

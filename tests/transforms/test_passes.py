@@ -46,7 +46,7 @@ def test_second_derivatives_through_values_that_are_computed_again():
 def test_cross_entropy_of_half_logits_stores_no_floats():
     logits = sample((24, 1031), mx.bfloat16)
     logits[0, 5], targets = 12, np.arange(24) * 7 + 5
-    targets[1] = -1
+    targets[1] = 1030
     mx.eval(logits)
 
     def loss(logits):
@@ -61,7 +61,7 @@ def test_cross_entropy_of_half_logits_stores_no_floats():
 def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(biased, monkeypatch, tmp_path):
     x, w = sample((2, 20, 16), mx.bfloat16), sample((1031, 16), mx.bfloat16, 1)
     targets = np.arange(40).reshape(2, 20) * 26
-    targets[0, :3] = -1, -1031, 1030
+    targets[0, 1] = 1030
 
     bias = sample(1031, mx.bfloat16, 2)
 
@@ -82,7 +82,7 @@ def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(biased, monkey
     assert_close(padded[1], slopes @ wide(w), 2)
     assert_close(padded[2], np.tensordot(slopes, wide(x), ((0, 1), (0, 1))), 2)
     assert_same_bits(padded[0], plain[0])
-    for stray in (1031, -1032):
+    for stray in (1031, -1):
         for got in results(x, w, mx.array(np.where(targets % 3, targets, stray))):
             with pytest.raises(IndexError):
                 mx.eval(got)
