@@ -1,6 +1,5 @@
 """MkDocs hooks. The site keeps the repository's paths, so a link works in both."""
 
-import inspect
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
@@ -62,7 +62,7 @@ def _page(title: str, module: ModuleType, names: list[str], preface: str = "") -
 def _preface(module: ModuleType) -> str:
     values = [f"`{n}`" for n, value in public.members(module).items() if public.is_value(value)]
     listed = f"\n\nValues: {', '.join(values)}." if values else ""
-    return inspect.cleandoc(module.__doc__ or "") + listed
+    return public.markdown(module) + listed
 
 
 def _reference() -> Iterator[tuple[str, str]]:
@@ -86,6 +86,11 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         site.append(File.generated(config, name, content=text))
         section.append({title: name})
     return site
+
+
+def on_page_content(html: str, page: Page, **_: Any) -> None:
+    if "<blockquote>" in html and page.file.generated_by:
+        raise PluginError(f"An example in {page.title} is shown as a quotation, and not as code.")
 
 
 def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:

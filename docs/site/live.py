@@ -10,7 +10,6 @@ import griffe
 from docs.site import public
 from nuvec import nn
 
-_EXAMPLE = re.compile(r"^>>> .*(?:\n(?!$).*|\n\n(?=>>> ).*)*", re.MULTILINE)
 _LAYER = re.compile(r"`([A-Z]\w+)`")
 _KINDS = {
     inspect.Parameter.POSITIONAL_ONLY: griffe.ParameterKind.positional_only,
@@ -27,9 +26,8 @@ def _layer(match: re.Match[str]) -> str:
 
 
 def _docstring(value: Any) -> griffe.Docstring | None:
-    text = inspect.cleandoc(value.__doc__ or "")
-    text = public.linked(_LAYER.sub(_layer, text))
-    return griffe.Docstring(_EXAMPLE.sub("```pycon\n\\g<0>\n```", text)) if text else None
+    text = public.linked(_LAYER.sub(_layer, public.markdown(value)))
+    return griffe.Docstring(text) if text else None
 
 
 def _default(value: Any) -> str | None:

@@ -8,8 +8,14 @@ from types import ModuleType
 from typing import Any
 
 _ROOTS = "array_api as_mlx nn nn.distributed nn.utils optimizers utils"
+_EXAMPLE = re.compile(r"^( *)>>> .*(?:\n(?!$).*|\n\n(?= *>>> ).*)*", re.MULTILINE)
 _PREFIXES = {"mx": "nuvec", "nuvec": "nuvec", "nn": "nuvec.nn", "optimizers": "nuvec.optimizers"}
 _NAME = re.compile(rf"(?<![\[`])`(({'|'.join(_PREFIXES)})(\.[\w.]+)(?:\([^`]*\))?)`(?!\])")
+
+
+def markdown(value: Any) -> str:
+    """Its docstring, with the examples fenced. Markdown would take them for quotations."""
+    return _EXAMPLE.sub(r"\1```pycon\n\g<0>\n\1```", inspect.cleandoc(value.__doc__ or ""))
 
 
 def link(code: str, target: str) -> str:
@@ -17,9 +23,9 @@ def link(code: str, target: str) -> str:
     return f'<autoref identifier="{target}" optional>`{code}`</autoref>'
 
 
-def linked(markdown: str) -> str:
+def linked(text: str) -> str:
     """With a link on each name such as `mx.sum`."""
-    return _NAME.sub(lambda match: link(match[1], _PREFIXES[match[2]] + match[3]), markdown)
+    return _NAME.sub(lambda match: link(match[1], _PREFIXES[match[2]] + match[3]), text)
 
 
 def _with_submodules(module: ModuleType) -> Iterator[ModuleType]:
