@@ -51,11 +51,13 @@ def norm(planner: Planner, task: Task) -> Rows:
 
 
 def norm_gradient(planner: Planner, task: Task) -> Rows:
-    """The inputs are x, the weight and the cotangent."""
+    """The inputs are x, the weight, the cotangent and the addend, which the block calls a bias."""
     x, p = planner.as_rows(task.inputs[0]), task.params
     weight = planner.contiguous(task.inputs[1]) if p.has_weight else x
-    g = planner.contiguous(task.inputs[-1])
-    return Rows([x, weight, g], [task.out], _norm_block(x, p.has_weight, eps=p.eps))
+    g = planner.contiguous(task.inputs[1 + p.has_weight])
+    addend = planner.contiguous(task.inputs[-1]) if p.has_addend else g
+    block = _norm_block(x, p.has_weight, p.has_addend, p.eps)
+    return Rows([x, weight, g, addend], [task.out], block)
 
 
 def cross_entropy(planner: Planner, task: Task) -> Rows:

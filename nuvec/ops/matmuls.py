@@ -8,9 +8,10 @@ from nuvec.core.builtin import MATMUL, TRANSPOSE
 from nuvec.core.primitive import Kind, Primitive
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
+from nuvec.lowering.candidates import FLOATS
 from nuvec.lowering.planner import accumulator
 from nuvec.ops.common import Dims, joint_shape
-from nuvec.ops.primitive import Batch, Type, require, spread
+from nuvec.ops.primitive import Batch, Operation, Total, Type, apply, require, spread
 
 
 def matmul_type(a: array, b: array, batch: Dims) -> Type:
@@ -53,9 +54,25 @@ def matmul_vjp(a: array, b: array, g: array) -> list[array]:
     return [g @ b.T, (flat_g.T @ flat_a).T if is_transposed(b) else flat_a.T @ flat_g]
 
 
+def _vjp(op: Operation, g: array) -> list[array | Total]:
+    """An earlier cotangent that a kernel stores is an addend. Any other fuses with the sum."""
+    (a, b, *_), earlier = op.inputs, op.earlier
+    by_a, by_b = matmul_vjp(a, b, g)
+    if (
+        earlier is None
+        or b.ndim > 2
+        or g.dtype not in FLOATS
+        or not g.size
+        or __import__("os").environ.get("W1_PLAIN")
+    ):
+        return [by_a, by_b]
+    is_stored = calls.node_of(earlier).primitive.kind in (Kind.KERNEL, Kind.MATMUL, Kind.OUTPUT)
+    return [Total(apply(ADDMM, [g, b.T, earlier])) if is_stored else by_a, by_b]
+
+
 MATMUL.define(
     outputs=lambda p, a, b: matmul_type(a, b, b.shape[:-2]),
-    vjp=lambda op, g: matmul_vjp(op.inputs[0], op.inputs[1], g),
+    vjp=_vjp,
     batch=lambda b: b.apply(b.aligned()),
     rebuild=lambda p, a, b: a @ b,
 )
@@ -84,7 +101,7 @@ ADDMM = Primitive(
     "AddMM",
     Kind.MATMUL,
     outputs=_addmm_type,
-    vjp=lambda op, g: [*matmul_vjp(op.inputs[0], op.inputs[1], g), g],
+    vjp=lambda op, g: [*_vjp(op, g), g],
     batch=_addmm_batch,
     composed=_addmm_composed,
 )

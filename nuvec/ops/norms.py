@@ -1,4 +1,4 @@
-"""The norms over the last axis, and the gradient of their input."""
+"""The norms over the last axis, and their gradients."""
 
 import functools
 from typing import NamedTuple
@@ -8,7 +8,15 @@ from nuvec.core.primitive import Primitive
 from nuvec.frontend.array import array
 from nuvec.ops.common import Place, as_array, float_type, on
 from nuvec.ops.polymorphic import polymorphic
-from nuvec.ops.primitive import Operation, Type, apply, by_composed_form, if_only_first, require
+from nuvec.ops.primitive import (
+    Operation,
+    Total,
+    Type,
+    apply,
+    by_composed_form,
+    if_only_first,
+    require,
+)
 from nuvec.ops.reduce import widened
 
 
@@ -21,11 +29,17 @@ class Norm(NamedTuple):
 
 
 class NormGradient(NamedTuple):
-    """The inputs are x, the weight if it has one, and the cotangent."""
+    """The inputs are x, the weight if it has one, the cotangent, and the addend if it has one.
+
+    The output is x's cotangent plus the addend. With `sums` the weight's follows, and if it is
+    centred the bias's.
+    """
 
     eps: float
     has_weight: bool
     centred: bool
+    has_addend: bool = False
+    sums: bool = False
 
 
 def _normed_type(operation: str, p: Norm, x: array, *vectors: array) -> Type:
@@ -53,14 +67,12 @@ def _composed(centred: bool, p: Norm, given: array, *vectors: array) -> array:
     return (x + vectors[-1] if p.has_bias else x).astype(given.dtype)
 
 
-def _vjp(centred: bool, op: Operation, g: array) -> list[array]:
-    x, p = op.inputs[0], op.params
-    inputs = [*op.inputs[: 1 + p.has_weight], g]
-    found = [apply(NORM_GRADIENT, inputs, NormGradient(p.eps, p.has_weight, centred))]
-    if p.has_weight:
-        plain = layer_norm(x, None, None, p.eps) if centred else rms_norm(x, None, p.eps)
-        found.append(widened(g) * plain)
-    return found + [widened(g)] * p.has_bias
+def _vjp(centred: bool, op: Operation, g: array) -> list[array | Total]:
+    p, addends = op.params, [] if op.earlier is None else [op.earlier]
+    params = NormGradient(p.eps, p.has_weight, centred, bool(addends), any(op.active[1:]))
+    found = apply(NORM_GRADIENT, [*op.inputs[: 1 + p.has_weight], g, *addends], params)
+    by_x, *sums = found if params.sums else (found, None, None)
+    return [Total(by_x) if addends else by_x, *sums[: p.has_weight], *sums[1 : 1 + p.has_bias]]
 
 
 def _define(name: str, operation: str, centred: bool) -> Primitive:
@@ -78,15 +90,17 @@ RMS_NORM = _define("RMSNorm", "rms_norm", False)
 LAYER_NORM = _define("LayerNorm", "layer_norm", True)
 
 
-def _gradient_type(p: NormGradient, *inputs: array) -> Type:
-    found = _normed_type("norm", Norm(p.eps, p.has_weight, False), *inputs[:-1])
-    require(found == (inputs[-1].shape, inputs[-1].dtype))
-    return found
+def _gradient_type(p: NormGradient, *inputs: array) -> Type | list[Type]:
+    count = 1 + p.has_weight
+    require(len(inputs) == count + 1 + p.has_addend)
+    shape, dtype = _normed_type("norm", Norm(p.eps, p.has_weight, False), *inputs[:count])
+    require(all(a.shape == shape and a.dtype is dtype for a in inputs[count:]))
+    return [(shape, dtype), *[(shape[-1:], dtype)] * (1 + p.centred)] if p.sums else (shape, dtype)
 
 
-def _composed_gradient(p: NormGradient, *inputs: array) -> array:
+def _input_gradient(p: NormGradient, *inputs: array) -> array:
     """A few passes, which each read the inputs and store little."""
-    x, g, (eps, has_weight, centred) = inputs[0], inputs[-1], p
+    x, g, (eps, has_weight, centred, *_) = inputs[0], inputs[1 + p.has_weight], p
 
     # `depends` makes a pass's values its own. Shared between passes, they would be stored.
     def read(a: array, after: array) -> array:
@@ -105,6 +119,16 @@ def _composed_gradient(p: NormGradient, *inputs: array) -> array:
     last = m.mean(slope(along), -1, True) if centred else along
     moved = slope(last) - deviation(last) * along
     return ((moved - last if centred else moved) * scale).astype(g.dtype)
+
+
+def _composed_gradient(p: NormGradient, *inputs: array) -> array | list[array]:
+    x, g, by_x = inputs[0], inputs[1 + p.has_weight], _input_gradient(p, *inputs)
+    by_x = inputs[-1] + by_x if p.has_addend else by_x
+    if not p.sums:
+        return by_x
+    plain = layer_norm(x, None, None, p.eps) if p.centred else rms_norm(x, None, p.eps)
+    terms = [widened(g) * plain, widened(g)][: 1 + p.centred]
+    return [by_x, *(m.sum(t, tuple(range(x.ndim - 1))).astype(x.dtype) for t in terms)]
 
 
 NORM_GRADIENT = Primitive(

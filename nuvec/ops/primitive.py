@@ -6,6 +6,7 @@ A `Primitive` has these rules, which are written with operations so that transfo
   raises for whatever would take a kernel outside its buffers, since a file can ask for anything.
 - `vjp(op, g)`: a cotangent per input; None for zero, or an array that the input broadcasts to.
   With several outputs `g` is a list, with None for zero. It must be linear in `g`.
+  A kernel that can add on the way gives the first input a `Total`, which includes `op.earlier`.
 - `jvp(op, tangents)`: the tangent of the output. Each mode transposes the other's rule if it has
   none, and otherwise goes through the composed form.
 - `batch(b)`: the result with a batch axis at 0, or None to go through the composed form.
@@ -76,6 +77,13 @@ class Operation(NamedTuple):
     out: Any  # an array, or the list of all outputs
     params: Any
     active: Sequence[bool]  # per input: whether the derivative passes through it
+    earlier: array | None = None  # the cotangent that the first input has from other readers
+
+
+class Total(NamedTuple):
+    """A cotangent that includes `Operation.earlier`."""
+
+    value: array
 
 
 def spread(a: array, batched: bool, size: int) -> array:

@@ -5,9 +5,10 @@ need no conjugates. `pull_back` takes and gives the conjugates, which are the di
 """
 
 cimport cython
+from libc.stdint cimport uint64_t
 
 from nuvec.core.device cimport current_stream
-from nuvec.core.node cimport Node, Trace, named
+from nuvec.core.node cimport Node, Trace, named, reserve_serials
 from nuvec.core.primitive cimport Kind, Primitive
 from nuvec.frontend.array cimport array, wrap
 from nuvec.schedule.axes cimport same_dims
@@ -20,10 +21,13 @@ from nuvec import ops as m
 from nuvec.core.builtin import OUTPUT, SLICE
 from nuvec.frontend.calls import nodes_of, outputs_of, tracer
 from nuvec.ops.common import on
-from nuvec.ops.primitive import Operation
+from nuvec.ops.primitive import Operation, Total
 from nuvec.ops.slices import from_slices
 from nuvec.transforms.cotangents import accumulated, settled
 from nuvec.transforms.tape import as_list, between, blaming
+
+# Each `Total` rounds the sum so far, so only that many follow each other.
+cdef int MOST_TOTALS = 3
 
 
 def conjugates(values):
@@ -72,9 +76,18 @@ cdef class Cotangents:
     cdef dict totals  # with several outputs, a dict by their positions
     # The cotangents of a node's slices wait for each other, since they may join into its own.
     cdef dict slices
+    cdef dict replaced  # how often a rule has given a `Total`
+    cdef uint64_t first_serial
 
     def __cinit__(self, set active):
         self.active, self.totals, self.slices = active, {}, {}
+        self.replaced, self.first_serial = {}, reserve_serials(0)
+
+    cdef object earlier(self, Node node):
+        """The sum so far, if a rule built it: how the caller's was made must not change a bit."""
+        total = self.totals.get(node)
+        is_built = isinstance(total, array) and (<array>total).node.serial >= self.first_serial
+        return total if is_built and self.replaced.get(node, 0) < MOST_TOTALS else None
 
     cdef int add(self, Node node, array g) except -1:
         if g is not None and node in self.active:
@@ -100,13 +113,17 @@ cdef class Cotangents:
         else:
             inputs, out = [outputs_of(source) for source in sources], outputs_of(node)
         active = [source in self.active for source in sources]
-        op = named(Operation, (inputs, out, node.params, active))
+        op = named(Operation, (inputs, out, node.params, active, self.earlier(sources[0])))
         if primitive.vjp is not None:
             parts = primitive.vjp(op, g)
         else:
             parts = _through_other_rules(primitive, op, g if isinstance(g, list) else [g])
         for source, part in zip(sources, parts, strict=True):
-            self.add(source, part)
+            if type(part) is Total:
+                self.totals[source] = part.value
+                self.replaced[source] = self.replaced.get(source, 0) + 1
+            else:
+                self.add(source, part)
         return 0
 
 

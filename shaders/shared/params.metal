@@ -129,6 +129,11 @@ struct NormParams {
   Real epsilon;
 };
 
+struct NormSumsParams {
+  long groups;
+  NormParams rows;
+};
+
 // `rows` is as wide as there are classes.
 struct EntropyParams {
   long cell;  // as in IndexParams

@@ -187,6 +187,13 @@ def masked_attention(x):
     return mx.grad(total, (0, 1))(x[None, None], x[0, :1])
 
 
+def norm_sums(x):
+    def total(x, weight, bias):
+        return (mx.square(x + mx.fast.layer_norm(x, weight, bias, 1e-5)) / 8).sum()
+
+    return mx.grad(total, (0, 1, 2))(x, x[0], x[1])
+
+
 def addmm(x):
     return [mx.addmm(x[0, :8], x, x.T)]
 
@@ -215,6 +222,7 @@ SINGLE_FILES = {
         addmm,
         upsampling,
         activations,
+        norm_sums,
     )
 }
 

@@ -11,6 +11,7 @@ from tests.helpers import (
     assert_close,
     assert_same_bits,
     extra_peak,
+    launches,
     on_every_device,
     resident,
     sample,
@@ -93,24 +94,65 @@ def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(biased, monkey
     assert_same_bits(again, plain[0])
 
 
-@pytest.mark.parametrize(
-    "width, dtype", [(7, mx.float32), (520, mx.float32), (768, mx.bfloat16), (8199, mx.float16)]
-)
-@pytest.mark.parametrize("centred", [False, True])
-def test_the_gradients_of_the_norms(width, dtype, centred):
-    x, w, g = sample((3, width), dtype), sample(width, dtype, 1), sample((width, 3), dtype, 2).T
-
-    def norm(x, w):
-        return mx.fast.layer_norm(x, w, None, 0.01) if centred else mx.fast.rms_norm(x, w, 0.01)
-
-    _, (by_input, by_weight) = mx.vjp(norm, [x, w], [g])
+def norm_gradients(centred, x, w, g):
     x, w, g = map(wide, (x, w, g))
     x = x - centred * x.mean(1, keepdims=True)
     scale = 1 / np.sqrt((x * x).mean(1, keepdims=True) + 0.01)
     moved = g * w - x * scale**2 * (g * w * x).mean(1, keepdims=True)
-    expected = scale * (moved - centred * moved.mean(1, keepdims=True))
-    assert_close(by_input, expected, 2 if dtype.size == 2 else 32, dtype)
-    assert_close(by_weight, (g * x * scale).sum(0), 6 if dtype.size == 2 else 32, dtype)
+    by_input = scale * (moved - centred * moved.mean(1, keepdims=True))
+    return by_input, (g * x * scale).sum(0), g.sum(0)
+
+
+def norm(centred, x, w, bias):
+    return mx.fast.layer_norm(x, w, bias, 0.01) if centred else mx.fast.rms_norm(x, w, 0.01)
+
+
+@pytest.mark.parametrize(
+    "rows, width, dtype",
+    [(3, 7, mx.float32), (70, 8, mx.bfloat16), (3, 520, mx.float32), (11, 768, mx.bfloat16),
+     (5, 8199, mx.float16)],
+)  # fmt: skip
+@pytest.mark.parametrize("centred", [False, True])
+def test_the_gradients_of_the_norms(rows, width, dtype, centred):
+    x, w = sample((rows, width), dtype), sample(width, dtype, 1)
+    g, epsilons = sample((width, rows), dtype, 2).T, 6 if dtype.size == 2 else 32
+    by_input, by_weight, by_bias = norm_gradients(centred, x, w, g)
+    _, found = mx.vjp(lambda *a: norm(centred, *a), [x, w, w], [g])
+    assert_close(found[0], by_input, 2 if dtype.size == 2 else 32, dtype)
+    assert_close(found[1], by_weight, epsilons, dtype)
+    assert_close(found[2], centred * by_bias, epsilons, dtype)
+    _, (alone,) = mx.vjp(lambda x: norm(centred, x, w, w), [x], [g])
+    assert_same_bits(alone, found[0])
+
+
+def test_a_norm_sums_more_rows_than_all_threadgroups_take_at_once(device):
+    rows = 32 * 3 * (mx.device_info().get("multiprocessors") or 1) + 37
+    x, g = sample((rows, 4)), sample((rows, 4), seed=2)
+    _, found = mx.vjp(lambda x, b: mx.fast.layer_norm(x, None, b, 0.01), [x, mx.zeros(4)], [g])
+    by_input, _, by_bias = norm_gradients(True, x, mx.ones(4), g)
+    assert_close(found[0], by_input, 64)
+    assert_close(found[1], by_bias, 64)
+
+
+@pytest.mark.parametrize("centred, dtype", [(False, mx.bfloat16), (True, mx.float32)])
+def test_a_residual_cotangent_and_the_sums_join_the_gradient_of_a_norm(centred, dtype, device):
+    x, w, g = resident((9, 40), dtype), resident(40, dtype, 1), resident((9, 40), dtype, 2)
+    _, found = mx.vjp(lambda x, w, b: 2 * (x + norm(centred, x, w, b)), [x, w, w], [g])
+    # The cotangent is doubled, and the shares of the sums are added up.
+    assert device.type == mx.cpu or launches(*found[: 2 + centred]) == 3
+    by_input, by_weight, _ = norm_gradients(centred, x, w, 2 * g)
+    assert_close(found[0], by_input + 2 * wide(g), 8, dtype)
+    assert_close(found[1], by_weight, 8, dtype)
+
+
+@pytest.mark.parametrize("count", [3, 64])
+def test_a_few_cotangents_are_addends_of_the_next_matmul(count):
+    """Each rounds the sum so far, and in bfloat16 that would soon stop growing."""
+    x, w, g = resident((8, 16), mx.bfloat16), mx.eye(16, dtype=mx.bfloat16), mx.full((8, 16), 1.5)
+    mx.eval(w, g := (g + 2**-6).astype(mx.bfloat16))
+    _, (found,) = mx.vjp(lambda x: [x @ w for _ in range(count)], [x], [g] * count)
+    assert count > 3 or launches(found) == count
+    assert_close(found, count * wide(g), 1, mx.bfloat16)
 
 
 @pytest.mark.parametrize("clip, side", [(mx.maximum, 1), (mx.minimum, -1)])

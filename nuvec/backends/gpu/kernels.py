@@ -53,6 +53,9 @@ def catalogue(float64: bool) -> Iterator[Shader]:
 # Rows
 
 SHORT_TEAM = 8
+GRADIENTS_RESIDENT = int(
+    __import__("os").environ.get("W1_R", 3)
+)  # threadgroups of a norm's gradient on one core
 _PER_SIMD_GROUP = ("float", "kThreads / kSimd")
 
 
@@ -121,8 +124,26 @@ def norm_gradient(centred: bool, dtype: str, team: int, aligned: bool, index: st
     return call(
         _row_label(family, dtype, team, aligned, index),
         "rows.metal", "norm_gradient", (centred, t, team, aligned, index),
-        reads=[t, t, t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
+        reads=[t, t, t, t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
+        resident=GRADIENTS_RESIDENT * aligned,
     )  # fmt: skip
+
+
+@instances(BOTH, FLOATS, (SHORT_TEAM, *TEAMS), BOTH, INDICES)
+def norm_gradients(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Shader:
+    t, family = STORED_TYPES[dtype], "layer_norm_gradients" if centred else "rms_norm_gradients"
+    return call(
+        _row_label(family, dtype, team, aligned, index),
+        "rows.metal", "norm_gradients", (centred, t, team, aligned, index, norm_band(team)),
+        reads=[t, t, t, t], writes=[t, "float"], params="NormSumsParams",
+        scratch=("float", f"kThreads / kSimd + {2 * norm_band(team)}"),
+        resident=GRADIENTS_RESIDENT * aligned,
+    )  # fmt: skip
+
+
+def norm_band(team: int) -> int:
+    """The rows that a threadgroup of `norm_gradients` takes at a time."""
+    return max(4, THREADS // team)
 
 
 @instances(FLOATS, (1, 4), INDICES)

@@ -9,8 +9,9 @@ from nuvec.backends.gpu.planner import GpuPlanner, index_type
 from nuvec.backends.gpu.shader import SIMD, THREADS, Shader
 from nuvec.core.dtype import float32
 from nuvec.lowering import rows
+from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS, Candidate, Task
-from nuvec.lowering.operands import divide_up
+from nuvec.lowering.operands import Program, Reduction, divide_up
 from nuvec.lowering.rows import Rows
 
 # The widest rows that each team takes. A threadgroup takes the others.
@@ -27,6 +28,10 @@ def _is_aligned(p: Rows) -> bool:
     return p.width % 4 == 0 and all(x.in_chunks(4) for x in p.inputs)
 
 
+def _team(teams: dict[int, int], p: Rows) -> int:
+    return next((n for n, most in teams.items() if p.width <= most), THREADS)
+
+
 def _launch(
     kernel: Callable[..., Shader],
     teams: dict[int, int],
@@ -34,7 +39,7 @@ def _launch(
     p: Rows,
     aligned: bool = False,
 ) -> None:
-    x, team = p.inputs[0], next((n for n, most in teams.items() if p.width <= most), THREADS)
+    x, team = p.inputs[0], _team(teams, p)
     shader = kernel(x.dtype.name, team, aligned or _is_aligned(p), index_type(x.part((p.width,))))
     groups = divide_up(p.height * team, THREADS)
     planner.launch(shader, p.block, p.inputs + p.outputs, groups, bad_index=p.bad_index)
@@ -79,6 +84,24 @@ def _norm_gradient(planner: GpuPlanner, task: Task) -> None:
     _launch(kernel, NORM_TEAMS, planner, rows.norm_gradient(planner, task))
 
 
+def _norm_gradients(planner: GpuPlanner, task: Task) -> None:
+    p, sums = rows.norm_gradient(planner, task), task.outputs[1:]
+    x, team = p.inputs[0], _team(NORM_TEAMS, p)
+    bands = divide_up(p.height, kernels.norm_band(team))
+    groups = divide_up(bands, divide_up(bands, kernels.GRADIENTS_RESIDENT * planner.driver.cores))
+    shares, index = (
+        planner.scratch(float32, (groups, len(sums), p.width)),
+        index_type(x.part((p.width,))),
+    )
+    shader = kernels.norm_gradients(task.params.centred, x.dtype.name, team, _is_aligned(p), index)
+    block = pack("NormSumsParams", groups=groups, rows=p.block)
+    planner.launch(shader, block, [*p.inputs, task.out, shares], groups)
+    shape, strides = (groups, p.width), shares.strides[::2]
+    parts = tuple(shares.part(shape, i * p.width, strides) for i in range(len(sums)))
+    reductions = [Reduction("sum", i, 1, groups, p.width) for i in range(len(sums))]
+    planner.reduce_together(Program(shape, parts), reductions, sums)
+
+
 def _rope(planner: GpuPlanner, task: Task) -> None:
     p, out = rows.rope(planner, task), task.out
     x, pairs, (sequences, *heads, length, width) = p.inputs[0], task.params.dims // 2, out.shape
@@ -107,6 +130,11 @@ CANDIDATES = {
     "CrossEntropy": [_by_rows(_cross_entropy, rows.cross_entropy)],
     "RMSNorm": [_by_rows(functools.partial(_norm, False), rows.norm)],
     "LayerNorm": [_by_rows(functools.partial(_norm, True), rows.norm)],
-    "NormGradient": [_by_rows(_norm_gradient)],
+    "NormGradient": [
+        Candidate(
+            "with sums", _norm_gradients, lambda t: t.params.sums and t.out.size > 0, dtypes=FLOATS
+        ),
+        Candidate("by rows", _norm_gradient, lambda t: not t.params.sums, dtypes=FLOATS),
+    ],
     "RoPE": [_by_rows(_rope)],
 }
