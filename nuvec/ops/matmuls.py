@@ -58,13 +58,7 @@ def _vjp(op: Operation, g: array) -> list[array | Total]:
     """An earlier cotangent that a kernel stores is an addend. Any other fuses with the sum."""
     (a, b, *_), earlier = op.inputs, op.earlier
     by_a, by_b = matmul_vjp(a, b, g)
-    if (
-        earlier is None
-        or b.ndim > 2
-        or g.dtype not in FLOATS
-        or not g.size
-        or __import__("os").environ.get("W1_PLAIN")
-    ):
+    if earlier is None or b.ndim > 2 or g.dtype not in FLOATS or not g.size:
         return [by_a, by_b]
     is_stored = calls.node_of(earlier).primitive.kind in (Kind.KERNEL, Kind.MATMUL, Kind.OUTPUT)
     return [Total(apply(ADDMM, [g, b.T, earlier])) if is_stored else by_a, by_b]
@@ -96,12 +90,19 @@ def _addmm_composed(p: Any, a: array, b: array, c: array) -> array:
     return (a.astype(wide) @ b.astype(wide) + c).astype(a.dtype)
 
 
+def _addmm_vjp(op: Operation, g: array) -> list[array | Total]:
+    """A bias's sum comes first, so that it fuses with the work that makes the cotangent."""
+    is_bias = op.active[2] and op.inputs[2].shape == g.shape[-1:]
+    by_c = m.sum(g, tuple(range(g.ndim - 1))) if is_bias else g
+    return [*_vjp(op, g), by_c]
+
+
 # a @ b + c, where c broadcasts to the product and is added before that is rounded.
 ADDMM = Primitive(
     "AddMM",
     Kind.MATMUL,
     outputs=_addmm_type,
-    vjp=lambda op, g: [*_vjp(op, g), g],
+    vjp=_addmm_vjp,
     batch=_addmm_batch,
     composed=_addmm_composed,
 )
