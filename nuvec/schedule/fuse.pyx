@@ -312,7 +312,11 @@ cdef class Fuser:
             source = node.input(i)
             if node.primitive.kind == Kind.REDUCTION and source.group >= 0 and (
                     <Group>self.groups[source.group]).anchored:
-                self.drop_anchor(source.group)
+                # A value that is stored anyway costs least as an epilogue.
+                if source.pinned:
+                    self.require(source)
+                else:
+                    self.drop_anchor(source.group)
             if source.evaluated:
                 continue
             if node.primitive.kind == Kind.MATMUL:
