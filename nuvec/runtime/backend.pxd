@@ -2,7 +2,6 @@ from libc.stdint cimport int64_t, uint64_t
 
 from nuvec.core.signature cimport Signature
 from nuvec.core.storage cimport Block, Buffer
-from nuvec.runtime.joining cimport Wave
 from nuvec.runtime.plan cimport Plan
 from nuvec.runtime.transfers cimport Transfers
 
@@ -19,9 +18,9 @@ cdef class Backend(Transfers):
     cdef int remember(self, Signature signature, Plan plan) except -1
     cdef list buffers_for(self, Plan plan, list nodes)
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1
-    cdef Wave wave_for(self, Plan plan)
+    cdef int choose_wave(self, Plan plan) except -1
     cdef int submit_steps(self, list steps, list nodes, list buffers, Block* parts, int64_t cost,
-                          int64_t cell, object stamps, Wave wave) except -1
+                          int64_t cell, object stamps) except -1
 
 
 cdef Backend host_backend()

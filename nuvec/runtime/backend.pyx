@@ -4,7 +4,7 @@ from nuvec.core.device cimport Device, backend_of
 from nuvec.core.node cimport Node
 from nuvec.runtime.bounds cimport Checks, Verdict, cell_of
 from nuvec.runtime.command cimport Command
-from nuvec.runtime.joining cimport recurs
+from nuvec.runtime.joining cimport Wave, recurs
 from nuvec.runtime.plan cimport Kernel, Part, Step, Use
 from nuvec.runtime.replay cimport Replays, bind_replay
 
@@ -96,8 +96,8 @@ cdef class Backend(Transfers):
             buffers.append(self.allocate(nbytes, False) if nbytes >= 0 else None)
         return buffers
 
-    cdef Wave wave_for(self, Plan plan):
-        """The one that its commands belong to, if any. Another has ended by then."""
+    cdef int choose_wave(self, Plan plan) except -1:
+        """Leave open the one that its commands belong to, if any."""
         cdef Wave wave = self.wave
         cdef bint joins = plan.joins and plan.replays is None and plan.parts.empty()
         if wave is not None:
@@ -110,7 +110,7 @@ cdef class Backend(Transfers):
             wave = Wave()
             wave.stamps = observer and functools.partial(observer, self)
             self.wave = wave
-        return self.wave
+        return 0
 
     cdef int submit(self, Plan plan, list nodes, int64_t cost) except -1:
         """Queue a plan over `nodes`, which all have storage or are literals."""
@@ -129,10 +129,11 @@ cdef class Backend(Transfers):
         while plan.checks and (blocker := self.checks.blocker(plan.checks)):
             self.wait(blocker)
             self.checks.close(blocker)
-        cdef Wave wave = None if self.join is None else self.wave_for(plan)
-        stamps = None if observer is None or wave else iter(observer(self, plan.launches))
-        if wave is not None:
-            wave.keep_small(buffers)
+        if self.join is not None:
+            self.choose_wave(plan)
+        stamps = None if observer is None or self.wave else iter(observer(self, plan.launches))
+        if self.wave is not None:
+            self.wave.keep_small(buffers)
         if kept is not None:
             self.held.append(holding := [self.queue.submitted, kept])
         cdef int shared
@@ -146,7 +147,7 @@ cdef class Backend(Transfers):
             self.queue.reserve(len(plan.steps) * (1 if stamps is None else 3), plan.argument_bytes)
             self.submit_steps(
                 plan.steps, nodes, buffers, <Block*>(NULL if parts is None else <char*>parts), cost,
-                cell, stamps, self.wave)
+                cell, stamps)
         else:
             bind_replay(self.command(replay, plan.read.size() + plan.written.size(),
                                      2 * sizeof(int64_t)), plan, buffers, cell)
@@ -160,7 +161,7 @@ cdef class Backend(Transfers):
         return 0
 
     cdef int submit_steps(self, list steps, list nodes, list buffers, Block* parts, int64_t cost,
-                          int64_t cell, object stamps, Wave wave) except -1:
+                          int64_t cell, object stamps) except -1:
         cdef Step step
         cdef Command* command
         cdef size_t i
@@ -178,6 +179,6 @@ cdef class Backend(Transfers):
                     command.bindings[i].block.written = command.ticket
             if stamps is not None and not step.is_task:
                 self.command(after, 0, 0)
-            if wave is not None:
-                wave.add(command, step)
+            if self.wave is not None:
+                self.wave.add(command, step)
         return 0

@@ -6,7 +6,7 @@ Costs are in bytes moved.
 from cpython.exc cimport PyErr_CheckSignals
 
 from nuvec.runtime.bounds cimport Verdict
-from nuvec.runtime.command cimport Run
+from nuvec.runtime.plan cimport append
 
 import collections
 
@@ -34,10 +34,8 @@ cdef class Dispatcher(Allocator):
 
     cdef Command* command(self, Kernel kernel, int count, int param_bytes) except NULL:
         self.end_wave()
-        cdef Command* command = self.queue.append(count, param_bytes)
-        command.run, command.kernel = <Run>kernel.run, <void*>kernel.handle
         self.pending_cost += self.launch_cost
-        return command
+        return append(self.queue, kernel, count, param_bytes)
 
     cdef int end_wave(self) except -1:
         cdef Wave wave = self.wave

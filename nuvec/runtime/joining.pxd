@@ -1,21 +1,28 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
 from nuvec.runtime.command cimport Command, Queue
 from nuvec.runtime.plan cimport Kernel, Plan, Step
 
-cdef struct Levels:
+cdef struct Uses:
     int read, written
 
 ctypedef Command* CommandPointer
 
 
+cdef class Levels:
+    cdef unordered_map[size_t, Uses] latest  # by what names a buffer: the levels of its last uses
+    cdef dict batches  # by level, then by kernel
+
+    cdef list batch_for(self, Step step, const vector[size_t]& buffers)
+    cdef list in_order(self)
+
+
 cdef class Wave:
     cdef vector[CommandPointer] commands
     cdef list steps  # of those commands
-    cdef dict batches  # by level, then by kernel: the numbers of the commands
-    cdef unordered_map[size_t, Levels] blocks  # by the address of each: its latest uses
+    cdef Levels levels  # their batches hold the numbers of the commands
     cdef list kept
     cdef list wanted  # the first steps of batches that have become long enough
     cdef int64_t cost

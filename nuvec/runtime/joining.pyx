@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.command cimport Binding, Run
-from nuvec.runtime.plan cimport FEWEST_TASKS, launch_of
+from nuvec.runtime.plan cimport FEWEST_TASKS, append, launch_of
 
 # The device gets none of a wave's work before its end.
 cdef size_t MAX_COMMANDS = 1024
@@ -31,36 +31,49 @@ cdef bint recurs(Plan plan, dict repeats) except -1:
     return count >= FEWEST_TASKS
 
 
-cdef Command* append(Queue* queue, Kernel kernel, int count, int param_bytes) except NULL:
-    cdef Command* command = queue.append(count, param_bytes)
-    command.run, command.kernel = <Run>kernel.run, <void*>kernel.handle
-    return command
+@cython.final
+cdef class Levels:
+    """Launches, in batches of one kernel that wait only for those of earlier levels."""
+
+    def __cinit__(self):
+        self.batches = {}
+
+    cdef list batch_for(self, Step step, const vector[size_t]& buffers):
+        """The one that the next launch is to be added to."""
+        cdef Uses* uses
+        cdef int level = 0
+        cdef size_t i
+        for i in range(buffers.size()):
+            uses = &self.latest[buffers[i]]
+            level = max(level, 1 + uses.written, 1 + uses.read if step.writes >> i & 1 else 0)
+        for i in range(buffers.size()):
+            uses = &self.latest[buffers[i]]
+            if step.writes >> i & 1:
+                uses.written = level
+            else:
+                uses.read = max(uses.read, level)
+        return self.batches.setdefault(level, {}).setdefault(step.kernel, [])
+
+    cdef list in_order(self):
+        return [batch for level in sorted(self.batches) for batch in self.batches[level].values()]
 
 
 @cython.final
 cdef class Wave:
     def __cinit__(self):
-        self.steps, self.batches, self.kept, self.wanted = [], {}, [], []
+        self.steps, self.levels, self.kept, self.wanted = [], Levels(), [], []
 
     cdef bint is_full(self) noexcept:
         """Also if it is mostly a chain, in which there is little to join."""
-        cdef size_t levels = len(self.batches), count = self.commands.size()
+        cdef size_t levels = len(self.levels.batches), count = self.commands.size()
         return count >= MAX_COMMANDS or self.cost >= MAX_COST or levels > 3 + count // 4
 
     cdef int add(self, Command* command, Step step) except -1:
-        cdef Levels* uses
-        cdef int i, level = 0
+        cdef vector[size_t] blocks = vector[size_t](command.count)
+        cdef int i
         for i in range(command.count):
-            uses = &self.blocks[<size_t>command.bindings[i].block]
-            level = max(level, uses.written, uses.read if command.writes >> i & 1 else 0)
-        level += 1
-        for i in range(command.count):
-            uses = &self.blocks[<size_t>command.bindings[i].block]
-            if command.writes >> i & 1:
-                uses.written = level
-            else:
-                uses.read = max(uses.read, level)
-        cdef list batch = self.batches.setdefault(level, {}).setdefault(step.kernel, [])
+            blocks[i] = <size_t>command.bindings[i].block
+        cdef list batch = self.levels.batch_for(step, blocks)
         batch.append(self.commands.size())
         self.commands.push_back(command)
         self.cost += command.work
@@ -89,10 +102,10 @@ cdef class Wave:
         cdef list found = [], batch
         cdef Kernel kernel
         cdef int capacity
-        for level in sorted(self.batches):
-            for kernel, batch in (<dict>self.batches[level]).items():
-                capacity = kernel.joined[2] if kernel.joined and len(batch) >= FEWEST_TASKS else 1
-                found += [batch[i:i + capacity] for i in range(0, len(batch), capacity)]
+        for batch in self.levels.in_order():
+            kernel = (<Step>self.steps[batch[0]]).kernel
+            capacity = kernel.joined[2] if kernel.joined and len(batch) >= FEWEST_TASKS else 1
+            found += [batch[i:i + capacity] for i in range(0, len(batch), capacity)]
         return found
 
     cdef int move(self, Queue* queue, int number, Kernel kernel) except -1:

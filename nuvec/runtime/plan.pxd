@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
 
 from nuvec.core.storage cimport Block
-from nuvec.runtime.command cimport Command, Run
+from nuvec.runtime.command cimport Command, Queue, Run
 
 cdef extern from "promise.h" namespace "nuvec" nogil:
     cdef cppclass Promise:
@@ -80,3 +80,9 @@ cdef enum:
 
 
 cdef Step launch_of(Kernel launch, list tasks)
+
+
+cdef inline Command* append(Queue* queue, Kernel kernel, int count, int param_bytes) except NULL:
+    cdef Command* command = queue.append(count, param_bytes)
+    command.run, command.kernel = <Run>kernel.run, <void*>kernel.handle
+    return command

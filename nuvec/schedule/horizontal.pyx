@@ -6,6 +6,7 @@ which keeps its own buffers, parameters and threadgroups, and so its bits.
 
 from libcpp.vector cimport vector
 
+from nuvec.runtime.joining cimport Levels
 from nuvec.runtime.plan cimport FEWEST_TASKS, Step, Use, launch_of
 from nuvec.schedule.assign cimport Value, live_peak
 
@@ -18,18 +19,12 @@ def _can_join(Step step):
 
 cdef list by_level(list steps):
     """The steps in batches of one kernel. Each waits only for earlier batches."""
-    cdef dict batches = {}, read = {}, written = {}  # the last two: by value, the latest level
+    cdef Levels levels = Levels()
     cdef Step step
-    cdef int level
-    cdef size_t i
+    cdef Use use
     for step in steps:
-        uses = [(step.buffers[i].slot, step.writes >> i & 1) for i in range(step.buffers.size())]
-        level = 1 + max([max(written.get(v, 0), writes and read.get(v, 0)) for v, writes in uses])
-        for value, writes in uses:
-            latest = written if writes else read
-            latest[value] = max(level, latest.get(value, 0))
-        batches.setdefault(level, {}).setdefault(step.kernel, []).append(step)
-    return [batch for level in sorted(batches) for batch in batches[level].values()]
+        levels.batch_for(step, [<size_t>use.slot for use in step.buffers]).append(step)
+    return levels.in_order()
 
 
 cdef list in_batches(list steps):
