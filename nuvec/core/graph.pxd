@@ -28,3 +28,5 @@ cdef class Graph:
 
 
 cdef list since(list roots, uint64_t first_serial, bint only_traced)
+cdef void forbid_remembering() noexcept
+cdef uint64_t forbidden_count() noexcept

@@ -177,3 +177,17 @@ def rewritten(list arguments not None, list outputs not None, stand_in):
             found[node] = stand_in(node)
             stack += found[node].operands
     return Graph(arguments, sorted(found, key=attrgetter("serial")), outputs, found)
+
+
+cdef uint64_t forbidden = 0
+
+
+cdef void forbid_remembering() noexcept:
+    """What is being built depends on more than a key holds, such as a value or how it was made."""
+    global forbidden
+    forbidden += 1
+
+
+cdef uint64_t forbidden_count() noexcept:
+    """A graph may be remembered only if this has not changed while it was built."""
+    return forbidden

@@ -7,7 +7,7 @@ from libcpp.vector cimport vector
 from nuvec.core cimport compiled, layout
 from nuvec.core.device cimport Stream, current_stream, to_stream
 from nuvec.core.dtype cimport Dtype
-from nuvec.core.graph cimport Graph, since
+from nuvec.core.graph cimport Graph, forbid_remembering, since
 from nuvec.core.layout cimport MAX_DIMS
 from nuvec.core.node cimport Node, Trace, new_leaf, new_node, new_operation
 from nuvec.core.primitive cimport Primitive
@@ -151,7 +151,7 @@ def known_bound(indices):
     while node is not None and node.arity:
         name = node.primitive.name
         if name in ("ArgPartition", "ArgSort"):
-            evaluate_nodes([], False)  # as after reading a value, no caller is remembered
+            forbid_remembering()
             return node.input(0).shape[node.ndim - 1]
         if name not in ("Slice", "Reshape", "Transpose", "Broadcast", "StopGradient", "Gather"):
             break

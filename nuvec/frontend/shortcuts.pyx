@@ -12,12 +12,11 @@ from libc.string cimport memcpy
 
 from nuvec.core.device cimport Stream, current_stream
 from nuvec.core.dtype cimport Dtype
-from nuvec.core.graph cimport since
+from nuvec.core.graph cimport forbidden_count, since
 from nuvec.core.node cimport Node, is_watching, reserve_serials, user_site
 from nuvec.core.primitive cimport Kind
 from nuvec.core.signature cimport Signature
 from nuvec.frontend.array cimport array, wrap
-from nuvec.schedule.evaluate cimport evaluation_count
 
 cdef int MAX_GRAPHS = 64, MAX_NODES = 48, MAX_ITEMS = 16
 
@@ -128,10 +127,10 @@ cdef class Shortcuts:
             return [wrap(node) for node in nodes] if found[1] else wrap(nodes[0])
 
         key = probe.kept()
-        cdef uint64_t first_serial = reserve_serials(0), evaluations = evaluation_count()
+        cdef uint64_t first_serial = reserve_serials(0), forbidden = forbidden_count()
         result = self.function(*args, **kwargs)
         cdef bint is_list = type(result) is list
-        if (is_list or type(result) is array) and evaluation_count() == evaluations:
+        if (is_list or type(result) is array) and forbidden_count() == forbidden:
             graph = graph_of([(<array?>a).node for a in (result if is_list else [result])], nodes,
                              first_serial, MAX_NODES)
         if graph is not None:

@@ -4,6 +4,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint64_t
 
 from nuvec.core.compiled cimport expand
+from nuvec.core.graph cimport forbid_remembering
 from nuvec.core.node cimport Node
 from nuvec.core.primitive cimport Kind
 from nuvec.core.storage cimport Buffer
@@ -30,7 +31,6 @@ cdef extern from "Python.h":
 # One thread schedules at a time. Waiting for the results happens outside this lock.
 cdef object scheduling = threading.RLock()
 cdef uint64_t first_walk = 0  # of the evaluation that is being scheduled, if there is one
-cdef uint64_t evaluations = 0
 cdef object inspector = None
 
 
@@ -40,17 +40,11 @@ def inspect(function):
     inspector = function
 
 
-cdef uint64_t evaluation_count() noexcept:
-    """How often values have been asked for, whether or not they had to be computed."""
-    return evaluations
-
-
 cdef int evaluate(list roots, bint synchronous) except -1:
     """Afterwards `roots` holds evaluated nodes. In a signal handler some may be copies."""
-    global evaluations
     cdef Node node
     cdef Buffer buffer
-    evaluations += 1
+    forbid_remembering()
     for node in roots:
         if not node.evaluated:
             if is_inside():

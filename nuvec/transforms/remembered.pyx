@@ -8,12 +8,11 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport uint64_t
 
 from nuvec.core.device cimport current_stream
-from nuvec.core.graph cimport Graph
+from nuvec.core.graph cimport forbidden_count, Graph
 from nuvec.core.node cimport Node, is_watching, reserve_serials
 from nuvec.core.primitive cimport Kind
 from nuvec.core.signature cimport Signature
 from nuvec.frontend.shortcuts cimport graph_of, rebuilt
-from nuvec.schedule.evaluate cimport evaluation_count
 
 from nuvec.core.node import running_transforms
 
@@ -82,9 +81,9 @@ cdef list remembered(derive, dict steps, list arguments, list outputs, list cota
         seen.add(hash(key))
         return derive()
 
-    cdef uint64_t first_serial = reserve_serials(0), evaluations = evaluation_count()
+    cdef uint64_t first_serial = reserve_serials(0), forbidden = forbidden_count()
     cdef list results = derive()
-    if evaluation_count() == evaluations:
+    if forbidden_count() == forbidden:
         graph = graph_of(results, list(numbers), first_serial, MAX_NODES)
     cdef int size = len(numbers) if graph is None else len(numbers) + len(graph.steps)
     if node_count + size > MAX_NODES:
