@@ -4,77 +4,14 @@ A dataclass's children are its fields, except those with `metadata={"static": Tr
 holds a module is a leaf.
 """
 
-import copy
-import dataclasses
-import types
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import Any
 
+from nuvec.base.branches import by_key, children_of, fields_of, is_record, rebuild
+from nuvec.base.walk import mapped
+
 IsLeaf = Callable[[Any], bool] | None
-_CONTAINERS = (dict, list, tuple)
-_CODE = (type, types.ModuleType, types.FunctionType)
-
-
-def is_record(value: Any) -> bool:
-    """Whether it is a dataclass that is a tree. A copy would turn a module in it into a dict."""
-    return (
-        hasattr(type(value), "__dataclass_fields__")
-        and not isinstance(value, _CONTAINERS)
-        and not _holds_module(fields_of(value))
-    )
-
-
-def _holds_module(value: Any) -> bool:
-    if isinstance(value, dict):
-        return has_attributes(value) or any(map(_holds_module, value.values()))
-    if hasattr(type(value), "__dataclass_fields__"):
-        return _holds_module(fields_of(value))
-    return isinstance(value, (list, tuple)) and any(map(_holds_module, value))
-
-
-def fields_of(record: Any, static: bool = False) -> dict[str, Any]:
-    return {
-        field.name: getattr(record, field.name)
-        for field in dataclasses.fields(record)
-        if bool(field.metadata.get("static")) == static and hasattr(record, field.name)
-    }
-
-
-def children_of(tree: Any) -> dict[Any, Any] | None:
-    """By key, position or name. None for a leaf."""
-    if isinstance(tree, _CONTAINERS):
-        return tree if isinstance(tree, dict) else dict(enumerate(tree))
-    return fields_of(tree) if is_record(tree) else None
-
-
-def _by_key(tree: Any) -> Any:
-    return fields_of(tree) if is_record(tree) else tree
-
-
-def rebuild(like: Any, children: Iterable[Any]) -> Any:
-    """A container like that one. A dataclass is copied, so its `__init__` sees no tracer."""
-    if isinstance(like, dict):
-        return dict(zip(like, children, strict=True))
-    if not isinstance(like, _CONTAINERS):
-        made = copy.copy(like)
-        for name, child in zip(fields_of(like), children, strict=True):
-            object.__setattr__(made, name, child)
-        return made
-    return type(like)(*children) if hasattr(like, "_fields") else type(like)(children)
-
-
-def has_attributes(value: Any) -> bool:
-    """Whether a value is an object whose attributes may change, such as a module or settings.
-
-    A class with a hash of its own says that it is a constant, unless it is a dataclass.
-    """
-    if isinstance(value, (list, tuple, *_CODE)):
-        return False
-    if isinstance(value, dict):
-        return bool(getattr(value, "__dict__", None))
-    mutable = type(value).__hash__ in (None, object.__hash__) or dataclasses.is_dataclass(value)
-    return mutable and (hasattr(value, "__dict__") or bool(getattr(value, "__slots__", None)))
 
 
 def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
@@ -85,28 +22,7 @@ def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = No
     >>> utils.tree_map(lambda a, b: a + b, {"w": [1, 2]}, {"w": [10, 20]})
     {'w': [11, 22]}
     """
-    if type(tree) in (list, tuple) and not (rest or is_leaf):
-        return type(tree)([tree_map(fn, child) for child in tree])
-    if is_leaf is None or not is_leaf(tree):
-        if isinstance(tree, dict):
-            rest = rest and tuple([r if isinstance(r, dict) else _by_key(r) for r in rest])
-            return {
-                key: tree_map(fn, child, *[r[key] for r in rest], is_leaf=is_leaf)
-                for key, child in tree.items()
-            }
-        if isinstance(tree, (list, tuple)):
-            children = [
-                tree_map(fn, child, *[r[i] for r in rest], is_leaf=is_leaf)
-                for i, child in enumerate(tree)
-            ]
-            return rebuild(tree, children)
-        if is_record(tree):
-            children = [
-                tree_map(fn, child, *[_by_key(r)[name] for r in rest], is_leaf=is_leaf)
-                for name, child in fields_of(tree).items()
-            ]
-            return rebuild(tree, children)
-    return fn(tree, *rest)
+    return mapped(fn, tree, rest, is_leaf)
 
 
 def tree_flatten(
@@ -159,7 +75,7 @@ def tree_unflatten(tree: list[tuple[str, Any]] | dict[str, Any]) -> Any:
 def leaves(tree: Any) -> list[Any]:
     """The leaves of `tree`, in the order in which `tree_map` visits them."""
     found: list[Any] = []
-    tree_map(found.append, tree)
+    mapped(found.append, tree, (), None, False)
     return found
 
 
@@ -179,17 +95,17 @@ def tree_map_with_path(
     """
     if (children := children_of(tree)) is None or (is_leaf and is_leaf(tree)):
         return fn(path, tree, *rest)
-    mapped = [
+    parts = [
         tree_map_with_path(
             fn,
             child,
-            *[_by_key(r)[key] for r in rest],
+            *[by_key(r)[key] for r in rest],
             is_leaf=is_leaf,
             path=f"{path}.{key}" if path else str(key),
         )
         for key, child in children.items()
     ]
-    return rebuild(tree, mapped)
+    return rebuild(tree, parts)
 
 
 def tree_reduce(

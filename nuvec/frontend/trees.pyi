@@ -4,7 +4,6 @@ from typing import Any
 from nuvec.frontend.array import array
 
 def arrays_in(tree: object) -> list[array]: ...
-def leaves_of(tree: object, found: list[Any], depth: int = 0) -> list[Any]: ...
 def describe(
     tree: object,
     arrays: list[array],

@@ -8,7 +8,7 @@ from libcpp.string cimport string
 from nuvec.core.node cimport Node
 from nuvec.frontend.array cimport array
 
-from nuvec.base.trees import fields_of, has_attributes, is_record, rebuild
+from nuvec.base.branches import fields_of, has_attributes, is_record, rebuild
 
 cdef int MAX_DEPTH = 500
 cdef object SLOT = object()
@@ -55,16 +55,6 @@ cdef int collect(object tree, list found, int depth) except -1:
 def arrays_in(tree):
     cdef list found = []
     collect(tree, found, 0)
-    return found
-
-
-def leaves_of(tree, list found not None, int depth=0):
-    """`found`, with all leaves added. A dataclass without arrays has leaves too."""
-    if not is_branch(tree, depth):
-        found.append(tree)
-    else:
-        for child in children(tree):
-            leaves_of(child, found, depth + 1)
     return found
 
 

@@ -9,7 +9,7 @@ from nuvec.base.trees import tree_flatten, tree_map, tree_map_with_path
 from nuvec.core.dtype import Dtype
 from nuvec.frontend.array import array
 from nuvec.io.files import load, save_safetensors, savez
-from nuvec.nn.entries import Entries, skip_fallback
+from nuvec.nn import entries
 from nuvec.ops import tracing
 from nuvec.ops.common import is_foreign_array
 
@@ -63,7 +63,7 @@ def _merge(
             )
 
 
-class Module(Entries):
+class Module(entries.Entries):
     """A model or a part of one.
 
     A subclass calls `super().__init__()`, assigns its layers and arrays to attributes, and defines
@@ -91,7 +91,7 @@ class Module(Entries):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__getattr__ is Module.__getattr__:
-            skip_fallback(cls)
+            entries.skip_fallback(cls)
 
     def __getattr__(self, key: str) -> Any:
         try:
@@ -152,46 +152,9 @@ class Module(Entries):
         >>> layer.filter_and_map(lambda module, key, value: key == "bias", lambda a: a.shape)
         {'bias': (2,)}
         """
-        rules = filter_fn, map_fn, is_leaf_fn
         if filter_fn is self.trainable_parameter_filter:
             tracing.watch(self)
-        if rules == (Module.trainable_parameter_filter, None, None):
-            return self._trainable(rules)
-        return {
-            key: self._filtered(key, value, rules)
-            for key, value in self.items()
-            if filter_fn(self, key, value)
-        }
-
-    def _trainable(self, rules: tuple[Any, Any, Any]) -> dict[str, Any]:
-        """The same with fewer calls, since each training step asks for it."""
-        found: dict[str, Any] = {}
-        frozen = self._no_grad
-        for key, value in self.items():
-            if key in frozen or key[:1] == "_":
-                continue
-            if isinstance(value, Module):
-                found[key] = value.filter_and_map(*rules)
-            elif isinstance(value, array):
-                found[key] = value
-            elif _is_branch(value):
-                found[key] = self._filtered(key, value, rules)
-        return found
-
-    def _filtered(self, path: str, value: Any, rules: tuple[Any, Any, Any]) -> Any:
-        # As a closure that calls itself, this would keep the module alive in a cycle.
-        filter_fn, map_fn, is_leaf_fn = rules
-        if is_leaf_fn(self, path, value) if is_leaf_fn else not _is_branch(value):
-            return map_fn(value) if map_fn else value
-        if isinstance(value, Module):
-            return value.filter_and_map(*rules)
-        parts = {}
-        for key in _keys(value):
-            inner, child = f"{path}.{key}", value[key]
-            parts[key] = (
-                self._filtered(inner, child, rules) if filter_fn(self, inner, child) else {}
-            )
-        return parts if isinstance(value, dict) else list(parts.values())
+        return entries.filtered(self, (filter_fn, map_fn, is_leaf_fn))
 
     @staticmethod
     def is_module(value: Any) -> bool:
@@ -203,15 +166,8 @@ class Module(Entries):
         """Whether an entry can hold modules."""
         return _is_branch(value)
 
-    @staticmethod
-    def valid_parameter_filter(module: "Module", key: str, value: Any) -> bool:
-        """Whether an entry is a parameter or can hold some."""
-        return isinstance(value, (dict, list, array)) and not key.startswith("_")
-
-    @staticmethod
-    def trainable_parameter_filter(module: "Module", key: str, value: Any) -> bool:
-        """Like `valid_parameter_filter`, without what is frozen."""
-        return Module.valid_parameter_filter(module, key, value) and key not in module._no_grad
+    valid_parameter_filter = staticmethod(entries.valid_parameter_filter)
+    trainable_parameter_filter = staticmethod(entries.trainable_parameter_filter)
 
     def parameters(self) -> dict[str, Any]:
         """All parameters, as nested dicts and lists.

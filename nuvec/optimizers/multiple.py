@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nuvec.base.trees import fields_of, is_record, tree_flatten, tree_map, tree_map_with_path
+from nuvec.base.branches import fields_of, is_record
+from nuvec.base.trees import tree_flatten, tree_map, tree_map_with_path
 from nuvec.frontend.array import array
 from nuvec.optimizers.optimizer import Optimizer, State
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import fields_of, is_record, rebuild, tree_map
+from nuvec.base.branches import fields_of, is_record, rebuild
+from nuvec.base.trees import tree_map
 from nuvec.core.dtype import Dtype, float32, float64, int64, promote, real_dtype, uint64
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import pruned

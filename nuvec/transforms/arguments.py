@@ -7,7 +7,8 @@ do not see those. What it stores in a copy is then stored in the original.
 from collections.abc import Callable
 from typing import Any
 
-from nuvec.base.trees import fields_of, has_attributes, is_record, rebuild, tree_map
+from nuvec.base.branches import fields_of, has_attributes, is_record, rebuild
+from nuvec.base.trees import tree_map
 from nuvec.core.node import Node, Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import fields_of, is_record, with_leaves
+from nuvec.base.branches import fields_of, is_record
+from nuvec.base.trees import leaves, with_leaves
 from nuvec.core.node import Node, Trace
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
-from nuvec.frontend.trees import arrays_in, filled, leaves_of, skeleton
+from nuvec.frontend.trees import arrays_in, filled, skeleton
 from nuvec.transforms.arguments import Arguments
 from nuvec.transforms.forward import push_forward
 from nuvec.transforms.reverse import pull_back
@@ -21,13 +22,14 @@ def _listed(values: Any) -> list[Any]:
 
 def arrays_of(tree: Any, operation: str, what: str) -> list[array]:
     """The leaves that are not None, which must be arrays."""
-    found = [leaf for leaf in leaves_of(tree, []) if leaf is not None]
-    for value in found:
-        if not isinstance(value, array):
+    found = leaves(tree)
+    others = [leaf for leaf in found if not isinstance(leaf, array)]
+    for value in others:
+        if value is not None:
             raise ValueError(
                 f"[{operation}] {what} must be arrays, but one is a {type(value).__name__}."
             )
-    return found
+    return [leaf for leaf in found if leaf is not None] if others else found
 
 
 def with_arrays(tree: Any, arrays: Iterable[Any]) -> Any:

@@ -9,7 +9,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from nuvec.base.trees import has_attributes, tree_flatten, tree_map
+from nuvec.base.branches import has_attributes
+from nuvec.base.trees import tree_flatten, tree_map
 from nuvec.core.device import default_device, gpu
 from nuvec.core.dtype import int64
 from nuvec.core.graph import Graph

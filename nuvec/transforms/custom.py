@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import is_record, leaves, tree_flatten, tree_map
+from nuvec.base.branches import is_record
+from nuvec.base.trees import leaves, tree_flatten, tree_map
 from nuvec.core.node import running_transforms
 from nuvec.frontend.array import array
 from nuvec.frontend.trees import arrays_in, filled, skeleton

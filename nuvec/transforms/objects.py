@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nuvec.base.trees import has_attributes
+from nuvec.base.branches import has_attributes
 from nuvec.frontend import calls
 from nuvec.frontend.array import array
 from nuvec.ops.common import is_foreign_array

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nuvec import ops as m
-from nuvec.base.trees import fields_of, is_record, leaves, tree_flatten, with_leaves
+from nuvec.base.branches import fields_of, is_record
+from nuvec.base.trees import leaves, tree_flatten, with_leaves
 from nuvec.core.builtin import OUTPUT
 from nuvec.core.node import Node, Trace
 from nuvec.frontend import calls

@@ -6,15 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nuvec.base.trees import (
-    children_of,
-    fields_of,
-    has_attributes,
-    is_record,
-    leaves,
-    tree_flatten,
-    tree_map,
-)
+from nuvec.base.branches import children_of, fields_of, has_attributes, is_record
+from nuvec.base.trees import leaves, tree_flatten, tree_map
 from nuvec.frontend.array import array
 
 _NUMBERS = (bool, int, float, complex)
