@@ -208,7 +208,7 @@ MOVE(__tsan_memcpy)
 MOVE(__tsan_memmove)
 SET(memset)
 SET(__tsan_memset)
-void __wrap___ubsan_handle_type_mismatch_v1(void*, void*) {
+void __wrap___ubsan_handle_type_mismatch_v1_abort(void*, void*) {
   runner::fail("a kernel made a misaligned access");
 }
 }

@@ -16,11 +16,19 @@ OPTIONS = [
     *("-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-exceptions", "-fPIC", "-pipe"),
     *("-fno-asynchronous-unwind-tables", "-nostdinc", "-w", "-I", HERE),
 ]
+# Most kernels run only once or twice, so more optimization takes more time than it saves.
+QUICKER_GCC = [
+    *("-Og", "-fvisibility-inlines-hidden", "-fira-region=one", "-fira-algorithm=priority"),
+    *("-fno-forward-propagate", "-fno-cprop-registers", "-fno-shrink-wrap", "-fno-reorder-blocks"),
+    *("-fno-guess-branch-probability", "-fno-split-wide-types", "-fno-ipa-modref"),
+    *("-fdisable-rtl-combine", "-fdisable-rtl-cse1", "--param=ggc-min-heapsize=1000000"),
+]
+MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16000000"
 BUILTINS = '#include "cuda_builtins.h"\n'
 # The runner's own take their place, also where a real sanitizer is loaded.
 HOOKS = [
     "__tsan_init",
-    "__ubsan_handle_type_mismatch_v1",
+    "__ubsan_handle_type_mismatch_v1_abort",
     *(f"__tsan_{verb}{size}" for verb in ("read", "write") for size in (1, 2, 4, 8, 16, "_range")),
     *(f"__tsan_unaligned_{verb}{size}" for verb in ("read", "write") for size in (2, 4, 8, 16)),
     *(f"{prefix}mem{verb}" for prefix in ("", "__tsan_") for verb in ("cpy", "move", "set")),
@@ -55,7 +63,8 @@ def call(*command, text=""):
         input=text,
         capture_output=True,
         text=True,
-        env={**os.environ, "LD_PRELOAD": ""},  # a sanitizer would slow the compiler down
+        # A sanitizer would slow the compiler down, and so do small pages.
+        env={**os.environ, "LD_PRELOAD": "", "GLIBC_TUNABLES": MALLOC},
     )
     if done.returncode:
         raise RuntimeError(done.stderr)
@@ -76,12 +85,11 @@ def runner():
 @functools.cache
 def _instrumentation():
     """ThreadSanitizer's calls. AddressSanitizer's leave out a store that follows a load."""
-    clang = "clang" in call(COMPILER, "--version")
+    options = ["-fsanitize=thread,alignment", "-fno-sanitize-recover=alignment"]
     setting = "tsan-instrument-func-entry-exit=0"
-    return [
-        "-fsanitize=thread,alignment",
-        *(("-mllvm", f"-{setting}") if clang else ("--param", setting)),
-    ]
+    if "clang" in call(COMPILER, "--version"):
+        return [*options, "-mllvm", f"-{setting}"]
+    return [*options, f"--param={setting}", *QUICKER_GCC]
 
 
 def shader_text(name):

@@ -28,19 +28,19 @@ template <int kParts>
 inline void settle(float (&)[kParts][4]) {}
 
 // The hardware exchanges chunks by the bits of their address.
-inline Bits128 swizzled(const Bits128* plain) {
+__attribute__((noinline)) inline Bits128 swizzled(const Bits128* plain) {
   const ulong address = reinterpret_cast<ulong>(plain);
   return read(reinterpret_cast<const Bits128*>(address ^ (address >> 7 & 7) << 4));
 }
 
 template <typename T>
-inline float element(T, const uint* words, uint i) {
+__attribute__((always_inline)) inline float element(T, const uint* words, uint i) {
   return widen(T{ushort(words[i / 2] >> i % 2 * 16)});
 }
 
 // The 16 depths of one position on an operand's side.
 template <bool kAcross, typename T>
-inline void depths_of(float (&values)[16], const Bits128* x, uint side, uint panel_chunks) {
+IN_REGISTERS void depths_of(float (&values)[16], const Bits128* x, uint side, uint panel_chunks) {
   Bits128 chunk;
   for (uint k = 0; k < 16; k++) {
     if (kAcross) chunk = swizzled(x + side / 64 * panel_chunks + k * 8 + side % 64 / 8);
@@ -50,7 +50,7 @@ inline void depths_of(float (&values)[16], const Bits128* x, uint side, uint pan
 }
 
 template <bool kAdds, bool kLeftAcross = false, bool kRightAcross = false, typename T, int kParts>
-inline void wgmma_staged(T, float (&sums)[kParts][4], const Bits128* a, const Bits128* b,
+IN_REGISTERS void wgmma_staged(T, float (&sums)[kParts][4], const Bits128* a, const Bits128* b,
                          uint panel_chunks = 1) {
   const uint lane = runner::member() % 32, row = runner::member() % 128 / 32 * 16 + lane / 4;
   float left[2][16], right[16];
@@ -66,7 +66,7 @@ inline void wgmma_staged(T, float (&sums)[kParts][4], const Bits128* a, const Bi
 }
 
 template <bool kAdds, bool kDots, typename T, int kParts>
-inline void wgmma(T, float (&sums)[kParts][4], const uint (&a)[4], const Bits128* b,
+IN_REGISTERS void wgmma(T, float (&sums)[kParts][4], const uint (&a)[4], const Bits128* b,
                          uint panel_chunks) {
   Bits128 left[32];
   from_lanes(left, Bits128{{a[0], a[1], a[2], a[3]}});

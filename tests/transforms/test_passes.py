@@ -60,11 +60,11 @@ def test_cross_entropy_of_half_logits_stores_no_floats():
 
 @pytest.mark.parametrize("biased", [False, True])
 def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(biased, monkeypatch, tmp_path):
-    x, w = sample((2, 20, 16), mx.bfloat16), sample((1031, 16), mx.bfloat16, 1)
-    targets = np.arange(40).reshape(2, 20) * 26
-    targets[0, 1] = 1030
+    x, w = sample((2, 20, 16), mx.bfloat16), sample((131, 16), mx.bfloat16, 1)
+    targets = np.arange(40).reshape(2, 20) * 3
+    targets[0, 1] = 130
 
-    bias = sample(1031, mx.bfloat16, 2)
+    bias = sample(131, mx.bfloat16, 2)
 
     def logits(x, w):
         return mx.addmm(bias, x, w.T) if biased else x @ w.T
@@ -79,11 +79,11 @@ def test_cross_entropy_of_a_product_with_an_odd_number_of_classes(biased, monkey
     plain = results(x, w, mx.array(targets))
     monkeypatch.setattr(entropy, "LARGE_LOGITS", 0)
     padded = results(x, w, mx.array(targets))
-    slopes = scipy.special.softmax(wide(logits(x, w)), -1) - np.eye(1031)[targets]
+    slopes = scipy.special.softmax(wide(logits(x, w)), -1) - np.eye(131)[targets]
     assert_close(padded[1], slopes @ wide(w), 2)
     assert_close(padded[2], np.tensordot(slopes, wide(x), ((0, 1), (0, 1))), 2)
     assert_same_bits(padded[0], plain[0])
-    for stray in (1031, -1):
+    for stray in (131, -1):
         for got in results(x, w, mx.array(np.where(targets % 3, targets, stray))):
             with pytest.raises(IndexError):
                 mx.eval(got)

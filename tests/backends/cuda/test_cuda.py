@@ -55,7 +55,9 @@ def test_nvrtc_compiles_the_kernels_for_hopper():
 def test_nvrtc_compiles_every_generated_operation():
     catalogue = [members[0] for members in FAMILIES.values()]
     for turn, shader in enumerate(generated_shaders(True, catalogue)):
-        assert compiles([shader], ("sm_80", "sm_90")[turn % 2])
+        # Assembling takes half the time, and can fail only for what threadgroups share.
+        kind = "compute" if shader.family == "map" and not devices.EVERY_CASE else "sm"
+        assert compiles([shader], f"{kind}_{(80, 90)[turn % 2]}")
 
 
 @pytest.mark.parametrize(

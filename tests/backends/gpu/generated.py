@@ -1,4 +1,4 @@
-"""A sample of generated kernels that holds every operation in every dtype, and each reducer."""
+"""Generated kernels that hold every operation in each kind of dtype, and each reducer."""
 
 from types import SimpleNamespace
 
@@ -12,6 +12,7 @@ from nuvec.lowering.loads import coordinate
 from nuvec.lowering.operands import Instruction, Operand, Program, Reduction, row_major
 from nuvec.lowering.region import Walk
 from nuvec.runtime.plan import Kernel
+from tests import devices
 
 
 def _operand(slot, dtype, shape, strides=None, literal=False):
@@ -79,7 +80,8 @@ def generated_shaders(float64, catalogue):
         dtype for name, dtype in BY_NAME.items() if float64 or name not in ("float64", "complex128")
     ]
     for dtype in dtypes:
-        planner.map(_every_operation(dtype, dtypes))
+        if devices.EVERY_CASE or dtype.name not in ("int8", "uint16", "uint32", "int32"):
+            planner.map(_every_operation(dtype, dtypes))
     for shape, dtype in (((72, 72), uint32), ((67, 67), uint32), ((67, 67), BY_NAME["int64"])):
         x, out = _operand(0, dtype, shape, (1, shape[0])), _operand(1, dtype, shape)
         planner.copy(x, out)

@@ -15,7 +15,7 @@ from nuvec.core import device as registry
 from tests import devices
 from tests.helpers import active_memory, sample, values
 from tests.programs.programs import tiny_llama
-from tests.software import metal, metal_compiler
+from tests.software import metal
 
 LAYERS = 2
 
@@ -32,7 +32,6 @@ def decoded_and_trained():
 @pytest.mark.parametrize("setting", ["", "off"])
 def test_a_model_decodes_and_a_network_trains_as_on_the_cpu(controls, monkeypatch, setting):
     monkeypatch.setenv("NUVEC_METALLIB", setting)
-    monkeypatch.setattr(metal_compiler, "CHECKS_ALL", not setting)
     monkeypatch.setitem(devices.SOFTWARE, "another", (index := 102 + bool(setting), metal))
     from_files, from_source = controls.file_libraries, controls.source_libraries
     with mx.stream(mx.Device(mx.gpu, index)):
