@@ -67,6 +67,8 @@ NUVEC_UNARY(log1p)
 NUVEC_UNARY(expm1)
 }  // namespace wide
 
+inline float quick_exp2(float x) { return precise::exp2(x); }
+
 // a * b + c, rounded once where the processor can.
 inline float multiply_add(float a, float b, float c) {
 #if defined(__FMA__) || defined(__aarch64__)

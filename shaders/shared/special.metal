@@ -52,6 +52,30 @@ inline F error_function(F x) {
   return pick(size < F(1.0f), multiply_add(near, x, x), copysign(F(1.0f) - precise::exp(far), x));
 }
 
+// From this size on, the normal distribution's tail and density are 0 as floats.
+template <typename F>
+inline F normal_distance(F x) {
+  return pick(F(15.0f) < fabs(x), F(15.0f), fabs(x));
+}
+
+// The standard normal distribution function, to 2e-7. The polynomial is log2 of its tail.
+template <typename F>
+inline F normal_cdf(F x) {
+  F tail = quick_exp2(horner(normal_distance(x), F(2.00242156e-10f), -1.31532989e-08f,
+                             3.58773235e-07f, -5.22822529e-06f, 4.27963823e-05f, -0.000169023522f,
+                             -0.000208932586f, 0.00717009045f, -0.0525682606f, -0.459187299f,
+                             -1.15110707f, -1.0f));
+  return pick(x < F(0.0f), tail, F(1.0f) - tail);
+}
+
+// The derivative of x * normal_cdf(x).
+template <typename F>
+inline F gelu_slope(F x) {
+  F size = normal_distance(x);
+  F density = quick_exp2(multiply_add(size * size, F(-0.72134752f), F(-1.32574806f)));
+  return multiply_add(copysign(size, x), density, normal_cdf(x));
+}
+
 template <typename F>
 inline F inverse_error_function(F x) {
   // The result over x, in w - 2.5 for w up to 5 and in sqrt(w) - 3 beyond.
@@ -70,6 +94,12 @@ inline F inverse_error_function(F x) {
 inline double log_one_plus(double x) { return wide::log1p(x); }
 inline double exp_minus_one(double x) { return wide::expm1(x); }
 inline double error_function(double x) { return wide::erf(x); }
+inline double normal_cdf(double x) { return 0.5 * wide::erfc(x * -0.7071067811865476); }
+
+inline double gelu_slope(double x) {
+  const double density = 0.3989422804014327 * precise::exp(-0.5 * x * x);
+  return normal_cdf(x) + (density == 0.0 ? 0.0 : x * density);
+}
 
 inline double inverse_error_function(double x) {
   double size = fabs(x), rest = 1.0 - size, slope = 1.1283791670955126;  // 2 / sqrt(pi)

@@ -55,6 +55,17 @@ def test_an_activation_rounds_once(name, dtype):
     assert_rounded_once(getattr(nn, name)(x), ACTIVATIONS[name](wide(x)), dtype)
 
 
+@on_every_device
+def test_gelu_and_two_derivatives_hold_far_into_the_lower_tail():
+    x = mx.linspace(-16, 16, 641)
+    a = wide(x)
+    cdf, density = scipy.special.ndtr(a), np.exp(-a * a / 2) / np.sqrt(2 * np.pi)
+    assert_close(nn.gelu(x), a * cdf, 2)
+    assert_close(slope(nn.gelu, x), cdf + a * density, 2)
+    assert_close(slope(lambda x: slope(nn.gelu, x), x), density * (2 - a * a), 4)
+    np.testing.assert_allclose(wide(nn.gelu(x)), a * cdf, rtol=0.02, atol=1e-35)
+
+
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_an_activation_is_accurate_in_float64(name, on_the_cpu):
     x = sample(200, mx.float64, low=-4, high=4)

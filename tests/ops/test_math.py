@@ -145,6 +145,7 @@ def test_every_operation_of_the_table_is_tested_here():
         *UNARY,
         *("lgamma", "digamma", "erfc", "log_ndtr", "i0e", "i1e"),  # in test_statistics.py
         *("silu", "gelu", "gelu_approx", "gelu_fast_approx"),  # in nn/test_precision.py
+        "gelu_slope",
         *FLOAT_BINARY,
         *COMPARISONS,
         *INTEGER_BINARY,

@@ -194,6 +194,10 @@ def norm_sums(x):
     return mx.grad(total, (0, 1, 2))(x, x[0], x[1])
 
 
+def gelu_slope(x):
+    return with_gradient(nn.gelu)(x)
+
+
 def addmm(x):
     return [mx.addmm(x[0, :8], x, x.T)]
 
@@ -223,6 +227,7 @@ SINGLE_FILES = {
         upsampling,
         activations,
         norm_sums,
+        gelu_slope,
     )
 }
 

@@ -22,6 +22,7 @@ ELEMENTWISE = {
     for op in OPS.values()
     if any(op.derivatives) and op.promotion != "given"
 }
+ELEMENTWISE["gelu_slope"] = lambda a, b: mx.vjp(nn.gelu, [a], [a * b])[1][0]
 OTHERS = {
     "where": lambda a, b: mx.where(a > 0.5, a, b),
     "full and copy": lambda a, b: mx.full((2, 4), b) * mx.copy(a[:2]),

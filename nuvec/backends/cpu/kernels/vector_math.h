@@ -80,4 +80,7 @@ inline Floats sin(Floats x) { return pick(x == 0.0f, x, shifted_sine(x, 0)); }
 inline Floats cos(Floats x) { return shifted_sine(x, 1); }
 
 }  // namespace precise
+
+inline Floats quick_exp2(Floats x) { return precise::exp(x * 0.693147181f); }
+
 }  // namespace nuvec
