@@ -2,8 +2,6 @@
 
 // A masked score. It is finite, so that a query without any key averages all and gives no NaN.
 inline float masked() { return -3.0e38f; }
-inline float log2_e() { return 1.44269504f; }
-inline float quick_exp(float x) { return quick_exp2(x * log2_e()); }
 
 // Such a maximum is subtracted from the scores before they are scaled to base 2, which would round
 // the two apart. A smaller one shares a multiply-add with that scaling.

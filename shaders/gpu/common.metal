@@ -23,6 +23,9 @@ inline T divide_up(T a, T b) {
   return (a + b - T(1)) / b;
 }
 
+inline float log2_e() { return 1.44269504f; }
+inline float quick_exp(float x) { return quick_exp2(x * log2_e()); }
+
 // Says that an index is out of range. `IndexParams` describes `cell`.
 inline void report(device int* status, long cell) {
   status[cell > 0 ? cell : status[0] - cell] = 1;

@@ -89,8 +89,8 @@ inline void cross_entropy(device const T* x, device const uint* targets, device 
       most = values[j] > most ? values[j] : most;
     most = lesser(most, kLargest);
     NUVEC_UNROLL for (int j = 0; j < kAhead * kRowChunk; j++)
-      sum += precise::exp(values[j] - most);
-    total = multiply_add(total, precise::exp(before - most), sum);
+      sum += quick_exp(values[j] - most);
+    total = multiply_add(total, quick_exp(before - most), sum);
   }
   const float shift = across_team<Largest, kTeam>(most, scratch, at);
   total = across_team<Sum, kTeam>(total * precise::exp(most - shift), scratch, at);
