@@ -1,12 +1,12 @@
 """From a program to the code of the tile interpreter (`kernels/interpreter.h`)."""
 
-import collections
 import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from nuvec.backends.cpu import library
+from nuvec.backends.cpu.expressions import Call, joined, needed
 from nuvec.base.elementwise import MOVES
 from nuvec.core.dtype import Dtype
 from nuvec.lowering.operands import LOAD, Binding, Dims, Instruction, Operand, Program, collapse
@@ -17,9 +17,7 @@ _LITERAL = struct.Struct("Q2i")
 _ACCESS = struct.Struct("4i2q")
 _TERM = struct.Struct("3q")
 _ROLES = ("coordinate", "offsets", "array", "")
-_INSTRUCTION = struct.Struct("Q4h")
-# These have a loop for a first operand that is the same everywhere, and one for such a second.
-_WITH_UNIFORM = tuple(f"{op}.float32" for op in ("Add", "Subtract", "Multiply", "Divide"))
+_INSTRUCTION = struct.Struct("Q5h6x")
 
 
 class Code(NamedTuple):
@@ -27,12 +25,6 @@ class Code(NamedTuple):
     buffers: list[Binding]
     literals: list[tuple[int, int]]  # a slot, and its position in `data`
     results: list[int]  # the registers of the values that were asked for
-
-
-class _Call(NamedTuple):
-    loop: str
-    out: int
-    args: list[int]
 
 
 class _Translation:
@@ -46,22 +38,25 @@ class _Translation:
         self.dtypes = program.dtypes
         self.stored = list(range(len(program.inputs)))
         self.constant = {i for i, x in enumerate(program.inputs) if x.literal}
-        self._uniform = {i for i, x in enumerate(program.inputs) if x.literal or not any(x.strides)}
-        self.calls: list[_Call] = []
+        self.uniform = {i for i, x in enumerate(program.inputs) if x.literal or not any(x.strides)}
+        self._repeated = {
+            i
+            for i, x in enumerate(program.inputs)
+            if not x.role and any(n > 1 and not s for n, s in zip(x.shape, x.strides, strict=True))
+        }
+        self.calls: list[Call] = []
         self.chosen: dict[int, Dims] = {}  # by register, the arguments of a LOAD
         self._widened: dict[int, int] = {}
+        self._from_bits: dict[int, Call] = {}  # by rounded register, another way to it
         self._shared: set[int] = set()  # the values that have another's register
         self._count = len(self.stored)
         for instruction in program.instructions:
             self.stored.append(self._translate(instruction))
 
     def _call(self, loop: str, *args: int) -> int:
-        same = [arg in self._uniform for arg in args]
-        if all(same):
-            self._uniform.add(self._count)
-        if loop in _WITH_UNIFORM and any(same):
-            loop += ".first" if same[0] else ".second"
-        self.calls.append(_Call(loop, self._count, list(args)))
+        if self.uniform.issuperset(args):
+            self.uniform.add(self._count)
+        self.calls.append(Call(loop, self._count, list(args)))
         self._count += 1
         return self._count - 1
 
@@ -93,7 +88,10 @@ class _Translation:
             self._count += 1
             return self._count - 1
         # An output may lie over an input, so a copy of what is in memory must be made in its turn.
-        if op in MOVES and any(call.out == self.stored[args[0]] for call in self.calls):
+        # But none lies over one that is broadcast.
+        if op in MOVES and (
+            args[0] in self._repeated or any(c.out == self.stored[args[0]] for c in self.calls)
+        ):
             self._shared.add(len(self.stored))
             if args[0] in self._widened:
                 self._widened[len(self.stored)] = self._widened[args[0]]
@@ -115,43 +113,25 @@ class _Translation:
             result = self._call(f"AsType.{source.name}.{target.name}", *operands)
         if target is dtype:
             return result
-        self._widened[len(self.stored)] = self._call(f"round.{dtype.name}", result)
-        return self._call(f"narrow.{dtype.name}", result)
+        bits = self._call(f"narrow.{dtype.name}", result)
+        rounded = self._widened[len(self.stored)] = self._call(f"round.{dtype.name}", result)
+        self._from_bits[rounded] = Call(f"widen.{dtype.name}", rounded, [bits])
+        return bits
+
+    def finished(self, kept: list[int]) -> tuple[list[Call], list[Call]]:
+        """The calls that `kept` needs: those on literals alone, and the others."""
+        prologue = [call for call in self.calls if call.out in self.constant]
+        calls = needed([call for call in self.calls if call.out not in self.constant], kept)
+        made = {call.out for call in calls}
+        # A value whose bits are made anyway need not be rounded a second time.
+        widenings = {out: call for out, call in self._from_bits.items() if call.args[0] in made}
+        calls = [widenings.get(call.out, call) for call in calls]
+        return joined(prologue, [*self.constant], ()), needed(
+            joined(calls, kept, self.uniform), kept
+        )
 
 
-def _needed(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
-    read = set(kept)
-    for call in reversed(calls):
-        if call.out in read:
-            read.update(call.args)
-    return [call for call in calls if call.out in read]
-
-
-def _paired(calls: list[_Call], kept: Sequence[int]) -> list[_Call]:
-    """Float32 arithmetic whose result only more of it, or a rounding, reads shares that loop."""
-    reads = collections.Counter([*kept, *(arg for call in calls for arg in call.args)])
-    found, single = dict[int, _Call](), dict[int, str]()
-    for call in calls:
-        op = call.loop.partition(".")[0]
-        if call.loop.startswith(_WITH_UNIFORM):
-            place = next((i for i, arg in enumerate(call.args) if arg in single), None)
-            if place is not None:
-                first, side = found.pop(call.args[place]), ("first", "second")[place]
-                args = [*first.args, call.args[1 - place]]
-                call = _Call(f"{single[first.out]}.{op}.{side}", call.out, args)
-            elif op != "Divide" and reads[call.out] == 1:
-                single[call.out] = op
-        elif op == "round" and call.args[0] in single:
-            first = found.pop(call.args[0])
-            call = _Call(f"{single[first.out]}.{call.loop}", call.out, first.args)
-        found[call.out] = call
-        if call.out in kept:
-            # An output may lie over an input, so no read may move past its write.
-            single.clear()
-    return list(found.values())
-
-
-def _allocate(calls: list[_Call], pinned: list[int]) -> dict[int, int]:
+def _allocate(calls: list[Call], pinned: list[int]) -> dict[int, int]:
     """A real register for each virtual one. Those that are not `pinned` are reused."""
     real = {virtual: i for i, virtual in enumerate(dict.fromkeys(pinned))}
     count, kept = len(real), set(pinned)
@@ -211,10 +191,9 @@ def assemble(
     literals = [(i, x) for i, x in enumerate(program.inputs) if x.literal]
     loads = [(i, x) for i, x in enumerate(program.inputs) if not x.literal and not x.role]
     stores = [(translation.written(value), out) for value, out in program.outputs]
-    prologue = [call for call in translation.calls if call.out in translation.constant]
-    calls = prologue + [call for call in translation.calls if call.out not in translation.constant]
     moved = [i for i, _ in loads + stores]
-    calls = _paired(_needed(calls, [*translation.constant, *moved, *wanted]), [*moved, *wanted])
+    prologue, calls = translation.finished([*moved, *wanted])
+    calls = prologue + calls
     real = _allocate(calls, [*translation.constant, *moved, *translation.chosen, *wanted])
 
     parts = [_LITERAL.pack(0, real[i], x.dtype.size) for i, x in literals]
@@ -226,8 +205,8 @@ def assemble(
     ]
     parts += [memory.moved(x, access, real[i]) for i, x in stores]
     for loop, out, given in calls:
-        three = [real[arg] for arg in [*given, given[0], given[0]][:3]]
-        parts.append(_INSTRUCTION.pack(library.address(loop), real[out], *three))
+        four = [real[arg] for arg in (given + given[:1] * 3)[:4]]
+        parts.append(_INSTRUCTION.pack(library.address(loop), real[out], *four))
     counts = len(literals), len(loads), len(stores), len(terms), len(calls), len(prologue)
     header = _HEADER.pack(math.prod(program.shape), max(real.values()) + 1, *counts)
     return Code(

@@ -41,10 +41,14 @@ def _library() -> ctypes.CDLL:
 
 
 @functools.cache
-def address(name: str) -> int:
+def find(name: str) -> int | None:
     """The address of the loop or kernel called `name`."""
     found: int | None = _library().nuvec_lookup(name.encode())
-    if found is None:
+    return found
+
+
+def address(name: str) -> int:
+    if (found := find(name)) is None:
         raise RuntimeError(f"[eval] The CPU has no kernel {name}.")
     return found
 

@@ -9,7 +9,7 @@ from tests.helpers import run_python, run_script
 
 @pytest.mark.parametrize("level", [level for level in system.levels() if level != library.LEVEL])
 def test_the_kernel_tests_pass_at_each_other_level(level):
-    tests = ["tests/ops", "tests/schedule/test_fusion.py"]
+    tests = ["tests/ops", "tests/schedule/test_fusion.py", "tests/backends/cpu/test_expressions.py"]
     # These two try the front end more than the kernels.
     tests += ["tests/recorded" if devices.EVERY_CASE else "--ignore=tests/ops/test_differential.py"]
     options = ["-q", "-p", "no:cacheprovider", "--devices=cpu"]

@@ -186,7 +186,7 @@ Interpreter::Interpreter(const Command* command, const char* code, long longest,
     if (is_constant(*load, axes_)) move<false>(*load, 0, std::min<long>(n, header_->size));
   }
   for (const Instruction* i = instructions_; i < instructions_ + header_->prologue; i++) {
-    i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
+    i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], at_[i->d], n);
   }
 }
 
@@ -369,7 +369,7 @@ void Interpreter::run(long start, int n, long upcoming) {
     for (auto* x = asked; x < asked + asking; x++) {
       for (long line = 0; line < x->share; line++, x->next += 64) __builtin_prefetch(x->next, 0, 2);
     }
-    i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], n);
+    i->loop(at_[i->out], at_[i->a], at_[i->b], at_[i->c], at_[i->d], n);
   }
   for (const Flat* x = flat_; x < flat_ + flat_count_; x++) {
     if (x->streams && whole) stream(x->base + start * x->item, own_tile(x->target), n * x->item);

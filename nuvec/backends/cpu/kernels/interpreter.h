@@ -5,7 +5,7 @@
 
 namespace nuvec {
 
-typedef void (*Loop)(void* out, const void* a, const void* b, const void* c, int n);
+typedef void (*Loop)(void* out, const void* a, const void* b, const void* c, const void* d, int n);
 
 constexpr int kTile = 512;  // elements
 constexpr int kMaxRegisters = 512, kMaxAccesses = 128;
@@ -32,7 +32,7 @@ struct Term : Access {
 };
 struct Instruction {
   Loop loop;
-  short out, a, b, c;
+  short out, a, b, c, d;
 };
 struct Axis {
   long length, stride;
