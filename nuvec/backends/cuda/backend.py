@@ -11,6 +11,7 @@ from nuvec.backends.cuda import (
     gemm,
     panels,
     quantized,
+    staged,
     thin,
 )
 from nuvec.backends.cuda.driver import CudaDriver
@@ -50,7 +51,9 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
             quantized.GATHERED,
             packed.GROUPED,
             panels.candidate(lambda: driver.blas, driver.hopper),
-            *quantized.candidates(cores),
+            quantized.ONE_ROW,
+            staged.candidate(cores),
+            quantized.ROWS,
             packed.GEMV,
             packed.TILED,
         ],

@@ -18,6 +18,7 @@ from nuvec.backends.cuda import (
     libraries,
     nccl,
     quantized,
+    staged,
     thin,
 )
 from nuvec.backends.cuda.stream import (
@@ -168,6 +169,7 @@ class CudaDriver(Driver):
         yield from attention.catalogue(False, self.scratch_bytes)
         yield from attention.catalogue(True) if self.hopper else ()
         yield from quantized.catalogue()
+        yield from staged.catalogue()
         yield from thin.catalogue()
         yield from cusolver.catalogue()
 

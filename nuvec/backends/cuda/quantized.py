@@ -1,6 +1,5 @@
 """Matmuls with packed matrices on tensor cores: the kernels, and their candidates."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 
@@ -10,7 +9,6 @@ from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
 from nuvec.lowering.candidates import FLOATS_16, Candidate
-from nuvec.lowering.operands import divide_up
 from nuvec.lowering.quantized import QuantizedGemm, quantized_gemm
 
 _COLUMNS, _ROW_COLUMNS, _GATHERED_COLUMNS = 32, 16, 64
@@ -18,9 +16,6 @@ _COLUMNS, _ROW_COLUMNS, _GATHERED_COLUMNS = 32, 16, 64
 _CHOICES, _CHOICES_EACH = range(32, 1025), 8
 _WEIGHTS = "packed.metal tensor_cores.h tensor_weights.h"
 _FILES = f"{_WEIGHTS} tensor_quantized.h"
-_STAGED = f"{_WEIGHTS} staged_quantized.h"
-# By the blocks of 32 columns that a threadgroup takes: its stages.
-_STAGES = {1: 4, 2: 3, 3: 3}
 # Up to this many rows, the time is that of reading the matrix.
 SOME_ROWS = 32
 
@@ -44,18 +39,6 @@ def _row_shader(dtype: str) -> Shader:
     )  # fmt: skip
 
 
-def _staged_shader(dtype: str, rows: int, blocks: int) -> Shader:
-    t, stages = STORED_TYPES[dtype], _STAGES[blocks]
-    chunks = stages * 32 * (11 * blocks + rows)
-    return call(
-        label("qmm_staged_int4", dtype, f"r{rows}", f"c{32 * blocks}"),
-        _STAGED, "staged_quantized", (t, rows, blocks, stages),
-        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
-        scratch=("Bits128", str(chunks)), waits_itself=True, takes_epilogue=True,
-        resident=2 * (blocks == 1),
-    )  # fmt: skip
-
-
 def _gathered_shader(dtype: str, packing: tuple[int, int]) -> Shader:
     t = STORED_TYPES[dtype]
     return call(
@@ -70,8 +53,6 @@ def catalogue() -> Iterator[Shader]:
     yield from itertools.starmap(
         _gathered_shader, itertools.product(kernels.FLOATS_16, kernels.PACKINGS)
     )
-    staged = itertools.product(kernels.FLOATS_16, (16, 32), _STAGES)
-    yield from itertools.starmap(_staged_shader, staged)
     yield from map(_row_shader, kernels.FLOATS_16)
     grid = itertools.product(kernels.FLOATS_16, kernels.PACKINGS, (1, 4))
     yield from itertools.starmap(_shader, grid)
@@ -94,25 +75,6 @@ def _rows(planner: GpuPlanner, p: QuantizedGemm) -> None:
     launch(planner, p, _shader(p.out.dtype.name, p.w.packing, tiles), 8 * tiles, _COLUMNS)
 
 
-def _suits_stages(p: QuantizedGemm) -> bool:
-    plain = (p.w.format.mode, p.w.format.bits) == ("affine", 4) and not p.chosen
-    single = p.out.size == p.rows * p.out.shape[-1] and p.x.shape[-1] < 2**30
-    in_words = p.w.scales.aligned and p.w.biases.aligned and p.w.scales.shape[-1] % 2 == 0
-    return _has_some_rows(p) and p.rows > 8 and plain and single and in_words
-
-
-def _staged(cores: int, planner: GpuPlanner, p: QuantizedGemm) -> None:
-    rows = 16 if p.rows <= 16 else 32
-
-    def busiest_core(blocks: int) -> float:
-        """What it reads: each threadgroup all of `x`, and a quarter of that for each column."""
-        groups = divide_up(p.out.shape[-1], 32 * blocks)
-        return divide_up(groups, cores) * (rows + 16 * blocks)
-
-    blocks = min(_STAGES, key=busiest_core)
-    launch(planner, p, _staged_shader(p.out.dtype.name, rows, blocks), rows, 32 * blocks)
-
-
 def _has_few_choices_each(p: QuantizedGemm) -> bool:
     count = p.chosen.size if p.chosen and p.transposed and p.rows == 1 else 0
     return count in _CHOICES and count <= _CHOICES_EACH * p.w.shape[0]
@@ -123,12 +85,5 @@ def _gathered(planner: GpuPlanner, p: QuantizedGemm) -> None:
 
 
 GATHERED = Candidate("gathered GEMV", _gathered, _has_few_choices_each, quantized_gemm, FLOATS_16)
-
-
-def candidates(cores: int) -> list[Candidate]:
-    form = quantized_gemm
-    return [
-        Candidate("tensor-core GEMV", _one_row, _is_one_row_of_4_bits, form, FLOATS_16),
-        Candidate("in stages", functools.partial(_staged, cores), _suits_stages, form, FLOATS_16),
-        Candidate("tensor cores", _rows, _has_some_rows, form, FLOATS_16),
-    ]
+ONE_ROW = Candidate("tensor-core GEMV", _one_row, _is_one_row_of_4_bits, quantized_gemm, FLOATS_16)
+ROWS = Candidate("tensor cores", _rows, _has_some_rows, quantized_gemm, FLOATS_16)
