@@ -23,19 +23,23 @@ inline void stage_rows(Bits128* target, RowSpan<T> x, uint member) {
 // float32 as the sum of two TF32 numbers. Three of the four products give all but its last bits.
 inline void split(uint word, uint& high, uint& low) {
   high = (word + 0x1000) & ~0x1fffu;
-  // An infinity is all in the low part, which meets no other low part: those may be 0.
-  if (fabs(as_type<float>(high)) == infinity()) high &= 0xbf800000u;  // ±1
   low = as_type<uint>(as_type<float>(word) - as_type<float>(high));
 }
-inline void mma(float, float (&sums)[4], const uint (&a)[4], uint b0, uint b1) {
+// The products with a low part go to `rest`, since an infinity makes NaN of them.
+inline void mma(float, float (&sums)[4], float (&rest)[4], const uint (&a)[4], uint b0, uint b1) {
   uint high[4], low[4], b0_low, b1_low;
   NUVEC_UNROLL for (int i = 0; i < 4; i++)
     split(a[i], high[i], low[i]);
   split(b0, b0, b0_low), split(b1, b1, b1_low);
-  mma_tf32(sums, low, b0, b1);
-  mma_tf32(sums, high, b0_low, b1_low);
+  mma_tf32(rest, low, b0, b1);
   mma_tf32(sums, high, b0, b1);
+  mma_tf32(rest, high, b0_low, b1_low);
 }
+template <typename T>
+inline void mma(T, float (&sums)[4], float (&)[4], const uint (&a)[4], uint b0, uint b1) {
+  mma(T(), sums, a, b0, b1);
+}
+inline float with_rest(float sum, float rest) { return fabs(sum) == infinity() ? sum : sum + rest; }
 
 // Sums, rounded to be the left operand of a matmul: 16 columns from 16 * n on.
 template <typename T, int kParts>
@@ -70,6 +74,7 @@ struct WarpRows {
     others += (lane / 16 * 8 + lane % 8) * kStep + lane / 8 % 2;
     NUVEC_UNROLL for (int i = 0; i < kTiles * kParts * 4; i++)
       out[i / 4 / kParts][i / 4 % kParts][i % 4] = 0.0f;
+    float rest[kTiles][kParts][4] = {};
     NUVEC_UNROLL for (int d = 0; d < kChunks; d += 2) {
       uint a[kTiles][4], b[4];
       NUVEC_UNROLL for (int t = 0; t < kTiles; t++)
@@ -77,10 +82,14 @@ struct WarpRows {
       NUVEC_UNROLL for (int n = 0; n < kParts; n += 2) {
         load_matrices<false>(b, others + 8 * n * kStep + d);
         NUVEC_UNROLL for (int t = 0; t < kTiles; t++) {
-          mma(T(), out[t][n], a[t], b[0], b[1]);
-          mma(T(), out[t][n + 1], a[t], b[2], b[3]);
+          mma(T(), out[t][n], rest[t][n], a[t], b[0], b[1]);
+          mma(T(), out[t][n + 1], rest[t][n + 1], a[t], b[2], b[3]);
         }
       }
+    }
+    NUVEC_UNROLL for (int i = 0; i < (sizeof(T) == 4 ? kTiles * kParts * 4 : 0); i++) {
+      float& sum = out[i / 4 / kParts][i / 4 % kParts][i % 4];
+      sum = with_rest(sum, rest[i / 4 / kParts][i / 4 % kParts][i % 4]);
     }
   }
 
@@ -93,16 +102,16 @@ struct WarpRows {
       const uint* words = others[at.member % 4 * 2 * kStep].at + at.member % kSimd / 4;
       NUVEC_UNROLL for (int d = 0; d < kColumns; d++) {
         // Tensor cores truncate as they add, which would shrink a long sum.
-        float added[kTiles][4] = {};
+        float added[kTiles][4] = {}, rest[kTiles][4] = {};
         NUVEC_UNROLL for (int i = 0; i < kParts * kTiles; i++) {
           const float (&w)[4] = weights[i % kTiles][i / kTiles];
           const uint a[4] = {as_type<uint>(w[0]), as_type<uint>(w[2]), as_type<uint>(w[1]),
                              as_type<uint>(w[3])};
           const uint* b = words + 8 * (i / kTiles * 4 * kStep + d);
-          mma(T(), added[i % kTiles], a, b[0], b[4 * kStep]);
+          mma(T(), added[i % kTiles], rest[i % kTiles], a, b[0], b[4 * kStep]);
         }
         NUVEC_UNROLL for (int i = 0; i < 4 * kTiles; i++)
-          sums[i / 4][d][i % 4] += added[i / 4][i % 4];
+          sums[i / 4][d][i % 4] += with_rest(added[i / 4][i % 4], rest[i / 4][i % 4]);
       }
     } else {
       others += at.member % 16 * kStep + at.member % kSimd / 16;

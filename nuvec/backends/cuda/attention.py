@@ -96,7 +96,7 @@ def _gradient(hopper: bool, dtype: str, width: int, masked: bool, by_keys: bool)
         _HOPPER_FILES if hopper else _FILES,
         f"GradientTiles<{t}, {kind}, {walked}, {slab}>", by_keys, masked,
         scratch=("Bits128", str(chunks(walked))), threads=_THREADS,
-        resident=3 * (hopper and width == 64),
+        resident=3 * ((hopper or dtype == "float32") and width == 64),
     )  # fmt: skip
     return Blocked(shader, rows, slab)
 
