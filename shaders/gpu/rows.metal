@@ -104,26 +104,24 @@ inline void cross_entropy(device const T* x, device const uint* targets, device 
   classes[walk.row] = target.number;
 }
 
-// A row's elements from `start` on, as many as a threadgroup holds with kChunks chunks per thread.
+// A row's elements from `start` on, as many as a threadgroup holds with kCount in each thread.
 // Those beyond its end are -inf.
-template <typename T, int kChunks, bool kAligned>
+template <typename T, int kCount, bool kAligned, int kChunk = kRowChunk>
 struct HeldRow {
-  enum { kCount = kChunks * kRowChunk };
-  RowWalk<T, kThreads, kAligned, int> walk;
+  int first, width;
   float held[kCount];
 
-  HeldRow(device const T* row, long start, constant NormParams& p, Position at) : walk(p, at) {
-    walk.width = int(lesser(p.width - start, long(kCount * kThreads)));
-    NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
-      const int i = walk.first + u * walk.kStep;
+  HeldRow(device const T* row, long start, constant NormParams& p, Position at)
+      : first(int(at.member) * kChunk),
+        width(int(lesser(p.width - start, long(kCount * kThreads)))) {
+    NUVEC_UNROLL for (int u = 0; u < kCount; u += kChunk) {
+      const int i = first + u * kThreads;
       // Without a branch, all of a thread's loads are in flight at once.
-      const Chunk<T, kRowChunk> values =
-          kAligned
-              ? load<kRowChunk, true>(row + start + lesser(i, walk.width - kRowChunk), 1, kRowChunk)
-              : walk.from(row + start, i);
-      NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
-        held[u * kRowChunk + j] =
-            (kAligned ? 0 : j) < walk.valid(i) ? widen(values.at[j]) : -infinity();
+      const Chunk<T, kChunk> values =
+          kAligned ? load<kChunk, true>(row + start + lesser(i, width - kChunk), 1, kChunk)
+                   : load<kChunk, false>(row + start + i, 1, width - i);
+      NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
+        held[u + j] = i + (kAligned ? 0 : j) < width ? widen(values.at[j]) : -infinity();
     }
   }
   // It is above -inf, so that such elements weigh 0. A NaN reaches the total without being it.
@@ -141,11 +139,12 @@ struct HeldRow {
     return total;
   }
   void store_scaled(device T* out, float scale) const {
-    NUVEC_UNROLL for (int u = 0; u < kChunks; u++) {
-      Chunk<T, kRowChunk> values;
-      NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
-        values.at[j] = narrow<T>(held[u * kRowChunk + j] * scale);
-      walk.to(out, walk.first + u * walk.kStep, values);
+    NUVEC_UNROLL for (int u = 0; u < kCount; u += kChunk) {
+      const int i = first + u * kThreads;
+      Chunk<T, kChunk> values;
+      NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
+        values.at[j] = narrow<T>(held[u + j] * scale);
+      if (i < width) store<kAligned>(out + i, 1, kAligned ? kChunk : width - i, values);
     }
   }
 };
@@ -153,7 +152,8 @@ struct HeldRow {
 template <typename T, int kChunks, bool kAligned>
 inline void held_softmax(device const T* x, device T* out, constant NormParams& p,
                          threadgroup float* scratch, Position at) {
-  HeldRow<T, kChunks, kAligned> row(x + at.group * p.step, 0, p, at);
+  enum { kCount = kChunks * kRowChunk };
+  HeldRow<T, kCount, kAligned> row(x + at.group * p.step, 0, p, at);
   const float total = row.exponentiate(row.largest(scratch, at));
   row.store_scaled(out + at.group * p.width, 1.0f / across_team<Sum, kThreads>(total, scratch, at));
 }

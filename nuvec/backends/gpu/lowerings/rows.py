@@ -18,8 +18,8 @@ from nuvec.lowering.rows import Rows
 ENTROPY_TEAMS, NORM_TEAMS = {SIMD: 1024}, {kernels.SHORT_TEAM: 256, SIMD: 1024}
 # The widest rows whose softmax a SIMD group takes, and that a threadgroup holds in registers.
 SHORT_SOFTMAX, HELD_SOFTMAX = 512, 64 * THREADS
-# So many rows fill a GPU with a threadgroup each.
-MANY_ROWS = 1024
+# So many rows fill a GPU with a threadgroup each, and so many bytes of each stay in its cache.
+MANY_ROWS, CACHED_ROW = 256, 1 << 17
 # From this size on, a thread rotates whole chunks of several heads by the same angles.
 LARGE_ROTATION = 1 << 18
 
@@ -60,6 +60,10 @@ def _looped_softmax(planner: GpuPlanner, p: Rows) -> None:
     (x,), (out,) = p.inputs, p.outputs
     shader = kernels.long_softmax(x.dtype.name, "looped", _is_aligned(p))
     planner.launch(shader, p.block, [x, out, out], p.height)
+
+
+def _is_better_in_pieces(p: Rows) -> bool:
+    return p.height < MANY_ROWS or p.width * p.inputs[0].dtype.size > CACHED_ROW
 
 
 def _softmax_in_pieces(planner: GpuPlanner, p: Rows) -> None:
@@ -123,7 +127,7 @@ CANDIDATES = {
         for name, lower, applies in (
             ("by SIMD groups", _short_softmax, lambda p: p.width <= SHORT_SOFTMAX),
             ("in registers", _held_softmax, lambda p: p.width <= HELD_SOFTMAX),
-            ("in pieces", _softmax_in_pieces, lambda p: p.height < MANY_ROWS),
+            ("in pieces", _softmax_in_pieces, _is_better_in_pieces),
             ("looped", _looped_softmax, None),
         )
     ],
