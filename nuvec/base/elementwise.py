@@ -94,7 +94,7 @@ def _gated(name: str, function: str, gate: str, kinds: str = "fc") -> Op:
     """An activation a * gate(a), with its derivative in `ops/slopes.py`."""
 
     def derivative(m: Any, g: Any, out: Any, a: Any) -> Any:
-        return g * getattr(m.slopes, f"of_{function}")(m.clip(a, -SATURATED, SATURATED))
+        return g * getattr(m.slopes, f"of_{function}")(a)
 
     # An infinite factor would make NaN of a closed gate.
     factor = f"pick(a < T(-{SATURATED}.0f), T(-{SATURATED}.0f), a)"

@@ -3,8 +3,7 @@
 import math
 
 from nuvec import ops as m
-from nuvec.core.builtin import ELEMENTWISE
-from nuvec.frontend import calls
+from nuvec.base.elementwise import SATURATED
 from nuvec.frontend.array import array
 
 # The Bernoulli numbers from the second to the sixteenth.
@@ -43,20 +42,24 @@ def of_i1e(out: array, a: array) -> array:
     return m.i0e(a) - m.sign(a) * out - m.where(small, 0.5, out / m.where(small, 1, a))
 
 
+def _unless_saturated(a: array) -> array:
+    """As the factor of a gate's slope, whose 0 an infinity would turn into NaN."""
+    return m.where(m.abs(a) < SATURATED, a, 0)
+
+
 def of_silu(a: array) -> array:
     gate = m.sigmoid(a)
-    return gate * (1 + a * (1 - gate))
+    return gate * (1 + _unless_saturated(a) * (1 - gate))
 
 
 def of_gelu(a: array) -> array:
-    return calls.unary(ELEMENTWISE["GeluSlope"], a, None)
-
-
-def of_gelu_slope(a: array) -> array:
-    return m.exp(-0.5 * a * a) * (2 - a * a) * (1 / math.sqrt(2 * math.pi))
+    near = _unless_saturated(a)
+    density = m.exp(-0.5 * near * near) * (1 / math.sqrt(2 * math.pi))
+    return 0.5 * (1 + m.erf(a * math.sqrt(0.5))) + near * density
 
 
 def of_gelu_approx(a: array) -> array:
+    a = m.clip(a, -SATURATED, SATURATED)
     linear = math.sqrt(2 / math.pi) * a
     cubic = 0.044715 * a * a * linear
     t = m.tanh(linear + cubic)
