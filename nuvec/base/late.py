@@ -2,6 +2,7 @@
 
 import atexit
 import builtins
+import concurrent.futures.thread  # noqa: F401 (GPUs and SciPy need it, and at exit it raises)
 import importlib
 import io
 import signal  # noqa: F401 (loading it that late crashes Python)

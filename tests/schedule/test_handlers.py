@@ -148,4 +148,5 @@ def test_a_gpu_can_first_be_opened_at_exit():
             openers[mx.gpu] = lambda index: cuda.backend(index, cuda.driver())
             print(mx.default_device() == mx.gpu, (mx.ones(3) * 2).tolist())
     """
-    assert run_script(script, NUVEC_JIT="", NUVEC_DEVICE="").stdout == "True [2.0, 2.0, 2.0]\n"
+    done = run_script(script, NUVEC_JIT="", NUVEC_DEVICE="")
+    assert done.stdout == "True [2.0, 2.0, 2.0]\n", done.stderr

@@ -1,7 +1,7 @@
 """The kernels that a GPU has loaded, and those that it is compiling in the background."""
 
 from collections.abc import Callable, Hashable
-from concurrent import futures
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from nuvec.backends.gpu.shader import Shader
 from nuvec.base import config
@@ -19,12 +19,8 @@ class KernelCache:
         self.on_failure: Callable[[], object] = lambda: None  # of a kernel that was promised
         self._build = build
         self._promised: set[Kernel] = set()
-        self._pending: dict[Shader, futures.Future[Kernel]] = {}
-        threads = max(1, config.thread_count() // 2)
-        try:
-            self._pool = futures.ThreadPoolExecutor(threads, "nuvec-compile")
-        except RuntimeError:  # that class cannot be loaded once the main thread has ended
-            self.always_wait = True
+        self._pending: dict[Shader, Future[Kernel]] = {}
+        self._pool = ThreadPoolExecutor(max(1, config.thread_count() // 2), "nuvec-compile")
 
     def kept(self, key: Hashable, build: Callable[[], Kernel]) -> Kernel:
         """A kernel that is evicted stays loaded until no plan has it any more."""
@@ -76,5 +72,5 @@ class KernelCache:
                 self._pending[shader] = self._pool.submit(self._build, shader)
             except RuntimeError:
                 return True  # the interpreter is shutting down, and starts no more threads
-            futures.wait([self._pending[shader]], _PATIENCE)
+            wait([self._pending[shader]], _PATIENCE)
         return self._pending[shader].done()

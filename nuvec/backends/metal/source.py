@@ -8,7 +8,7 @@ import hashlib
 import shutil
 import subprocess
 import tempfile
-from concurrent import futures
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from nuvec.backends.gpu import attention as shared_attention
@@ -104,6 +104,6 @@ def precompile(folder: Path) -> dict[str, str]:
         stale.unlink()
     missing = [family for family, target in targets.items() if not target.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    with futures.ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool:
         jobs = {f: pool.submit(compile_library, family_source(f), targets[f]) for f in missing}
     return {family: str(error) for family, job in jobs.items() if (error := job.exception())}
