@@ -36,6 +36,7 @@ class Planner:
     def __init__(self, slots: int, candidates: Candidates) -> None:
         self.steps: list[Step] = []
         self.provisional = False
+        self.separates = False  # whether a result may depend on only some of the inputs
         self.origin = ""  # a sentence that says where the user built the node, if that is known
         self._slots, self._candidates, self._extra_cost = slots, candidates, 0
         self._workspace: int | None = None  # its position among the scratch buffers
@@ -173,7 +174,10 @@ class Planner:
     def plan(self) -> Plan:
         bound = {slot for step in self.steps for slot, *_ in step.listed}
         sizes = [n if slot in bound else -1 for slot, n in enumerate(self._scratch, self._slots)]
-        return Plan(self.steps, sizes, self.provisional, self._extra_cost)
+        plan = Plan(self.steps, sizes, self.provisional, self._extra_cost)
+        if self.separates:
+            plan.separate()
+        return plan
 
     def count(self, operations: int, dtype: Dtype) -> None:
         """Note arithmetic that takes longer than moving its operands, so that waits stay short."""

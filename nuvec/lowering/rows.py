@@ -43,11 +43,13 @@ def softmax(planner: Planner, task: Task) -> Rows:
 
 
 def norm(planner: Planner, task: Task) -> Rows:
-    """The inputs are x, the weight and the bias."""
+    """The inputs are x, the weight and the bias. With a second output, x is a sum's two terms."""
     x, p = planner.as_rows(task.inputs[0]), task.params
-    weight = planner.contiguous(task.inputs[1]) if p.has_weight else x
+    others = task.inputs[1 : len(task.outputs)]
+    weight = planner.contiguous(task.inputs[len(task.outputs)]) if p.has_weight else x
     bias = planner.contiguous(task.inputs[-1]) if p.has_bias else x
-    return Rows([x, weight, bias], [task.out], _norm_block(x, p.has_weight, p.has_bias, p.eps))
+    block = _norm_block(x, p.has_weight, p.has_bias, p.eps)
+    return Rows([x, *map(planner.as_rows, others), weight, bias], [*task.outputs], block)
 
 
 def norm_gradient(planner: Planner, task: Task) -> Rows:

@@ -25,3 +25,4 @@ cdef inline Backend backend_for(Node node):
 
 cdef inline int64_t nbytes(Node node) noexcept:
     return node.size * node.dtype.size
+cdef int emit_added_norm(Sink sink, Node norm) except -1

@@ -100,6 +100,22 @@ cdef int launch(Sink sink, Backend backend, Node node, list inputs, list targets
     return sink.submit(backend, primitive_plan(backend, node, inputs, targets), slots, cost)
 
 
+cdef int emit_added_norm(Sink sink, Node norm) except -1:
+    """A norm and the sum that it reads, of two stored arrays, in one kernel that stores both."""
+    cdef Backend backend = backend_for(norm)
+    cdef Node added = norm.input(0), total = None, out = fresh(sink, backend, norm, norm), term
+    for term in added.operands:
+        if not added.traced() and can_donate(backend, term, added):
+            total = alias(added, term.storage)
+    if total is None:
+        total = fresh(sink, backend, added, added)
+    launch(sink, backend, norm, added.operands + norm.operands[1:], [out, total])
+    backend.drop_stale_copy(total.storage)
+    settle(added, total.storage)
+    settle(norm, out.storage)
+    return 0
+
+
 cdef Node assigned(Sink sink, Backend backend, Node node):
     cdef Node target = updated(sink, backend, node), part = alias(node.input(1), target.storage)
     window(target, part, node.params)

@@ -20,6 +20,7 @@ cdef class Fuser:
     cdef int close(self, int index) except -1
     cdef int close_large_anchor(self) except -1
     cdef bint anchors(self, Node matmul) except -1
+    cdef bint adds_in_norm(self, Node norm) except -1
     cdef int drop_anchor(self, int index) except -1
     cdef int emit(self, Node node) except -1
     cdef int run_alone(self, Node node) except -1

@@ -10,6 +10,7 @@ groups cannot form a cycle.
 cimport cython
 from libc.stdint cimport int64_t
 
+from nuvec.core.layout cimport is_row_major
 from nuvec.core.primitive cimport Kind
 from nuvec.runtime.backend cimport Backend
 from nuvec.schedule.axes cimport (
@@ -36,7 +37,7 @@ from nuvec.schedule.defer cimport (
     is_deferred,
     widens,
 )
-from nuvec.schedule.emit cimport backend_for, emit_node, emit_view, nbytes
+from nuvec.schedule.emit cimport backend_for, emit_added_norm, emit_node, emit_view, nbytes
 from nuvec.schedule.group cimport emit_group, emit_into_window, emit_scatter
 from nuvec.schedule.lower cimport kernel_takes_epilogue
 from nuvec.schedule.order cimport lay_out
@@ -45,6 +46,7 @@ from nuvec.schedule.order cimport lay_out
 # kernel. A region's planner cuts it into kernels that fit.
 cdef int MAX_MEMBERS = 64, MAX_BUFFERS = 26, MAX_REGION_MEMBERS = 128, MAX_REGION_BUFFERS = 64
 cdef int MAX_OPEN_REGIONS = 4
+NORMS = frozenset(["RMSNorm", "LayerNorm"])
 
 
 @cython.final
@@ -111,6 +113,8 @@ cdef class Fuser:
             self.close_large_anchor()
         if kind == Kind.MATMUL and self.anchors(node):
             return 0
+        if kind == Kind.KERNEL and node.primitive.name in NORMS and self.adds_in_norm(node):
+            return 0
         return self.scatter(node) if kind == Kind.SCATTER else self.run_alone(node)
 
     cdef int require(self, Node node) except -1:
@@ -163,6 +167,25 @@ cdef class Fuser:
             return False
         self.add(matmul)
         self.large_anchor = matmul.group
+        return True
+
+    cdef bint adds_in_norm(self, Node norm) except -1:
+        """Whether a GPU's norm has now run together with the residual connection before it."""
+        cdef Node term, added = norm.input(0)
+        cdef Backend backend = backend_for(norm)
+        for term in norm.operands[1:]:
+            self.require(term)
+        if (added.evaluated or added.group < 0 or added.primitive.name != "Add"
+                or not backend.epilogue_rows or backend_for(added) is not backend
+                or len((<Group>self.groups[added.group]).members) > 1):
+            return False
+        for term in added.operands:
+            if (not term.evaluated or term.literal or not same_dims(term, added)
+                    or not is_row_major(term.shape, term.strides, term.ndim)):
+                return False
+        self.groups[added.group], added.group = None, NOT_DEFERRED
+        lay_out(norm)
+        emit_added_norm(self.sink, norm)
         return True
 
     cdef int drop_anchor(self, int index) except -1:

@@ -23,7 +23,9 @@ struct RowWalk {
   }
   Chunk<uint, sizeof(T)> words(device const T* x, I i) const {
     if (kAligned) return read(reinterpret_cast<device const Chunk<uint, sizeof(T)>*>(x + i));
-    const Chunk<T, kRowChunk> values = from(x, i);
+    return as_words(from(x, i));
+  }
+  static Chunk<uint, sizeof(T)> as_words(Chunk<T, kRowChunk> values) {
     Chunk<uint, sizeof(T)> joined = {};
     NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
       joined.at[j * sizeof(T) / 4] |= uint(Bits<T>::of(values.at[j])) << j * sizeof(T) % 4 * 8;
@@ -217,14 +219,10 @@ inline float moment(RowWalk<T, kTeam, kAligned, I> walk, thread const Held<T>& x
 
 // An RMS norm is a layer norm that does not centre.
 template <bool kCentre, typename T, int kTeam, bool kAligned, typename I>
-inline void normalize(device const T* rows, device const T* weights, device const T* bias,
-                      device T* out, constant NormParams& p, threadgroup float* scratch,
-                      Position at) {
-  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
-  const long line = at.member * long(128 / sizeof(T));
-  if (p.has_weight && at.group == 0 && line < p.width) prefetch(weights + line);
-  await_predecessor(at.beside);
-  const Held<T> x(walk, rows + walk.row * p.step, true), weight(walk, weights, p.has_weight);
+inline void normalize_row(RowWalk<T, kTeam, kAligned, I> walk, thread const Held<T>& x,
+                          device const T* weights, device const T* bias, device T* out,
+                          constant NormParams& p, threadgroup float* scratch, Position at) {
+  const Held<T> weight(walk, weights, p.has_weight);
   const float mean = kCentre ? moment<false>(walk, x, 0.0f, scratch, at) : 0.0f;
   const float scale =
       1.0f / precise::sqrt(moment<true>(walk, x, mean, scratch, at) + p.epsilon.value);
@@ -239,6 +237,39 @@ inline void normalize(device const T* rows, device const T* weights, device cons
     }
     walk.to(out + walk.row * p.width, i, values);
   })
+}
+
+template <bool kCentre, typename T, int kTeam, bool kAligned, typename I>
+inline void normalize(device const T* rows, device const T* weights, device const T* bias,
+                      device T* out, constant NormParams& p, threadgroup float* scratch,
+                      Position at) {
+  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  const long line = at.member * long(128 / sizeof(T));
+  if (p.has_weight && at.group == 0 && line < p.width) prefetch(weights + line);
+  await_predecessor(at.beside);
+  const Held<T> x(walk, rows + walk.row * p.step, true);
+  normalize_row<kCentre>(walk, x, weights, bias, out, p, scratch, at);
+}
+
+// The norm of a + b, which it leaves in `sums`. That may be either of them, and all are row-major.
+template <bool kCentre, typename T, int kTeam, bool kAligned, typename I>
+inline void add_and_normalize(device const T* a, device const T* b, device const T* weights,
+                              device const T* bias, device T* out, device T* sums,
+                              constant NormParams& p, threadgroup float* scratch, Position at) {
+  const RowWalk<T, kTeam, kAligned, I> walk(p, at);
+  const long start = walk.row * p.width;
+  Held<T> x(walk, a + start, true);
+  const Held<T> right(walk, b + start, true);
+  NUVEC_EACH_CHUNK({
+    Chunk<T, kRowChunk> values = x.chunk(walk, u, i);
+    const Chunk<T, kRowChunk> others = right.chunk(walk, u, i);
+    NUVEC_UNROLL for (int j = 0; j < kRowChunk; j++)
+      values.at[j] = narrow<T>(widen(values.at[j]) + widen(others.at[j]));
+    walk.to(sums + start, i, values);
+    if (u < Held<T>::kChunks) x.at[u % Held<T>::kChunks] = walk.as_words(values);
+  })
+  x.row = sums + start;
+  normalize_row<kCentre>(walk, x, weights, bias, out, p, scratch, at);
 }
 
 // The words of a chunk whose elements are all `value`.

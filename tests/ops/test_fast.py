@@ -9,8 +9,10 @@ from tests.helpers import (
     assert_close,
     assert_same_bits,
     laid_out,
+    launches,
     need,
     on_every_device,
+    resident,
     sample,
     values,
     wide,
@@ -47,6 +49,37 @@ def test_norms(dtype, shape, layout):
         mx.fast.layer_norm(a, weight, bias, 1e-3), standard * wide(weight) + wide(bias), 8, dtype
     )
     assert_close(mx.fast.layer_norm(a, None, bias, 1e-3), standard + wide(bias), 8)
+
+
+@pytest.mark.parametrize(
+    "centred, dtype, shape",
+    [(True, mx.float32, (9, 33)), (False, mx.bfloat16, (3, 520)), (True, mx.float16, (2, 8200))],
+)
+def test_a_norm_takes_the_residual_connection_before_it(centred, dtype, shape, device):
+    a, b, w = resident(shape, dtype), resident(shape, dtype, 1), resident(shape[1], dtype, 2)
+
+    def norm(x):
+        return mx.fast.layer_norm(x, w, w, 1e-3) if centred else mx.fast.rms_norm(x, w, 1e-3)
+
+    mx.eval(stored := a + b, spent := b * 1)
+    total = a + spent
+    del spent
+    assert launches(total, fused := norm(total)) == 1 + (device.type == mx.cpu)
+    assert_close(total, wide(a) + wide(b), 1)
+    x = wide(total) - centred * wide(total).mean(1, keepdims=True)
+    x = x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-3)
+    assert_close(fused, (x + centred) * wide(w), 8)
+    assert_same_bits(fused, norm(stored))
+    assert_same_bits(norm(a + b[0]), norm(a + mx.array(np.tile(wide(b[0]), (len(a), 1)), dtype)))
+
+
+def test_a_failed_weight_spares_the_sum_before_its_norm():
+    a, b = resident((3, 8)), resident((3, 8), seed=1)
+    weight = a[0][mx.arange(1, 9)]
+    normed = mx.fast.rms_norm(total := a + b, weight, 1e-3)
+    with pytest.raises(IndexError):
+        mx.eval(total, normed)
+    assert_close(total, wide(a) + wide(b))
 
 
 def test_half_precision_norms_of_large_values():

@@ -117,6 +117,17 @@ def norm(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Sha
 
 
 @instances(BOTH, FLOATS, (SHORT_TEAM, *TEAMS), BOTH, INDICES)
+def added_norm(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Shader:
+    t, family = STORED_TYPES[dtype], "add_layer_norm" if centred else "add_rms_norm"
+    return call(
+        _row_label(family, dtype, team, aligned, index),
+        "rows.metal", "add_and_normalize", (centred, t, team, aligned, index),
+        reads=[t] * 4, writes=[t, t], params="NormParams", scratch=_PER_SIMD_GROUP,
+        resident=4 * aligned,
+    )  # fmt: skip
+
+
+@instances(BOTH, FLOATS, (SHORT_TEAM, *TEAMS), BOTH, INDICES)
 def norm_gradient(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Shader:
     t, family = STORED_TYPES[dtype], "layer_norm_gradient" if centred else "rms_norm_gradient"
     return call(

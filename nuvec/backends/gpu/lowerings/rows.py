@@ -80,7 +80,12 @@ def _cross_entropy(planner: GpuPlanner, p: Rows) -> None:
 
 
 def _norm(centred: bool, planner: GpuPlanner, p: Rows) -> None:
-    _launch(functools.partial(kernels.norm, centred), NORM_TEAMS, planner, p)
+    kernel = kernels.added_norm if p.outputs[1:] else kernels.norm
+    _launch(functools.partial(kernel, centred), NORM_TEAMS, planner, p)
+    if p.outputs[1:]:
+        # A weight that has failed spares the sum.
+        planner.steps[-1].depend([0b1111] * 5 + [0b11])
+        planner.separates = True
 
 
 def _norm_gradient(planner: GpuPlanner, task: Task) -> None:
