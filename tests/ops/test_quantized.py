@@ -248,3 +248,24 @@ def test_one_kernel_quantizes_as_the_composed_form_does(bits, group):
         np.testing.assert_array_equal(values(got), values(expected))
     given, back = (wide(a)[::5].reshape(-1, group) for a in (w, mx.dequantize(*parts, group, bits)))
     assert (abs(back - given) <= 1.1 * np.ptp(given, 1)[:, None] / (2**bits - 1)).all()
+
+
+@pytest.mark.parametrize(
+    "choices, columns, depth, group, dtype",
+    [
+        (0, 150, 2368, 64, mx.float16),
+        (0, 21, 4736, 128, mx.bfloat16),
+        (0, 70, 1088, 32, mx.bfloat16),
+        (3, 107, 768, 64, mx.bfloat16),
+    ],
+    ids=str,
+)
+def test_one_token_in_4_bits(choices, columns, depth, group, dtype):
+    columns *= 1 if devices.is_software() else 41  # which gives a threadgroup more of them
+    parts, dense = packed((2,) * bool(choices) + (columns, depth), "affine", 4, group, dtype)
+    x, chosen = sample((max(choices, 1), 1, depth), dtype) / 32, np.arange(1, choices + 1) % 2
+    if choices:
+        got = mx.gather_qmm(x, *parts, rhs_indices=mx.array(chosen), group_size=group)
+    else:
+        got = mx.quantized_matmul(x, *parts, group_size=group)
+    assert_close(got, wide(x) @ (dense[chosen] if choices else dense).swapaxes(-1, -2), 2, dtype)

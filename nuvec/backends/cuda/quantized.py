@@ -1,6 +1,7 @@
 """Matmuls with packed matrices on tensor cores: the kernels, and their candidates."""
 
 import itertools
+import os
 from collections.abc import Iterator
 
 from nuvec.backends.gpu import kernels
@@ -8,7 +9,9 @@ from nuvec.backends.gpu.lowerings.quantized import launch
 from nuvec.backends.gpu.planner import GpuPlanner
 from nuvec.backends.gpu.shader import Shader, call, label
 from nuvec.base.elementwise import STORED_TYPES
+from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS_16, Candidate
+from nuvec.lowering.operands import divide_up
 from nuvec.lowering.quantized import QuantizedGemm, quantized_gemm
 
 _COLUMNS, _ROW_COLUMNS, _GATHERED_COLUMNS = 32, 16, 64
@@ -62,7 +65,27 @@ def _is_one_row_of_4_bits(p: QuantizedGemm) -> bool:
     return p.transposed and p.rows == 1 and (p.w.format.mode, p.w.format.bits) == ("affine", 4)
 
 
+V = dict(old=not os.environ.get("QMV_ROW"), warps=8, before=1, lead=1, pf=0, load=0, paired=1, per=2, raw=0, guess=0, res=3)
+
+
+def _new_shader(dtype, units, paired):
+    t = STORED_TYPES[dtype]
+    v = (units, V["warps"], V["raw"], V["pf"], V["load"], paired)
+    return call(
+        label("qmv_row_int4", dtype, "".join(str(int(i)) for i in (*v, V["res"]))), f"{_WEIGHTS} quantized_row.h", "quantized_row", (t, *v),
+        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedRowParams", threads=32 * V["warps"], resident=V["res"],
+        scratch=("float", f"{V['warps']} * kMostTiles * kTileRows"), waits_itself=True, takes_epilogue=True,
+    )  # fmt: skip
+
+
 def _one_row(planner: GpuPlanner, p: QuantizedGemm) -> None:
+    if not V["old"] and p.x.shape[-1] >= 512:
+        n = p.out.shape[-1]
+        tiles = min(8, divide_up(p.out.size // n * divide_up(n, 16), int(132 * V["per"])))
+        paired = bool(V["paired"] and p.w.format.group <= 64 and p.w.scales.aligned and p.w.biases.aligned and p.w.scales.shape[-1] % 2 == 0)
+        b = pack("QuantizedRowParams", packed=p.block(), height=16 * tiles, across=divide_up(n, 16 * tiles), before=V["before"], lead=V["lead"], guess=V["guess"] * p.w.shape[0])
+        planner.launch(_new_shader(p.out.dtype.name, min(2, p.w.format.group // 32), paired), b, [*p.inputs, p.out], p.out.size // n * divide_up(n, 16 * tiles))
+        return
     launch(planner, p, _row_shader(p.out.dtype.name), 1, _ROW_COLUMNS)
 
 
