@@ -127,38 +127,56 @@ struct Attended {
   }
 };
 
-// Joins at most kThreads spans. A threadgroup takes 32 columns of one query.
+// A column's sum over some spans, with their statistics.
+struct Joined {
+  float most, total, sum;
+
+  template <int N>
+  static Joined of(thread const Joined (&parts)[N]) {
+    Joined all = {masked(), 0.0f, 0.0f};
+    NUVEC_UNROLL for (int i = 0; i < N; i++)
+      all.most = fmax(all.most, parts[i].most);
+    NUVEC_UNROLL for (int i = 0; i < N; i++) {
+      const float share = quick_exp(parts[i].most - all.most);
+      all.total = multiply_add(parts[i].total, share, all.total);
+      all.sum = multiply_add(parts[i].sum, share, all.sum);
+    }
+    return all;
+  }
+};
+
+// A threadgroup takes 32 columns of one query, and its SIMD groups share out the spans.
 template <typename T>
 inline void attention_join(device const float* partials, device T* out,
                            device Statistics* statistics, constant AttentionParams& p,
                            threadgroup float* scratch, Position at) {
+  enum { kGroups = kThreads / kSimd, kAhead = 5 };
   const uint width = uint(p.value_width), step = width + 2, spans = uint(p.spans),
              parts = larger(divide_up(width, uint(kSimd)), 1u), number = at.group / parts,
-             column = at.group % parts * kSimd + at.member % kSimd;
-  threadgroup float* shares = scratch + kThreads / kSimd;
+             column = at.group % parts * kSimd + at.member % kSimd, head = number / uint(p.queries);
   partials += long(number) * spans * step;
-  device const float* own = partials + lesser(at.member, spans - 1) * step + width;
-  const float top = own[0], given = at.member < spans ? own[1] : 0.0f;
-  const float most = across_team<Largest, kThreads>(top, scratch, at),
-              share = quick_exp(top - most);
-  shares[at.member] = share;
-  const float total = across_team<Sum, kThreads>(given * share, scratch, at);
-  float sum = 0.0f;
-  NUVEC_ROLLED for (uint first = at.member / kSimd; first < spans && width; first += 64) {
-    NUVEC_UNROLL for (uint ahead = 0; ahead < 64; ahead += kThreads / kSimd) {
-      const uint i = first + ahead;
-      const float part = partials[lesser(i, spans - 1) * step + lesser(column, width - 1)];
-      sum = i < spans ? multiply_add(part, shares[i], sum) : sum;
-    }
-  }
-  barrier();
-  shares[at.member] = sum;
-  barrier();
-  if (column == 0 && p.has_statistics) write(statistics + number, Statistics{most, total});
-  if (at.member >= kSimd || column >= width) return;
-  NUVEC_UNROLL for (int other = kSimd; other < kThreads; other += kSimd)
-    sum += shares[other + at.member];
-  const uint head = number / uint(p.queries);
   out += offset_of(p.out, head / uint(p.heads), head % uint(p.heads), number % uint(p.queries));
-  put(out + column, sum / total);
+  await_predecessor(at.beside);
+  const Joined none = {masked(), 0.0f, 0.0f};
+  Joined own = none;
+  NUVEC_ROLLED for (uint first = at.member / kSimd; first < spans; first += kAhead * kGroups) {
+    Joined some[kAhead + 1];
+    NUVEC_UNROLL for (uint i = 0; i < kAhead; i++) {
+      device const float* row = partials + lesser(first + i * kGroups, spans - 1) * step;
+      const Joined found = {row[width], row[width + 1], row[lesser(column, width)]};
+      some[i] = first + i * kGroups < spans ? found : none;
+    }
+    some[kAhead] = own;
+    own = Joined::of(some);
+  }
+  scratch += 3 * at.member;
+  scratch[0] = own.most, scratch[1] = own.total, scratch[2] = own.sum;
+  barrier();
+  if (at.member >= kSimd) return;
+  Joined each[kGroups];
+  NUVEC_UNROLL for (int i = 0; i < kGroups; i++, scratch += 3 * kSimd)
+    each[i] = Joined{scratch[0], scratch[1], scratch[2]};
+  own = Joined::of(each);
+  if (column == 0 && p.has_statistics) write(statistics + number, Statistics{own.most, own.total});
+  if (column < width) put(out + column, own.sum / own.total);
 }

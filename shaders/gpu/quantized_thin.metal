@@ -20,6 +20,9 @@ struct ThinBlock {
     length = int(lesser(p.n - start(), long(kThinPiece)));
   }
   long start() const { return long(piece) * kThinPiece; }
+  device const T* rows_of(device const T* x, constant QuantizedParams& p) const {
+    return x + locate(p.x_batch, batch) + first_row * p.x_step;
+  }
 
   // Asks for the piece, waits for the kernel before, and gives the first row of `x`.
   device const T* begin(Packed<T> matrix, device const T* x, constant QuantizedParams& p,
@@ -28,7 +31,7 @@ struct ThinBlock {
     NUVEC_ROLLED for (int i = int(at.member) * 32; i < length * words; i += 32 * kThreads)
       prefetch(matrix.words + start() * words + i);
     await_predecessor(at.beside);
-    return x + locate(p.x_batch, batch) + first_row * p.x_step;
+    return rows_of(x, p);
   }
 
   void stage(device const T* x, int count, threadgroup Four* staged, constant QuantizedParams& p,

@@ -173,6 +173,8 @@ def attended(q, k, v, scale, mask=None, sinks=None):
         (mx.float32, 1, 1, 2, 5, 7, 5, "additive", False),
         (mx.bfloat16, 3, 1, 1, 800, 64, 64, None, False),
         (mx.float16, 2, 2, 4, 40, 128, 128, "causal", False),
+        (mx.bfloat16, 6, 2, 5, 420, 80, 96, "causal", True),
+        (mx.float16, 2, 1, 2, 150, 192, 136, "additive", False),
         (mx.float32, 2, 1, 70, 150, 24, 24, "causal", False),
         (mx.float32, 1, 1, 20, 12, 8, 8, "causal", False),
         (mx.float32, 2, 2, 11, 70, 5, 80, "bool", True),
@@ -218,12 +220,12 @@ def test_attention_for_a_batch_of_single_queries(masked):
     assert_close(got, attended(q, k, v, 0.1, mask), 1)
 
 
-@pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16])
-def test_heads_that_share_long_keys_decode_together(dtype, monkeypatch):
+@pytest.mark.parametrize("dtype, heads", [(mx.float32, 10), (mx.bfloat16, 10), (mx.bfloat16, 34)])
+def test_heads_that_share_long_keys_decode_together(dtype, heads, monkeypatch):
     monkeypatch.setattr("nuvec.backends.gpu.lowerings.attention.MANY_SCORES", 1000)
-    q, sinks = sample((1, 10, 1, 16), dtype), sample(10, seed=3) + 6
+    q, sinks = sample((1, heads, 1, 16), dtype), sample(heads, seed=3) + 6
     k, v = (sample((1, 2, 801, 16), dtype, seed) for seed in (1, 2))
-    mask = sample((10, 1, 801), mx.bool_)
+    mask = sample((heads, 1, 801), mx.bool_)
     got = mx.fast.scaled_dot_product_attention(q, k, v, scale=0.5, mask=mask, sinks=sinks)
     assert_close(got, attended(q, k, v, 0.5, mask, sinks), 32 if dtype is mx.float32 else 1)
 

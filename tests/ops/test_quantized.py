@@ -222,6 +222,8 @@ def test_a_prompt_in_bfloat16_over_several_panels_of_the_cpu(transpose):
         ((2, 5, 1), 531, 192, 4, mx.float32),
         ((2, 3, 3), 531, 128, 8, mx.bfloat16),
         ((2, 3, 1), 21, 256, 4, mx.float16),
+        ((2, 2, 1), 270, 64, 4, mx.bfloat16),
+        ((2, 2, 1), 70, 64, 8, mx.float16),
     ],
     ids=str,
 )

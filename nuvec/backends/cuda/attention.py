@@ -15,7 +15,7 @@ from nuvec.base.elementwise import STORED_TYPES
 from nuvec.core.dtype import BY_NAME
 from nuvec.lowering.attention import Attention, attention
 from nuvec.lowering.candidates import FLOATS, FLOATS_16, Candidate, Task
-from nuvec.lowering.operands import Operand
+from nuvec.lowering.operands import Operand, divide_up
 
 # By the width that heads are padded to: the most columns of sums that a threadgroup holds, in
 # attention, in the gradient by the queries, and in that by the keys. Registers set the limit.
@@ -35,6 +35,9 @@ _HOPPER_GRADIENT_WIDTHS = (64, 128, 256)
 _QUERIES, _THREADS = (16, 64, 128), 128
 _FILES = "tensor_cores.h tensor_rows.h tensor_attention.h"
 _HOPPER_FILES = f"{_FILES} {HOPPER_ONLY} warpgroup_rows.h"
+# For decoding: the widths of heads, and how many queries that share keys a threadgroup takes.
+_DECODED_WIDTHS, _DECODED = (64, 128, 256), 8
+TUNE = {"on": 1, "warps": 8, "resident": 2, "wanted": 2, "least": 128}
 _RESIDENT = 384  # the threads of a core, as far as its registers go
 _ALIGNMENT = 64  # the chunks that warpgroups need to align their rows
 
@@ -68,6 +71,17 @@ def _kernel(dtype: str, width: int, masked: bool, queries: int) -> Blocked:
         scratch=("Bits128", str(chunks(keys))), threads=threads,
     )  # fmt: skip
     return Blocked(shader, rows, slab)
+
+
+def _decoder(dtype: str, width: int, masked: bool) -> Shader:
+    warps = TUNE["warps"] if width < 256 else 8
+    return call(
+        label("attention_decode_tensor", f"w{width}", dtype, "masked" * masked),
+        "attention.metal tensor_cores.h tensor_decode.h", "tensor_decode",
+        (STORED_TYPES[dtype], width, warps, masked), **shaders.buffers(dtype, summary=False),
+        scratch=("Bits128", str(warps * _DECODED * (width + 4) // 4)), waits_itself=True,
+        threads=32 * warps, resident=TUNE["resident"] if width < 256 else 1,
+    )  # fmt: skip
 
 
 def _specialized(dtype: str, width: int, masked: bool) -> Blocked:
@@ -108,6 +122,9 @@ def catalogue(hopper: bool, limit: int = _MOST_BYTES) -> Iterator[Shader]:
         made = [_specialized(*each) for each in itertools.product(dtypes, _SLOTS, both)]
     else:
         made = [_kernel(*each) for each in itertools.product(dtypes, _SLABS, both, _QUERIES)]
+        yield from itertools.starmap(
+            _decoder, itertools.product(kernels.FLOATS_16, _DECODED_WIDTHS, both)
+        )
     grid = itertools.product(dtypes, _HOPPER_GRADIENT_WIDTHS if hopper else _SLABS, both, both)
     made += [_gradient(hopper, *each) for each in grid]
     yield from dict.fromkeys(k.shader for k in made if dynamic_bytes(k.shader) <= limit)
@@ -133,6 +150,24 @@ def _grouped(p: Attention) -> Attention:
         q=regrouped(p.q), out=regrouped(p.out), mask=p.mask and regrouped(p.mask), causal=False,
         sinks=p.sinks and p.sinks.part((key_heads, group)),
     )  # fmt: skip
+
+
+def _sharing(p: Attention) -> int:
+    """How many queries read each key."""
+    return p.q.shape[1] // p.k.shape[1] * p.q.shape[2]
+
+
+def _has_few_queries(p: Attention) -> bool:
+    few = _sharing(p) <= 2 * _DECODED and TUNE["on"] > 0
+    return few and p.widest <= max(_DECODED_WIDTHS) and shared.is_aligned(p)
+
+
+def _decode(planner: GpuPlanner, p: Attention) -> None:
+    width = next(n for n in _DECODED_WIDTHS if n >= p.widest)
+    shader = _decoder(p.q.dtype.name, width, p.mask is not None)
+    groups = p.q.shape[0] * p.k.shape[1] * divide_up(_sharing(p), _DECODED)
+    wanted = planner.driver.cores * min(shader.resident, TUNE["wanted"])
+    shared.in_spans(planner, p, shader, groups, wanted, least=TUNE["least"])
 
 
 def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
@@ -169,6 +204,7 @@ def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
         attend(planner, shared.summarized(planner, p), splits=p.q.shape[2] <= 64)
 
     return [
+        Candidate("split keys on tensor cores", _decode, _has_few_queries, attention, FLOATS_16),
         Candidate("grouped heads", by_groups, reads_many_keys, attention, FLOATS_16),
         shared.DECODE,
         *[Candidate("warp specialization", on_hopper, suits_hopper, attention, FLOATS_16)] * hopper,

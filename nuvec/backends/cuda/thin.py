@@ -16,13 +16,13 @@ _BITS, _WIDTHS, _ROWS = (4, 8), (64, 128, 256), 8
 
 def _shader(dtype: str, bits: int, width: int, transposed: bool) -> Shader:
     t, function = STORED_TYPES[dtype], "tensor_thin_dots" if transposed else "tensor_thin_sums"
-    chunks = 1 if transposed else 8 * _ROWS * (width + 4) // 4  # each SIMD group's sums
+    chunks = 1 if transposed else 4 * _ROWS * (width + 4) // 4  # each SIMD group's sums
     return call(
         label("qmv", function, f"int{bits}", f"w{width}", dtype),
         "packed.metal quantized_thin.metal tensor_cores.h tensor_thin.h", function,
         (t, bits, width), reads=kernels.packed_inputs(dtype), writes=["float", t],
         params="QuantizedParams", scratch=("Bits128", str(chunks)), waits_itself=True,
-        resident=2 if width == 256 else 3 if width == 128 and not transposed else 4,
+        threads=128, resident=3 if width == 256 else 4,
     )  # fmt: skip
 
 

@@ -48,10 +48,11 @@ def _inputs(dtype: str) -> list[str]:
     return [*[STORED_TYPES[dtype]] * 3, "uchar", "float"]
 
 
-def buffers(dtype: str) -> dict[str, Any]:
-    """Those of a tiled kernel, and its parameters."""
+def buffers(dtype: str, summary: bool = True) -> dict[str, Any]:
+    """Those of a kernel, with or without the mask's summary, and its parameters."""
     writes = [STORED_TYPES[dtype], "Statistics", "float"]
-    return {"reads": [*_inputs(dtype), "uchar"], "writes": writes, "params": "AttentionParams"}
+    reads = _inputs(dtype) + ["uchar"] * summary
+    return {"reads": reads, "writes": writes, "params": "AttentionParams"}
 
 
 def summary(dtype: str, aligned: bool) -> Shader:
@@ -68,7 +69,7 @@ def join(dtype: str) -> Shader:
     return call(
         label("attention_join", dtype), "attention.metal", "attention_join", (t,),
         reads=["float"], writes=[t, "Statistics"], params="AttentionParams",
-        scratch=("float", "kThreads / kSimd + kThreads"),
+        scratch=("float", "3 * kThreads"), waits_itself=True,
     )  # fmt: skip
 
 
@@ -78,7 +79,7 @@ def decode(dtype: str, spread: Spread) -> Shader:
         label("attention_decode", dtype, *variant), "attention.metal attention_decode.metal",
         "attention_decode", (STORED_TYPES[dtype], *spread),
         scratch=("float", str(THREADS // SIMD * (spread.widest + 2))), waits_itself=True,
-        reads=_inputs(dtype), writes=buffers(dtype)["writes"], params="AttentionParams",
+        **buffers(dtype, summary=False),
     )  # fmt: skip
 
 

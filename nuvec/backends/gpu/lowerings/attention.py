@@ -58,13 +58,16 @@ def summarized(planner: GpuPlanner, p: Attention) -> Attention:
     return p._replace(summary=out.broadcast(out.shape))
 
 
-def _in_spans(
-    planner: GpuPlanner, p: Attention, shader: Shader, groups: int, wanted: int, *more: Operand
-) -> None:
-    """Long keys are split for about `wanted` threadgroups, at the price of a second kernel."""
+def in_spans(
+    planner: GpuPlanner, p: Attention, shader: Shader, groups: int, wanted: int, *more: Operand,
+    least: int = 0,
+) -> None:  # fmt: skip
+    """Long keys are split for about `wanted` threadgroups, at the price of a second kernel.
+
+    A threadgroup takes at least `least` keys, or else one for each of its threads.
+    """
     keys, (*queries, width) = p.k.shape[2], p.out.shape
-    # A threadgroup takes at least a key for each of its threads.
-    least, unit = shader.threads, shaders.SUMMARIZED
+    least, unit = least or shader.threads, shaders.SUMMARIZED
     spans = max(1, min(wanted // groups, THREADS)) if keys > 3 * max(least, unit) else 1
     span = divide_up(max(divide_up(keys, spans), least), unit) * unit
     spans, block, results = divide_up(keys, span), p.block(span), p.outputs
@@ -84,7 +87,7 @@ def _groups(planner: GpuPlanner, x: Operand, kernel: Blocked, width: int) -> int
 
 def attend(planner: GpuPlanner, p: Attention, kernel: Blocked, wanted: int = 0) -> None:
     groups = _groups(planner, p.q, kernel, p.v.shape[3])
-    _in_spans(planner, p, kernel.shader, groups, wanted, p.summary or p.q)
+    in_spans(planner, p, kernel.shader, groups, wanted, p.summary or p.q)
 
 
 def _over_panels(
@@ -115,7 +118,7 @@ def _decode(planner: GpuPlanner, p: Attention) -> None:
         spread = spread._replace(heads=1)
     groups = batch * key_heads * queries * divide_up(heads // key_heads, spread.heads)
     wanted = planner.driver.cores * (4 if spread.heads == 1 else 2)
-    _in_spans(planner, p, shaders.decode(p.out.dtype.name, spread), groups, wanted)
+    in_spans(planner, p, shaders.decode(p.out.dtype.name, spread), groups, wanted)
 
 
 def differentiate(
