@@ -47,7 +47,7 @@ inline void prefetch_bytes(const void* p, uint n) {
 #endif
 }
 
-template <typename T, int kUnits, int kWarps, bool kRaw, int kPrefetch, int kLoad, bool kPaired, typename Out>
+template <typename T, int kUnits, int kWarps, bool kRaw, int kPipe, int kPrefetch, int kLoad, bool kPaired, typename Out>
 inline void quantized_row(const T* x, const uint* w, const uchar* scales, const T* biases,
                           const uint* chosen, Out out, const QuantizedRowParams& q, float* scratch,
                           Position at) {
@@ -105,25 +105,37 @@ inline void quantized_row(const T* x, const uint* w, const uchar* scales, const 
   const bool gives = given_unit / kUnits == quad;
   uint right[16];
   float totals[2];
+  Bits128 codes[kSteps][2];
+  uint next_factor[2], next_offset[2];
+  auto row_of = [&](Item item, int r) { return lesser(item.top + quad + 8 * r, rows - 1); };
+  auto start_of = [&](Item item) { return lesser(item.start, units - kSlice); };
+  auto fetch_codes = [&](Item item, int step) {
+    NUVEC_UNROLL for (int r = 0; r < 2; r++)
+      codes[step][r] = streamed<kLoad>(words + (row_of(item, r) * units + start_of(item) + own) + 4 * step);
+  };
+  auto fetch_scales = [&](Item item) {
+    NUVEC_UNROLL for (int r = 0; r < 2; r++) {
+      const uint unit = start_of(item) + 2 * own * kUnits, group = row_of(item, r) * groups + (unit >> per_group);
+      auto pair = [&](const T* table) {
+        if (kPaired) return read(reinterpret_cast<const uint*>(table + group));
+        return read(table + group).bits | uint(read(table + group + (kUnits >> per_group)).bits) << 16;
+      };
+      next_factor[r] = pair(factors), next_offset[r] = pair(offsets);
+    }
+  };
+  auto fetch = [&](Item item) {
+    NUVEC_UNROLL for (int step = 0; step < kSteps; step++) fetch_codes(item, step);
+    fetch_scales(item);
+  };
+  if (kPipe && count) fetch(item);
   NUVEC_ROLLED for (uint left = count; left; left--, advance(item)) {
-    const uint top = item.top + quad, start = lesser(item.start, units - kSlice);
-    const uint row[2] = {lesser(top, rows - 1), lesser(top + 8, rows - 1)};
-    Bits128 codes[kSteps][2];
-    NUVEC_UNROLL for (int i = 0; i < 2 * kSteps; i++) {
-        codes[i / 2][i % 2] = streamed<kLoad>(words + (row[i % 2] * units + start + own) + i / 2 * 4);
-    }
-    uint factor[2] = {}, offset[2] = {};
-    NUVEC_UNROLL for (int i = 0; i < (kPaired ? 2 : 4); i++) {
-      const uint unit = (2 * own + i / 2) * kUnits;
-      const uint group = (row[i % 2] * groups + (start + unit >> per_group));
-      if (kPaired) {
-        factor[i] = read(reinterpret_cast<const uint*>(factors + group));
-        offset[i] = read(reinterpret_cast<const uint*>(offsets + group));
-      } else {
-        factor[i % 2] |= uint(read(factors + group).bits) << i / 2 * 16;
-        offset[i % 2] |= uint(read(offsets + group).bits) << i / 2 * 16;
-      }
-    }
+    const uint top = item.top + quad, start = start_of(item);
+    if (!kPipe) fetch(item);
+    const uint factor[2] = {next_factor[0], next_factor[1]}, offset[2] = {next_offset[0], next_offset[1]};
+    Item next = item;
+    advance(next);
+    Bits128 held[kSteps][2];
+    NUVEC_UNROLL for (int i = 0; i < 2 * kSteps; i++) held[i / 2][i % 2] = codes[i / 2][i % 2];
     if (left == count || !item.top) {
       Bits128 given[4] = {};
       if (gives && start + given_unit >= item.start) {
@@ -137,17 +149,23 @@ inline void quantized_row(const T* x, const uint* w, const uchar* scales, const 
       NUVEC_UNROLL for (int n = 0; n < 8; n++) mma(T(), dots, ones, right[2 * n], right[2 * n + 1]);
       totals[0] = dots[0], totals[1] = dots[1];
     }
+    if (kPipe == 2) {
+      if (left > 1) fetch(next);
+      simd_barrier();
+    }
     float kept[4] = {};
     NUVEC_UNROLL for (int step = 0; step < kSteps; step++) {
       float dots[4] = {};
       NUVEC_UNROLL for (int n = 0; n < 8; n++) {
         uint a[4];
         NUVEC_UNROLL for (int i = 0; i < 4; i++)
-          a[i] = kRaw ? codes[step][i % 2].at[n / 2] >> n % 2 * 8 & (i / 2 ? 0xf000f0 : 0xf000f) : scaled_codes(T(), codes[step][i % 2].at[n / 2] >> n % 2 * 8, i / 2);
+          a[i] = kRaw ? held[step][i % 2].at[n / 2] >> n % 2 * 8 & (i / 2 ? 0xf000f0 : 0xf000f) : scaled_codes(T(), held[step][i % 2].at[n / 2] >> n % 2 * 8, i / 2);
         mma(T(), dots, a, right[2 * n], right[2 * n + 1]);
       }
       NUVEC_UNROLL for (int i = 0; i < 4; i++) kept[i] = !step || own * kUnits / 2 == step ? dots[i] : kept[i];
+      if (kPipe == 1 && left > 1) fetch_codes(next, step);
     }
+    if (kPipe == 1 && left > 1) fetch_scales(next);
     float sums[2] = {};
     NUVEC_UNROLL for (int i = 0; i < 4; i++) {
       const int r = i / 2, shift = i % 2 * 16;

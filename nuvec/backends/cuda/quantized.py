@@ -65,12 +65,12 @@ def _is_one_row_of_4_bits(p: QuantizedGemm) -> bool:
     return p.transposed and p.rows == 1 and (p.w.format.mode, p.w.format.bits) == ("affine", 4)
 
 
-V = dict(old=not os.environ.get("QMV_ROW"), warps=8, before=1, lead=1, pf=0, load=0, paired=1, per=2, raw=0, guess=0, res=3)
+V = dict(old=not os.environ.get("QMV_ROW"), warps=8, before=1, lead=1, pf=0, load=0, paired=1, per=2, raw=0, pipe=0, guess=0, res=3)
 
 
 def _new_shader(dtype, units, paired):
     t = STORED_TYPES[dtype]
-    v = (units, V["warps"], V["raw"], V["pf"], V["load"], paired)
+    v = (units, V["warps"], V["raw"], V["pipe"], V["pf"], V["load"], paired)
     return call(
         label("qmv_row_int4", dtype, "".join(str(int(i)) for i in (*v, V["res"]))), f"{_WEIGHTS} quantized_row.h", "quantized_row", (t, *v),
         reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedRowParams", threads=32 * V["warps"], resident=V["res"],
