@@ -94,13 +94,15 @@ cdef class Graph:
         return constants
 
     cdef list replay(self, list given, uint64_t serial, bint merged, PyObject** targets=NULL):
-        """The value at each position, from the arguments and constants that are `given`.
+        """The value at each position: the list of the `given` arguments and constants, extended.
 
         The new nodes count from `serial`. With `merged`, repeated work is built once. A step
         that has a node among the `targets` makes that one its own.
         """
-        cdef list values = list(given)
-        cdef vector[PyObject*] inputs
+        cdef list values = given
+        cdef PyObject* few[8]
+        cdef PyObject** inputs
+        cdef vector[PyObject*] many
         cdef Node step, node
         cdef size_t at = 0
         cdef int i, n, arity
@@ -112,11 +114,12 @@ cdef class Graph:
             if merged and self.firsts[len(values)] != len(values):
                 values.append(values[self.firsts[len(values)]])
                 continue
-            inputs.clear()
+            many.resize(arity if arity > 8 else 0)
+            inputs = many.data() if arity > 8 else <PyObject**>few
             for i in range(arity):
-                inputs.push_back(<PyObject*>values[self.edges[at - arity + i]])
+                inputs[i] = <PyObject*>values[self.edges[at - arity + i]]
             node = leaf_like(step) if targets == NULL or targets[n] == NULL else <Node>targets[n]
-            node.imitate(step, inputs.data(), arity)
+            node.imitate(step, inputs, arity)
             node.serial = serial + n
             values.append(node)
         return values

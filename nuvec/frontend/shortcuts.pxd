@@ -4,4 +4,4 @@ from nuvec.core.graph cimport Graph
 
 
 cdef Graph graph_of(list results, list arguments, uint64_t first_serial, int most_nodes)
-cdef list rebuilt(Graph graph, list arguments)
+cdef list replayed(Graph graph, list nodes)

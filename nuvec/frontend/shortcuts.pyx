@@ -86,16 +86,17 @@ cdef Graph graph_of(list results, list arguments, uint64_t first_serial, int mos
     return None if <int>Kind.COMPILED in [node.primitive.kind for node in body] else graph
 
 
-cdef list rebuilt(Graph graph, list arguments):
-    """The results, as if the caller's line had built them."""
-    cdef list given = arguments + graph.constants
-    cdef list values = graph.replay(given, reserve_serials(len(graph.steps)), False)
+cdef list replayed(Graph graph, list nodes):
+    """Extends the arguments to all the values, as if the caller's line had built them."""
     cdef Py_ssize_t i
+    if graph.constants:
+        nodes += graph.constants
+    graph.replay(nodes, reserve_serials(len(graph.steps)), False)
     site = None
-    for i in range(len(given), len(values)):
-        if (<Node>values[i]).site is not None:
-            (<Node>values[i]).site = site = site or user_site()
-    return [values[i] for i in graph.results]
+    for i in range(len(nodes) - len(graph.steps), len(nodes)):
+        if (<Node>nodes[i]).site is not None:
+            (<Node>nodes[i]).site = site = site or user_site()
+    return nodes
 
 
 @cython.final
@@ -123,8 +124,10 @@ cdef class Shortcuts:
             return self.function(*args, **kwargs)
         found = self.graphs.get(probe)
         if found is not None:
-            nodes = rebuilt(<Graph>found[0], nodes)
-            return [wrap(node) for node in nodes] if found[1] else wrap(nodes[0])
+            graph = found[0]
+            replayed(graph, nodes)
+            return ([wrap(nodes[i]) for i in graph.results] if found[1]
+                    else wrap(nodes[graph.results[0]]))
 
         key = probe.kept()
         cdef uint64_t first_serial = reserve_serials(0), forbidden = forbidden_count()

@@ -199,10 +199,10 @@ class Planner:
         self._scratch[self._workspace] = max(self._scratch[self._workspace], nbytes)
         return Operand(self._slots + self._workspace, uint8, (0,), (1,))
 
-    def copy(self, source: Operand, target: Operand) -> Operand:
+    def copy(self, source: Operand, target: Operand, access: str = "w") -> Operand:
         op = "Copy" if source.dtype is target.dtype else "AsType"
         program, value = Program(source.shape, (source,)).then(op, target.dtype, 0)
-        self.map(program._replace(outputs=((value, target),)))
+        self.map(program._replace(outputs=((value, target),)), access)
         return target
 
     def clear(self, target: Operand) -> None:

@@ -1,7 +1,7 @@
 """The forms of the primitives that work a row at a time."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nuvec.core.dtype import float32, int32
 from nuvec.lowering.blocks import offset, pack
@@ -9,6 +9,9 @@ from nuvec.lowering.candidates import Task
 from nuvec.lowering.operands import Operand
 from nuvec.lowering.planner import Planner
 from nuvec.lowering.walk import walk, walkable
+
+# From this size on, a GPU's thread rotates whole chunks of several heads by the same angles.
+LARGE_ROTATION = 1 << 18
 
 
 class Rows(NamedTuple):
@@ -27,6 +30,14 @@ class Rows(NamedTuple):
     @property
     def width(self) -> int:
         return self.inputs[0].shape[1]
+
+
+class FusedRotary(NamedTuple):
+    """RoPE's parameters where it takes its neighbours' work. A norm's weight is the last input."""
+
+    rotary: Any
+    norm: Any  # those of an RMS norm of x, or None
+    in_window: bool  # whether the output is part of a buffer whose other contents stay
 
 
 def _norm_block(x: Operand, weight: bool = False, bias: bool = False, eps: float = 0) -> bytes:
@@ -78,8 +89,11 @@ def cross_entropy(planner: Planner, task: Task) -> Rows:
     return Rows([x, targets], [*task.outputs], block, bad_index=message)
 
 
-def rope(planner: Planner, task: Task) -> Rows:
-    """The inputs are x, which keeps its axes, the offsets and the frequencies."""
+def rope(planner: Planner, task: Task, norm: Any = None) -> Rows:
+    """The inputs are x, which keeps its axes, the offsets and the frequencies.
+
+    Only a GPU takes a `norm`, or an output of up to four axes that is not row-major.
+    """
     (x, offsets, *given), p = task.inputs, task.params
     x = walkable(planner, planner.with_contiguous_rows(x), slice(-1))
     frequencies = planner.contiguous(given[0], float32) if given else x
@@ -90,6 +104,12 @@ def rope(planner: Planner, task: Task) -> Rows:
         rows=rows, rows_per_sequence=rows // x.shape[0], length=x.shape[-2], width=x.shape[-1],
         dims=p.dims, traditional=p.traditional, has_frequencies=bool(given),
         log2_base=math.log2(p.base), scale=p.scale, walk=walk(x, slice(-1)),
+        out_steps=[task.out.strides[axis] for axis in (0, -3, -2)],
+        norm=pack(
+            "NormParams",
+            rows=x.size, width=x.shape[-1], step=0, has_weight=bool(norm and norm.has_weight),
+            has_bias=False, epsilon=norm.eps if norm else 0,
+        ),
     )  # fmt: skip
     if offsets.literal:
         literal = offsets.slot, offset("RopeParams", "offset")

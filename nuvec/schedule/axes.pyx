@@ -18,6 +18,19 @@ cdef set cuts_of(Node node):
     return found
 
 
+cdef bint same_cuts(Node a, Node b) noexcept:
+    """Whether their shapes differ only by axes of length 1."""
+    cdef int i, j = 0
+    for i in range(a.ndim):
+        if a.shape[i] != 1:
+            while j < b.ndim and b.shape[j] == 1:
+                j += 1
+            if j == b.ndim or a.shape[i] != b.shape[j]:
+                return False
+            j += 1
+    return a.size == b.size
+
+
 cdef bint have_common_split(set cuts) except -1:
     cdef int64_t cut, smaller = 1
     for cut in sorted(cuts):

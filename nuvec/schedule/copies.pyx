@@ -41,7 +41,7 @@ cdef object copied(Node node, list inputs):
     cdef vector[PyObject*] pointers
     if not has_value(node) and node.primitive.kind == Kind.COMPILED:
         graph = node.params.graph
-        values = graph.replay(inputs, node.serial - len(graph.steps), True)
+        values = graph.replay(list(inputs), node.serial - len(graph.steps), True)
         return [values[at] for at in graph.results]
     if inputs and type(inputs[0]) is list:
         return inputs[0][node.position]

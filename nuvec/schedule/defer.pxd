@@ -14,6 +14,7 @@ cdef enum Deferral:
     MOVED = -2  # a choice among stored elements
     CHEAP = -3  # about as much as reading them would
     ONCE = -4  # too much to do twice
+    POSTPONED = -5  # for the one kernel that reads it, as `rotary.pyx` describes
 
 
 cdef bint widens(Node node) noexcept

@@ -8,6 +8,7 @@ from nuvec.schedule.sink cimport Sink
 
 cdef int emit_view(Node node, Node source) except -1
 cdef int emit_node(Sink sink, Node node) except -1
+cdef int emit_added_norm(Sink sink, Node norm) except -1
 cdef void settle(Node node, Storage storage) noexcept
 cdef void take_strides(Node node, Node like) noexcept
 cdef Node alias(Node like, Storage storage)
@@ -25,4 +26,3 @@ cdef inline Backend backend_for(Node node):
 
 cdef inline int64_t nbytes(Node node) noexcept:
     return node.size * node.dtype.size
-cdef int emit_added_norm(Sink sink, Node norm) except -1

@@ -7,7 +7,7 @@ from nuvec.core.node cimport leaf_like
 from nuvec.core.primitive cimport Kind
 from nuvec.core.storage cimport Buffer
 from nuvec.runtime.plan cimport Plan
-from nuvec.schedule.lower cimport copy_plan, primitive_plan
+from nuvec.schedule.lower cimport copy_plan, kernel_plan
 from nuvec.schedule.order cimport window
 
 
@@ -91,13 +91,19 @@ cdef Node updated(Sink sink, Backend backend, Node node):
     return copy_of_first_input(sink, backend, node)
 
 
-cdef int launch(Sink sink, Backend backend, Node node, list inputs, list targets) except -1:
-    """Queue the kernels of a primitive. A target is None for an output that nobody reads."""
-    cdef list slots = inputs + [target for target in targets if target is not None]
+cdef int launch(Sink sink, Backend backend, Node node, int first, tuple targets) except -1:
+    """Queue a primitive's kernels over its inputs from `first` on. An unread target is None."""
+    cdef int i, count = node.arity - first
+    cdef list slots = [None] * (count + len(targets))
     cdef int64_t cost = 0
-    for slot in slots:
-        cost += nbytes(<Node>slot)
-    return sink.submit(backend, primitive_plan(backend, node, inputs, targets), slots, cost)
+    cdef Node slot
+    for i in range(len(slots)):
+        slots[i] = slot = node.input(first + i) if i < count else <Node>targets[i - count]
+        cost += 0 if slot is None else nbytes(slot)
+    cdef Plan plan = kernel_plan(backend, node, node.params, slots, count)
+    if node.likes is not None:
+        slots = [slot for slot in slots if slot is not None]
+    return sink.submit(backend, plan, slots, cost)
 
 
 cdef int emit_added_norm(Sink sink, Node norm) except -1:
@@ -109,7 +115,9 @@ cdef int emit_added_norm(Sink sink, Node norm) except -1:
             total = alias(added, term.storage)
     if total is None:
         total = fresh(sink, backend, added, added)
-    launch(sink, backend, norm, added.operands + norm.operands[1:], [out, total])
+    cdef list slots = [*added.operands, *norm.operands[1:], out, total]
+    sink.submit(backend, kernel_plan(backend, norm, norm.params, slots, norm.arity + 1), slots,
+                4 * nbytes(norm))
     backend.drop_stale_copy(total.storage)
     settle(added, total.storage)
     settle(norm, out.storage)
@@ -155,7 +163,8 @@ cdef int emit_exchange(Sink sink, Backend backend, Node node) except -1:
     channel, op, peer = node.params.channel, node.params.op, node.params.peer
     cdef Node source = node.input(0), target = fresh(sink, backend, node, node)
     cdef Node moved = node if op == "recv" else source
-    cdef Plan plan = primitive_plan(backend, node, [source], [target]) if moved.size else None
+    cdef Plan plan = (kernel_plan(backend, node, node.params, [source, target], 1) if moved.size
+                      else None)
     cdef Buffer buffer = backend.resident(target)
     own = None
     try:
@@ -186,7 +195,7 @@ cdef int emit_outputs(Sink sink, Backend backend, Node node) except -1:
     for output, like in zip(outputs, node.likes):
         targets.append(None if output is None else fresh(sink, backend, node, like))
     if any([target is not None and target.size for target in targets]):
-        launch(sink, backend, node, node.operands, targets)
+        launch(sink, backend, node, 0, tuple(targets))
     for output, target in zip(outputs, targets):
         # While the plan was made, a signal handler may have evaluated it.
         if output is not None and not output.evaluated:
@@ -208,10 +217,10 @@ cdef int emit_node(Sink sink, Node node) except -1:
         target = fresh(sink, backend, node, node)
     elif Kind.KERNEL <= kind <= Kind.GATHER:
         target = fresh(sink, backend, node, node)
-        launch(sink, backend, node, node.operands, [target])
+        launch(sink, backend, node, 0, (target,))
     elif kind in (Kind.UPDATE, Kind.SCATTER):
         target = updated(sink, backend, node)
-        launch(sink, backend, node, node.operands[1:], [target])
+        launch(sink, backend, node, 1, (target,))
     elif kind == Kind.ASSIGN:
         target = assigned(sink, backend, node)
     elif kind == Kind.CONCATENATE:

@@ -14,6 +14,7 @@ from nuvec.schedule.copies cimport adopt, copies_of
 from nuvec.schedule.emit cimport backend_for
 from nuvec.schedule.fuse cimport ANY_SIZE, Fuser
 from nuvec.schedule.order cimport next_walk, order
+from nuvec.schedule.rotary cimport postpone_input
 from nuvec.schedule.script cimport run_script
 from nuvec.schedule.sink cimport Sink
 
@@ -104,6 +105,9 @@ cdef int submit(Sink sink, list roots) except -1:
     cdef Fuser fuser = Fuser(sink)
     cdef Node node
     cdef Py_ssize_t i, count = len(tape)
+    for node in tape:
+        if node.primitive.kind in (Kind.KERNEL, Kind.ASSIGN):
+            postpone_input(node)
     for i in range(count):
         # The tape lets go of each node, so that its memory is free as soon as it has been read.
         node, tape[i] = tape[i], None

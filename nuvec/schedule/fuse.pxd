@@ -24,6 +24,7 @@ cdef class Fuser:
     cdef int drop_anchor(self, int index) except -1
     cdef int emit(self, Node node) except -1
     cdef int run_alone(self, Node node) except -1
+    cdef int rotate(self, Node node) except -1
     cdef int store_deferred(self, Node node) except -1
     cdef bint defer_group(self, Node last, int costliest) except -1
     cdef bint defers(self, Node node) except -1

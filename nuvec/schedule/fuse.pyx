@@ -19,6 +19,7 @@ from nuvec.schedule.axes cimport (
     have_common_split,
     only_splits,
     reduced_span,
+    same_cuts,
     same_dims,
 )
 from nuvec.schedule.defer cimport (
@@ -27,6 +28,7 @@ from nuvec.schedule.defer cimport (
     MOVED,
     NOT_DEFERRED,
     ONCE,
+    POSTPONED,
     SHORT_AXIS,
     can_read,
     defer,
@@ -41,6 +43,7 @@ from nuvec.schedule.emit cimport backend_for, emit_added_norm, emit_node, emit_v
 from nuvec.schedule.group cimport emit_group, emit_into_window, emit_scatter
 from nuvec.schedule.lower cimport kernel_takes_epilogue
 from nuvec.schedule.order cimport lay_out
+from nuvec.schedule.rotary cimport emit_rotation
 
 # Members, and buffers read and written. A group leaves a reduction room within the 29 of one
 # kernel. A region's planner cuts it into kernels that fit.
@@ -80,7 +83,7 @@ cdef bint can_follow(Group group, Node source, Node node) except -1:
     if backend_for(source) is not backend_for(node):
         return False
     if group.anchored:
-        return same_dims(source, node) or cuts_of(source) == cuts_of(node)
+        return same_cuts(source, node)
     if source.size == group.whole.size:
         return reduces or group.takes_shape(node)
     if reduces:
@@ -101,6 +104,9 @@ cdef class Fuser:
         if kind <= Kind.REDUCTION and node.size:
             lay_out(node)
             return 0 if kind == Kind.ELEMENTWISE and self.extends_chain(node) else self.add(node)
+        if node.group == POSTPONED or (
+                node.arity and node.input(kind == Kind.ASSIGN).group == POSTPONED):
+            return self.rotate(node)
         if Kind.IDENTITY <= kind <= Kind.BROADCAST and node.arity == 1 and self.takes_view(node):
             return self.add(node)
         if kind == Kind.ASSIGN and self.computes_in_window(node):
@@ -220,6 +226,18 @@ cdef class Fuser:
         if lay_out(node):
             return emit_view(node, node.input(0))
         return self.emit(node) if node.arity or node.likes is not None or not node.waiting else 0
+
+    cdef int rotate(self, Node node) except -1:
+        """A node of a chain that is one kernel."""
+        cdef int i
+        for i in range(node.arity):
+            if node.input(i).group != POSTPONED:
+                self.require(node.input(i))
+        if self.regions:
+            self.close_regions(ANY_SIZE)
+        if self.large_anchor >= 0:
+            self.close_large_anchor()
+        return 0 if node.group == POSTPONED else emit_rotation(self.sink, node)
 
     # Deferring
 

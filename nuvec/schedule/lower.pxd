@@ -6,5 +6,5 @@ cdef Plan group_plan(Backend backend, list inputs, list deferred, list members, 
                      Node whole)
 cdef Plan scatter_plan(Backend backend, Node node, list inputs, list deferred, Node target)
 cdef Plan copy_plan(Backend backend, Node source, Node target, bint window)
-cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets)
+cdef Plan kernel_plan(Backend backend, Node node, object params, list slots, int slot)
 cdef bint kernel_takes_epilogue(Backend backend, Node node) except -1

@@ -153,13 +153,12 @@ cdef Plan copy_plan(Backend backend, Node source, Node target, bint window):
     return keep(backend, key, backend.planner(2).plan_program(program, window))
 
 
-cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets):
-    """The plan over the slots `inputs` and `targets`, of which an unread one is None."""
+cdef Plan kernel_plan(Backend backend, Node node, object params, list slots, int slot):
+    """The outputs start at `slot`. An unread one is None, and takes no slot in the plan."""
     cdef Node source
-    probe.start(node.primitive, node.params)
-    for source in inputs:
-        describe(source)
-    for source in targets:
+    probe.start(node.primitive, params)
+    probe.add(slot)
+    for source in slots:
         if source is None:
             probe.add(-1)
         else:
@@ -168,8 +167,8 @@ cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets):
     if plan is not None:
         return plan
     key = probe.kept()
-    cdef int slot = len(inputs)
-    planner = backend.planner(slot + len(targets) - targets.count(None))
+    inputs, targets = slots[:slot], slots[slot:]
+    planner = backend.planner(len(slots) - targets.count(None))
     planner.origin, outputs = origin(node.site), []
     for source, like in zip(targets, node.likes or targets):
         outputs.append(
@@ -177,16 +176,18 @@ cdef Plan primitive_plan(Backend backend, Node node, list inputs, list targets):
         slot += source is not None
     return keep(backend, key, planner.plan_primitive(
         node.primitive.name, [operand(source, i) for i, source in enumerate(inputs)], outputs,
-        node.params))
+        params))
 
 
 cdef bint kernel_takes_epilogue(Backend backend, Node node) except -1:
     """For a matmul whose inputs are stored. An empty plan remembers the answer."""
     cdef Node source
+    cdef int i
     probe.start(node.primitive, node.params)
     probe.add(-1)
-    for source in (*node.operands, node):
-        describe(source)
+    for i in range(node.arity):
+        describe(node.input(i))
+    describe(node)
     cdef Plan plan = backend.known_plan(probe)
     if plan is None:
         key = probe.kept()

@@ -12,7 +12,7 @@ from nuvec.core.graph cimport forbidden_count, Graph
 from nuvec.core.node cimport Node, is_watching, reserve_serials
 from nuvec.core.primitive cimport Kind
 from nuvec.core.signature cimport Signature
-from nuvec.frontend.shortcuts cimport graph_of, rebuilt
+from nuvec.frontend.shortcuts cimport graph_of, replayed
 
 from nuvec.core.node import running_transforms
 
@@ -74,7 +74,8 @@ cdef list remembered(derive, dict steps, list arguments, list outputs, list cota
     key.add(len(arguments) << 32 | len(outputs))
     cdef Graph graph = graphs.get(key)
     if graph is not None:
-        return rebuilt(graph, list(numbers))
+        values = replayed(graph, list(numbers))
+        return [values[i] for i in graph.results]
     if key in graphs or hash(key) not in seen:
         if len(seen) >= MAX_SEEN:
             seen.clear()

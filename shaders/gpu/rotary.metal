@@ -1,5 +1,8 @@
 // Rotary embeddings. A thread rotates N pairs, or copies N features beyond `dims`, at one position
 // of N heads, which share the sines and cosines.
+//
+// With kTeam, N is 1, and each team of that many threads first finds its row's RMS norm, with the
+// sums that `normalize` has.
 
 template <typename T>
 inline void rotate_pair(thread T& first, thread T& second, float cosine, float sine) {
@@ -8,9 +11,10 @@ inline void rotate_pair(thread T& first, thread T& second, float cosine, float s
   second = narrow<T>(a * sine + b * cosine);
 }
 
-template <typename T, int N, typename I>
+template <typename T, int N, int kTeam, typename I>
 inline void rope(device const T* x, device const int* offsets, device const float* frequencies,
-                 device T* out, constant RopeParams& p, Position at) {
+                 device const T* weights, device T* out, constant RopeParams& p,
+                 threadgroup float* scratch, Position at) {
   const I pairs = I(p.dims / 2), per_row = (I(p.width) - pairs) / N, length = I(p.length);
   const I heads = I(p.rows_per_sequence) / length, blocks = divide_up(heads, I(N));
   const I i = thread_number<I>(at) % per_row * N, line = thread_number<I>(at) / per_row;
@@ -26,6 +30,16 @@ inline void rope(device const T* x, device const int* offsets, device const floa
     device const T* source = x + locate(p.walk, row + lesser(I(h), heads - 1 - head) * length);
     given[h][0] = load<N, true>(source + first, 1, N);
     given[h][1] = load<N, true>(source + (rotates ? second : first), 1, N);
+  }
+  if (kTeam) {
+    const RowWalk<T, kTeam ? kTeam : 1, true, I> walk(p.norm, at);
+    const Held<T> held(walk, x + locate(p.walk, row), true);
+    float factors[2] = {1.0f, 1.0f};
+    if (p.norm.has_weight)
+      factors[0] = get(weights + first), factors[1] = get(weights + (rotates ? second : first));
+    const float scale = inverse_deviation(walk, held, 0.0f, p.norm, scratch, at);
+    NUVEC_UNROLL for (int side = 0; side < 2; side++)
+      given[0][side].at[0] = narrow<T>(widen(given[0][side].at[0]) * scale * factors[side]);
   }
   const long offset = p.offset_step < 0 ? p.offset.value : offsets[sequence * I(p.offset_step)];
   NUVEC_UNROLL for (int j = 0; j < N; j++) {
@@ -45,7 +59,8 @@ inline void rope(device const T* x, device const int* offsets, device const floa
   }
   NUVEC_UNROLL for (int h = 0; h < N; h++) {
     if (head + h >= heads) break;
-    device T* target = out + (row + h * length) * I(p.width);
+    device T* target = out + sequence * I(p.out_steps[0]) + (head + h) * I(p.out_steps[1]) +
+                       position * I(p.out_steps[2]);
     store<true>(target + first, 1, N, given[h][0]);
     if (rotates) store<true>(target + second, 1, N, given[h][1]);
   }

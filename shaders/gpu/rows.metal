@@ -217,6 +217,12 @@ inline float moment(RowWalk<T, kTeam, kAligned, I> walk, thread const Held<T>& x
   return across_team<Sum, kTeam>(total, scratch, at) / float(walk.width);
 }
 
+template <typename T, typename Walk>
+inline float inverse_deviation(Walk walk, thread const Held<T>& x, float mean,
+                               constant NormParams& p, threadgroup float* scratch, Position at) {
+  return 1.0f / precise::sqrt(moment<true>(walk, x, mean, scratch, at) + p.epsilon.value);
+}
+
 // An RMS norm is a layer norm that does not centre.
 template <bool kCentre, typename T, int kTeam, bool kAligned, typename I>
 inline void normalize_row(RowWalk<T, kTeam, kAligned, I> walk, thread const Held<T>& x,
@@ -224,8 +230,7 @@ inline void normalize_row(RowWalk<T, kTeam, kAligned, I> walk, thread const Held
                           constant NormParams& p, threadgroup float* scratch, Position at) {
   const Held<T> weight(walk, weights, p.has_weight);
   const float mean = kCentre ? moment<false>(walk, x, 0.0f, scratch, at) : 0.0f;
-  const float scale =
-      1.0f / precise::sqrt(moment<true>(walk, x, mean, scratch, at) + p.epsilon.value);
+  const float scale = inverse_deviation(walk, x, mean, p, scratch, at);
   NUVEC_EACH_CHUNK({
     Chunk<T, kRowChunk> values = x.chunk(walk, u, i), factors = values, biases = values;
     if (p.has_weight) factors = weight.chunk(walk, u, i);

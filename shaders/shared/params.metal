@@ -157,6 +157,8 @@ struct RopeParams {
   long traditional, has_frequencies;
   Real log2_base, scale;
   Walk walk;
+  long out_steps[3];  // between sequences, heads and positions
+  NormParams norm;    // of a kernel that first normalizes each row
 };
 
 struct AttentionParams {

@@ -155,13 +155,13 @@ def norm_band(team: int) -> int:
     return max(4, THREADS // team)
 
 
-@instances(FLOATS, (1, 4), INDICES)
-def rope(dtype: str, chunk: int, index: str) -> Shader:
-    t = STORED_TYPES[dtype]
+@instances(FLOATS, ("", "aligned", "normed"), INDICES)
+def rope(dtype: str, variant: str, index: str) -> Shader:
+    t, chunk = STORED_TYPES[dtype], 4 if variant == "aligned" else 1
     return call(
-        label("rope", dtype, "aligned" * (chunk > 1), index=index),
-        "rotary.metal", "rope", (t, chunk, index),
-        reads=[t, "int", "float"], writes=[t], params="RopeParams",
+        label("rope", dtype, variant, index=index),
+        "rows.metal rotary.metal", "rope", (t, chunk, SHORT_TEAM * (variant == "normed"), index),
+        reads=[t, "int", "float", t], writes=[t], params="RopeParams", scratch=_PER_SIMD_GROUP,
     )  # fmt: skip
 
 

@@ -1,7 +1,6 @@
-"""Softmax, cross entropy, the norms and rotary embeddings."""
+"""Softmax, cross entropy and the norms."""
 
 import functools
-import math
 from collections.abc import Callable
 
 from nuvec.backends.gpu import kernels
@@ -20,8 +19,6 @@ ENTROPY_TEAMS, NORM_TEAMS = {SIMD: 1024}, {kernels.SHORT_TEAM: 256, SIMD: 1024}
 SHORT_SOFTMAX, HELD_SOFTMAX = 512, 64 * THREADS
 # So many rows fill a GPU with a threadgroup each, and so many bytes of each stay in its cache.
 MANY_ROWS, CACHED_ROW = 256, 1 << 17
-# From this size on, a thread rotates whole chunks of several heads by the same angles.
-LARGE_ROTATION = 1 << 18
 
 
 def _is_aligned(p: Rows) -> bool:
@@ -111,17 +108,6 @@ def _norm_gradients(planner: GpuPlanner, task: Task) -> None:
     planner.reduce_together(Program(shape, parts), reductions, sums)
 
 
-def _rope(planner: GpuPlanner, task: Task) -> None:
-    p, out = rows.rope(planner, task), task.out
-    x, pairs, (sequences, *heads, length, width) = p.inputs[0], task.params.dims // 2, out.shape
-    aligned = x.in_chunks(4) and pairs % 4 == width % 4 == 0
-    chunk = 4 if aligned and out.size >= LARGE_ROTATION else 1
-    threads = sequences * divide_up(math.prod(heads), chunk) * length * (width - pairs) // chunk
-    shader = kernels.rope(out.dtype.name, chunk, index_type(x, out))
-    groups = divide_up(threads, THREADS)
-    planner.launch(shader, p.block, [*p.inputs, out], groups, literals=p.literals)
-
-
 def _by_rows(lower: Callable[..., None], form: Callable[..., Rows] | None = None) -> Candidate:
     return Candidate("by rows", lower, form=form, dtypes=FLOATS)
 
@@ -145,5 +131,4 @@ CANDIDATES = {
         ),
         Candidate("by rows", _norm_gradient, lambda t: not t.params.sums, dtypes=FLOATS),
     ],
-    "RoPE": [_by_rows(_rope)],
 }
