@@ -29,6 +29,9 @@ _MOST_IN_TURN = 32
 # A core looks through this many choices in the time of a sort's launches.
 _MOST_SEARCHED = 1 << 17
 
+# Runs of up to this many rows on average take the time of reading their matrices.
+_SHORT_RUN = 8
+
 
 class Blocking(NamedTuple):
     """`batch` GEMMs into `out`, whose rows and matrices lie those steps apart."""
@@ -69,6 +72,9 @@ def cycles(b: Blocking, tiling: Tiling, pieces: int, cores: int) -> float:
 
 
 def choose(b: Blocking, tilings: Sequence[Tiling], cores: int) -> tuple[Tiling, int]:
+    if b.schedule == BY_RUNS and b.m <= _SHORT_RUN * b.batch:
+        # By `cycles` all would be level, but these keep memory the busiest.
+        tilings = [t for t in tilings if t.is_sliced] or tilings
     options, least = [], divide_up(b.k, DEEPEST)
     for tiling in tilings:
         room = cores * tiling.resident / b.blocks(tiling)

@@ -5,6 +5,7 @@ import pytest
 
 import nuvec as mx
 from nuvec import profile
+from nuvec.backends.cuda.tilings import HOPPER, SLICED
 from nuvec.backends.gpu import blocking
 from nuvec.backends.gpu.lowerings import convolution, gemm, quantized
 from nuvec.core import device as registry
@@ -119,6 +120,16 @@ def test_a_long_sum_into_a_small_result_is_split(gpu):
     deep = blocking.Blocking(1, 64, 64, 1 << 20, out, 64, 0)
     assert blocking.choose(deep, tilings, driver.cores)[1] >= driver.cores
     assert blocking.choose(deep._replace(k=64), tilings, driver.cores)[1] == 1
+
+
+@pytest.mark.parametrize("n, k", [(2048, 768), (768, 2048), (4096, 14336)])
+def test_only_short_runs_of_a_grouped_gemm_take_a_sliced_tiling(n, k):
+    def is_sliced(rows):
+        out = blocking.Operand(0, mx.bfloat16, (rows, n), (n, 1))
+        runs = blocking.Blocking(128, rows, n, k, out, n, 0, blocking.BY_RUNS)
+        return blocking.choose(runs, [*SLICED[:3], *HOPPER], 132)[0].is_sliced
+
+    assert [is_sliced(rows) for rows in (256, 1024, 65536)] == [True, True, False]
 
 
 @pytest.mark.parametrize("name", ["nt", "tn"])
