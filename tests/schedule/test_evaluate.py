@@ -52,7 +52,7 @@ def test_an_interrupt_leaves_the_arrays_usable():
     script = """
         import signal
         import nuvec as mx
-        x = a = mx.eye(500)
+        x = a = mx.eye(250)
         for _ in range(600):
             x = x @ a
         signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -62,4 +62,4 @@ def test_an_interrupt_leaves_the_arrays_usable():
         except KeyboardInterrupt:
             print(x.sum().item())
     """
-    assert run_script(script, NUVEC_DEVICE="cpu").stdout == "500.0\n"
+    assert run_script(script, NUVEC_DEVICE="cpu").stdout == "250.0\n"

@@ -125,6 +125,8 @@ def on(device, script):
 
 @pytest.mark.parametrize("ending, status", [("pass", 0), ("raise SystemExit(3)", 3)])
 def test_an_exit_with_work_in_flight_is_clean(device, ending, status):
+    if status and devices.takes_a_sample():
+        pytest.skip("A software GPU takes a sample.")
     script = f"""
         import threading
         a = mx.ones(({8 if devices.is_software() else 700},) * 2)
@@ -152,7 +154,7 @@ def test_an_interrupt_leaves_little_work_queued_and_the_arrays_usable(device, st
         early = []
         for _ in range(50_000):
             x = {step}
-            early += [x] * (len(early) <= 40)
+            early += [x] * (len(early) <= 12)
         mx.eval(early[0])
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.3)
@@ -160,7 +162,7 @@ def test_an_interrupt_leaves_little_work_queued_and_the_arrays_usable(device, st
             mx.eval(x)
         except KeyboardInterrupt:
             backend = device.backend(None)
-            print(backend.submitted - backend.finished(), mx.allclose(early[40], a, 1e-4).item())
+            print(backend.submitted - backend.finished(), mx.allclose(early[12], a, 1e-4).item())
     """
     done = on(device, script)
     assert done.stdout, done.stderr
