@@ -65,7 +65,20 @@ def _is_one_row_of_4_bits(p: QuantizedGemm) -> bool:
     return p.transposed and p.rows == 1 and (p.w.format.mode, p.w.format.bits) == ("affine", 4)
 
 
-V = dict(old=not os.environ.get("QMV_ROW"), warps=8, before=1, lead=1, pf=0, load=0, paired=1, per=2, raw=0, pipe=0, guess=0, res=3)
+V = dict(
+    old=not os.environ.get("QMV_ROW"),
+    warps=8,
+    before=1,
+    lead=1,
+    pf=0,
+    load=0,
+    paired=1,
+    per=2,
+    raw=0,
+    pipe=0,
+    guess=0,
+    res=3,
+)
 
 
 def _new_shader(dtype, units, paired):
@@ -82,9 +95,28 @@ def _one_row(planner: GpuPlanner, p: QuantizedGemm) -> None:
     if not V["old"] and p.x.shape[-1] >= 512:
         n = p.out.shape[-1]
         tiles = min(8, divide_up(p.out.size // n * divide_up(n, 16), int(132 * V["per"])))
-        paired = bool(V["paired"] and p.w.format.group <= 64 and p.w.scales.aligned and p.w.biases.aligned and p.w.scales.shape[-1] % 2 == 0)
-        b = pack("QuantizedRowParams", packed=p.block(), height=16 * tiles, across=divide_up(n, 16 * tiles), before=V["before"], lead=V["lead"], guess=V["guess"] * p.w.shape[0])
-        planner.launch(_new_shader(p.out.dtype.name, min(2, p.w.format.group // 32), paired), b, [*p.inputs, p.out], p.out.size // n * divide_up(n, 16 * tiles))
+        paired = bool(
+            V["paired"]
+            and p.w.format.group <= 64
+            and p.w.scales.aligned
+            and p.w.biases.aligned
+            and p.w.scales.shape[-1] % 2 == 0
+        )
+        b = pack(
+            "QuantizedRowParams",
+            packed=p.block(),
+            height=16 * tiles,
+            across=divide_up(n, 16 * tiles),
+            before=V["before"],
+            lead=V["lead"],
+            guess=V["guess"] * p.w.shape[0],
+        )
+        planner.launch(
+            _new_shader(p.out.dtype.name, min(2, p.w.format.group // 32), paired),
+            b,
+            [*p.inputs, p.out],
+            p.out.size // n * divide_up(n, 16 * tiles),
+        )
         return
     launch(planner, p, _row_shader(p.out.dtype.name), 1, _ROW_COLUMNS)
 

@@ -12,19 +12,22 @@ from nuvec.backends.gpu.cache import KernelCache
 from nuvec.base import config
 from nuvec.core import device as registry
 from nuvec.doctor import cases
+from tests import devices
 from tests.helpers import assert_close, assert_same_bits, launches, resident, sample, values, wide
 
 
-def every_family(n):
+def every_family(n, part=slice(None)):
     """Work for each kind of kernel, over shapes that depend on `n`."""
-    return [case(mx.array(cases.sample(n))) for case in cases.CASES.values()]
+    return [case(mx.array(cases.sample(n))) for case in list(cases.CASES.values())[part]]
 
 
 def test_64_bit_indices_agree_with_the_cpu(gpu, monkeypatch):
     monkeypatch.setattr(planner, "INDEX_LIMIT", 0)
+    # The software GPUs share the cases out.
+    part = slice(gpu.index % 2, None, 2) if devices.takes_a_sample() else slice(None)
     with mx.stream(mx.cpu):
-        expected = [values(a) for a in every_family(41)]
-    for got, exact in zip(every_family(41), expected, strict=True):
+        expected = [values(a) for a in every_family(41, part)]
+    for got, exact in zip(every_family(41, part), expected, strict=True):
         assert_close(got, exact, 160)
     assert (
         sum(

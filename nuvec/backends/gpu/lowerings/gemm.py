@@ -32,7 +32,14 @@ def _gemv(planner: GpuPlanner, p: Gemm) -> None:
     if V["team"] and p.b_transposed and aligned and rows == 1:
         team = V["long"] if p.k > 4096 and V["long"] else V["team"]
         v, columns = (team, V["ahead"], V["lines"], V["hoist"]), THREADS // team
-        shader = shader._replace(name=shader.name + "_".join(map(str, (*v, V["res"]))), resident=V["res"], scratch=("float", "8"), call=shader.call.replace("gemv_dots", "gemv_teams").replace(">(", ", %d, %d, %d, %d>(" % v))
+        shader = shader._replace(
+            name=shader.name + "_".join(map(str, (*v, V["res"]))),
+            resident=V["res"],
+            scratch=("float", "8"),
+            call=shader.call.replace("gemv_dots", "gemv_teams").replace(
+                ">(", ", %d, %d, %d, %d>(" % v
+            ),
+        )
     groups = math.prod(p.batch) * divide_up(p.m, rows) * divide_up(p.n, columns)
     planner.launch(shader, p.block(), [*p.inputs, p.out], groups)
 
