@@ -218,10 +218,12 @@ def test_each_candidate_agrees_with_numpy_wherever_it_applies(name, device, monk
     assert used - ({"LAPACK"} - names) == names - absent
 
 
-@pytest.mark.parametrize("width", [20004, 20001])
-def test_many_long_rows_of_softmax_take_one_kernel_for_the_same_bits(width, gpu, monkeypatch):
+@pytest.mark.parametrize("width, dtype", [(20004, F32), (20001, F16)])
+def test_many_long_rows_of_softmax_take_one_kernel_for_the_same_bits(
+    width, dtype, gpu, monkeypatch
+):
     monkeypatch.setattr("nuvec.backends.gpu.lowerings.rows.MANY_ROWS", 3)
-    mx.eval(a := (sample((3, width)) * 9).at[1, :5000].set(-np.inf))
+    mx.eval(a := (sample((3, width), dtype) * 9).at[1, :5000].set(-np.inf))
     together, alone = mx.softmax(a, -1), mx.softmax(a[1])
     assert (launches(together), launches(alone)) == (1, 2)
     assert_close(together * 100, scipy.special.softmax(wide(a), -1) * 100, 16)

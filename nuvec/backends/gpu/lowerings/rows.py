@@ -18,7 +18,7 @@ ENTROPY_TEAMS, NORM_TEAMS = {SIMD: 1024}, {kernels.SHORT_TEAM: 256, SIMD: 1024}
 # The widest rows whose softmax a SIMD group takes, and that a threadgroup holds in registers.
 SHORT_SOFTMAX, HELD_SOFTMAX = 512, 64 * THREADS
 # So many rows fill a GPU with a threadgroup each, and so many bytes of each stay in its cache.
-MANY_ROWS, CACHED_ROW = 256, 1 << 17
+MANY_ROWS, CACHED_ROW = 128, 1 << 17
 
 
 def _is_aligned(p: Rows) -> bool:
@@ -60,7 +60,8 @@ def _looped_softmax(planner: GpuPlanner, p: Rows) -> None:
 
 
 def _is_better_in_pieces(p: Rows) -> bool:
-    return p.height < MANY_ROWS or p.width * p.inputs[0].dtype.size > CACHED_ROW
+    size = p.inputs[0].dtype.size
+    return p.height < MANY_ROWS or p.width * size > CACHED_ROW or (size > 2 and not _is_aligned(p))
 
 
 def _softmax_in_pieces(planner: GpuPlanner, p: Rows) -> None:
