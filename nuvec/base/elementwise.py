@@ -210,10 +210,9 @@ _TABLE = [
     _library("Log1p", "log_one_plus", lambda m, g, out, a: g / (1 + a), True),
     _library("Sigmoid", "logistic", lambda m, g, out, a: g * (out * (1 - out)), True),
     _gated("Silu", "silu", "logistic(a)"),
-    _gated("Gelu", "gelu", "normal_cdf(a)", "f")._replace(
-        derivatives=(lambda m, g, out, a: g * m.slopes.of_gelu(a),)),
+    _gated("Gelu", "gelu", "normal_cdf(a)", "f"),
     Op("GeluSlope", "gelu_slope", "float", {"f": "gelu_slope(a)"},
-       (lambda m, g, out, a: g * m.slopes.of_gelu_slope(m.clip(a, -SATURATED, SATURATED)),), True),
+       (lambda m, g, out, a: g * m.slopes.of_gelu_slope(a),), True),
     _gated("GeluApprox", "gelu_approx",
            f"T(0.5f) * (T(1.0f) + precise::tanh({_constant(math.sqrt(2 / math.pi))} * "
            f"(a + {_constant(0.044715)} * a * a * a)))"),

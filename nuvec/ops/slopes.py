@@ -4,6 +4,8 @@ import math
 
 from nuvec import ops as m
 from nuvec.base.elementwise import SATURATED
+from nuvec.core.builtin import ELEMENTWISE
+from nuvec.frontend import calls
 from nuvec.frontend.array import array
 
 # The Bernoulli numbers from the second to the sixteenth.
@@ -53,9 +55,12 @@ def of_silu(a: array) -> array:
 
 
 def of_gelu(a: array) -> array:
-    near = _unless_saturated(a)
-    density = m.exp(-0.5 * near * near) * (1 / math.sqrt(2 * math.pi))
-    return 0.5 * (1 + m.erf(a * math.sqrt(0.5))) + near * density
+    return calls.unary(ELEMENTWISE["GeluSlope"], a, None)
+
+
+def of_gelu_slope(a: array) -> array:
+    a = m.clip(a, -SATURATED, SATURATED)
+    return m.exp(-0.5 * a * a) * (2 - a * a) * (1 / math.sqrt(2 * math.pi))
 
 
 def of_gelu_approx(a: array) -> array:

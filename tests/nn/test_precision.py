@@ -64,6 +64,9 @@ def test_gelu_and_two_derivatives_hold_far_into_the_lower_tail():
     assert_close(slope(nn.gelu, x), cdf + a * density, 2)
     assert_close(slope(lambda x: slope(nn.gelu, x), x), density * (2 - a * a), 4)
     np.testing.assert_allclose(wide(nn.gelu(x)), a * cdf, rtol=0.02, atol=1e-35)
+    np.testing.assert_allclose(
+        wide(slope(nn.gelu, x))[:260], (cdf + a * density)[:260], 1e-3, 1e-35
+    )
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
