@@ -340,24 +340,18 @@ inline Moments norm_gradient(device const T* rows, device const T* weight,
 }
 
 // The same, and each threadgroup's share of the weight's and the bias's gradients. It takes a band
-// of rows at a time, asks for the next, and sums down the columns while they are in the cache.
+// of rows at a time, and sums down their columns while they are still in the cache.
 template <bool kCentre, typename T, int kTeam, bool kAligned, typename I, int kBand>
 inline void norm_gradients(device const T* rows, device const T* weight, device const T* cotangents,
                            device const T* addends, device T* out, device float* shares,
                            constant NormSumsParams& p, threadgroup float* scratch, Position at) {
-  enum { kTeams = kThreads / kTeam, kAhead = kBand < 8 ? kBand : 8, kLine = 128 / sizeof(T) };
+  enum { kTeams = kThreads / kTeam, kAhead = kBand < 8 ? kBand : 8 };
   threadgroup float* moments = scratch + kThreads / kSimd;
   RowWalk<T, kThreads, kAligned, I> walk(p.rows, Position{0, at.member, 0});
   shares += at.group * (1 + kCentre) * p.rows.width;
   for (long band = at.group; band * kBand < p.rows.rows; band += p.groups) {
     for (int part = 0; part < kBand / kTeams; part++) {
       const Position mine = {uint(band * (kBand / kTeams) + part), at.member, 0};
-      const long later = long(mine.group) * kTeams + at.member / kTeam + p.groups * kBand;
-      for (I i = I(at.member % kTeam * kLine); later < p.rows.rows && i < walk.width; i += kTeam * kLine) {
-        prefetch(rows + later * p.rows.step + i);
-        prefetch(cotangents + later * p.rows.width + i);
-        if (p.rows.has_bias) prefetch(addends + later * p.rows.width + i);
-      }
       const Moments found = norm_gradient<kCentre, T, kTeam, kAligned, I>(
           rows, weight, cotangents, addends, out, p.rows, scratch, mine);
       if (at.member % kTeam) continue;

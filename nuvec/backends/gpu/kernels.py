@@ -53,7 +53,7 @@ def catalogue(float64: bool) -> Iterator[Shader]:
 # Rows
 
 SHORT_TEAM = 8
-GRADIENTS_RESIDENT = 3  # threadgroups of a norm's gradient on one core
+GRADIENTS_RESIDENT = 2  # threadgroups of a norm's gradient on one core
 _PER_SIMD_GROUP = ("float", "kThreads / kSimd")
 
 

@@ -95,7 +95,7 @@ def _norm_gradients(planner: GpuPlanner, task: Task) -> None:
     p, sums = rows.norm_gradient(planner, task), task.outputs[1:]
     x, team = p.inputs[0], _team(NORM_TEAMS, p)
     bands = divide_up(p.height, kernels.norm_band(team))
-    groups = min(bands, kernels.GRADIENTS_RESIDENT * planner.driver.cores)
+    groups = divide_up(bands, divide_up(bands, kernels.GRADIENTS_RESIDENT * planner.driver.cores))
     shares, index = (
         planner.scratch(float32, (groups, len(sums), p.width)),
         index_type(x.part((p.width,))),
