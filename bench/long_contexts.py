@@ -8,10 +8,11 @@ must read it at 0.85 of a copy's bandwidth, and with `--kv-bits` a token must be
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
-from language_models import MODELS, between, built, milliseconds, on_gpu, tokens
+from language_models import MODELS, between, built, on_gpu, tokens
 from mlx_lm.generate import generate_step
 from mlx_lm.models.cache import make_prompt_cache
 
@@ -26,6 +27,18 @@ def filled_cache(model: Any) -> list[Any]:
     return cache
 
 
+def pipelined(work: Callable[[], Any]) -> float:
+    """The ms of a run, when the next is queued before it is awaited, as tokens are."""
+    stamps, running = [], work()
+    for _ in range(12):
+        mx.async_eval(running, following := work())
+        mx.eval(running)
+        running = following
+        stamps.append(time.perf_counter())
+    mx.eval(running)
+    return between(stamps[3:])
+
+
 def share_of_limit(model: Any) -> float:
     """Each layer's query is the result of the one before, so that the layers cannot overlap."""
     pairs = [(layer.keys, layer.values) for layer in filled_cache(model)]
@@ -37,8 +50,8 @@ def share_of_limit(model: Any) -> float:
         return q
 
     mx.eval(x := mx.ones(2**28 if on_gpu() else 2**25))
-    limit = 2 * x.nbytes / milliseconds(lambda: x + 1)
-    return float(sum(a.nbytes for pair in pairs for a in pair) / milliseconds(attend) / limit)
+    limit = 2 * x.nbytes / pipelined(lambda: x + 1)
+    return float(sum(a.nbytes for pair in pairs for a in pair) / pipelined(attend) / limit)
 
 
 def token(model: Any, bits: int | None) -> float:

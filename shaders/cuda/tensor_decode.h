@@ -31,6 +31,16 @@ struct TensorDecoder {
   // Of the 16 keys, those whose scores and values the lane has.
   int own(int i) const { return 2 * quarter + i / 2 * 8 + i % 2; }
 
+  // Asks the cache for 16 keys and their values.
+  template <int kLine>
+  static void request(RowSpan<T> k, RowSpan<T> v, int key, int lane) {
+    const RowSpan<T> x = lane < kDecodedKeys ? k : v;
+    const int row = key + lane % kDecodedKeys;
+    NUVEC_UNROLL for (int column = 0; column < kWidth; column += kLine) {
+      if (row < x.rows && column < x.width) prefetch(x.first + long(row) * x.step + column);
+    }
+  }
+
   // Every kGap-th chunk of a row.
   template <int kGap, int N>
   static void fetch_row(Bits128 (&chunks)[N], const T* row, int first, int width) {
@@ -115,39 +125,38 @@ inline void tensor_decode(const T* q, const T* k, const T* v, const uchar* mask,
                           T* out, Statistics* statistics, float* partials, const AttentionParams& p,
                           Bits128* scratch, Position at) {
   typedef TensorDecoder<T, kWidth> Team;
-  constexpr int kStride = kGroups * kDecodedKeys, kStep = Team::kStep;
+  constexpr int kStep = Team::kStep;
   // Threadgroups that read the same keys are neighbours, for the cache's sake.
   const uint sets = divide_up(uint(p.group * p.queries), uint(kDecoded)), spans = p.spans,
              key_heads = uint(p.heads) / uint(p.group), first = at.group % sets * kDecoded,
              span = at.group / sets % spans, rest = at.group / sets / spans,
              key_head = rest % key_heads, batch = rest / key_heads;
-  const int begin = span * p.span, length = lesser(int(p.keys) - begin, int(p.span));
   const int warp = at.member / kSimd, lane = at.member % kSimd;
-  const RowSpan<T> keys = {k + offset_of(p.k, batch, key_head, begin), int(p.k[2]), length,
+  constexpr int kTurns = 1, kEarly = 3, kEarlySplit = 1, kRolling = 0, kLine = 64;
+  const int length = kTurns ? int(p.keys) : lesser(int(p.keys), int((span + 1) * p.span)),
+            begin = kTurns ? (warp * spans + span) * kDecodedKeys : span * int(p.span) + warp * kDecodedKeys,
+            stride = (kTurns ? spans : 1) * kGroups * kDecodedKeys;
+  const RowSpan<T> keys = {k + offset_of(p.k, batch, key_head, 0), int(p.k[2]), length,
                            int(p.width)},
-                   values = {v + offset_of(p.v, batch, key_head, begin), int(p.v[2]), length,
+                   values = {v + offset_of(p.v, batch, key_head, 0), int(p.v[2]), length,
                              int(p.value_width)};
-  constexpr int kLine = 64, kFetched = 384;
-  NUVEC_ROLLED for (int i = at.member; i < lesser(length, spans > 1 ? kFetched / 3 : kFetched) * (kWidth / kLine);
-                    i += kGroups * kSimd) {
-    const long row = i / (kWidth / kLine), column = i % (kWidth / kLine) * kLine;
-    prefetch(keys.first + row * keys.step + lesser(column, p.width - 1));
-    prefetch(values.first + row * values.step + lesser(column, p.value_width - 1));
-  }
+  NUVEC_ROLLED for (int i = 0; i < (spans > 1 ? kEarlySplit : kEarly); i++)
+    Team::template request<kLine>(keys, values, begin + i * stride, lane);
   Team team;
   team.side = lane / 4, team.quarter = lane % 4;
   const SharingQuery own(p, key_head, first + team.side), stored(p, key_head, first + warp);
-  const int visible = p.causal ? own.position + int(p.keys - p.queries) + 1 - begin : length;
-  const long mask_row = offset_of(p.mask, batch, own.head, own.position) + begin * p.mask[3];
+  const int visible = p.causal ? own.position + int(p.keys - p.queries) + 1 : length;
+  const long mask_row = offset_of(p.mask, batch, own.head, own.position);
   q += offset_of(p.q, batch, own.head, own.position);
   await_predecessor(at.beside);
 
   team.fetch_query(q, keys.width);
   team.most = sink_of(sinks, p, own.head, own.position);
   team.total = p.has_sinks && span + warp + team.quarter == 0 ? 1.0f : 0.0f;
-  NUVEC_ROLLED for (int key = warp * kDecodedKeys; key < length; key += kStride) {
+  NUVEC_ROLLED for (int key = begin; key < length; key += stride) {
     float scores[4];
     team.fetch(keys, values, key);
+    if (kRolling) Team::template request<kLine>(keys, values, key + kRolling * stride, lane);
     team.score(scores);
     NUVEC_UNROLL for (int i = 0; i < 4; i++) {
       const int place = key + team.own(i), near = lesser(place, length - 1);
