@@ -35,8 +35,22 @@ inline void gemv_dots(device const T* a, device const T* b, device const uint* c
   prefetch_start(stripe.b + column * p.b_step, p.k, at);
   if (!p.chooses) await_predecessor(at.beside);
   float sums[kRows] = {};
-  for (I k = I(at.member % kSimd) * kChunk; k < depth; k += kAhead * kStep) {
-    // Several loads are in flight before the first is used.
+  I k = I(at.member % kSimd) * kChunk;
+  // Several loads are in flight before the first is used. In a whole round no branch lies between
+  // those of `a`, so that they do not wait for each other.
+  const I whole = kAligned && kRows == 1 ? depth - (kAhead - 1) * kStep : 0;
+  NUVEC_ROLLED for (; k < whole; k += kAhead * kStep) {
+    Chunk<T, kChunk> weights[kAhead], x[kAhead];
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++)
+      weights[u] = load<kChunk, true>(stripe.b + column * p.b_step + k + u * kStep, 1, kChunk);
+    NUVEC_UNROLL for (int u = 0; u < kAhead; u++)
+      x[u] = load<kChunk, true>(stripe.a + k + u * kStep, 1, kChunk);
+    NUVEC_UNROLL for (int i = 0; i < kAhead * kChunk; i++) {
+      const int u = i / kChunk, j = i % kChunk;
+      sums[0] = multiply_add(widen(x[u].at[j]), widen(weights[u].at[j]), sums[0]);
+    }
+  }
+  for (; k < depth; k += kAhead * kStep) {
     Chunk<T, kChunk> weights[kAhead];
     NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
       const I place = k + u * kStep;
@@ -60,57 +74,6 @@ inline void gemv_dots(device const T* a, device const T* b, device const uint* c
   NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
     const float sum = across_team<Sum, kSimd>(sums[i], scratch, at);
     if (at.member % kSimd == 0 && i < stripe.rows) put(out + stripe.start + i * p.n + column, sum);
-  }
-}
-
-// `b` is transposed: a SIMD group reads one of its rows.
-template <typename T, int kRows, bool kAligned, typename I, int kTeam, int kAhead, int kLines, bool kHoist, typename Out>
-inline void gemv_teams(device const T* a, device const T* b, device const uint* chosen, Out out,
-                      constant GemmParams& p, threadgroup float* scratch, Position at) {
-  enum { kChunk = 16 / sizeof(T), kStep = kTeam * kChunk };
-  if (p.chooses) await_predecessor(at.beside);
-  const Stripe<kRows, T> stripe(a, b, chosen, p, kThreads / kTeam, at);
-  const long column = lesser(stripe.column + at.member / kTeam, p.n - 1);
-  const I depth = I(p.k);
-  NUVEC_UNROLL for (int i = 0; i < kLines * (kTeam / kSimd); i += kTeam) {
-    const uint line = i + at.member % kTeam;
-    if (line < kLines * (kTeam / kSimd) && line * 8 * kChunk < depth) prefetch(stripe.b + column * p.b_step + line * 8 * kChunk);
-  }
-  if (!p.chooses) await_predecessor(at.beside);
-  float sums[kRows] = {};
-  I k = I(at.member % kTeam) * kChunk;
-  NUVEC_ROLLED for (; kHoist && k + (kAhead - 1) * kStep < depth; k += kAhead * kStep) {
-    Chunk<T, kChunk> weights[kAhead], x[kAhead];
-    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) weights[u] = load<kChunk, true>(stripe.b + column * p.b_step + k + u * kStep, 1, kChunk);
-    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) x[u] = load<kChunk, true>(stripe.a + k + u * kStep, 1, kChunk);
-    NUVEC_UNROLL for (int j = 0; j < kAhead * kChunk; j++)
-      sums[0] = multiply_add(widen(x[j / kChunk].at[j % kChunk]), widen(weights[j / kChunk].at[j % kChunk]), sums[0]);
-  }
-  for (; k < depth; k += kAhead * kStep) {
-    // Several loads are in flight before the first is used.
-    Chunk<T, kChunk> weights[kAhead];
-    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
-      const I place = k + u * kStep;
-      if (place < depth)
-        weights[u] =
-            load<kChunk, kAligned>(stripe.b + column * p.b_step + place, 1,
-                                   kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
-    }
-    NUVEC_UNROLL for (int u = 0; u < kAhead; u++) {
-      const I place = k + u * kStep;
-      NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
-        if (place >= depth || i >= stripe.rows) continue;
-        Chunk<T, kChunk> x =
-            load<kChunk, kAligned>(stripe.a + i * p.a_step + place, 1,
-                                   kAligned ? kChunk : int(lesser(I(kChunk), depth - place)));
-        NUVEC_UNROLL for (int j = 0; j < kChunk; j++)
-          sums[i] = multiply_add(widen(x.at[j]), widen(weights[u].at[j]), sums[i]);
-      }
-    }
-  }
-  NUVEC_UNROLL for (int i = 0; i < kRows; i++) {
-    const float sum = across_team<Sum, kTeam>(sums[i], scratch, at);
-    if (at.member % kTeam == 0 && stripe.column + at.member / kTeam < p.n && i < stripe.rows) put(out + stripe.start + i * p.n + column, sum);
   }
 }
 

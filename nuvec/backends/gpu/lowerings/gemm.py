@@ -18,9 +18,6 @@ THIN_SIDE, THIN_TERMS = 8, 2**19
 NARROW_SUMS, NARROW_DEPTHS = 4096, range(256, 1025)
 
 
-V = dict(team=0, long=0, ahead=4, lines=8, hoist=1, res=0)
-
-
 def _gemv(planner: GpuPlanner, p: Gemm) -> None:
     if p.b_transposed:
         chunk, columns = 16 // p.out.dtype.size, THREADS // SIMD
@@ -29,17 +26,6 @@ def _gemv(planner: GpuPlanner, p: Gemm) -> None:
         aligned, columns = p.b.in_chunks(4), 32
     rows, index = FEW_ROWS if 1 < p.m <= FEW_ROWS else 1, index_type(p.a, p.b, p.out)
     shader = kernels.gemv(p.b_transposed, p.out.dtype.name, rows, aligned, index)
-    if V["team"] and p.b_transposed and aligned and rows == 1:
-        team = V["long"] if p.k > 4096 and V["long"] else V["team"]
-        v, columns = (team, V["ahead"], V["lines"], V["hoist"]), THREADS // team
-        shader = shader._replace(
-            name=shader.name + "_".join(map(str, (*v, V["res"]))),
-            resident=V["res"],
-            scratch=("float", "8"),
-            call=shader.call.replace("gemv_dots", "gemv_teams").replace(
-                ">(", ", %d, %d, %d, %d>(" % v
-            ),
-        )
     groups = math.prod(p.batch) * divide_up(p.m, rows) * divide_up(p.n, columns)
     planner.launch(shader, p.block(), [*p.inputs, p.out], groups)
 
