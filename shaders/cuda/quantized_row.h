@@ -8,10 +8,11 @@
 
 struct QuantizedRowParams {
   QuantizedParams packed;
-  long height, across, before, lead, guess;
+  long height, across;  // the rows of a threadgroup, and the threadgroups of a matrix
+  long before, lead, guess;
 };
 
-enum { kTileRows = 16, kMostTiles = 8 };
+enum { kSliceRows = 16, kMostTiles = 8 };
 
 // The 4-bit codes at bits 0 and 16, or if `high` at 4 and 20, over `code_scale`. As they stand they
 // are subnormal. A base that was added to them would drown small terms beside a large one.
@@ -47,138 +48,152 @@ inline void prefetch_bytes(const void* p, uint n) {
 #endif
 }
 
-template <typename T, int kUnits, int kWarps, bool kRaw, int kPipe, int kPrefetch, int kLoad, bool kPaired, typename Out>
+// A threadgroup's rows of a matrix, which is at least a slice deep.
+template <typename T>
+struct PackedRows {
+  const Bits128* words;
+  const T *scales, *biases;
+
+  PackedRows(Packed<T> matrix, long first, uint units, uint groups)
+      : words(reinterpret_cast<const Bits128*>(matrix.words) + first * units),
+        scales(reinterpret_cast<const T*>(matrix.scales) + matrix.first_scale + first * groups),
+        biases(matrix.biases + matrix.first_scale + first * groups) {}
+};
+
+// The right operand, from a unit of `x` in the order of `scaled_codes` or else from zeros, and the
+// sums of this lane's two pieces over `code_scale`.
+template <typename T>
+inline void take_unit(uint (&right)[16], float (&totals)[2], const T* unit, bool gives) {
+  Bits128 given[4] = {};
+  NUVEC_UNROLL for (int i = 0; i < 4; i++)
+    if (gives) given[i] = read(reinterpret_cast<const Bits128*>(unit) + i);
+  NUVEC_UNROLL for (int i = 0; i < 16; i++) {
+    const uint* const words = given[i / 4].at + i % 4 / 2;
+    right[i] = pick_bytes(words[0], words[2], i % 2 ? 0x7632 : 0x5410);
+  }
+  const uint one = twice(narrow<T>(1 / code_scale(T()))), ones[4] = {one, one, one, one};
+  float sums[4] = {};
+  NUVEC_UNROLL for (int n = 0; n < 8; n++)
+    mma(T(), sums, ones, right[2 * n], right[2 * n + 1]);
+  totals[0] = sums[0], totals[1] = sums[1];
+}
+
+// With kPaired, a piece is a group, and each lane's two scales fill a word.
+template <typename T, int kUnits, bool kPaired, int kWarps, int kPipe, int kLoad, int kBulk, typename Out>
 inline void quantized_row(const T* x, const uint* w, const uchar* scales, const T* biases,
                           const uint* chosen, Out out, const QuantizedRowParams& q, float* scratch,
                           Position at) {
+  constexpr uint kSteps = 2 * kUnits, kSlice = 4 * kSteps, kGroups = kWarps;
+  constexpr uint kSums = kMostTiles * kSliceRows;
   const QuantizedParams& p = q.packed;
-  constexpr int kSteps = 2 * kUnits, kSlice = 4 * kSteps;
   const uint lane = at.member % kSimd, warp = at.member / kSimd, quad = lane / 4, own = lane % 4;
   const uint batch = at.group / uint(q.across), first = at.group % uint(q.across) * uint(q.height);
   const uint rows = lesser(uint(q.height), uint(p.n) - first), units = uint(p.k >> 5);
-  const uint per_group = kPaired ? kUnits / 2 : lowest_bit(uint(p.group) / 32), groups = units >> per_group;
-  const uint tiles = divide_up(rows, uint(kTileRows)), all = tiles * divide_up(units, uint(kSlice));
-  const uint from = divide_up(all * warp, uint(kWarps)), count = divide_up(all * (warp + 1), uint(kWarps)) - from;
+  const uint per_group = kPaired ? kUnits / 2 : lowest_bit(uint(p.group) / 32);
+  const uint groups = units >> per_group, tiles = divide_up(rows, uint(kSliceRows));
+  const uint slices = tiles * divide_up(units, kSlice), from = divide_up(slices * warp, kGroups);
+  const uint count = divide_up(slices * (warp + 1), kGroups) - from;
   x += locate(p.x_batch, long(batch));
 
-  struct Item { uint top, start; };
-  auto advance = [&](Item& item) {
-    item.top += kTileRows;
-    if (item.top >= rows) item = {0, item.start + kSlice};
+  // The next slice lies below, where it meets the same part of `x`. A row's last overlaps the one
+  // before it, and a row beyond the end repeats the last.
+  struct Slice {
+    uint top, unit;
+  } slice = {from % tiles * kSliceRows, from / tiles * kSlice};
+  auto after = [&](Slice s) {
+    return s.top + kSliceRows < rows ? Slice{s.top + kSliceRows, s.unit} : Slice{0, s.unit + kSlice};
   };
-  Item item = {from % tiles * kTileRows, from / tiles * kSlice}, ahead = item;
-  const Bits128* words;
-  const T *factors, *offsets;
-  auto aim = [&](uint number) {
-    const Packed<T> matrix(w, scales, biases, p, number);
-    words = reinterpret_cast<const Bits128*>(matrix.words) + long(first) * units;
-    factors = reinterpret_cast<const T*>(scales) + matrix.first_scale + long(first) * groups;
-    offsets = biases + matrix.first_scale + long(first) * groups;
+  auto start_of = [&](Slice s) { return lesser(s.unit, units - kSlice); };
+  auto row_of = [&](Slice s, uint row) { return lesser(s.top + row, rows - 1); };
+  auto rows_of = [&](uint matrix) {
+    return PackedRows<T>(Packed<T>(w, scales, biases, p, matrix), first, units, groups);
   };
-  auto ask = [&] {
-    const uint row = lesser(ahead.top + lane / 2, rows - 1);
-    const uint unit = lesser(ahead.start + lane % 2 * (kSlice / 2), units - 1);
-    if (kPrefetch < 2) prefetch(words + (row * units + unit));
-    if (kPrefetch == 1) prefetch(words + (row * units + lesser(unit + 4, units - 1)));
-    prefetch((lane % 2 ? factors : offsets) + (row * groups + (ahead.start >> per_group)));
-    advance(ahead);
+  auto prefetch_from = [&](PackedRows<T> matrix, uint skip, uint most) {
+    Slice s = slice;
+    if (kBulk && lane == 0 && most > skip && !skip) prefetch_bytes(matrix.words + rows * units / kWarps * warp, 16 * lesser(rows * units / kWarps, most * 256));
+    NUVEC_ROLLED for (uint i = 0; i < lesser(most, count); i++, s = after(s)) {
+      const uint row = row_of(s, lane / 2), start = start_of(s);
+      if (i < skip) continue;
+      if (!kBulk) prefetch(matrix.words + (row * units + start + lane % 2 * (kSlice / 2)));
+      prefetch((lane % 2 ? matrix.scales : matrix.biases) + (row * groups + (start >> per_group)));
+    }
   };
-  const uint guess = !p.chooses ? batch : q.guess ? *(const volatile uint*)(chosen + batch) : ~0u;
-  const bool known = !p.chooses || guess < q.guess;
-  uint asked = 0;
-  if (known) {
-    aim(guess);
-    if (kPrefetch == 2 && lane == 0 && count) prefetch_bytes(words + rows * units / kWarps * warp, 16 * lesser(rows * units / kWarps, uint(q.before) * 256));
-    NUVEC_ROLLED for (; asked < lesser(uint(q.before), count); asked++) ask();
-  }
-  float* const own_sums = scratch + warp * kMostTiles * kTileRows;
-  NUVEC_UNROLL for (int i = 0; i < kMostTiles * kTileRows; i += kSimd) own_sums[i + lane] = 0.0f;
-  simd_barrier();
-  await_predecessor(at.beside);
-  if (p.chooses) {
-    const uint number = chosen[batch];
-    if (number != guess || !known) aim(number), asked = 0, ahead = item;
-  }
-  NUVEC_ROLLED for (; asked < lesser(uint(q.lead), count); asked++) ask();
 
-  const uint given_unit = quad * kUnits / 4 * 4 + own;
-  const bool gives = given_unit / kUnits == quad;
-  uint right[16];
-  float totals[2];
+  float* const own_sums = scratch + warp * kSums;
+  NUVEC_UNROLL for (uint i = 0; i < kSums; i += kSimd)
+    own_sums[i + lane] = 0.0f;
+  simd_barrier();
+  if (p.chooses && q.guess) {
+    const uint guess = *(const volatile uint*)(chosen + batch);
+    if (guess < q.guess) prefetch_from(rows_of(guess), 0, q.before);
+  }
+  if (p.chooses) await_predecessor(at.beside);
+  const PackedRows<T> matrix = rows_of(p.chooses ? chosen[batch] : batch);
+  if (!p.chooses) {
+    prefetch_from(matrix, 0, q.before);
+    await_predecessor(at.beside);
+  }
+  if (q.lead) prefetch_from(matrix, p.chooses ? 1 : q.before, q.lead);
+
   Bits128 codes[kSteps][2];
-  uint next_factor[2], next_offset[2];
-  auto row_of = [&](Item item, int r) { return lesser(item.top + quad + 8 * r, rows - 1); };
-  auto start_of = [&](Item item) { return lesser(item.start, units - kSlice); };
-  auto fetch_codes = [&](Item item, int step) {
-    NUVEC_UNROLL for (int r = 0; r < 2; r++)
-      codes[step][r] = streamed<kLoad>(words + (row_of(item, r) * units + start_of(item) + own) + 4 * step);
-  };
-  auto fetch_scales = [&](Item item) {
+  uint right[16], factors[2], offsets[2];
+  float totals[2];
+  auto fetch_codes = [&](Slice s, uint step) {
     NUVEC_UNROLL for (int r = 0; r < 2; r++) {
-      const uint unit = start_of(item) + 2 * own * kUnits, group = row_of(item, r) * groups + (unit >> per_group);
-      auto pair = [&](const T* table) {
-        if (kPaired) return read(reinterpret_cast<const uint*>(table + group));
-        return read(table + group).bits | uint(read(table + group + (kUnits >> per_group)).bits) << 16;
+      const uint unit = row_of(s, 8 * r + quad) * units + start_of(s) + own;
+      codes[step][r] = streamed<kLoad>(matrix.words + unit + 4 * step);
+    }
+  };
+  auto fetch_scales = [&](Slice s) {
+    NUVEC_UNROLL for (int r = 0; r < 2; r++) {
+      const uint unit = start_of(s) + 2 * own * kUnits;
+      const uint group = row_of(s, 8 * r + quad) * groups + (unit >> per_group);
+      auto pair = [&](const T* at) {
+        if (kPaired) return read(reinterpret_cast<const uint*>(at));
+        return read(at).bits | uint(read(at + (kUnits >> per_group)).bits) << 16;
       };
-      next_factor[r] = pair(factors), next_offset[r] = pair(offsets);
+      factors[r] = pair(matrix.scales + group), offsets[r] = pair(matrix.biases + group);
     }
   };
-  auto fetch = [&](Item item) {
-    NUVEC_UNROLL for (int step = 0; step < kSteps; step++) fetch_codes(item, step);
-    fetch_scales(item);
+  auto fetch = [&](Slice s) {
+    NUVEC_UNROLL for (uint step = 0; step < kSteps; step++)
+      fetch_codes(s, step);
+    fetch_scales(s);
   };
-  if (kPipe && count) fetch(item);
-  NUVEC_ROLLED for (uint left = count; left; left--, advance(item)) {
-    const uint top = item.top + quad, start = start_of(item);
-    if (!kPipe) fetch(item);
-    const uint factor[2] = {next_factor[0], next_factor[1]}, offset[2] = {next_offset[0], next_offset[1]};
-    Item next = item;
-    advance(next);
-    Bits128 held[kSteps][2];
-    NUVEC_UNROLL for (int i = 0; i < 2 * kSteps; i++) held[i / 2][i % 2] = codes[i / 2][i % 2];
-    if (left == count || !item.top) {
-      Bits128 given[4] = {};
-      if (gives && start + given_unit >= item.start) {
-        NUVEC_UNROLL for (int i = 0; i < 4; i++)
-          given[i] = read(reinterpret_cast<const Bits128*>(x) + 4 * (start + given_unit) + i);
-      }
-      NUVEC_UNROLL for (int i = 0; i < 16; i++)
-        right[i] = pick_bytes(given[i / 4].at[i % 4 / 2], given[i / 4].at[i % 4 / 2 + 2], i % 2 ? 0x7632 : 0x5410);
-      const uint one = twice(narrow<T>(1 / code_scale(T()))), ones[4] = {one, one, one, one};
-      float dots[4] = {};
-      NUVEC_UNROLL for (int n = 0; n < 8; n++) mma(T(), dots, ones, right[2 * n], right[2 * n + 1]);
-      totals[0] = dots[0], totals[1] = dots[1];
+  if (kPipe && count) fetch(slice);
+  NUVEC_ROLLED for (uint left = count; left; left--, slice = after(slice)) {
+    if (!kPipe) fetch(slice);
+    if (left == count || slice.top == 0) {
+      const uint place = quad * kUnits / 4 * 4 + own, unit = start_of(slice) + place;
+      take_unit(right, totals, x + 32 * long(unit), place / kUnits == quad && unit >= slice.unit);
     }
-    if (kPipe == 2) {
-      if (left > 1) fetch(next);
-      simd_barrier();
-    }
-    float kept[4] = {};
-    NUVEC_UNROLL for (int step = 0; step < kSteps; step++) {
+    float kept[4], sums[2] = {};
+    NUVEC_UNROLL for (uint step = 0; step < kSteps; step++) {
       float dots[4] = {};
       NUVEC_UNROLL for (int n = 0; n < 8; n++) {
         uint a[4];
         NUVEC_UNROLL for (int i = 0; i < 4; i++)
-          a[i] = kRaw ? held[step][i % 2].at[n / 2] >> n % 2 * 8 & (i / 2 ? 0xf000f0 : 0xf000f) : scaled_codes(T(), held[step][i % 2].at[n / 2] >> n % 2 * 8, i / 2);
+          a[i] = scaled_codes(T(), codes[step][i % 2].at[n / 2] >> n % 2 * 8, i / 2);
         mma(T(), dots, a, right[2 * n], right[2 * n + 1]);
       }
-      NUVEC_UNROLL for (int i = 0; i < 4; i++) kept[i] = !step || own * kUnits / 2 == step ? dots[i] : kept[i];
-      if (kPipe == 1 && left > 1) fetch_codes(next, step);
+      NUVEC_UNROLL for (int i = 0; i < 4; i++)
+        if (step == 0 || step == own * kUnits / 2) kept[i] = dots[i];
+      if (kPipe && left > 1) fetch_codes(after(slice), step);
     }
-    if (kPipe == 1 && left > 1) fetch_scales(next);
-    float sums[2] = {};
     NUVEC_UNROLL for (int i = 0; i < 4; i++) {
-      const int r = i / 2, shift = i % 2 * 16;
-      sums[r] = multiply_add(kept[i], widen(T{ushort(factor[r] >> shift)}),
-                             multiply_add(totals[i % 2], widen(T{ushort(offset[r] >> shift)}), sums[r]));
+      auto of = [&](uint pair) { return widen(T{ushort(pair >> i % 2 * 16)}); };
+      sums[i / 2] = multiply_add(totals[i % 2], of(offsets[i / 2]), sums[i / 2]);
+      sums[i / 2] = multiply_add(kept[i], of(factors[i / 2]), sums[i / 2]);
     }
+    if (kPipe && left > 1) fetch_scales(after(slice));
     float sum = (own % 2 ? sums[1] : sums[0]) + shuffle(own % 2 ? sums[0] : sums[1], lane ^ 1);
     sum += shuffle(sum, lane ^ 2);
-    if (own < 2) own_sums[top + 8 * own] += sum;
+    if (own < 2) own_sums[slice.top + 8 * own + quad] += sum;
   }
   barrier();
   if (at.member >= rows) return;
   float sum = 0.0f;
-  NUVEC_UNROLL for (int g = 0; g < kWarps; g++) sum += scratch[g * kMostTiles * kTileRows + at.member];
+  NUVEC_UNROLL for (uint g = 0; g < kGroups; g++)
+    sum += scratch[g * kSums + at.member];
   put(out + batch * p.n + first + at.member, sum * code_scale(T()));
 }

@@ -101,9 +101,9 @@ def test_products_of_several_panels():
 
 
 def test_rows_of_any_magnitude_keep_their_precision():
-    parts, dense = packed((5, 256), "affine", 4, 64, mx.bfloat16)
+    parts, dense = packed((5, 512), "affine", 4, 64, mx.bfloat16)
     sizes = np.array([[1e-30], [1e30], [1], [1]])
-    x = values(sample((4, 256), low=-0.1, high=0.1)) * sizes
+    x = values(sample((4, 512), low=-0.1, high=0.1)) * sizes
     x[2, 7], x[3, 7] = 300, np.nan
     sizes[2] = 300
     for row, size in zip(mx.array(x, mx.bfloat16), sizes, strict=True):
@@ -177,12 +177,12 @@ def test_qqmm_rounds_both_operands_and_passes_gradients_straight_through():
 def test_a_large_activation_whose_weight_is_zero_changes_nothing(dtype, bits, large, rows):
     if devices.takes_a_sample() and (rows > 1 or bits == 8):
         pytest.skip("A software GPU takes a sample.")
-    x = sample((rows, 256), dtype)
+    x = sample((rows, 512), dtype)
     x[:, 0] = large
-    words = np.random.default_rng(0).integers(0, 2**32, (16, 8 * bits), np.uint32)
+    words = np.random.default_rng(0).integers(0, 2**32, (16, 16 * bits), np.uint32)
     words[:, 0] &= 0xFFFFFF00
-    codes = np.unpackbits(words.view(np.uint8), -1, bitorder="little").reshape(16, 256, bits)
-    packed = mx.array(words), mx.full((16, 4), 2.0**-bits, dtype), mx.zeros((16, 4), dtype)
+    codes = np.unpackbits(words.view(np.uint8), -1, bitorder="little").reshape(16, 512, bits)
+    packed = mx.array(words), mx.full((16, 8), 2.0**-bits, dtype), mx.zeros((16, 8), dtype)
     expected = wide(x) @ (codes @ 2.0 ** np.arange(-bits, 0)).T
     got = mx.quantized_matmul(x, *packed, bits=bits)
     assert_close(got, expected, 2 if got.itemsize == 2 else 64)

@@ -69,25 +69,24 @@ V = dict(
     old=not os.environ.get("QMV_ROW"),
     warps=8,
     before=1,
-    lead=1,
+    lead=0,
     pf=0,
     load=0,
     paired=1,
     per=2,
-    raw=0,
     pipe=0,
     guess=0,
-    res=3,
+    res=2,
 )
 
 
 def _new_shader(dtype, units, paired):
     t = STORED_TYPES[dtype]
-    v = (units, V["warps"], V["raw"], V["pipe"], V["pf"], V["load"], paired)
+    v = (units, paired, V["warps"], V["pipe"], V["load"], V["pf"])
     return call(
         label("qmv_row_int4", dtype, "".join(str(int(i)) for i in (*v, V["res"]))), f"{_WEIGHTS} quantized_row.h", "quantized_row", (t, *v),
         reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedRowParams", threads=32 * V["warps"], resident=V["res"],
-        scratch=("float", f"{V['warps']} * kMostTiles * kTileRows"), waits_itself=True, takes_epilogue=True,
+        scratch=("float", f"{V['warps']} * kMostTiles * kSliceRows"), waits_itself=True, takes_epilogue=True,
     )  # fmt: skip
 
 
