@@ -30,7 +30,8 @@ def _quantized(a: mx.array, rows: int) -> mx.array:
 
 
 def _quantized_cache(a: mx.array) -> mx.array:
-    rows = mx.stack([mx.tile(a, 16), -mx.tile(a, 16)])
+    rows = mx.tile(a, (512 // len(a) + 1, 16))
+    rows = mx.stack([rows, -rows])
     words, scales, biases = mx.quantize(rows)
     scores = mx.quantized_matmul(rows[:, :3] / 64, words, scales, biases)
     return mx.quantized_matmul(scores / 64, words, scales, biases, transpose=False)

@@ -358,6 +358,15 @@ def join_pieces(dtype: str) -> Shader:
     )  # fmt: skip
 
 
+@instances(FLOATS)
+def join_many_pieces(dtype: str) -> Shader:
+    t = STORED_TYPES[dtype]
+    return call(
+        label("join_many_pieces", dtype), "pieces.metal", "join_many_pieces", (t,),
+        reads=["float"], writes=[t], params="PiecesParams", scratch=("float", "kThreads"),
+    )  # fmt: skip
+
+
 @instances((2, 4, 8, 16), INDICES)
 def im2col(unit: int, index: str) -> Shader:
     t = _unit(unit)

@@ -4,10 +4,11 @@ import math
 
 from nuvec.backends.gpu import blocking, kernels, tilings
 from nuvec.backends.gpu.planner import GpuPlanner
-from nuvec.backends.gpu.shader import THREADS, Shader
+from nuvec.backends.gpu.shader import SIMD, THREADS, Shader
 from nuvec.core.dtype import float32
+from nuvec.lowering.blocks import pack
 from nuvec.lowering.candidates import FLOATS, Candidate, Task
-from nuvec.lowering.operands import Operand, Program, Reduction, divide_up
+from nuvec.lowering.operands import Operand, divide_up
 from nuvec.lowering.quantized import (
     Packed,
     QuantizedGemm,
@@ -87,8 +88,9 @@ def launch_thin(planner: GpuPlanner, task: Task, shader: Shader, rows: int) -> N
         math.prod(p.x.shape[:-2]) * pieces * divide_up(p.rows, rows),
     )
     if is_split:
-        total = Reduction("sum", 0, 1, pieces, out.size)
-        planner.reduce(Program(partials.shape, (partials,)), total, out)
+        block = pack("PiecesParams", pieces=pieces, size=out.size)
+        shader = kernels.join_many_pieces(out.dtype.name)
+        planner.launch(shader, block, [partials, out], divide_up(out.size, SIMD))
 
 
 def _thin(planner: GpuPlanner, task: Task) -> None:
