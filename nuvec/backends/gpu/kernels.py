@@ -54,6 +54,7 @@ def catalogue(float64: bool) -> Iterator[Shader]:
 
 SHORT_TEAM = 8
 GRADIENTS_RESIDENT = 2  # threadgroups of a norm's gradient on one core
+_NORM_GRADIENT_FILES = "rows.metal norm_gradient.metal"
 _PER_SIMD_GROUP = ("float", "kThreads / kSimd")
 
 
@@ -132,7 +133,7 @@ def norm_gradient(centred: bool, dtype: str, team: int, aligned: bool, index: st
     t, family = STORED_TYPES[dtype], "layer_norm_gradient" if centred else "rms_norm_gradient"
     return call(
         _row_label(family, dtype, team, aligned, index),
-        "rows.metal", "norm_gradient", (centred, t, team, aligned, index),
+        _NORM_GRADIENT_FILES, "norm_gradient", (centred, t, team, aligned, index),
         reads=[t, t, t, t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
         resident=GRADIENTS_RESIDENT * aligned,
     )  # fmt: skip
@@ -143,7 +144,7 @@ def norm_gradients(centred: bool, dtype: str, team: int, aligned: bool, index: s
     t, family = STORED_TYPES[dtype], "layer_norm_gradients" if centred else "rms_norm_gradients"
     return call(
         _row_label(family, dtype, team, aligned, index),
-        "rows.metal", "norm_gradients", (centred, t, team, aligned, index, norm_band(team)),
+        _NORM_GRADIENT_FILES, "norm_gradients", (centred, t, team, aligned, index, norm_band(team)),
         reads=[t, t, t, t], writes=[t, "float"], params="NormSumsParams",
         scratch=("float", f"kThreads / kSimd + {2 * norm_band(team)}"),
         resident=GRADIENTS_RESIDENT * aligned,

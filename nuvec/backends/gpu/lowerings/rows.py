@@ -87,12 +87,10 @@ def _norm(centred: bool, planner: GpuPlanner, p: Rows) -> None:
 
 
 def _norm_gradient(planner: GpuPlanner, task: Task) -> None:
-    kernel = functools.partial(kernels.norm_gradient, task.params.centred)
-    _launch(kernel, NORM_TEAMS, planner, rows.norm_gradient(planner, task))
-
-
-def _norm_gradients(planner: GpuPlanner, task: Task) -> None:
     p, sums = rows.norm_gradient(planner, task), task.outputs[1:]
+    if not sums:
+        kernel = functools.partial(kernels.norm_gradient, task.params.centred)
+        return _launch(kernel, NORM_TEAMS, planner, p)
     x, team = p.inputs[0], _team(NORM_TEAMS, p)
     bands = divide_up(p.height, kernels.norm_band(team))
     groups = divide_up(bands, divide_up(bands, kernels.GRADIENTS_RESIDENT * planner.driver.cores))
@@ -126,10 +124,5 @@ CANDIDATES = {
     "CrossEntropy": [_by_rows(_cross_entropy, rows.cross_entropy)],
     "RMSNorm": [_by_rows(functools.partial(_norm, False), rows.norm)],
     "LayerNorm": [_by_rows(functools.partial(_norm, True), rows.norm)],
-    "NormGradient": [
-        Candidate(
-            "with sums", _norm_gradients, lambda t: t.params.sums and t.out.size > 0, dtypes=FLOATS
-        ),
-        Candidate("by rows", _norm_gradient, lambda t: not t.params.sums, dtypes=FLOATS),
-    ],
+    "NormGradient": [Candidate("by rows", _norm_gradient, lambda t: t.out.size > 0, dtypes=FLOATS)],
 }
