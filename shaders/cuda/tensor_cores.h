@@ -10,14 +10,6 @@ inline void copy_later(void* target, const void* source, bool valid) {
       : "memory");
 }
 
-// The same for 4 bytes.
-inline void copy_word_later(void* target, const void* source, bool valid) {
-  asm volatile(
-      "cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(uint(__cvta_generic_to_shared(target))),
-      "l"(source), "r"(valid ? 4 : 0)
-      : "memory");
-}
-
 inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -57,21 +57,25 @@ inline void settle(float (&sums)[kParts][4]) {
     asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
 }
 
-inline ulong described(const Bits128* first, uint panel_chunks) {
+// Of the matrix that lies `later` chunks after `first`, which is cheaper than a new address.
+inline ulong described(const Bits128* first, uint panel_chunks, uint later = 0) {
   const uint start = uint(__cvta_generic_to_shared(first)) >> 4 & 0x3fff;
-  return 1ul << 62 | 64ul << 32 | (panel_chunks << 16 | start);
+  return 1ul << 62 | 64ul << 32 | ((panel_chunks << 16 | start) + later);
 }
 
 #define NUVEC_SUMS_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define NUVEC_SUMS_16(i) \
   NUVEC_SUMS_4(i), NUVEC_SUMS_4(i + 1), NUVEC_SUMS_4(i + 2), NUVEC_SUMS_4(i + 3)
+#define NUVEC_SUMS_FOR_16 NUVEC_SUMS_4(0), NUVEC_SUMS_4(1)
+#define NUVEC_SUMS_FOR_32 NUVEC_SUMS_16(0)
 #define NUVEC_SUMS_FOR_64 NUVEC_SUMS_16(0), NUVEC_SUMS_16(4)
 #define NUVEC_SUMS_FOR_128 NUVEC_SUMS_FOR_64, NUVEC_SUMS_16(8), NUVEC_SUMS_16(12)
 #define NUVEC_SUMS_FOR_256 \
   NUVEC_SUMS_FOR_128, NUVEC_SUMS_16(16), NUVEC_SUMS_16(20), NUVEC_SUMS_16(24), NUVEC_SUMS_16(28)
-#define NUVEC_LIST_64                                                    \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NUVEC_LIST_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define NUVEC_LIST_32 NUVEC_LIST_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define NUVEC_LIST_64 \
+  NUVEC_LIST_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NUVEC_LIST_128                                                                         \
   NUVEC_LIST_64                                                                                \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49" \
@@ -102,14 +106,16 @@ inline ulong described(const Bits128* first, uint panel_chunks) {
   }                                                                                              \
   template <bool kAdds, bool kDots>                                                              \
   inline void wgmma(T, float(&sums)[n / 8][4], const uint(&a)[4], const Bits128* b,              \
-                    uint panel_chunks) {                                                         \
+                    uint panel_chunks, uint later = 0) {                                         \
     asm volatile(NUVEC_OPENING(name, n) "{" first ", " second ", " third ", " fourth "}, " fifth \
                                         ", " sixth ", 1, 1, " seventh ";"                        \
                  : NUVEC_SUMS_FOR_##n                                                            \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(described(b, panel_chunks)),  \
-                   "n"(int(kAdds)), "n"(int(!kDots)));                                           \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),                                   \
+                   "l"(described(b, panel_chunks, later)), "n"(int(kAdds)), "n"(int(!kDots)));   \
   }
 #define NUVEC_WGMMA_TYPE(T, name)                                                 \
+  NUVEC_WGMMA_SHAPE(T, name, 16, "%8", "%9", "%10", "%11", "%12", "%13", "%14")   \
+  NUVEC_WGMMA_SHAPE(T, name, 32, "%16", "%17", "%18", "%19", "%20", "%21", "%22") \
   NUVEC_WGMMA_SHAPE(T, name, 64, "%32", "%33", "%34", "%35", "%36", "%37", "%38") \
   NUVEC_WGMMA_SHAPE(T, name, 128, "%64", "%65", "%66", "%67", "%68", "%69", "%70") \
   NUVEC_WGMMA_SHAPE(T, name, 256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")

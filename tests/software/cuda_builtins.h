@@ -5,6 +5,7 @@
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define memcpy __builtin_memcpy
 
 struct float2 {

@@ -5,10 +5,6 @@ inline void copy_later(void* target, const void* source, bool valid) {
         valid ? read(static_cast<const Bits128*>(source)) : Bits128());
 }
 
-inline void copy_word_later(void* target, const void* source, bool valid) {
-  write(static_cast<uint*>(target), valid ? read(static_cast<const uint*>(source)) : 0);
-}
-
 inline void await_copies() {}
 inline void commit_copies() {}
 template <int kLeft>

@@ -101,7 +101,7 @@ def shader_text(name):
 def without_ptx(text):
     """Puts C++ in the place of the CUDA prelude's single instructions."""
     portable = shader_text("prelude_cpp.h").partition("// The conversions have no ")[2]
-    for name in ("tensor_cores.h", "wgmma.h"):
+    for name in ("tensor_cores.h", "wgmma.h", "clusters.h"):
         text = text.replace(shader_text(name), (HERE / name).read_text())
     names = ("await_predecessor", "end_after_predecessor", "prefetch")
     idle = "".join(f"inline void {name}(...) {{}}\n" for name in names)

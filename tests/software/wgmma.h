@@ -67,7 +67,8 @@ IN_REGISTERS void wgmma_staged(T, float (&sums)[kParts][4], const Bits128* a, co
 
 template <bool kAdds, bool kDots, typename T, int kParts>
 IN_REGISTERS void wgmma(T, float (&sums)[kParts][4], const uint (&a)[4], const Bits128* b,
-                         uint panel_chunks) {
+                         uint panel_chunks, uint later = 0) {
+  b += later;
   Bits128 left[32];
   from_lanes(left, Bits128{{a[0], a[1], a[2], a[3]}});
   const uint lane = runner::member() % 32;

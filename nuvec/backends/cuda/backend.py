@@ -52,7 +52,7 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
             packed.GROUPED,
             panels.candidate(lambda: driver.blas, driver.hopper),
             quantized.ONE_ROW,
-            staged.candidate(cores),
+            staged.candidate(driver.hopper),
             quantized.ROWS,
             packed.GEMV,
             packed.TILED,

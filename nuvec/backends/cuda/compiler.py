@@ -52,8 +52,9 @@ def entry(shader: Shader) -> str:
         _from_table(shader) if shader.tasks else ("", given, "  const uint group = blockIdx.x;\n")
     )
     bounds = f"{shader.threads}, {shader.resident}" if shader.resident else shader.threads
+    cluster = f"__cluster_dims__({shader.cluster}, 1, 1) " * (shader.cluster > 1)
     return (
-        f'{types}extern "C" __global__ void __launch_bounds__({bounds})\n'
+        f'{types}extern "C" {cluster}__global__ void __launch_bounds__({bounds})\n'
         f"{shader.name}({given}, uint beside) {{\n{start}"
         f"  {scratch};\n"
         f"  const Position at = {{group, threadIdx.x, beside}};\n"

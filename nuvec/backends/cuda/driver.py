@@ -169,7 +169,7 @@ class CudaDriver(Driver):
         yield from attention.catalogue(False, self.scratch_bytes)
         yield from attention.catalogue(True) if self.hopper else ()
         yield from quantized.catalogue()
-        yield from staged.catalogue()
+        yield from staged.catalogue(self.hopper)
         yield from thin.catalogue()
         yield from cusolver.catalogue()
 

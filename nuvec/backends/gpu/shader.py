@@ -24,6 +24,7 @@ class Shader(NamedTuple):
     waits_itself: bool = False  # whether it calls `await_predecessor`, after some prefetches
     takes_epilogue: bool = False  # whether it only calls `put` on its last buffer plus a position
     resident: int = 0  # if given, CUDA shares a core's registers among that many threadgroups
+    cluster: int = 1  # Hopper runs that many neighbouring threadgroups at once
     tasks: tuple[int, ...] = ()  # if one launch runs many: how many at most, and each one's bytes
 
     @property

@@ -9,7 +9,16 @@ import pytest
 
 import nuvec as mx
 from nuvec import profile
-from nuvec.backends.cuda import attention, compiler, cusolver, libraries, panels, quantized, thin
+from nuvec.backends.cuda import (
+    attention,
+    compiler,
+    cusolver,
+    libraries,
+    panels,
+    quantized,
+    staged,
+    thin,
+)
 from nuvec.backends.cuda.tilings import HOPPER, PORTABLE, SLICED
 from nuvec.backends.gpu import attention as shared_attention
 from nuvec.backends.gpu import kernels, tilings
@@ -27,6 +36,7 @@ for shader in [
     *attention.catalogue(False),
     *shared_attention.catalogue(PORTABLE),
     *quantized.catalogue(),
+    *staged.catalogue(False),
     *thin.catalogue(),
     *cusolver.catalogue(),
 ]:
@@ -47,7 +57,7 @@ def test_nvrtc_compiles_every_kernel_family(turn, family):
 
 
 def test_nvrtc_compiles_the_kernels_for_hopper():
-    shaders = [*attention.catalogue(True), *tilings.catalogue(HOPPER)]
+    shaders = [*attention.catalogue(True), *tilings.catalogue(HOPPER), *staged.catalogue(True)]
     by_family = {shader.function: shader for shader in shaders}
     assert compiles(shaders[::3] if devices.EVERY_CASE else by_family.values(), "sm_90a")
 
