@@ -1,9 +1,9 @@
 // Attention for a few queries on tensor cores, in 16-bit floats.
 //
-// A threadgroup takes a span of keys, and 8 of the queries that share them, of any heads. Its SIMD
-// groups take turns at 16 keys, which go from memory straight to registers: the order of a dot
-// product's terms is free, and so is that of the result's columns. Each keeps a softmax of its own,
-// and they meet at the end.
+// `spans` threadgroups take 8 of the queries that share keys, of any heads. Their SIMD groups take
+// turns at 16 keys, which go from memory straight to registers: the order of a dot product's terms
+// is free, and so is that of the result's columns. Each keeps a softmax of its own, and they meet
+// at the end.
 
 enum { kDecoded = 8, kDecodedKeys = 16 };
 
@@ -32,11 +32,10 @@ struct TensorDecoder {
   int own(int i) const { return 2 * quarter + i / 2 * 8 + i % 2; }
 
   // Asks the cache for 16 keys and their values.
-  template <int kLine>
   static void request(RowSpan<T> k, RowSpan<T> v, int key, int lane) {
     const RowSpan<T> x = lane < kDecodedKeys ? k : v;
     const int row = key + lane % kDecodedKeys;
-    NUVEC_UNROLL for (int column = 0; column < kWidth; column += kLine) {
+    NUVEC_UNROLL for (int column = 0; column < kWidth; column += 64) {
       if (row < x.rows && column < x.width) prefetch(x.first + long(row) * x.step + column);
     }
   }
@@ -120,28 +119,27 @@ struct TensorDecoder {
   }
 };
 
-template <typename T, int kWidth, int kGroups, bool kMasked>
+template <typename T, int kWidth, bool kMasked>
 inline void tensor_decode(const T* q, const T* k, const T* v, const uchar* mask, const float* sinks,
                           T* out, Statistics* statistics, float* partials, const AttentionParams& p,
                           Bits128* scratch, Position at) {
   typedef TensorDecoder<T, kWidth> Team;
-  constexpr int kStep = Team::kStep;
+  constexpr int kStep = Team::kStep, kGroups = kThreads / kSimd;
+  static_assert(kGroups == kDecoded, "each SIMD group stores a query's result");
   // Threadgroups that read the same keys are neighbours, for the cache's sake.
   const uint sets = divide_up(uint(p.group * p.queries), uint(kDecoded)), spans = p.spans,
              key_heads = uint(p.heads) / uint(p.group), first = at.group % sets * kDecoded,
              span = at.group / sets % spans, rest = at.group / sets / spans,
              key_head = rest % key_heads, batch = rest / key_heads;
   const int warp = at.member / kSimd, lane = at.member % kSimd;
-  constexpr int kTurns = 1, kEarly = 3, kEarlySplit = 1, kRolling = 0, kLine = 64;
-  const int length = kTurns ? int(p.keys) : lesser(int(p.keys), int((span + 1) * p.span)),
-            begin = kTurns ? (warp * spans + span) * kDecodedKeys : span * int(p.span) + warp * kDecodedKeys,
-            stride = (kTurns ? spans : 1) * kGroups * kDecodedKeys;
+  const int length = p.keys, begin = (warp * spans + span) * kDecodedKeys,
+            stride = spans * kGroups * kDecodedKeys;
   const RowSpan<T> keys = {k + offset_of(p.k, batch, key_head, 0), int(p.k[2]), length,
                            int(p.width)},
                    values = {v + offset_of(p.v, batch, key_head, 0), int(p.v[2]), length,
                              int(p.value_width)};
-  NUVEC_ROLLED for (int i = 0; i < (spans > 1 ? kEarlySplit : kEarly); i++)
-    Team::template request<kLine>(keys, values, begin + i * stride, lane);
+  NUVEC_ROLLED for (int i = 0; i < (spans > 1 ? 1 : 2); i++)
+    Team::request(keys, values, begin + i * stride, lane);
   Team team;
   team.side = lane / 4, team.quarter = lane % 4;
   const SharingQuery own(p, key_head, first + team.side), stored(p, key_head, first + warp);
@@ -156,7 +154,6 @@ inline void tensor_decode(const T* q, const T* k, const T* v, const uchar* mask,
   NUVEC_ROLLED for (int key = begin; key < length; key += stride) {
     float scores[4];
     team.fetch(keys, values, key);
-    if (kRolling) Team::template request<kLine>(keys, values, key + kRolling * stride, lane);
     team.score(scores);
     NUVEC_UNROLL for (int i = 0; i < 4; i++) {
       const int place = key + team.own(i), near = lesser(place, length - 1);
@@ -173,7 +170,7 @@ inline void tensor_decode(const T* q, const T* k, const T* v, const uchar* mask,
   float* rows = reinterpret_cast<float*>(scratch);
   team.leave(rows + warp * kDecoded * kStep);
   barrier();
-  if (warp >= kDecoded || !stored.exists) return;
+  if (!stored.exists) return;
   rows += warp * kStep;
   float most = masked(), total = 0.0f, shares[kGroups];
   NUVEC_UNROLL for (int i = 0; i < kGroups; i++)

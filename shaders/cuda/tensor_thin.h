@@ -29,7 +29,8 @@ template <typename T, int kBits, int kWidth, int kValues>
 struct ThinPiece {
   enum { kWords = kValues * kBits / 32, kLoad = kWords < 4 ? kWords : 4, kPairs = 16 / kBits };
   // The tiles that a SIMD group reads at once.
-  enum { kAhead = kWidth * kBits < 1024 ? 4 : 2048 / (kWidth * kBits), kRound = kAhead * kThinTiles };
+  enum { kAhead = kWidth * kBits < 1024 ? 4 : 2048 / (kWidth * kBits) };
+  enum { kRound = kAhead * kThinTiles };
   struct Run {
     uint words[kWords], scale, bias;
   };
@@ -45,14 +46,11 @@ struct ThinPiece {
     biases = reinterpret_cast<const ushort*>(matrix.biases) + group;
   }
 
-  // Asks for a round's rows from `row` on.
-  void request(int row, Position at, int when) const {
-    constexpr int kWhen = 3, kBytes = 128;
-    if (!(when & kWhen)) return;
-    const int end = lesser(row + kRound, length) * kWidth, first = row * kWidth;
-    NUVEC_ROLLED for (int i = first + at.member * (8 * kBytes / kBits); i < end; i += kThinTeam * 8 * kBytes / kBits)
-      prefetch(words + i * kBits / 32);
-    const int group = (first >> shift) + at.member * 16;
+  // Asks the cache for the first round's rows.
+  void request(Position at) const {
+    const int end = lesser(int(kRound), length) * kWidth, group = at.member * 16;
+    NUVEC_ROLLED for (int i = at.member * 32; i < end * kBits / 32; i += kThinTeam * 32)
+      prefetch(words + i);
     if (group < end >> shift) prefetch(scales + group), prefetch(biases + group);
   }
 
@@ -79,7 +77,7 @@ inline void tensor_thin_dots(const T* x, const uint* w, const uchar* scales, con
   const ThinBlock<T, 8> block(p, at);
   const Piece piece(Packed<T>(w, scales, biases, p, block.batch), block, p);
   const int side = at.member % kSimd / 4, quarter = at.member % 4;
-  piece.request(0, at, 1);
+  piece.request(at);
   x = block.rows_of(x, p) + lesser(side, block.rows - 1) * p.x_step + kEach * quarter;
   out += (block.batch * p.m + block.first_row + 2 * quarter) * p.n + block.start();
   T* const targets[2] = {out, out + p.n};
@@ -97,7 +95,7 @@ inline void tensor_thin_dots(const T* x, const uint* w, const uchar* scales, con
     NUVEC_UNROLL for (int i = 0; i < 2 * Piece::kAhead * kRuns; i++)
       piece.fetch(held[i / kRuns][i % kRuns], first + i / kRuns * 8,
                   kEach * quarter + i % kRuns * kValues);
-    piece.request(round + Piece::kRound, at, 2);
+    simd_barrier();  // or the compiler delays loads, to save registers
     NUVEC_UNROLL for (int tile = 0; tile < Piece::kAhead; tile++) {
       float sums[4] = {};
       NUVEC_UNROLL for (int j = 0; j < kEach / 2; j += 2) {
@@ -129,7 +127,7 @@ inline void tensor_thin_sums(const T* x, const uint* w, const uchar* scales, con
   const ThinBlock<T, 8> block(p, at);
   const Piece piece(Packed<T>(w, scales, biases, p, block.batch), block, p);
   const int side = at.member % kSimd / 4, quarter = at.member % 4, warp = at.member / kSimd;
-  piece.request(0, at, 1);
+  piece.request(at);
   x = block.rows_of(x, p) + lesser(side, block.rows - 1) * p.x_step + block.start();
   await_predecessor(at.beside);
   float sums[kEach / 2][4] = {};
@@ -141,7 +139,7 @@ inline void tensor_thin_sums(const T* x, const uint* w, const uchar* scales, con
       piece.fetch(held[i], first + 4 * i, kEach * side);
       given[i] = first + 4 * i < block.length ? (x + first)[4 * i].bits : 0;
     }
-    piece.request(round + Piece::kRound, at, 2);
+    simd_barrier();  // or the compiler delays loads, to save registers
     NUVEC_UNROLL for (int row = 0; row < 4 * Piece::kAhead; row += 4) {
       NUVEC_UNROLL for (int j = 0; j < kEach; j += 2) {
         uint a[4];

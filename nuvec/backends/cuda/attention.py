@@ -35,9 +35,9 @@ _HOPPER_GRADIENT_WIDTHS = (64, 128, 256)
 _QUERIES, _THREADS = (16, 64, 128), 128
 _FILES = "tensor_cores.h tensor_rows.h tensor_attention.h"
 _HOPPER_FILES = f"{_FILES} {HOPPER_ONLY} warpgroup_rows.h"
-# For decoding: the widths of heads, and how many queries that share keys a threadgroup takes.
-_DECODED_WIDTHS, _DECODED = (64, 128, 256), 8
-TUNE = {"on": 1, "warps": 8, "resident": 2, "wanted": 2, "least": 128}
+_DECODED = 8  # how many queries that share keys a decoding threadgroup takes
+# By width, how many of those threadgroups a core holds: if they are few, and if they are many.
+_DECODED_WIDTHS = {64: (2, 2), 128: (1, 2), 256: (1, 1)}
 _RESIDENT = 384  # the threads of a core, as far as its registers go
 _ALIGNMENT = 64  # the chunks that warpgroups need to align their rows
 
@@ -73,14 +73,15 @@ def _kernel(dtype: str, width: int, masked: bool, queries: int) -> Blocked:
     return Blocked(shader, rows, slab)
 
 
-def _decoder(dtype: str, width: int, masked: bool) -> Shader:
-    warps = TUNE["warps"] if width < 256 else 8
+@functools.cache
+def _decoder(dtype: str, width: int, masked: bool, many: bool) -> Shader:
+    resident = _DECODED_WIDTHS[width][many]
     return call(
-        label("attention_decode_tensor", f"w{width}", dtype, "masked" * masked),
+        label("attention_decode_tensor", f"w{width}", f"r{resident}", dtype, "masked" * masked),
         "attention.metal tensor_cores.h tensor_decode.h", "tensor_decode",
-        (STORED_TYPES[dtype], width, warps, masked), **shaders.buffers(dtype, summary=False),
-        scratch=("Bits128", str(warps * _DECODED * (width + 4) // 4)), waits_itself=True,
-        threads=32 * warps, resident=TUNE["resident"] if width < 256 else 1,
+        (STORED_TYPES[dtype], width, masked), **shaders.buffers(dtype, summary=False),
+        scratch=("Bits128", str(_DECODED**2 * (width + 4) // 4)), waits_itself=True,
+        resident=resident,
     )  # fmt: skip
 
 
@@ -122,9 +123,8 @@ def catalogue(hopper: bool, limit: int = _MOST_BYTES) -> Iterator[Shader]:
         made = [_specialized(*each) for each in itertools.product(dtypes, _SLOTS, both)]
     else:
         made = [_kernel(*each) for each in itertools.product(dtypes, _SLABS, both, _QUERIES)]
-        yield from itertools.starmap(
-            _decoder, itertools.product(kernels.FLOATS_16, _DECODED_WIDTHS, both)
-        )
+        decoded = itertools.product(kernels.FLOATS_16, _DECODED_WIDTHS, both, both)
+        yield from dict.fromkeys(itertools.starmap(_decoder, decoded))
     grid = itertools.product(dtypes, _HOPPER_GRADIENT_WIDTHS if hopper else _SLABS, both, both)
     made += [_gradient(hopper, *each) for each in grid]
     yield from dict.fromkeys(k.shader for k in made if dynamic_bytes(k.shader) <= limit)
@@ -158,16 +158,16 @@ def _sharing(p: Attention) -> int:
 
 
 def _has_few_queries(p: Attention) -> bool:
-    few = _sharing(p) <= 2 * _DECODED and TUNE["on"] > 0
+    few = _sharing(p) <= 2 * _DECODED
     return few and p.widest <= max(_DECODED_WIDTHS) and shared.is_aligned(p)
 
 
 def _decode(planner: GpuPlanner, p: Attention) -> None:
     width = next(n for n in _DECODED_WIDTHS if n >= p.widest)
-    shader = _decoder(p.q.dtype.name, width, p.mask is not None)
     groups = p.q.shape[0] * p.k.shape[1] * divide_up(_sharing(p), _DECODED)
-    wanted = planner.driver.cores * min(shader.resident, TUNE["wanted"])
-    shared.in_spans(planner, p, shader, groups, wanted, least=TUNE["least"])
+    cores = planner.driver.cores
+    shader = _decoder(p.q.dtype.name, width, p.mask is not None, 2 * groups > cores)
+    shared.in_spans(planner, p, shader, groups, cores * shader.resident, least=64)
 
 
 def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
