@@ -230,7 +230,9 @@ def test_heads_that_share_long_keys_decode_together(dtype, heads, monkeypatch):
     assert_close(got, attended(q, k, v, 0.5, mask, sinks), 32 if dtype is mx.float32 else 1)
 
 
-@pytest.mark.parametrize("queries, dtype", [(2, mx.float32), (10, mx.float32), (10, mx.bfloat16)])
+@pytest.mark.parametrize(
+    "queries, dtype", [(2, mx.float32), (10, mx.float32), (3, mx.bfloat16), (10, mx.bfloat16)]
+)
 def test_a_query_that_sees_no_key_averages_all(queries, dtype):
     q = sample((1, 1, queries, 8), dtype)
     for mask in (mx.zeros((queries, queries), mx.bool_), mx.full(queries, -mx.inf, dtype)):
@@ -238,7 +240,9 @@ def test_a_query_that_sees_no_key_averages_all(queries, dtype):
         assert_close(got, np.broadcast_to(wide(q).mean(2, keepdims=True), q.shape), 8)
 
 
-@pytest.mark.parametrize("queries, dtype", [(3, mx.float32), (10, mx.float32), (10, mx.bfloat16)])
+@pytest.mark.parametrize(
+    "queries, dtype", [(3, mx.float32), (10, mx.float32), (3, mx.bfloat16), (10, mx.bfloat16)]
+)
 def test_a_nan_in_one_query_stays_there(queries, dtype):
     k = sample((1, 1, 70, 8), dtype)
     q = sample((1, 1, queries, 8), dtype, 1).at[0, 0, 1, 0].set(mx.nan)

@@ -152,20 +152,22 @@ def _grouped(p: Attention) -> Attention:
     )  # fmt: skip
 
 
-def _sharing(p: Attention) -> int:
-    """How many queries read each key."""
-    return p.q.shape[1] // p.k.shape[1] * p.q.shape[2]
+def _decoding_groups(p: Attention) -> int:
+    (batch, heads, queries, _), key_heads = p.q.shape, p.k.shape[1]
+    return batch * key_heads * divide_up(heads // key_heads * queries, _DECODED)
 
 
-def _has_few_queries(p: Attention) -> bool:
-    few = _sharing(p) <= 2 * _DECODED
-    return few and p.widest <= max(_DECODED_WIDTHS) and shared.is_aligned(p)
+def _has_few_queries(cores: int, p: Attention) -> bool:
+    (batch, key_heads, keys, _), queries, groups = p.k.shape, p.q.shape[2], _decoding_groups(p)
+    few = queries <= _DECODED and groups <= 2 * batch * key_heads
+    # Most SIMD groups would have no keys, in wave after wave.
+    idle = queries == 1 and keys < 128 and groups > 2 * cores
+    return few and not idle and p.widest <= max(_DECODED_WIDTHS) and shared.is_aligned(p)
 
 
 def _decode(planner: GpuPlanner, p: Attention) -> None:
     width = next(n for n in _DECODED_WIDTHS if n >= p.widest)
-    groups = p.q.shape[0] * p.k.shape[1] * divide_up(_sharing(p), _DECODED)
-    cores = planner.driver.cores
+    groups, cores = _decoding_groups(p), planner.driver.cores
     shader = _decoder(p.q.dtype.name, width, p.mask is not None, 2 * groups > cores)
     shared.in_spans(planner, p, shader, groups, cores * shader.resident, least=64)
 
@@ -203,8 +205,9 @@ def candidates(cores: int, limit: int, hopper: bool) -> list[Candidate]:
     def by_heads(planner: GpuPlanner, p: Attention) -> None:
         attend(planner, shared.summarized(planner, p), splits=p.q.shape[2] <= 64)
 
+    few = functools.partial(_has_few_queries, cores)
     return [
-        Candidate("split keys on tensor cores", _decode, _has_few_queries, attention, FLOATS_16),
+        Candidate("split keys on tensor cores", _decode, few, attention, FLOATS_16),
         Candidate("grouped heads", by_groups, reads_many_keys, attention, FLOATS_16),
         shared.DECODE,
         *[Candidate("warp specialization", on_hopper, suits_hopper, attention, FLOATS_16)] * hopper,
