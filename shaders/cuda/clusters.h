@@ -1,4 +1,4 @@
-// Hopper's clusters: kSize neighbouring threadgroups that run at once, and read each other's memory.
+// Hopper's clusters: kSize neighbouring threadgroups that run at once, and share their memory.
 
 // Once all have filled the first `chunks` of `scratch`, each calls `work` with its rank, and with a
 // function that gives a chunk of any rank's. A cluster of one needs no Hopper.

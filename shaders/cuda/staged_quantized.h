@@ -95,7 +95,8 @@ struct StagedReader {
     NUVEC_UNROLL for (int n = 0; n < 4 * kCopies; n++) {
       const int c = n / 4, i = n % 4, row = c * kSimds;
       const int place = swizzled_place(row % 8 + simd, lane / 16 * 4 + q);
-      const uint pair = pick_bytes(given[c].at[i / 2], given[c].at[i / 2 + 2], i % 2 ? 0x7632 : 0x5410);
+      const uint pair =
+          pick_bytes(given[c].at[i / 2], given[c].at[i / 2 + 2], i % 2 ? 0x7632 : 0x5410);
       if (kRows % kSimds == 0 || row + simd < kRows)
         write(stage[8 * (i * kRows + row / 8 * 8) + place].at + lane / 4 % 4, pair);
     }

@@ -1,5 +1,5 @@
-// Takes the place of `shaders/cuda/clusters.h`. A cluster's threadgroups run one after another here,
-// so each leaves a copy of its memory, and the last does the work of all.
+// Takes the place of `shaders/cuda/clusters.h`. A cluster's threadgroups run one after another
+// here, so each leaves a copy of its memory, and the last does the work of all.
 
 inline Bits128 left_behind[8][4096];
 inline uint arrivals;
