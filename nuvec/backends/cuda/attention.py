@@ -160,8 +160,8 @@ def _decoding_groups(p: Attention) -> int:
 def _has_few_queries(cores: int, p: Attention) -> bool:
     (batch, key_heads, keys, _), queries, groups = p.k.shape, p.q.shape[2], _decoding_groups(p)
     few = queries <= _DECODED and groups <= 2 * batch * key_heads
-    # Most SIMD groups would have no keys, in wave after wave.
-    idle = queries == 1 and keys < 128 and groups > 2 * cores
+    # Over many waves of few keys, the tiled kernel's small threadgroups are faster.
+    idle = queries == 1 and keys < 160 and groups > 2 * cores
     return few and not idle and p.widest <= max(_DECODED_WIDTHS) and shared.is_aligned(p)
 
 
