@@ -1,15 +1,14 @@
-// One row of `x` times a transposed affine matrix of 4 bits, whose codes go to NVIDIA's tensor cores
-// unscaled, so that nothing is rounded before the sum.
+// One row of `x` times a transposed affine matrix of 4 bits, whose codes go to NVIDIA's tensor
+// cores without their scales, so that nothing is rounded before the sum.
 //
 // A threadgroup takes some tiles of 16 rows, and its SIMD groups share out their slices. A slice is
 // 8 pieces deep, and a piece is kUnits units of 32 values that share a scale. Each column of the
 // right operand holds `x` for one piece, and zeros in the lanes that read another. So one right
-// operand serves all steps of a slice, and each lane keeps the sums of the step with its two pieces.
+// operand serves all steps of a slice, and a lane keeps the sums of the step with its two pieces.
 
 struct QuantizedRowParams {
   QuantizedParams packed;
   long height, across;  // the rows of a threadgroup, and the threadgroups of a matrix
-  long before, lead, guess;
 };
 
 enum { kSliceRows = 16, kMostTiles = 8 };
@@ -25,40 +24,21 @@ inline uint scaled_codes(T, uint word, bool high) {
   return pair_fma(T(), word & (high ? 0xf000f0 : 0xf000f), top_power(T(), high), 0x80008000);
 }
 
-template <int kMode>
-inline Bits128 streamed(const Bits128* p) {
+// Reads 16 bytes of weights that nothing will ask for soon. They are the first to leave the
+// second-level cache, so that a large matrix does not evict what the next kernels need.
+inline Bits128 read_once(const Bits128* p) {
 #ifdef __CUDA_ARCH__
-  Bits128 v;
-  if (kMode == 1) {
-    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3]) : "l"(p));
-    return v;
-  }
-  if (kMode == 2) {
-    ulong policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile("ld.global.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;" : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3]) : "l"(p), "l"(policy));
-    return v;
-  }
-#endif
+  ulong policy;
+  Bits128 words;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "l"(p), "l"(policy));
+  return words;
+#else
   return read(p);
-}
-inline void prefetch_bytes(const void* p, uint n) {
-#ifdef __CUDA_ARCH__
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(p), "r"(n));
 #endif
 }
-
-// A threadgroup's rows of a matrix, which is at least a slice deep.
-template <typename T>
-struct PackedRows {
-  const Bits128* words;
-  const T *scales, *biases;
-
-  PackedRows(Packed<T> matrix, long first, uint units, uint groups)
-      : words(reinterpret_cast<const Bits128*>(matrix.words) + first * units),
-        scales(reinterpret_cast<const T*>(matrix.scales) + matrix.first_scale + first * groups),
-        biases(matrix.biases + matrix.first_scale + first * groups) {}
-};
 
 // The right operand, from a unit of `x` in the order of `scaled_codes` or else from zeros, and the
 // sums of this lane's two pieces over `code_scale`.
@@ -78,12 +58,13 @@ inline void take_unit(uint (&right)[16], float (&totals)[2], const T* unit, bool
   totals[0] = sums[0], totals[1] = sums[1];
 }
 
-// With kPaired, a piece is a group, and each lane's two scales fill a word.
-template <typename T, int kUnits, bool kPaired, int kWarps, int kPipe, int kLoad, int kBulk, typename Out>
+// The matrix is at least a slice deep. With kPaired, a piece is a group, and each lane's two scales
+// fill a word.
+template <typename T, int kUnits, bool kPaired, typename Out>
 inline void quantized_row(const T* x, const uint* w, const uchar* scales, const T* biases,
                           const uint* chosen, Out out, const QuantizedRowParams& q, float* scratch,
                           Position at) {
-  constexpr uint kSteps = 2 * kUnits, kSlice = 4 * kSteps, kGroups = kWarps;
+  constexpr uint kSteps = 2 * kUnits, kSlice = 4 * kSteps, kGroups = kThreads / kSimd;
   constexpr uint kSums = kMostTiles * kSliceRows;
   const QuantizedParams& p = q.packed;
   const uint lane = at.member % kSimd, warp = at.member / kSimd, quad = lane / 4, own = lane % 4;
@@ -93,79 +74,42 @@ inline void quantized_row(const T* x, const uint* w, const uchar* scales, const 
   const uint groups = units >> per_group, tiles = divide_up(rows, uint(kSliceRows));
   const uint slices = tiles * divide_up(units, kSlice), from = divide_up(slices * warp, kGroups);
   const uint count = divide_up(slices * (warp + 1), kGroups) - from;
-  x += locate(p.x_batch, long(batch));
-
-  // The next slice lies below, where it meets the same part of `x`. A row's last overlaps the one
-  // before it, and a row beyond the end repeats the last.
-  struct Slice {
-    uint top, unit;
-  } slice = {from % tiles * kSliceRows, from / tiles * kSlice};
-  auto after = [&](Slice s) {
-    return s.top + kSliceRows < rows ? Slice{s.top + kSliceRows, s.unit} : Slice{0, s.unit + kSlice};
-  };
-  auto start_of = [&](Slice s) { return lesser(s.unit, units - kSlice); };
-  auto row_of = [&](Slice s, uint row) { return lesser(s.top + row, rows - 1); };
-  auto rows_of = [&](uint matrix) {
-    return PackedRows<T>(Packed<T>(w, scales, biases, p, matrix), first, units, groups);
-  };
-  auto prefetch_from = [&](PackedRows<T> matrix, uint skip, uint most) {
-    Slice s = slice;
-    if (kBulk && lane == 0 && most > skip && !skip) prefetch_bytes(matrix.words + rows * units / kWarps * warp, 16 * lesser(rows * units / kWarps, most * 256));
-    NUVEC_ROLLED for (uint i = 0; i < lesser(most, count); i++, s = after(s)) {
-      const uint row = row_of(s, lane / 2), start = start_of(s);
-      if (i < skip) continue;
-      if (!kBulk) prefetch(matrix.words + (row * units + start + lane % 2 * (kSlice / 2)));
-      prefetch((lane % 2 ? matrix.scales : matrix.biases) + (row * groups + (start >> per_group)));
-    }
-  };
-
   float* const own_sums = scratch + warp * kSums;
   NUVEC_UNROLL for (uint i = 0; i < kSums; i += kSimd)
     own_sums[i + lane] = 0.0f;
   simd_barrier();
-  if (p.chooses && q.guess) {
-    const uint guess = *(const volatile uint*)(chosen + batch);
-    if (guess < q.guess) prefetch_from(rows_of(guess), 0, q.before);
-  }
-  if (p.chooses) await_predecessor(at.beside);
-  const PackedRows<T> matrix = rows_of(p.chooses ? chosen[batch] : batch);
-  if (!p.chooses) {
-    prefetch_from(matrix, 0, q.before);
-    await_predecessor(at.beside);
-  }
-  if (q.lead) prefetch_from(matrix, p.chooses ? 1 : q.before, q.lead);
+  uint top = from % tiles * kSliceRows, fresh = from / tiles * kSlice;
+  x += locate(p.x_batch, long(batch));
 
-  Bits128 codes[kSteps][2];
-  uint right[16], factors[2], offsets[2];
+  if (p.chooses) await_predecessor(at.beside);
+  const Packed<T> matrix(w, scales, biases, p, p.chooses ? chosen[batch] : batch);
+  const Bits128* const words = reinterpret_cast<const Bits128*>(matrix.words) + long(first) * units;
+  const long first_scale = matrix.first_scale + long(first) * groups;
+  const T* const own_scales = reinterpret_cast<const T*>(scales) + first_scale;
+  const T* const own_biases = biases + first_scale;
+  auto pair_at = [&](const T* place) {
+    if (kPaired) return read(reinterpret_cast<const uint*>(place));
+    return read(place).bits | uint(read(place + (kUnits >> per_group)).bits) << 16;
+  };
+  if (!p.chooses) await_predecessor(at.beside);
+
+  uint right[16];
   float totals[2];
-  auto fetch_codes = [&](Slice s, uint step) {
+  NUVEC_ROLLED for (uint left = count; left; left--) {
+    // A row's last slice overlaps the one before it, and a row beyond the end repeats the last.
+    const uint start = lesser(fresh, units - kSlice);
+    const uint row[2] = {lesser(top + quad, rows - 1), lesser(top + quad + 8, rows - 1)};
+    Bits128 codes[kSteps][2];
+    uint factors[2], offsets[2];
+    NUVEC_UNROLL for (uint i = 0; i < 2 * kSteps; i++)
+      codes[i / 2][i % 2] = read_once(words + (row[i % 2] * units + start + own) + i / 2 * 4);
     NUVEC_UNROLL for (int r = 0; r < 2; r++) {
-      const uint unit = row_of(s, 8 * r + quad) * units + start_of(s) + own;
-      codes[step][r] = streamed<kLoad>(matrix.words + unit + 4 * step);
+      const uint group = row[r] * groups + ((start + 2 * own * kUnits) >> per_group);
+      factors[r] = pair_at(own_scales + group), offsets[r] = pair_at(own_biases + group);
     }
-  };
-  auto fetch_scales = [&](Slice s) {
-    NUVEC_UNROLL for (int r = 0; r < 2; r++) {
-      const uint unit = start_of(s) + 2 * own * kUnits;
-      const uint group = row_of(s, 8 * r + quad) * groups + (unit >> per_group);
-      auto pair = [&](const T* at) {
-        if (kPaired) return read(reinterpret_cast<const uint*>(at));
-        return read(at).bits | uint(read(at + (kUnits >> per_group)).bits) << 16;
-      };
-      factors[r] = pair(matrix.scales + group), offsets[r] = pair(matrix.biases + group);
-    }
-  };
-  auto fetch = [&](Slice s) {
-    NUVEC_UNROLL for (uint step = 0; step < kSteps; step++)
-      fetch_codes(s, step);
-    fetch_scales(s);
-  };
-  if (kPipe && count) fetch(slice);
-  NUVEC_ROLLED for (uint left = count; left; left--, slice = after(slice)) {
-    if (!kPipe) fetch(slice);
-    if (left == count || slice.top == 0) {
-      const uint place = quad * kUnits / 4 * 4 + own, unit = start_of(slice) + place;
-      take_unit(right, totals, x + 32 * long(unit), place / kUnits == quad && unit >= slice.unit);
+    if (left == count || top == 0) {
+      const uint place = quad * kUnits / 4 * 4 + own, unit = start + place;
+      take_unit(right, totals, x + 32 * long(unit), place / kUnits == quad && unit >= fresh);
     }
     float kept[4], sums[2] = {};
     NUVEC_UNROLL for (uint step = 0; step < kSteps; step++) {
@@ -178,17 +122,18 @@ inline void quantized_row(const T* x, const uint* w, const uchar* scales, const 
       }
       NUVEC_UNROLL for (int i = 0; i < 4; i++)
         if (step == 0 || step == own * kUnits / 2) kept[i] = dots[i];
-      if (kPipe && left > 1) fetch_codes(after(slice), step);
     }
     NUVEC_UNROLL for (int i = 0; i < 4; i++) {
       auto of = [&](uint pair) { return widen(T{ushort(pair >> i % 2 * 16)}); };
       sums[i / 2] = multiply_add(totals[i % 2], of(offsets[i / 2]), sums[i / 2]);
       sums[i / 2] = multiply_add(kept[i], of(factors[i / 2]), sums[i / 2]);
     }
-    if (kPipe && left > 1) fetch_scales(after(slice));
     float sum = (own % 2 ? sums[1] : sums[0]) + shuffle(own % 2 ? sums[0] : sums[1], lane ^ 1);
     sum += shuffle(sum, lane ^ 2);
-    if (own < 2) own_sums[slice.top + 8 * own + quad] += sum;
+    if (own < 2) own_sums[top + 8 * own + quad] += sum;
+    // The next slice lies below, where it meets the same part of `x`.
+    top += kSliceRows;
+    if (top >= rows) top = 0, fresh += kSlice;
   }
   barrier();
   if (at.member >= rows) return;

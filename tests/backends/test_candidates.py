@@ -42,10 +42,10 @@ def gather_mm(dtype, m, batch=2):
     return lambda: [mx.gather_mm(a, b, None, mx.array(chosen))], [wide(a) @ wide(b)[chosen]]
 
 
-def quantized(dtype, rows, bits=4, routed=0, stacked=0, columns=37):
+def quantized(dtype, rows, bits=4, routed=0, stacked=0, columns=37, depth=128):
     stack = [routed or stacked] * bool(routed or stacked)
-    parts, dense = packed((*stack, columns, 128), "affine", bits, 64, dtype)
-    x = sample((rows, 1, 128), dtype, 0, -0.2, 0.2)
+    parts, dense = packed((*stack, columns, depth), "affine", bits, 64, dtype)
+    x = sample((rows, 1, depth), dtype, 0, -0.2, 0.2)
     options = {"bits": bits, "rhs_indices": mx.zeros(rows, mx.uint32)} if routed else {"bits": bits}
     multiply = mx.gather_qmm if routed else mx.quantized_matmul
     return lambda: [multiply(x, *parts, **options)], [wide(x) @ (dense[0] if routed else dense).mT]
@@ -161,7 +161,7 @@ CASES = {
     "QuantizedMatmul": (quantized, [
         *((BF16, rows) for rows in (1, 2, 4, 5, 8, 9, 16, 17, 32, 33)), (BF16, 1, 3),
         (BF16, 2, 4, 1), (BF16, 32, 4, 4), (BF16, 1, 4, 0, 2),
-        (F32, 129, 4, 0, 0, 40),
+        (BF16, 1, 4, 0, 2, 5, 512), (F32, 129, 4, 0, 0, 40),
     ]),
     "ScaledDotProductAttention": (attention, [
         *((BF16, 1, queries, 70, 64) for queries in (8, 9, 17, 65)), (BF16, 0, 1, 5, 64),

@@ -26,7 +26,7 @@ def check(a, b):
 @pytest.mark.parametrize("right", ["contiguous", "transposed"])
 @pytest.mark.parametrize("dtype", FLOATS[::2], ids=str)
 @pytest.mark.parametrize(
-    "m, k, n", [(1, 64, 40), (1, 1031, 7), (3, 1160, 36), (4, 5, 67), (7, 33, 130)]
+    "m, k, n", [(1, 64, 40), (1, 1031, 7), (1, 1800, 9), (3, 1160, 36), (4, 5, 67), (7, 33, 130)]
 )
 def test_few_rows(m, k, n, dtype, right):
     check(sample((m, k), dtype), laid_out((k, n), right, dtype, 1))

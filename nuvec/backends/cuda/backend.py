@@ -51,7 +51,7 @@ def candidates(driver: CudaDriver) -> dict[str, Sequence[Candidate]]:
             quantized.GATHERED,
             packed.GROUPED,
             panels.candidate(lambda: driver.blas, driver.hopper),
-            quantized.ONE_ROW,
+            quantized.one_row(cores),
             staged.candidate(driver.hopper),
             quantized.ROWS,
             packed.GEMV,

@@ -1,7 +1,7 @@
 """Matmuls with packed matrices on tensor cores: the kernels, and their candidates."""
 
+import functools
 import itertools
-import os
 from collections.abc import Iterator
 
 from nuvec.backends.gpu import kernels
@@ -14,7 +14,8 @@ from nuvec.lowering.candidates import FLOATS_16, Candidate
 from nuvec.lowering.operands import divide_up
 from nuvec.lowering.quantized import QuantizedGemm, quantized_gemm
 
-_COLUMNS, _ROW_COLUMNS, _GATHERED_COLUMNS = 32, 16, 64
+_COLUMNS, _GATHERED_COLUMNS = 32, 64
+_SLICE_ROWS, _SLICE_DEPTH, _MOST_TILES = 16, 512, 8
 # Fewer choices would leave a GPU idle, and each SIMD group looks through all of them.
 _CHOICES, _CHOICES_EACH = range(32, 1025), 8
 _WEIGHTS = "packed.metal tensor_cores.h tensor_weights.h"
@@ -33,12 +34,14 @@ def _shader(dtype: str, packing: tuple[int, int], tiles: int) -> Shader:
     )  # fmt: skip
 
 
-def _row_shader(dtype: str) -> Shader:
+def _row_shader(dtype: str, piece: int, paired: bool) -> Shader:
     t = STORED_TYPES[dtype]
     return call(
-        label("qmv_tensor_int4", dtype), _FILES, "tensor_quantized_row", (t,),
-        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedParams",
-        scratch=("float", "kThreads / kSimd * kRowColumns"), waits_itself=True, takes_epilogue=True,
+        label("qmv_tensor_int4", dtype, f"p{piece}", "paired" * paired),
+        f"{_WEIGHTS} quantized_row.h", "quantized_row", (t, piece // 32, paired),
+        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedRowParams",
+        scratch=("float", "kThreads / kSimd * kMostTiles * kSliceRows"), waits_itself=True,
+        takes_epilogue=True, resident=2,
     )  # fmt: skip
 
 
@@ -56,68 +59,31 @@ def catalogue() -> Iterator[Shader]:
     yield from itertools.starmap(
         _gathered_shader, itertools.product(kernels.FLOATS_16, kernels.PACKINGS)
     )
-    yield from map(_row_shader, kernels.FLOATS_16)
+    rows = itertools.product(kernels.FLOATS_16, (32, 64), (False, True))
+    yield from itertools.starmap(_row_shader, rows)
     grid = itertools.product(kernels.FLOATS_16, kernels.PACKINGS, (1, 4))
     yield from itertools.starmap(_shader, grid)
 
 
 def _is_one_row_of_4_bits(p: QuantizedGemm) -> bool:
-    return p.transposed and p.rows == 1 and (p.w.format.mode, p.w.format.bits) == ("affine", 4)
+    plain = (p.w.format.mode, p.w.format.bits) == ("affine", 4)
+    return p.transposed and p.rows == 1 and plain and p.x.shape[-1] >= _SLICE_DEPTH
 
 
-V = dict(
-    old=not os.environ.get("QMV_ROW"),
-    warps=8,
-    before=1,
-    lead=0,
-    pf=0,
-    load=0,
-    paired=1,
-    per=2,
-    pipe=0,
-    guess=0,
-    res=2,
-)
-
-
-def _new_shader(dtype, units, paired):
-    t = STORED_TYPES[dtype]
-    v = (units, paired, V["warps"], V["pipe"], V["load"], V["pf"])
-    return call(
-        label("qmv_row_int4", dtype, "".join(str(int(i)) for i in (*v, V["res"]))), f"{_WEIGHTS} quantized_row.h", "quantized_row", (t, *v),
-        reads=kernels.packed_inputs(dtype), writes=[t], params="QuantizedRowParams", threads=32 * V["warps"], resident=V["res"],
-        scratch=("float", f"{V['warps']} * kMostTiles * kSliceRows"), waits_itself=True, takes_epilogue=True,
-    )  # fmt: skip
-
-
-def _one_row(planner: GpuPlanner, p: QuantizedGemm) -> None:
-    if not V["old"] and p.x.shape[-1] >= 512:
-        n = p.out.shape[-1]
-        tiles = min(8, divide_up(p.out.size // n * divide_up(n, 16), int(132 * V["per"])))
-        paired = bool(
-            V["paired"]
-            and p.w.format.group <= 64
-            and p.w.scales.aligned
-            and p.w.biases.aligned
-            and p.w.scales.shape[-1] % 2 == 0
-        )
-        b = pack(
-            "QuantizedRowParams",
-            packed=p.block(),
-            height=16 * tiles,
-            across=divide_up(n, 16 * tiles),
-            before=V["before"],
-            lead=V["lead"],
-            guess=V["guess"] * p.w.shape[0],
-        )
-        planner.launch(
-            _new_shader(p.out.dtype.name, min(2, p.w.format.group // 32), paired),
-            b,
-            [*p.inputs, p.out],
-            p.out.size // n * divide_up(n, 16 * tiles),
-        )
-        return
-    launch(planner, p, _row_shader(p.out.dtype.name), 1, _ROW_COLUMNS)
+def _one_row(cores: int, planner: GpuPlanner, p: QuantizedGemm) -> None:
+    """Two threadgroups fit a core, and if they can, all run at once."""
+    width, w = p.out.shape[-1], p.w
+    batch, piece = p.out.size // width, min(w.format.group, 64)
+    tiles = divide_up(batch * divide_up(width, _SLICE_ROWS), 2 * cores)
+    height = _SLICE_ROWS * min(tiles, _MOST_TILES)
+    across = divide_up(width, height)
+    in_words = w.scales.in_chunks(2) and w.biases.in_chunks(2)
+    planner.launch(
+        _row_shader(p.out.dtype.name, piece, in_words and piece == w.format.group),
+        pack("QuantizedRowParams", packed=p.block(), height=height, across=across),
+        [*p.inputs, p.out],
+        batch * across,
+    )
 
 
 def _has_some_rows(p: QuantizedGemm) -> bool:
@@ -139,5 +105,9 @@ def _gathered(planner: GpuPlanner, p: QuantizedGemm) -> None:
 
 
 GATHERED = Candidate("gathered GEMV", _gathered, _has_few_choices_each, quantized_gemm, FLOATS_16)
-ONE_ROW = Candidate("tensor-core GEMV", _one_row, _is_one_row_of_4_bits, quantized_gemm, FLOATS_16)
 ROWS = Candidate("tensor cores", _rows, _has_some_rows, quantized_gemm, FLOATS_16)
+
+
+def one_row(cores: int) -> Candidate:
+    lower = functools.partial(_one_row, cores)
+    return Candidate("tensor-core GEMV", lower, _is_one_row_of_4_bits, quantized_gemm, FLOATS_16)

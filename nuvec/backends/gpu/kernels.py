@@ -331,6 +331,7 @@ def gemv(transposed: bool, dtype: str, rows: int, aligned: bool, index: str) -> 
         "gemv.metal", function, (t, rows, aligned, index),
         reads=[t, t, "uint"], writes=[t], params="GemmParams", scratch=("float", scratch),
         waits_itself=transposed, takes_epilogue=True,
+        resident=5 * (transposed and aligned and rows == 1),
     )  # fmt: skip
 
 
