@@ -128,6 +128,10 @@ CASES: dict[str, Callable[[mx.array], mx.array]] = {
     "softmax": lambda a: mx.softmax(a, -1),
     "norms": lambda a: mx.fast.layer_norm(a, a[0], a[1], 1e-5) + mx.fast.rms_norm(a, None, 1e-5),
     "gradient of a norm": mx.grad(lambda a: (mx.fast.rms_norm(a, None, 1e-5) * a[0]).sum()),
+    "gradient of a norm's weight": lambda a: mx.grad(
+        lambda w: (mx.fast.layer_norm(a, w, w, 1e-5) * a).mean()
+    )(a[0]),
+    "norm of a sum": lambda a: mx.fast.rms_norm(a + a[mx.arange(len(a)) // 2], a[0], 1e-5),
     "cross entropy": lambda a: mx.fast.cross_entropy(a, mx.arange(len(a)) % 12),
     "pooling": _pooled,
     "gradient of pooling": mx.grad(lambda a: _pooled(a).square().sum()),
