@@ -97,10 +97,10 @@ inline void hopper_attention(const T* q, const T* k, const T* v, const uchar* ma
   specialize(
       slots, uint(p.batch * p.heads) * divide_up(uint(p.queries), 128u), at,
       [&](auto& ring, uint number, uint member) {
-        copy_block(q, k, v, ring, Queries(p, summary, number, member), member);
+        copy_block(q, k, v, ring, Queries(p, summary, number), member);
       },
       [&](auto& ring, uint number, uint member) {
-        attend_block<kWidth>(ring, turns, Softmax(Queries(p, summary, number, member), mask, sinks, member),
+        attend_block<kWidth>(ring, turns, Softmax(Queries(p, summary, number), mask, sinks, member),
                              Attended<T>{out, statistics, partials}, member);
       });
 }

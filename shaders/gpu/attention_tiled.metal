@@ -63,13 +63,10 @@ struct QueryBlock {
   device const uchar* summary;
   uint span, head, batch;
   int first, shift, end;  // query i sees the keys up to i + shift, and none sees `end`
-  // A SIMD group reads the mask's summary for 32 blocks of keys at once, and keeps it as bits.
-  int lane, noted;
-  uint lives, alters;
 
   QueryBlock(constant AttentionParams& params, device const uchar* of_mask, uint number,
-             uint member, uint spans = 1)
-      : p(&params), summary(of_mask), lane(int(member % kSimd)), noted(0), lives(0), alters(0) {
+             uint spans = 1)
+      : p(&params), summary(of_mask) {
     const uint blocks = uint(divide_up(int(p->queries), int(kOwn))), rest = number / blocks / spans;
     const int keys = int(p->keys);
     // Under a causal mask the last queries have the most to do, so they start first.
@@ -78,25 +75,17 @@ struct QueryBlock {
     shift = p->causal ? keys - int(p->queries) : keys;
     end = first + shift >= 0 ? lesser(keys, first + kOwn + shift) : keys;
     if (spans > 1) end = lesser(end, int((span + 1) * p->span));
-    if (kMasked) note(int(span * p->span));
   }
 
-  void note(int key) {
-    const uint own = summary_of<kOwn, kKeys>(summary, *p, batch, head, first, key + lane * kKeys);
-    noted = key, lives = ballot(own & kLive), alters = ballot(own & kAltered);
-  }
-  uint kind(int key) {
-    if (!kMasked) return kLive;
-    if (uint(key - noted) >= uint(kSimd * kKeys)) note(key);
-    const uint bit = uint(key - noted) / kKeys;
-    return (lives >> bit & 1) * kLive | (alters >> bit & 1) * kAltered;
+  uint kind(int key) const {
+    return kMasked ? summary_of<kOwn, kKeys>(summary, *p, batch, head, first, key) : uint(kLive);
   }
   // The first keys from these on that the mask does not hide.
-  int live(int key) {
+  int live(int key) const {
     while (kMasked && key < end && !(kind(key) & kLive)) key += kKeys;
     return key;
   }
-  int begin() { return live(int(span * p->span)); }
+  int begin() const { return live(int(span * p->span)); }
 
   template <typename T>
   RowSpan<T> queries(device const T* q) const {
@@ -237,7 +226,7 @@ inline void tiled_attention(device const T* q, device const T* k, device const T
   typedef RunningSoftmax<T, Tiles::kOwn, Tiles::kRows, Tiles::kKeys, kMasked> Softmax;
   const uint slabs = larger(divide_up(uint(p.value_width), uint(Tiles::kSlab)), 1u);
   const int column = int(at.group % slabs) * Tiles::kSlab;
-  typename Softmax::Queries block(p, summary, at.group / slabs, at.member, uint(p.spans));
+  const typename Softmax::Queries block(p, summary, at.group / slabs, uint(p.spans));
   Softmax softmax(block, mask, sinks, at.member);
   Tiles tiles(scratch, block.queries(q), at);
   int key = block.begin();

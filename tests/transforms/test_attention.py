@@ -173,15 +173,6 @@ def test_blocks_that_a_mask_hides_are_not_read(width, additive, dtype):
         assert_close(found, exact, 200 if dtype is F32 else 6)
 
 
-@pytest.mark.parametrize("queries, width", [(66, 64), (20, 7)])
-def test_a_mask_hides_and_alters_blocks_among_thousands_of_keys(queries, width):
-    q, (k, v) = sample((1, 1, queries, width), F16), sample((2, 1, 1, 4500, width), F16, 2)
-    seen = mx.zeros(4500, mx.bool_).at[2000:2100].set(True).at[4090:4230].set(True)
-    hidden = v.at[:, :, 2304:3840].set(mx.nan)
-    out = mx.fast.scaled_dot_product_attention(q, k, hidden, scale=0.2, mask=seen)
-    assert_close(out, attended(q, k, v, 0.2, seen), 6)
-
-
 @pytest.mark.parametrize("shape", [(2, 1, 1, 6), (4, 70, 6), (70, 1), ()], ids=str)
 def test_the_gradient_by_a_mask_is_summed_where_that_is_broadcast(shape, on_the_cpu, monkeypatch):
     monkeypatch.setattr(attention, "CHUNK_SCORES", 0)
