@@ -6,6 +6,7 @@ On a GPU the cache has 32,768 tokens of Qwen3-8B, and on the CPU 8,192 of a smal
 must read it at 0.85 of a copy's bandwidth, and with `--kv-bits` a token must be no slower.
 """
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -61,6 +62,8 @@ def token(model: Any, bits: int | None) -> float:
 
 
 def main() -> int:
+    # Else the tokens would be timed without the fused kernels that are still compiling.
+    os.environ.setdefault("NUVEC_JIT", "wait")
     model = built(MODELS["dense"])
     share, plain = share_of_limit(model), token(model, None)
     print(f"attention reads the cache at {share:.2f} of a copy's bandwidth", flush=True)
