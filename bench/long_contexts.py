@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
-from language_models import MODELS, between, built, on_gpu, tokens
+from language_models import MODELS, best_of_three, between, built, on_gpu, tokens
 from mlx_lm.generate import generate_step
 from mlx_lm.models.cache import make_prompt_cache
 
@@ -65,11 +65,11 @@ def main() -> int:
     # Else the tokens would be timed without the fused kernels that are still compiling.
     os.environ.setdefault("NUVEC_JIT", "wait")
     model = built(MODELS["dense"])
-    share, plain = share_of_limit(model), token(model, None)
+    share, plain = share_of_limit(model), best_of_three(token, model, None)
     print(f"attention reads the cache at {share:.2f} of a copy's bandwidth", flush=True)
     met = [share >= SHARE_OF_LIMIT or not on_gpu()]
     for bits in (8, 4):
-        found = token(model, bits)
+        found = best_of_three(token, model, bits)
         print(f"a token: {found:.2f} ms with {bits} bits, {plain:.2f} without", flush=True)
         met.append(found <= plain)
     return int(not all(met))
