@@ -66,7 +66,8 @@ def _with_epilogues(shaders):
         x = _operand(0, float32, (96,))
         given = x._replace(slot=-1, role="given")
         program = Program(x.shape, (x, given), (Instruction("Add", float32, (0, 1)),), ((2, x),))
-        rows = epilogues.Rows(8, 8) if "tiled.metal" in shader.files else None
+        in_chunks = {"tiled.metal", "staged_quantized.h"} & {*shader.files}
+        rows = epilogues.Rows(8, 8) if in_chunks else None
         yield epilogues.fuse(shader, program, "int", rows)[0]
 
 
