@@ -25,8 +25,14 @@ def cut_as(gpu, monkeypatch):
         monkeypatch.setitem(backend.candidates, "QuantizedMatmul", [staged.candidate(hopper)])
         backend.forget_plans()
 
+    loaded = backend.driver.kernels.loaded
+    before = set(loaded)
     yield cut_as
     backend.forget_plans()
+    # Some are for other GPUs, and the doctor's test holds those that are loaded to this one's list.
+    for shader in set(loaded) - before:
+        if "staged_quantized.h" in shader.files:
+            del loaded[shader]
 
 
 @pytest.mark.parametrize(

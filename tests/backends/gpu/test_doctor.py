@@ -16,12 +16,10 @@ def test_the_command_reports_the_machine():
 
 
 def test_every_shared_kernel_template_is_checked_and_comes_from_the_list(gpu, capsys):
-    driver = registry.backend(gpu).driver
-    # Other tests have a real GPU run the kernels of older ones.
-    foreign = set() if devices.is_software() else set(driver.kernels.loaded)
     assert doctor.main(gpu, []) == 0, capsys.readouterr().out
+    driver = registry.backend(gpu).driver
     used = {shader for shader in driver.kernels.loaded if getattr(shader, "definitions", 1) == ""}
-    assert {s for s in used - foreign if "reduce.metal" not in s.files} <= set(driver.catalogue())
+    assert {s for s in used if "reduce.metal" not in s.files} <= set(driver.catalogue())
     # On a real GPU, libraries take the place of some.
     shared = [*kernels.catalogue(False), *attention.catalogue(driver.tilings)]
     lacking = {shader.function for shader in shared} - {s.function for s in used}
