@@ -39,9 +39,31 @@ def skip_fallback(type kind not None):
         (<Slots*>kind).tp_getattro = (<Slots*>Entries).tp_getattro
 
 
+cdef inline bint is_parameter_entry(key, value) except -1:
+    return isinstance(value, (dict, list, array)) and key[:1] != "_"
+
+
+cdef bint holds_layer(items, int depth=0) except -1:
+    """Whether a module that can have parameters is among the `items`, or nested in them."""
+    for item in items:
+        if isinstance(item, Entries):
+            for key, value in item.items():
+                if is_parameter_entry(key, value):
+                    return True
+        elif isinstance(item, (dict, list, tuple)) and depth < MAX_DEPTH:
+            if holds_layer(item.values() if isinstance(item, dict) else item, depth + 1):
+                return True
+    return False
+
+
 cpdef bint valid_parameter_filter(module, key, value) except -1:
     """Whether an entry is a parameter or can hold some."""
-    return isinstance(value, (dict, list, array)) and key[:1] != "_"
+    if isinstance(value, tuple) and holds_layer(value) and key[:1] != "_":
+        raise TypeError(
+            f"[parameters] {type(module).__name__}.{key} is a tuple that holds a layer, which "
+            "would be neither trained nor saved. Make it a list or, to leave the layer out, start "
+            "the attribute's name with an underscore.")
+    return is_parameter_entry(key, value)
 
 
 def trainable_parameter_filter(module, key, value):

@@ -35,6 +35,30 @@ def test_parameters_are_the_public_arrays():
     ]
 
 
+@pytest.mark.parametrize(
+    "held, name",
+    [
+        (lambda model: (nn.relu, nn.Linear(2, 2)), "held"),
+        (lambda model: [(nn.Linear(2, 2), nn.LayerNorm(2))], "held.0"),
+        (lambda model: {"a": ([{"b": nn.Sequential(nn.Linear(2, 2))}],)}, "held.a"),
+        (lambda model: (model,), "held"),
+    ],
+)
+def test_a_layer_in_a_tuple_is_not_silently_left_out(held, name, tmp_path):
+    model = Model()
+    names = dict(tree_flatten(model.parameters())).keys()
+    model._held, model.constants = held(model), (nn.ReLU(), (3, 3), mx.ones(2))
+    assert dict(tree_flatten(model.parameters())).keys() == names
+    model.held = held(model)
+    for use in (
+        model.parameters,
+        nn.value_and_grad(model, lambda: model.extra["scale"].sum()),
+        lambda: model.save_weights(tmp_path / "weights.npz"),
+    ):
+        with pytest.raises(TypeError, match=f"Model.{name} is a tuple that holds a layer"):
+            use()
+
+
 def test_freezing():
     model = Model().freeze(keys="weight")
     assert names(model.trainable_parameters()) == ["layers.0.bias", "extra.scale"]
