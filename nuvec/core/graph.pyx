@@ -100,9 +100,7 @@ cdef class Graph:
         that has a node among the `targets` makes that one its own.
         """
         cdef list values = given
-        cdef PyObject* few[8]
-        cdef PyObject** inputs
-        cdef vector[PyObject*] many
+        cdef vector[PyObject*] inputs
         cdef Node step, node
         cdef size_t at = 0
         cdef int i, n, arity
@@ -114,12 +112,11 @@ cdef class Graph:
             if merged and self.firsts[len(values)] != len(values):
                 values.append(values[self.firsts[len(values)]])
                 continue
-            many.resize(arity if arity > 8 else 0)
-            inputs = many.data() if arity > 8 else <PyObject**>few
+            inputs.resize(arity)
             for i in range(arity):
                 inputs[i] = <PyObject*>values[self.edges[at - arity + i]]
             node = leaf_like(step) if targets == NULL or targets[n] == NULL else <Node>targets[n]
-            node.imitate(step, inputs, arity)
+            node.imitate(step, inputs.data(), arity)
             node.serial = serial + n
             values.append(node)
         return values

@@ -98,6 +98,8 @@ def rope(planner: Planner, task: Task, norm: Any = None) -> Rows:
     x = walkable(planner, planner.with_contiguous_rows(x), slice(-1))
     frequencies = planner.contiguous(given[0], float32) if given else x
     rows = x.size // x.shape[-1]
+    # Several teams find the norm of one row, and each knows where that starts.
+    teams = x._replace(shape=(x.size, x.shape[-1]), strides=(0, 1))
     block = pack(
         "RopeParams",
         offset=0, offset_step=-1 if offsets.literal else offsets.size > 1,
@@ -105,11 +107,7 @@ def rope(planner: Planner, task: Task, norm: Any = None) -> Rows:
         dims=p.dims, traditional=p.traditional, has_frequencies=bool(given),
         log2_base=math.log2(p.base), scale=p.scale, walk=walk(x, slice(-1)),
         out_steps=[task.out.strides[axis] for axis in (0, -3, -2)],
-        norm=pack(
-            "NormParams",
-            rows=x.size, width=x.shape[-1], step=0, has_weight=bool(norm and norm.has_weight),
-            has_bias=False, epsilon=norm.eps if norm else 0,
-        ),
+        norm=_norm_block(teams, norm.has_weight, eps=norm.eps) if norm else _norm_block(teams),
     )  # fmt: skip
     if offsets.literal:
         literal = offsets.slot, offset("RopeParams", "offset")

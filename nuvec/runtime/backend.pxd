@@ -13,6 +13,7 @@ cdef class Backend(Transfers):
     cdef public object capture, join
     cdef public bint lacks_float64
     cdef public int epilogue_rows  # up to so many, a matmul is offered the work after it
+    cdef public bint fuses_norms  # with the sum before them, or the rotation after them
 
     cdef Plan known_plan(self, Signature signature)
     cdef int remember(self, Signature signature, Plan plan) except -1

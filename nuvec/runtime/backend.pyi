@@ -8,6 +8,7 @@ def observe(function: object) -> None: ...
 
 class Backend(Transfers):
     epilogue_rows: int
+    fuses_norms: bool
     lacks_float64: bool
     capture: Callable[[int], Kernel | None] | None
     join: Callable[[Any, int, bool], tuple[Kernel, Kernel, int] | None] | None

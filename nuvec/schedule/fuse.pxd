@@ -18,7 +18,7 @@ cdef class Fuser:
     cdef int close_regions(self, int64_t largest) except -1
 
     cdef int close(self, int index) except -1
-    cdef int close_large_anchor(self) except -1
+    cdef int release_inputs(self) except -1
     cdef bint anchors(self, Node matmul) except -1
     cdef bint adds_in_norm(self, Node norm) except -1
     cdef int drop_anchor(self, int index) except -1

@@ -113,10 +113,8 @@ cdef class Fuser:
             return 0
         if not node.pinned and node.size and self.defers(node):
             return 0
-        if kind < Kind.IDENTITY and self.regions:
-            self.close_regions(ANY_SIZE)
-        if kind < Kind.IDENTITY and self.large_anchor >= 0:
-            self.close_large_anchor()
+        if kind < Kind.IDENTITY:
+            self.release_inputs()
         if kind == Kind.MATMUL and self.anchors(node):
             return 0
         if kind == Kind.KERNEL and node.primitive.name in NORMS and self.adds_in_norm(node):
@@ -151,8 +149,12 @@ cdef class Fuser:
             return emit_node(self.sink, group.whole)
         return emit_group(self.sink, group.members, group.whole)
 
-    cdef int close_large_anchor(self) except -1:
-        """A matmul that waits keeps its inputs, so a large one runs before any other kernel."""
+    cdef int release_inputs(self) except -1:
+        """Regions and large matmuls keep their inputs, so they run before any other kernel."""
+        if self.regions:
+            self.close_regions(ANY_SIZE)
+        if self.large_anchor < 0:
+            return 0
         cdef int index = self.large_anchor
         cdef Group group = self.groups[index]
         self.large_anchor = -1
@@ -179,10 +181,11 @@ cdef class Fuser:
         """Whether a GPU's norm has now run together with the residual connection before it."""
         cdef Node term, added = norm.input(0)
         cdef Backend backend = backend_for(norm)
+        if not backend.fuses_norms or added.evaluated or added.primitive.name != "Add":
+            return False
         for term in norm.operands[1:]:
             self.require(term)
-        if (added.evaluated or added.group < 0 or added.primitive.name != "Add"
-                or not backend.epilogue_rows or backend_for(added) is not backend
+        if (added.evaluated or added.group < 0 or backend_for(added) is not backend
                 or len((<Group>self.groups[added.group]).members) > 1):
             return False
         for term in added.operands:
@@ -233,10 +236,7 @@ cdef class Fuser:
         for i in range(node.arity):
             if node.input(i).group != POSTPONED:
                 self.require(node.input(i))
-        if self.regions:
-            self.close_regions(ANY_SIZE)
-        if self.large_anchor >= 0:
-            self.close_large_anchor()
+        self.release_inputs()
         return 0 if node.group == POSTPONED else emit_rotation(self.sink, node)
 
     # Deferring

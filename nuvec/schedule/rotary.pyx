@@ -36,12 +36,14 @@ cdef inline bint only_feeds(Node source, Node reader, int kind) noexcept:
 cdef int postpone_input(Node node) except -1:
     """Of a kernel or an assignment, once the nodes are ordered."""
     cdef Node source, view
+    if not backend_for(node).fuses_norms:
+        return 0
     if node.primitive.kind == Kind.ASSIGN:
         source = node.input(1)
         if (node.pinned and only_feeds(source, node, Kind.KERNEL)
-                and source.primitive.name == "RoPE" and backend_for(node).epilogue_rows):
+                and source.primitive.name == "RoPE"):
             source.group = POSTPONED
-    elif node.primitive.name == "RoPE" and backend_for(node).epilogue_rows:
+    elif node.primitive.name == "RoPE":
         source = view = node.input(0)
         if only_feeds(view, node, Kind.TRANSPOSE) and view.params.axes[-1] == view.ndim - 1:
             source = view.input(0)

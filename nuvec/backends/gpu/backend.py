@@ -33,7 +33,7 @@ class GpuBackend(Backend):
         self._unloads: collections.deque[tuple[int, Callable[[], object]]] = collections.deque()
         self.shared_stream, self.languages = driver.shared_stream, driver.languages
         self.candidates = {**collect(lowerings), **vendor}
-        self.epilogue_rows = EPILOGUE_ROWS
+        self.epilogue_rows, self.fuses_norms = EPILOGUE_ROWS, True
         self.label = f"gpu {index}"
 
     def __repr__(self) -> str:

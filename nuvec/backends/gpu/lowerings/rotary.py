@@ -26,10 +26,10 @@ def _rope(planner: GpuPlanner, task: Task) -> None:
     weights = [planner.contiguous(others.pop())] if norm and norm.has_weight else []
     if norm and not _takes_norm(x, pairs):
         x, norm = _normed(planner, x, weights, norm), None
-    if not (out.is_row_major or len(out.shape) <= 4 and out.strides[-1] == 1):
-        out = planner.scratch(out.dtype, out.shape)
-    elif out.is_row_major:
+    if out.is_row_major:
         out = planner.contiguous(out)
+    elif len(out.shape) > 4 or out.strides[-1] != 1:
+        out = planner.scratch(out.dtype, out.shape)
     p = rows.rope(planner, Task([x, *others], [out], params), norm)
     x, (sequences, *heads, length, width) = p.inputs[0], out.shape
     aligned = x.in_chunks(4) and out.in_chunks(4) and pairs % 4 == width % 4 == 0
