@@ -3,8 +3,8 @@
     PYTHONPATH=examples python bench/training_run.py [SECONDS]
 
 The text is the source of Python's standard library and of some installed packages. The run has as
-many steps as take nuvec that long. It must reach
- PyTorch's validation loss to 2%, in no more time.
+many steps as take nuvec that long. It must reach PyTorch's validation loss to 2%, in no more
+time.
 """
 
 import itertools
