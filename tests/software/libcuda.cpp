@@ -19,14 +19,20 @@ enum { kInvalid = 1, kOutOfMemory = 2, kNoContext = 201, kNotReady = 600, kFault
 constexpr size_t kMemory = size_t(1) << 30;
 
 std::recursive_mutex mutex;
+// The launches that used a granule. A workspace holds many arrays, none of which share one.
+struct Uses {
+  unsigned read, written;
+};
+constexpr size_t kGranule = 16;
 struct Allocation {
   size_t size;
-  bool mapped;                  // on the host
-  unsigned long read, written;  // by which launch
+  Uses* uses;
+  bool mapped;  // on the host
+  const char* start;
 };
 // Never destroyed, since a thread may still launch at exit.
 auto& allocations = *new std::map<const char*, Allocation>;
-unsigned long launches, window;  // the latest, and the first of those that may run together
+unsigned launches, window;  // the latest, and the first of those that may run together
 size_t in_use;
 const char* fault;
 const std::string* first_argument;  // of the kernel that runs, which may read it in place
@@ -61,10 +67,15 @@ bool allowed(const runner::Launch&, const char* address, unsigned long size, boo
   if (!writes && table <= address && address + size <= table + first_argument->size()) return true;
   Allocation* found = allocated(address, size);
   if (!found || found->mapped) return found;
-  auto earlier = [](unsigned long launch) { return window <= launch && launch < launches; };
-  unsigned long& latest = writes ? found->written : found->read;
-  if (earlier(found->written) || (writes && earlier(found->read))) return false;
-  if (!earlier(latest)) latest = launches;
+  auto earlier = [](unsigned launch) { return window <= launch && launch < launches; };
+  const size_t offset = address - found->start;
+  for (size_t i = offset / kGranule; i * kGranule < offset + size; i++) {
+    Uses& uses = found->uses[i];
+    if (earlier(uses.written) || (writes && earlier(uses.read)))
+      runner::fail("a kernel races with one that may run beside it");
+    unsigned& latest = writes ? uses.written : uses.read;
+    if (!earlier(latest)) latest = launches;
+  }
   return true;
 }
 
@@ -151,7 +162,8 @@ int cuMemAlloc_v2(char** address, size_t size) {
   if (size > kMemory - in_use) return kOutOfMemory;
   *address = static_cast<char*>(aligned_alloc(256, size / 256 * 256 + 512));
   memset(*address, 0xcd, size);
-  allocations[*address] = {size};
+  Uses* uses = static_cast<Uses*>(calloc(size / kGranule + 1, sizeof(Uses)));
+  allocations[*address] = {size, uses, false, *address};
   in_use += size;
   return 0;
 }
@@ -168,6 +180,7 @@ int cuMemFree_v2(char* address) {
   IN_CONTEXT();
   if (!allocations.count(address)) return kInvalid;
   in_use -= allocations[address].size;
+  free(allocations[address].uses);
   allocations.erase(address);
   return free(address), 0;
 }
