@@ -125,6 +125,14 @@ def token(model: Any, **options: Any) -> float:
     return between([time.perf_counter() for _ in steps][8:])
 
 
+def sampling(model: Any) -> float:
+    """What top-p and top-k add to a token. The two take turns, and each counts its best run."""
+    sampler = make_sampler(0.7, top_p=0.9, top_k=50)
+    rounds = [(token(model, sampler=sampler), token(model)) for _ in range(8)]
+    sampled, greedy = map(min, zip(*rounds, strict=True))
+    return float(sampled - greedy)
+
+
 def batch(model: Any) -> float:
     """Greedy, and each step is awaited while the next is computed."""
     cache, latest, stamps = make_prompt_cache(model), tokens(model, 32, 16), []
@@ -178,10 +186,7 @@ def against_an_h100(names: list[str]) -> list[bool]:
             found = work(model) if work is lora else best_of_three(work, model)
             met.append(report(name, work.__name__, found, target * factors[work]))
             if work is token and name == "dense-4bit":
-                sampled = best_of_three(
-                    token, model, sampler=make_sampler(0.7, top_p=0.9, top_k=50)
-                )
-                met.append(report(name, "sampling", sampled - found, SAMPLING_MS))
+                met.append(report(name, "sampling", sampling(model), SAMPLING_MS))
         del model
         gc.collect()
     return met
