@@ -130,7 +130,7 @@ def test_two_machines_over_tcp_of_which_one_is_killed(two_machines):
     """
     done = run(*two_machines, "-c", textwrap.dedent(script), check=False, **options)
     assert done.returncode and "AssertionError" not in done.stderr
-    assert len(set(re.findall(r"net:\S+", done.stdout))) == 2
+    assert len(set(re.findall(r"net:\[\d+\]", done.stdout))) == 2
 
 
 def test_more_than_two_gigabytes():
