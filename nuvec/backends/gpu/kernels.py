@@ -113,7 +113,7 @@ def norm(centred: bool, dtype: str, team: int, aligned: bool, index: str) -> Sha
         _row_label(family, dtype, team, aligned, index),
         "rows.metal", "normalize", (centred, t, team, aligned, index),
         reads=[t, t, t], writes=[t], params="NormParams", scratch=_PER_SIMD_GROUP,
-        waits_itself=True, resident=4 * aligned,
+        waits_itself=True, resident=4 if aligned else 5,
     )  # fmt: skip
 
 
