@@ -102,9 +102,9 @@ def milliseconds(work: Callable[[], object], count: int = 5) -> float:
     return between(stamps[1:])
 
 
-def best_of_three(measure: Callable[..., float], *args: Any, **options: Any) -> float:
+def best_of_three(measure: Callable[..., float], *args: Any) -> float:
     """Much of the work is the host's, whose speed may change for seconds at a time."""
-    return min(measure(*args, **options) for _ in range(3))
+    return min(measure(*args) for _ in range(3))
 
 
 def between(stamps: list[float]) -> float:

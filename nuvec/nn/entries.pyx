@@ -58,7 +58,7 @@ cdef bint holds_layer(items, int depth=0) except -1:
 
 cpdef bint valid_parameter_filter(module, key, value) except -1:
     """Whether an entry is a parameter or can hold some."""
-    if isinstance(value, tuple) and holds_layer(value) and key[:1] != "_":
+    if isinstance(value, tuple) and key[:1] != "_" and holds_layer(value):
         raise TypeError(
             f"[parameters] {type(module).__name__}.{key} is a tuple that holds a layer, which "
             "would be neither trained nor saved. Make it a list or, to leave the layer out, start "
